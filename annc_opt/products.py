@@ -1,0 +1,115 @@
+"""What a model format hands over, and what it is told in return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kpgemm._op import Format, Op
+
+Arrays = Mapping[str, NDArray[Any]]
+# Called with the bytes written so far and their total.
+Progress = Callable[[int, int], None]
+
+
+class ModelError(Exception):
+    """Input that cannot be used. The message is one line that names the file and the cause."""
+
+
+@dataclass(frozen=True)
+class Product:
+    """A float32 product whose constant operand is proved safe to pack."""
+
+    name: str  # unique in the model, and the same on every load
+    weights: tuple[str, ...]  # several where one function is called with different weights
+    is_left: bool
+    shape: tuple[int, ...]  # of the constant as the product sees it, after any transpose
+    # Reads each weight in turn, after folding; the plan needs it only for lossy precisions.
+    largest_magnitude: Callable[[], float] = field(compare=False, repr=False)
+    bias: bool = False
+    residual: bool = False
+    activation: str | None = None
+    folded: tuple[str, ...] = ()  # what is folded into the weight, such as "batch normalization"
+    folding_rounds: bool = False
+    # Precisions that this model cannot hold, each with the reason.
+    unavailable: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class Skip:
+    """A product that is left alone, with the reason in the user's terms."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """A product that an earlier run packed."""
+
+    name: str
+    weights: tuple[str, ...]
+    op: Op
+
+
+Finding = Product | Skip | Tagged
+
+
+@dataclass(frozen=True)
+class Decision:
+    product: Product
+    format: Format
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A packed weight in the output. Products that see it the same way share it."""
+
+    weight: str
+    format: Format
+    products: tuple[str, ...]
+    copy_reason: str | None = None  # set where it adds to the model's size: who needs the other form
+
+
+class Model(Protocol):
+    """A loaded model. Each format's package has `load(path: Path) -> Model`."""
+
+    @property
+    def files(self) -> Sequence[Path]:
+        """Every file that the model is read from."""
+
+    def find(self) -> list[Finding]:
+        """Every matrix product, in a stable order. Changes nothing."""
+
+    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
+        """Tag these products, once. Large weights are read and packed only by `save`."""
+
+    def unpack(self) -> int:
+        """Turn every tagged product back into stock ops, and count them."""
+
+    def save(self, path: Path, progress: Progress) -> None:
+        """Write the model: a SavedModel as the folder `path`, any other as the file `path` with
+        its data beside it. An unchanged model is copied byte for byte."""
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    dtype: np.dtype[Any]  # object for strings
+    # A str names a dynamic axis, and None is an unnamed one. The whole is None for unknown rank.
+    shape: tuple[int | str | None, ...] | None
+
+
+class Session(Protocol):
+    """A model in its host. Each format's `run` module has
+    `open_session(path: Path, threads: int | None) -> Session`."""
+
+    @property
+    def signatures(self) -> Mapping[str, Mapping[str, TensorSpec]]:
+        """The inputs of each entry point."""
+
+    def run(self, signature: str, inputs: Arrays) -> Arrays: ...
