@@ -73,7 +73,9 @@ class Stored:
     weight: str
     format: Format
     products: tuple[str, ...]
-    copy_reason: str | None = None  # set where it adds to the model's size: who needs the other form
+    copy_reason: str | None = (
+        None  # set where it adds to the model's size: who needs the other form
+    )
 
 
 class Model(Protocol):

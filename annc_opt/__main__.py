@@ -1,0 +1,3 @@
+from annc_opt.cli import main
+
+main()

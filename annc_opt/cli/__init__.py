@@ -1,0 +1,28 @@
+"""The command line: parsing and printing only."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+from annc_opt.cli.optimize import optimize
+from annc_opt.cli.unpack import unpack
+
+COMMANDS: dict[str | None, click.Command] = {command.name: command for command in (unpack,)}
+
+optimize.epilog = "\b\nOther commands, each with its own --help:\n" + "\n".join(
+    f"  {name:<10} {command.get_short_help_str(64)}" for name, command in COMMANDS.items()
+)
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """The main form has no command word, as in ANNC's tool, so this is not a click.Group."""
+    words = list(sys.argv[1:] if args is None else args)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if words and words[0] in COMMANDS:
+        COMMANDS[words[0]].main(words[1:], prog_name=f"annc-opt {words[0]}")
+    else:
+        optimize.main(words, prog_name="annc-opt")

@@ -1,0 +1,162 @@
+"""annc-opt -I MODEL -O OUT layout_matmul"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.filesize import decimal
+
+from annc_opt import pipeline
+from annc_opt.cli import parameters
+from annc_opt.cli.console import counted, print_json, print_table, say, warn, working
+from annc_opt.cli.parameters import HELP, PATH
+from annc_opt.options import AUTO, PANELS, CheckOptions, Options
+from annc_opt.report import Report
+from kpgemm._op import PRECISIONS
+
+PASSES = ("layout_matmul",)
+
+
+def _check_passes(_: click.Context, __: click.Parameter, passes: tuple[str, ...]) -> None:
+    unknown = [name for name in passes if name not in PASSES]
+    if unknown or not passes:
+        fault = f"Unknown pass or command {unknown[0]!r}" if unknown else "Name a pass"
+        raise click.UsageError(f"{fault}. The passes are: {', '.join(PASSES)}.")
+
+
+@click.command(
+    context_settings=HELP, no_args_is_help=True, options_metavar="-I MODEL -O OUT [OPTIONS]"
+)
+@click.argument(
+    "passes", nargs=-1, metavar="layout_matmul", callback=_check_passes, expose_value=False
+)
+@click.option(
+    "-I",
+    "--input",
+    type=PATH,
+    required=True,
+    metavar="MODEL",
+    help="A SavedModel, a GraphDef (.pb, .pbtxt) or an .onnx file.",
+)
+@click.option("-O", "--output", type=PATH, metavar="OUT", help="A folder, or an .onnx or .pb file.")
+@click.option(
+    "--panel",
+    type=click.Choice([str(width) for width in PANELS]),
+    default="4",
+    help="Panel width of float32 right operands.  [default: 4]",
+)
+@click.option(
+    "--precision",
+    type=click.Choice([*PRECISIONS, AUTO]),
+    default="f32",
+    metavar="P",
+    help=f"f32 (the default), or lossy: {', '.join(PRECISIONS[1:])}, or {AUTO}.",
+)
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="T",
+    help="The error that --precision auto may spend, as a share of each output's largest value.",
+)
+@click.option(
+    "--exclude",
+    multiple=True,
+    metavar="GLOB",
+    help="Leave alone the products or weights with such a name. May be repeated.",
+)
+@click.option("--check", is_flag=True, help="Run both models, and publish only if they agree.")
+@parameters.inputs
+@parameters.rtol
+@parameters.atol
+@click.option("--dry-run", is_flag=True, help="Show what would be packed, and write nothing.")
+@parameters.force
+@parameters.as_json
+@click.version_option(package_name="annc-opt", message="annc-opt %(version)s")
+def optimize(
+    input: Path,
+    output: Path | None,
+    panel: str,
+    inputs: Path | None,
+    rtol: float | None,
+    atol: float | None,
+    as_json: bool,
+    **others: Any,
+) -> None:
+    """Pack the constant operands of a model's matrix products for KPGEMM.
+
+    The result gives the same answers anywhere, and runs on KPGEMM where annc-opt is installed and
+    ANNC_FLAGS=--layout-matmul is set.
+    """
+    with working(as_json) as observer:
+        options = Options(panel=int(panel), checking=CheckOptions(inputs, rtol, atol), **others)
+        report = pipeline.run(input, output, options, observer)
+    for warning in report["warnings"]:
+        warn(warning)
+    if as_json:
+        print_json(report)
+    else:
+        _print_products(report)
+        _print_outcome(report, output)
+
+
+def _print_products(report: Report) -> None:
+    print_table(
+        ("Product", "Status", ">Weight", "Layout", "Notes"),
+        (
+            (
+                product["name"],
+                product["status"],
+                "×".join(map(str, product["shape"] or ())),
+                _layout(product),
+                _notes(product),
+            )
+            for product in report["products"]
+        ),
+    )
+    copies = [weight for weight in report["weights"] if weight["copy_reason"]]
+    print_table(
+        ("Packed copy of", ">Adds", "Because"),
+        ((weight["name"], decimal(weight["bytes"]), weight["copy_reason"]) for weight in copies),
+    )
+
+
+def _layout(product: Report) -> str:
+    if product["precision"] in (None, "f32"):
+        return product["layout"] or ""
+    return f"{product['layout']} {product['precision']}"
+
+
+def _notes(product: Report) -> str:
+    notes = [product["reason"]]
+    if product["fused"]:
+        notes.append(f"fuses {', '.join(product['fused'])}")
+    if product["folded"]:
+        rounding = " (rounds)" if product["folding_rounds"] else ""
+        notes.append(f"folds {', '.join(product['folded'])}{rounding}")
+    if product["precision_reason"]:
+        notes.append(f"stays f32: {product['precision_reason']}")
+    return "; ".join(filter(None, notes))
+
+
+def _print_outcome(report: Report, output: Path | None) -> None:
+    summary, is_dry = report["summary"], report["options"]["dry_run"]
+    total = counted(len(report["products"]), "product")
+    if summary["packed"]:
+        verb = "Would pack" if is_dry else "Packed"
+        say(
+            f"{verb} {summary['packed']:,} of {total} ({decimal(summary['packed_bytes'])}).", "bold"
+        )
+    elif summary["already_packed"]:
+        say("Nothing more to pack: this model is already optimized.", "bold")
+    else:
+        say("Nothing to pack: no matrix product has a constant that we can take.", "bold")
+    if summary["growth_bytes"]:
+        say(f"Packed copies add {decimal(summary['growth_bytes'])}; --exclude NAME avoids one.")
+    if is_dry:
+        say("Dry run: nothing was written.")
+    elif summary["packed"]:
+        say(f"Wrote {output}. Serve it with ANNC_FLAGS=--layout-matmul.")
+    else:
+        say(f"Copied the model unchanged to {output}.")

@@ -1,0 +1,32 @@
+"""annc-opt unpack"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from annc_opt import pipeline
+from annc_opt.cli import parameters
+from annc_opt.cli.console import counted, print_json, say, working
+from annc_opt.cli.parameters import HELP, PATH
+
+
+@click.command(context_settings=HELP)
+@click.option("-I", "--input", type=PATH, required=True, metavar="OPTIMIZED", help="The model.")
+@click.option("-O", "--output", type=PATH, required=True, metavar="OUT", help="Where it goes.")
+@parameters.force
+@parameters.as_json
+def unpack(input: Path, output: Path, force: bool, as_json: bool) -> None:
+    """Turn an optimized model back into a plain one.
+
+    Weights come back bit for bit, except where folding or a lossy precision rounded them.
+    """
+    with working(as_json) as observer:
+        report = pipeline.unpack(input, output, force, observer)
+    if as_json:
+        print_json(report)
+    elif count := report["summary"]["unpacked"]:
+        say(f"Unpacked {counted(count, 'product')} into {output}.")
+    else:
+        say(f"Nothing is packed in this model; copied it to {output}.")

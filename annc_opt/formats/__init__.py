@@ -1,0 +1,105 @@
+"""What kind of model a path holds, and the way into that format's package."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Literal
+
+from annc_opt import manifest
+from annc_opt.products import Model, ModelError, Session
+
+Kind = Literal["onnx", "graphdef", "savedmodel"]
+
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+KINDS: dict[str, Kind] = {".onnx": "onnx", ".pb": "graphdef", ".pbtxt": "graphdef"}
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_FROM_KERAS = "a Keras file; export it first: keras.models.load_model(path).export('folder')"
+_FROM_TORCH = "a PyTorch file; export it first: torch.onnx.export(model, inputs, 'model.onnx')"
+_NEEDS_EXPORT = {
+    **dict.fromkeys((".keras", ".h5", ".hdf5"), _FROM_KERAS),
+    **dict.fromkeys((".pt", ".pth", ".pt2"), _FROM_TORCH),
+    ".safetensors": "weights without a graph; export the model to ONNX or as a SavedModel first",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model on disk."""
+
+    kind: Kind
+    entry: Path  # the file that a host opens first
+
+    @property
+    def path(self) -> Path:
+        """What a host is given."""
+        return self.entry.parent if self.kind == "savedmodel" else self.entry
+
+    @property
+    def host(self) -> str:
+        return "ONNX Runtime" if self.kind == "onnx" else "TensorFlow"
+
+    def load(self) -> Model:
+        model: Model = self._module().load(self.path)
+        return model
+
+    def open_session(self, threads: int | None) -> Session:
+        session: Session = self._module(".run").open_session(self.path, threads)
+        return session
+
+    def _module(self, part: str = "") -> ModuleType:
+        if self.kind == "onnx":
+            return importlib.import_module(f"{__name__}.onnx{part}")
+        try:
+            importlib.import_module("tensorflow")
+        except ImportError as error:
+            raise ModelError(
+                f"{self.path}: reading it needs TensorFlow, which is not installed or is broken "
+                f"({error}); run `pip install tensorflow`"
+            ) from error
+        return importlib.import_module(f"{__name__}.tensorflow{part}")
+
+
+def locate(path: Path) -> Source:
+    """The model at a path that -I or -O would take. Imports no framework."""
+    entry = _entry_in(path) if path.is_dir() else path
+    require_content(entry)
+    if entry.name in SAVED_MODEL_FILES:
+        return Source("savedmodel", entry)
+    suffix = entry.suffix.lower()
+    if suffix in KINDS:
+        return Source(KINDS[suffix], entry)
+    cause = _NEEDS_EXPORT.get(suffix, "not a SavedModel, a GraphDef (.pb, .pbtxt) or an .onnx file")
+    raise ModelError(f"{entry}: {cause}")
+
+
+def require_content(file: Path) -> None:
+    """Refuse a file that is missing, empty or a stand-in for the real one."""
+    if not file.is_file():
+        raise ModelError(f"{file}: {'not a regular file' if file.exists() else 'no such file'}")
+    try:
+        with file.open("rb") as stream:
+            start = stream.read(len(_LFS_POINTER))
+    except OSError as error:
+        raise ModelError(f"{file}: {error.strerror}") from error
+    if not start:
+        raise ModelError(f"{file}: the file is empty")
+    if start == _LFS_POINTER:
+        raise ModelError(f"{file}: a Git LFS pointer, not the file itself; run `git lfs pull`")
+
+
+def _entry_in(folder: Path) -> Path:
+    written = manifest.read(folder / manifest.REPORT_NAME)
+    for name in (*([written.model] if written else []), *SAVED_MODEL_FILES):
+        if (folder / name).is_file():
+            return folder / name
+    models = sorted(file for file in folder.iterdir() if file.suffix.lower() in KINDS)
+    if len(models) == 1:
+        return models[0]
+    models += sorted(file.parent for file in folder.glob("*/saved_model.pb"))
+    if models:
+        raise ModelError(f"{folder}: name one model in this folder, such as {models[0]}")
+    raise ModelError(f"{folder}: no saved_model.pb, GraphDef or .onnx file in this folder")

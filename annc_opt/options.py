@@ -1,0 +1,66 @@
+"""The options of an optimization, checked once for the command line and for Python."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpgemm._op import PRECISIONS
+
+PANELS = (4, 16)
+AUTO = "auto"
+
+
+class OptionError(ValueError):
+    """Options that make no sense, alone or together."""
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    """A limit left as None takes the default of the model's least exact precision."""
+
+    inputs: Path | None = None
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        _require_non_negative("--rtol", self.rtol)
+        _require_non_negative("--atol", self.atol)
+
+
+@dataclass(frozen=True)
+class Options:
+    panel: int = 4
+    precision: str = "f32"
+    tolerance: float | None = None
+    exclude: tuple[str, ...] = ()
+    check: bool = False
+    checking: CheckOptions = CheckOptions()
+    dry_run: bool = False
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        if self.panel not in PANELS:
+            raise OptionError(f"--panel must be 4 or 16, not {self.panel!r}")
+        if self.precision not in (*PRECISIONS, AUTO):
+            choices = ", ".join((*PRECISIONS, AUTO))
+            raise OptionError(f"--precision must be one of {choices}, not {self.precision!r}")
+        _require_non_negative("--tolerance", self.tolerance)
+        if self.precision != AUTO:
+            if self.tolerance is not None:
+                raise OptionError("--tolerance is for --precision auto; --check takes --rtol")
+        elif self.checking.inputs is None:
+            raise OptionError("--precision auto measures on real inputs: add --inputs FILE.npz")
+        elif self.tolerance is None:
+            raise OptionError("--precision auto needs an error budget: add --tolerance, e.g. 1e-3")
+
+    @property
+    def runs_check(self) -> bool:
+        """Inputs or limits ask for a check too: to ignore them would look like a pass."""
+        return self.check or self.checking != CheckOptions()
+
+
+def _require_non_negative(option: str, value: float | None) -> None:
+    if value is not None and not (math.isfinite(value) and value >= 0):
+        raise OptionError(f"{option} must be a finite number, zero or more, not {value}")

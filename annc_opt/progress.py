@@ -1,0 +1,11 @@
+"""How long work tells the command line where it is."""
+
+
+class Observer:
+    """Ignores everything; the command line's subclass draws a progress bar."""
+
+    def step(self, description: str) -> None:
+        """A new step has begun."""
+
+    def advance(self, done: int, total: int) -> None:
+        """So much of the current step is done."""

@@ -1,0 +1,105 @@
+"""The report. Its keys are promised: add to them, never rename or remove one.
+
+It holds no path and no time, so the same input gives the same bytes.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from annc_opt.options import Options
+from annc_opt.plan import Plan
+from annc_opt.products import Finding, Product, Skip, Stored, Tagged
+from kpgemm._op import VERSION, Format, Op
+
+Report = dict[str, Any]
+
+
+def of_optimization(
+    kind: str, options: Options, findings: Sequence[Finding], plan: Plan, stored: Sequence[Stored]
+) -> Report:
+    products = product_rows(findings, plan)
+    statuses = [product["status"] for product in products]
+    return {
+        **_header("optimize", kind),
+        "options": {
+            "panel": options.panel,
+            "precision": options.precision,
+            "tolerance": options.tolerance,
+            "exclude": list(options.exclude),
+            "dry_run": options.dry_run,
+        },
+        "summary": {
+            "packed": statuses.count("packed"),
+            "already_packed": statuses.count("already packed"),
+            "skipped": statuses.count("skipped"),
+            "packed_bytes": sum(weight.format.nbytes for weight in stored),
+            "growth_bytes": sum(weight.format.nbytes for weight in stored if weight.copy_reason),
+        },
+        "products": products,
+        "weights": [_weight_row(weight) for weight in stored],
+        "warnings": [],
+        "check": None,
+        "model": None,
+        "files": {},
+    }
+
+
+def of_unpacking(kind: str, count: int) -> Report:
+    return {**_header("unpack", kind), "summary": {"unpacked": count}}
+
+
+def product_rows(findings: Sequence[Finding], plan: Plan) -> list[Report]:
+    formats = {decision.product.name: decision.format for decision in plan.decisions}
+    rows = []
+    for finding in findings:
+        row: Report = {
+            "name": finding.name,
+            "status": "skipped",
+            "reason": finding.reason if isinstance(finding, Skip) else None,
+            "weights": [] if isinstance(finding, Skip) else list(finding.weights),
+            "shape": None,
+            "layout": None,
+            "precision": None,
+            "precision_reason": plan.kept_exact.get(finding.name),
+            "fused": [],
+            "folded": [],
+            "folding_rounds": False,
+        }
+        if isinstance(finding, Tagged):
+            row.update(_storage(finding.op.format), status="already packed")
+            row.update(fused=_fused(finding.op))
+        elif isinstance(finding, Product):
+            row.update(_storage(formats[finding.name]), status="packed", fused=_fused(finding))
+            row.update(folded=list(finding.folded), folding_rounds=finding.folding_rounds)
+        rows.append(row)
+    return rows
+
+
+def to_json(report: Mapping[str, Any]) -> str:
+    return json.dumps(report, indent=2, allow_nan=False) + "\n"
+
+
+def _header(command: str, kind: str) -> Report:
+    return {"command": command, "format": kind, "format_version": VERSION}
+
+
+def _storage(stored: Format) -> Report:
+    return {"shape": list(stored.shape), "layout": stored.layout, "precision": stored.precision}
+
+
+def _fused(op: Product | Op) -> list[str]:
+    steps = ("bias" if op.bias else None, "residual" if op.residual else None, op.activation)
+    return [step for step in steps if step]
+
+
+def _weight_row(weight: Stored) -> Report:
+    return {
+        "name": weight.weight,
+        **_storage(weight.format),
+        "bytes": weight.format.nbytes,
+        "products": list(weight.products),
+        "copy_reason": weight.copy_reason,
+    }
