@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kpgemm._op import PRECISIONS
@@ -36,7 +36,7 @@ class Options:
     tolerance: float | None = None
     exclude: tuple[str, ...] = ()
     check: bool = False
-    checking: CheckOptions = CheckOptions()
+    checking: CheckOptions = field(default_factory=CheckOptions)
     dry_run: bool = False
     force: bool = False
 
