@@ -1,0 +1,18 @@
+"""Float32 matrix products with one operand packed ahead of time."""
+
+import importlib
+from types import ModuleType
+
+from kpgemm import _threads
+from kpgemm._matrix import PackedMatrix, matmul, pack_lhs, pack_rhs, unpack
+
+__all__ = ["PackedMatrix", "matmul", "pack_lhs", "pack_rhs", "unpack"]
+
+_threads.register()
+
+
+def __getattr__(name: str) -> ModuleType:
+    # `kpgemm.onnxruntime.register` works after a bare `import kpgemm`, which loads no framework.
+    if name in ("onnxruntime", "tensorflow"):
+        return importlib.import_module(f"kpgemm.{name}")
+    raise AttributeError(f"module 'kpgemm' has no attribute {name!r}")

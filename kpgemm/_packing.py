@@ -1,0 +1,47 @@
+"""Packs and unpacks flat arrays, for any format."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from kpgemm import _native
+from kpgemm._arrays import aligned_empty, as_float32
+from kpgemm._op import Format, Op
+
+
+def handle(format: Format) -> _native.OpHandle:
+    """The C description of a plain product with one matrix of this format."""
+    return _native.parse_op(format.layout, Op(dataclasses.replace(format, stack=())).spec)
+
+
+def pack(w: ArrayLike, format: Format) -> NDArray[Any]:
+    """OverflowError if a finite weight is too large for the precision."""
+    w = as_float32(w, "the weight")
+    if w.shape != format.shape:
+        raise ValueError(f"the weight has shape {w.shape}, not {format.shape}")
+    flat = aligned_empty(format.size, format.dtype)
+    op = handle(format)
+    for index, packed in zip(np.ndindex(format.stack), _matrices(flat, format), strict=True):
+        _native.pack(op, w[index], packed)
+    return flat
+
+
+def unpack(flat: NDArray[Any], format: Format) -> NDArray[np.float32]:
+    """The plain float32 weight. A bfloat16 one may come as any 2-byte type."""
+    if flat.shape != (format.size,) or flat.itemsize != format.dtype.itemsize:
+        raise ValueError(f"the packed weight must be {format.size} {format.element} values")
+    flat = np.require(flat.view(format.dtype), requirements="AC")
+    w = np.empty(format.shape, np.float32)
+    op = handle(format)
+    for index, packed in zip(np.ndindex(format.stack), _matrices(flat, format), strict=True):
+        _native.unpack(op, packed, w[index])
+    return w
+
+
+def _matrices(flat: NDArray[Any], format: Format) -> NDArray[Any]:
+    return flat.reshape(math.prod(format.stack), format.matrix_size)

@@ -1,0 +1,76 @@
+"""What the runtime finds and does on this machine."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kpgemm import _native, _packing
+from kpgemm._arrays import aligned_empty
+from kpgemm._native import cache_sizes, isa, routing_enabled
+from kpgemm._op import PRECISIONS, Format
+
+__all__ = ["cache_sizes", "isa", "routing_enabled"]
+
+
+class Blocking(NamedTuple):
+    """How one thread cuts x (m, k) @ w (k, n). It reads w once for each block of rows, x once for
+    each block of columns, and writes y once for each block of depth."""
+
+    rows: int
+    depth: int
+    columns: int
+    tile_rows: int
+    tile_columns: int
+    precision: str  # the arithmetic that runs: the format's own, or the next best
+
+
+def library_dir() -> Path:
+    # Beside the extension, since an editable install keeps the Python files elsewhere.
+    return Path(_native.__file__).parent / "lib"
+
+
+def include_dir() -> Path:
+    return Path(_native.__file__).parent / "include"
+
+
+def parse_flags(text: str) -> tuple[bool, list[str]]:
+    """Whether this value of ANNC_FLAGS turns routing on, and the words that are ignored."""
+    return _native.parse_flags(os.fsencode(text))
+
+
+def blocking(format: Format, m: int) -> Blocking:
+    *sizes, precision = _native.blocking(_packing.handle(format), m)
+    rows, depth, columns, tile_rows, tile_columns = sizes
+    return Blocking(rows, depth, columns, tile_rows, tile_columns, PRECISIONS[precision])
+
+
+def measure_fma_peak() -> float:
+    """One core's float32 FLOP/s: the best of many short runs, since noise only slows them."""
+    return max(flops / seconds for flops, seconds in map(_native.time_fmas, [500_000] * 40))
+
+
+def measure_bandwidth(nbytes: int) -> float:
+    """The bytes a second at which one core reads a buffer of this size again and again."""
+    values = aligned_empty(max(nbytes // 4096, 1) * 1024, np.dtype(np.float32))
+    values[:] = 1
+    rounds = max((32 << 20) // values.nbytes, 1)
+    return rounds * values.nbytes / min(_native.time_reads(values, rounds) for _ in range(8))
+
+
+# Gain over f32 where arithmetic is the limit. Widening costs a little.
+_COMPUTE_GAIN = {"f32": 1.0, "f32-fast": 1.15, "f16-weights": 1.0, "bf16-weights": 0.98, "bf16": 1.8}
+# About the row count at which arithmetic on a streamed weight takes as long as reading it.
+_RIDGE_ROWS = 8
+
+
+def speedup(precision: str, m: int, k: int, n: int) -> float:
+    """A rough gain over f32 inside a model, where weights stream from beyond L2."""
+    format = Format("kn16", k, n, precision)
+    arithmetic = m / _COMPUTE_GAIN[blocking(format, m).precision]
+    reading = _RIDGE_ROWS * format.dtype.itemsize / 4
+    # The two overlap, but not wholly.
+    return float(np.hypot(m, _RIDGE_ROWS) / np.hypot(arithmetic, reading))
