@@ -1,0 +1,30 @@
+#include "bindings/tensorflow/plugin.h"
+
+#include <dlfcn.h>
+
+#include "bindings/tensorflow/host.h"
+#include "core/flags.h"
+
+namespace kpgemm {
+namespace {
+
+// TensorFlow loads the plugins of every site-packages on its path, and two kernels of one priority
+// are an error. A lookup by soname finds the copy that was loaded first.
+bool IsFirstCopy() {
+  Dl_info self{};
+  return dladdr(&tf, &self) && dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD) ==
+                                   dlopen(KP_PLUGIN_SONAME, RTLD_LAZY | RTLD_NOLOAD);
+}
+
+__attribute__((constructor)) void Load() {
+  if (!kp_routing_enabled() || !IsFirstCopy()) return;
+  if (const char *missing = FindHost()) {
+    Warn(std::string("tagged products will run on stock ops: this TensorFlow has no ") + missing);
+    return;
+  }
+  RegisterCallKernel();
+  if (auto reason = LoadXlaExtension()) RegisterXlaWarning(*reason);
+}
+
+}  // namespace
+}  // namespace kpgemm

@@ -1,0 +1,186 @@
+"""What runs inside a Host. Arguments and results are plain Python and NumPy."""
+
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
+
+import numpy as np
+import tensorflow as tf
+
+from annc_opt.formats.tensorflow import call
+
+tf.config.threading.set_intra_op_parallelism_threads(3)
+tf.get_logger().setLevel("ERROR")
+
+
+def _graph(op, types, tamper):
+    graph = tf.compat.v1.GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
+    names = [f"input{i}" for i in range(len(types))]
+    for name, dtype in zip(names, types, strict=True):
+        graph.node.add(name=name, op="Placeholder", attr={"dtype": {"type": dtype}})
+    graph.node.extend(call.call_nodes("y", op, names, in_function=False))
+    function = call.reference_function(op)
+    if tamper:
+        function.signature.name += f"_tampered{uuid4().hex}"
+        graph.node[-1].attr["f"].func.name = function.signature.name
+    for node in (graph.node[-1], function.node_def[-1]):
+        for name, value in tamper.items():
+            if value is None:
+                del node.attr[name]
+            elif node.op == "PartitionedCall" or name.startswith("_"):
+                node.attr[name].s = value
+    graph.library.function.append(function)
+    return graph
+
+
+class Layer(tf.Module):
+    """A case's op as a function of x, with its other inputs in variables or frozen."""
+
+    def __init__(self, case, frozen=False, tamper=None):
+        weight, *others = case.constants
+        values = [tf.bitcast(weight, case.op.format.element), *map(tf.constant, others)]
+        self.inputs = values if frozen else [tf.Variable(value) for value in values]
+        types = [tf.float32, *(value.dtype for value in values)]
+        graph = _graph(case.op, [dtype.as_datatype_enum for dtype in types], tamper or {})
+        # Unlike a plain tf.function, this makes an imported graph's functions known to the runtime.
+        tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(graph), [])
+
+        def apply(x):
+            # A frozen input becomes a Const node, where a captured tensor would be an argument.
+            inputs = [tf.constant(value.numpy()) for value in values] if frozen else self.inputs
+            feeds = {f"input{i}": tf.convert_to_tensor(v) for i, v in enumerate([x, *inputs])}
+            return tf.graph_util.import_graph_def(graph, feeds, ["y:0"])[0]
+
+        self.apply = apply
+
+
+def _function(function, jit=False, **options):
+    return tf.function(function, jit_compile=jit, autograph=False, **options)
+
+
+def _reloaded(layer, rank, jit=False):
+    spec = tf.TensorSpec([None] * rank, name="x")
+    layer.serve = _function(layer.apply, jit, input_signature=[spec])
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(layer, folder, layer.serve)
+        return tf.saved_model.load(folder)
+
+
+def run(case, x=None, jit=False, **options):
+    x = tf.constant(case.x if x is None else x)
+    spec = tf.TensorSpec(None)
+    return _function(Layer(case, **options).apply, jit, input_signature=[spec])(x).numpy()
+
+
+def static_shape(case, x_shape):
+    function = _function(Layer(case).apply)
+    return function.get_concrete_function(tf.TensorSpec(x_shape)).output_shapes.as_list()
+
+
+def optimized_hlo(case, **options):
+    function = _function(Layer(case, **options).apply, jit=True)
+    return function.experimental_get_compiler_ir(tf.constant(case.x))("optimized_hlo")
+
+
+def run_saved(case, inputs, saved_jit=False, wrapped_jit=False):
+    """Save, load, save and load again, then run the signature on each input."""
+    model = _reloaded(Layer(case), len(case.x_shape), saved_jit)
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(model, folder, model.signatures)
+        model = tf.saved_model.load(folder)
+    serve = _function(lambda x: model.signatures["serving_default"](x=x)["output_0"], wrapped_jit)
+    return [serve(tf.constant(x)).numpy() for x in inputs]
+
+
+def run_in_control_flow(case, steps, jit=False):
+    """A loop whose even steps apply the layer in a branch, and whose odd steps do not."""
+    layer = _function(Layer(case).apply)
+
+    def step(i, x):
+        return i + 1, tf.cond(i % 2 == 0, lambda: layer(x), lambda: -x)
+
+    def loop(x, steps):
+        return tf.while_loop(lambda i, _: i < steps, step, (0, x))[1]
+
+    return _function(loop, jit)(tf.constant(case.x), tf.constant(steps)).numpy()
+
+
+def run_on_chosen(case, mask, axis, jit=False):
+    """The result on a data-dependent part of x, and its mean, which any padding would spoil."""
+    layer = Layer(case)
+
+    def chosen(x, mask):
+        y = layer.apply(tf.gather(x, tf.where(mask)[:, 0], axis=axis))
+        return y, tf.reduce_mean(y)
+
+    return [y.numpy() for y in _function(chosen, jit)(tf.constant(case.x), tf.constant(mask))]
+
+
+def run_on_shrinking_rows(case, steps, jit=False):
+    """Rows become data-dependent only after a loop's first step, which drops one."""
+    layer = Layer(case)
+
+    def step(i, x):
+        y = layer.apply(x)
+        return i + 1, tf.boolean_mask(y, tf.range(tf.shape(y)[0]) != i)
+
+    def loop(x, steps):
+        shapes = (tf.TensorShape([]), tf.TensorShape([None, x.shape[1]]))
+        return tf.while_loop(lambda i, _: i < steps, step, (0, x), shapes)[1]
+
+    return _function(loop, jit)(tf.constant(case.x), tf.constant(steps)).numpy()
+
+
+def run_for_control_edge_only(case):
+    layer = Layer(case)
+
+    def function(x):
+        with tf.control_dependencies([layer.apply(x)]):
+            return tf.identity(x)
+
+    return _function(function)(tf.constant(case.x)).numpy()
+
+
+def run_concurrently(case, callers):
+    x = tf.constant(case.x)
+    function = _function(Layer(case).apply).get_concrete_function(x)
+    with ThreadPoolExecutor(callers) as pool:
+        return list(pool.map(lambda scale: function(x * scale).numpy(), range(callers)))
+
+
+def gradients(case, jit=False):
+    """Of the output's sum by x: eagerly, and in a graph that has no use for the output itself."""
+    model = _reloaded(Layer(case), len(case.x_shape))
+
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = model.serve(x)
+        return tape.gradient(y, x)
+
+    return [each(tf.constant(case.x)).numpy() for each in (gradient, _function(gradient, jit))]
+
+
+def untouched(x):
+    """A model of the two ops whose kernels we stand in for: its results under XLA and without,
+    and its HLO."""
+    inner = _function(lambda x: tf.matmul(x, x, transpose_b=True))
+
+    def model(x):
+        mixed = tf.identity_n([x, tf.shape(x)])[0]
+        y, empty, half, size = tf.identity_n([inner(mixed), x[:0], tf.cast(x, tf.half), 2.0])
+        filled = tf.ones([tf.cast(size, tf.int32)])  # needs `size` to stay a compile-time constant
+        return y, tf.concat([empty, x], 0), half, filled
+
+    x, compiled = tf.constant(x), _function(model, jit=True)
+    results = [np.asarray(y) for function in (compiled, _function(model)) for y in function(x)]
+    return results, compiled.experimental_get_compiler_ir(x)("hlo_no_metadata")
+
+
+def read_tampered(case, tamper):
+    types = [tf.float32.as_datatype_enum] * (1 + len(case.constants))
+    return call.read_call(_graph(case.op, types, tamper).node[-1])
+
+
+def selector():
+    return call.SELECTOR
