@@ -1,0 +1,26 @@
+/* ONNX Runtime lends its pool but does not tell its size, so we count the threads that turn up.
+ * The count only decides how finely a product is split; results never depend on it. */
+#ifndef KPGEMM_ONNXRUNTIME_POOL_H
+#define KPGEMM_ONNXRUNTIME_POOL_H
+
+#include <stdatomic.h>
+
+#include "kpgemm.h"
+#include "ort.h"
+
+/* What one kernel has learnt of its session's pool. Starts zeroed. */
+typedef struct {
+  atomic_size_t most_threads; /* in any one parallel run */
+  atomic_size_t lonely_runs;  /* parallel runs that no other thread joined */
+  atomic_size_t lonely_calls; /* calls since we took the pool to be absent */
+} kp_ort_census;
+
+typedef struct {
+  const OrtKernelContext *context;
+  kp_ort_census *census;
+} kp_ort_pool;
+
+/* Valid while `pool` is. */
+kp_executor kp_ort_executor(kp_ort_pool *pool);
+
+#endif
