@@ -1,0 +1,153 @@
+"""Where each value comes from: the one analysis behind weights, biases and scales."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import AttributeProto, TensorProto, helper
+
+from annc_opt.formats.onnx.index import Index, Node, Value
+from annc_opt.formats.onnx.tensors import Store, stored_size
+from annc_opt.formats.onnx.views import VIEWS, Constant, Source
+
+QUANTIZED = "it is quantized"
+MAX_STEPS = 16
+MAX_RANK = 32
+_RANDOM_OPS = ("Bernoulli", "Dropout", "Multinomial", "Random")
+_LITERALS = {
+    AttributeProto.FLOAT: TensorProto.FLOAT,
+    AttributeProto.FLOATS: TensorProto.FLOAT,
+    AttributeProto.INT: TensorProto.INT64,
+    AttributeProto.INTS: TensorProto.INT64,
+}
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A value that looks like a weight, but that we cannot take."""
+
+    reason: str
+    is_fixed: bool = True  # the same on every run
+
+
+Origin = Constant | Opaque | None
+
+
+class Constants:
+    """The origin of every value; None for one that depends on the inputs."""
+
+    def __init__(self, index: Index, store: Store) -> None:
+        self._store = store
+        self._origins: dict[Value, Origin] = {}
+        # Several values hold one source where a function with a constant is called repeatedly.
+        self.holders: dict[Source, list[Value]] = defaultdict(list)
+        for scope in index.scopes:
+            for value in scope.values.values():
+                if not value.producer:
+                    self._origins[value] = self._of_stored(value)
+        for node in index.in_order:
+            origins = self._of_node(node)
+            self._origins.update(
+                (value, origin)
+                for value, origin in zip(node.outputs, origins, strict=False)
+                if value
+            )
+
+    def origin(self, value: Value | None) -> Origin:
+        return self._origins.get(value) if value else None
+
+    def float32(self, value: Value | None) -> Constant | None:
+        origin = self.origin(value)
+        if isinstance(origin, Constant) and origin.element == TensorProto.FLOAT:
+            return origin
+        return None
+
+    def name_of(self, constant: Constant) -> str:
+        return self.holders[constant.source][0].name
+
+    def is_fixed(self, value: Value | None) -> bool:
+        origin = self.origin(value)
+        return origin.is_fixed if isinstance(origin, Opaque) else origin is not None
+
+    def is_private(self, value: Value) -> bool:
+        """Whether this constant's one reader is all that sees the stored values behind it."""
+        origin = self.origin(value)
+        if not isinstance(origin, Constant) or len(self.holders[origin.source]) > 1:
+            return False
+        waiting = [value]
+        while waiting:
+            value = waiting.pop()
+            if len(value.readers) > 1 or value.is_output:
+                return False
+            for operand in value.producer.inputs if value.producer else ():
+                behind = self.origin(operand)
+                if operand and isinstance(behind, Constant) and behind.source == origin.source:
+                    waiting.append(operand)
+        return True
+
+    def _of_stored(self, value: Value) -> Origin:
+        if value.is_input:
+            reason = "callers can override its weight, which is also listed as a graph input"
+            return None if value.initializer is None else Opaque(reason, is_fixed=False)
+        if value.initializer is None:
+            return Opaque("its weight is sparse")
+        return self._of_tensor(value.initializer, value)
+
+    def _of_tensor(self, tensor: TensorProto, value: Value) -> Origin:
+        if stored_size(tensor) is None:
+            return Opaque(not_float32(tensor.data_type))
+        if len(tensor.dims) > MAX_RANK:
+            return Opaque(f"its weight has more than {MAX_RANK} axes")
+        data = self._store.blob(tensor) or value
+        source = Source(
+            data, tensor.data_type, tuple(tensor.dims), lambda: self._store.array(tensor)
+        )
+        self.holders[source].append(value)
+        return Constant(source, source.element, source.shape)
+
+    def _of_node(self, node: Node) -> Sequence[Origin]:
+        if node.op == "Constant" and node.result and len(node.proto.attribute) == 1:
+            return [self._of_literal(node.proto.attribute[0], node.result)]
+        operands = [self.origin(value) for value in node.inputs if value]
+        if not operands or None in operands or node.inner or node.op.startswith(_RANDOM_OPS):
+            return []
+
+        opaque = [origin for origin in operands if isinstance(origin, Opaque)]
+        is_fixed = all(origin.is_fixed for origin in opaque)
+        if node.op.endswith("DequantizeLinear"):
+            return [Opaque(QUANTIZED, is_fixed)]
+        if "." in node.op:
+            return []
+        if opaque:
+            return [min(opaque, key=lambda origin: origin.is_fixed)] * len(node.outputs)
+        if node.op in VIEWS and node.input(0):
+            try:
+                results = VIEWS[node.op](node, *map(self.origin, node.inputs))
+            except (ValueError, TypeError, IndexError, ZeroDivisionError, OverflowError):
+                results = []  # The node is invalid or beyond us, so it is left to the host.
+            if results and all(_is_simple(result) for result in results):
+                return results
+        reason = f"its weight is computed by {node.op}; fold constants when you export the model"
+        return [Opaque(reason)] * len(node.outputs)
+
+    def _of_literal(self, literal: AttributeProto, value: Value) -> Origin:
+        if literal.type == AttributeProto.TENSOR:
+            return self._of_tensor(literal.t, value)
+        if literal.type not in _LITERALS:
+            return Opaque("its weight is sparse")
+        items = helper.get_attribute_value(literal)
+        tensor = helper.make_tensor("", _LITERALS[literal.type], np.shape(items), np.ravel(items))
+        return self._of_tensor(tensor, value)
+
+
+def not_float32(element: int) -> str:
+    names = {number: name.lower() for name, number in TensorProto.DataType.items()}
+    name = names.get(element, "of an unknown type").replace("double", "float64")
+    return f"its weight is {name}, not float32"
+
+
+def _is_simple(constant: Constant) -> bool:
+    return len(constant.steps) <= MAX_STEPS and len(constant.shape) <= MAX_RANK

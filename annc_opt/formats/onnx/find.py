@@ -1,0 +1,182 @@
+"""Finds every matrix product, and decides whether it is safe to pack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from onnx import FunctionProto, TensorProto
+
+from annc_opt.formats.onnx import form, origins
+from annc_opt.formats.onnx.constants import QUANTIZED, Constants, Opaque, not_float32
+from annc_opt.formats.onnx.epilogue import CONSTANT_SCALE, Fused, Fuser, Geometry
+from annc_opt.formats.onnx.index import Index, Node, Value
+from annc_opt.formats.onnx.protos import Damage, Names, all_nodes, attribute, op_of
+from annc_opt.formats.onnx.ranks import Ranks
+from annc_opt.formats.onnx.views import Constant
+from annc_opt.products import Finding, Product, Skip, Tagged
+
+_PACKABLE = ("MatMul", "Gemm")
+_RECURRENT = "the products inside a recurrent op belong to the host's own kernel"
+_HOST_FUSED = "ONNX Runtime's optimizer has already fused it; pack the model before that step"
+_OTHER_PRODUCTS = {
+    "Einsum": "an Einsum; only MatMul and Gemm are packed",
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), _RECURRENT),
+    **dict.fromkeys(("MatMulInteger", "QLinearMatMul"), QUANTIZED),
+    **{
+        f"com.microsoft.{op}": QUANTIZED
+        for op in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits", "QGemm")
+    },
+    **{f"com.microsoft.{op}": _HOST_FUSED for op in ("Attention", "FusedGemm", "FusedMatMul")},
+}
+PRODUCT_OPS = frozenset((*_PACKABLE, *_OTHER_PRODUCTS))
+
+
+@dataclass(frozen=True)
+class Match:
+    """What it takes to rewrite a product."""
+
+    product: Product
+    x: Value
+    fused: Fused
+    transposed: bool = False
+    # Stock nodes that follow the tagged one, so that the weight keeps its bits.
+    alpha: float = 1
+    addend: Value | None = None
+    beta: float = 1
+    dropped_axis: int | None = None  # a vector is packed as a matrix
+
+
+class Finder:
+    def __init__(
+        self,
+        index: Index,
+        constants: Constants,
+        kept_functions: Iterable[tuple[FunctionProto, str]],
+    ) -> None:
+        self._index = index
+        self._constants = constants
+        self._ranks = Ranks(index)
+        self._fuser = Fuser(constants, index.opset)
+        self._kept_functions = kept_functions
+        self._matches: dict[str, Match] = {}
+
+    def match(self, product: Product) -> Match:
+        """Of a product that is among the findings."""
+        return self._matches[product.name]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        findings = [found for node in self._index.nodes if (found := self._examine(node))]
+        names = Names(finding.name for finding in findings)
+        for function, reason in self._kept_functions:
+            findings += [
+                Skip(
+                    names.fresh(f"{function.name}/{node.name or node.op_type}"),
+                    f"it is in the function {function.name}, which must stay whole: {reason}",
+                )
+                for node in all_nodes(function.node)
+                if op_of(node) in PRODUCT_OPS
+            ]
+        return findings
+
+    def _examine(self, node: Node) -> Finding | None:
+        if node.proto.domain == form.DOMAIN:
+            op = form.read_tags(node.proto)
+            return Tagged(node.name, (origins.weight_name(node.proto.input[1]),), op)
+        if node.op in _OTHER_PRODUCTS:
+            return Skip(node.name, _OTHER_PRODUCTS[node.op])
+        if node.op not in _PACKABLE:
+            return None
+        if any(found.name in form.FORMAT_TAGS for found in node.proto.attribute):
+            raise Damage(f"another tool has permuted the weight of {node.name!r}; use the original")
+        match = self._match(node)
+        if isinstance(match, str):
+            return Skip(node.name, match)
+        self._matches[node.name] = match
+        return match.product
+
+    def _match(self, node: Node) -> Match | str:
+        """Gives the reason where there is no match."""
+        a, b, result = node.input(0), node.input(1), node.result
+        if not (a and b and result) or len(node.inputs) > (3 if node.op == "Gemm" else 2):
+            raise Damage(f"the {node.op} node {node.name!r} has the wrong inputs or outputs")
+        if self._constants.is_fixed(a) and self._constants.is_fixed(b):
+            return "both operands are constant, so the host computes it once, at load"
+        is_left = self._constants.is_fixed(a) or self._constants.origin(b) is None
+        x, operand = (b, a) if is_left else (a, b)
+        weight = self._constants.origin(operand)
+        if not isinstance(weight, Constant):
+            return weight.reason if isinstance(weight, Opaque) else "neither operand is constant"
+        if reason := self._obstacle(node, weight):
+            return reason
+
+        fused = Fused(weight, [node], result)
+        if any(step.kind == "scale" for step in weight.steps):
+            fused.folded.append(CONSTANT_SCALE)
+        if node.op == "Gemm":
+            return self._match_gemm(node, x, operand, fused, is_left)
+        if len(weight.shape) == 1:
+            return self._match_vector(node, x, fused, is_left)
+        geometry = Geometry(is_left, weight.shape, lambda: self._ranks.of(x))
+        self._fuser.extend(fused, geometry, None, self._constants.is_private(operand))
+        return Match(self._product(node, fused, is_left), x, fused)
+
+    def _obstacle(self, node: Node, weight: Constant) -> str | None:
+        if self._index.opset < form.MIN_OPSET:
+            return f"the model's opset is {self._index.opset}; {form.MIN_OPSET} or later is needed"
+        if self._index.model.training_info:
+            return "the model has a training graph, which may update its weights"
+        if weight.element != TensorProto.FLOAT:
+            return not_float32(weight.element)
+        if weight.source.element in (TensorProto.INT8, TensorProto.UINT8):
+            return QUANTIZED
+        if not weight.size:
+            return "its weight is empty"
+        if not weight.shape or (node.op == "Gemm" and len(weight.shape) != 2):
+            return f"its weight has {len(weight.shape)} axes, which a {node.op} does not take"
+        return None
+
+    def _match_gemm(
+        self, node: Node, x: Value, operand: Value, fused: Fused, is_left: bool
+    ) -> Match:
+        flips = [bool(attribute(node.proto, name, 0)) for name in ("transA", "transB")]
+        flips_x, flips_weight = reversed(flips) if is_left else flips
+        if flips_weight:
+            fused.weight = fused.weight.transposed((1, 0))
+        alpha, beta = attribute(node.proto, "alpha", 1.0), attribute(node.proto, "beta", 1.0)
+        addend = node.input(2) if beta else None
+        if alpha == 1 and (beta == 1 or not addend):
+            geometry = Geometry(is_left, fused.weight.shape, lambda: 2)
+            self._fuser.extend(fused, geometry, addend, self._constants.is_private(operand))
+            addend = None
+        return Match(self._product(node, fused, is_left), x, fused, flips_x, alpha, addend, beta)
+
+    def _match_vector(self, node: Node, x: Value, fused: Fused, is_left: bool) -> Match | str:
+        axis = -1
+        if is_left or self._index.opset < 11:  # which brought negative axes
+            if not (rank := self._ranks.of(x)):
+                return "its weight is a vector, and the other operand's rank is unknown"
+            axis = max(rank - (2 if is_left else 1), 0)
+        fused.weight = fused.weight.reshaped((1, -1) if is_left else (-1, 1))
+        return Match(self._product(node, fused, is_left), x, fused, dropped_axis=axis)
+
+    def _product(self, node: Node, fused: Fused, is_left: bool) -> Product:
+        def largest_magnitude() -> float:
+            values = fused.weight.read()
+            return float(np.maximum(values.max(), -values.min()))
+
+        return Product(
+            node.name,
+            (self._constants.name_of(fused.weight),),
+            is_left,
+            fused.weight.shape,
+            largest_magnitude,
+            bias=fused.bias is not None,
+            residual=fused.residual is not None,
+            activation=fused.activation,
+            folded=tuple(dict.fromkeys(fused.folded)),
+            folding_rounds=fused.folding_rounds,
+        )

@@ -1,0 +1,171 @@
+"""The graph form of a tagged op. Released models depend on the op types and the tags.
+
+A tagged node calls a local function, whose body unpacks and multiplies with stock ops. With our
+library registered, a kernel of the same name takes its place.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, helper
+
+from annc_opt.formats.onnx.builder import Builder, Integers
+from annc_opt.formats.onnx.protos import Damage, Names, all_nodes, attribute, remove, versions
+from annc_opt.formats.onnx.views import Shape
+from kpgemm._op import Format, Op
+
+DOMAIN = "kpgemm"
+MIN_OPSET = 7
+MIN_IR_VERSION = 8  # for local functions
+FORMAT_TAGS = ("rhs_format", "lhs_format")
+_TAGS = (*FORMAT_TAGS, "spec")
+
+# Opsets before 13 have no bfloat16, so its bits are stored as uint16.
+_ELEMENTS = {
+    "float32": (TensorProto.FLOAT, ""),
+    "float16": (TensorProto.FLOAT16, "F16"),
+    "bfloat16": (TensorProto.UINT16, "Bf16"),
+}
+
+
+def element_of(stored: Format) -> int:
+    return _ELEMENTS[stored.element][0]
+
+
+def op_type(op: Op) -> str:
+    """As in kpgemm/csrc/bindings/onnxruntime/tags.c."""
+    flags = [flag.title() for flag in ("transposed", "bias", "residual") if getattr(op, flag)]
+    operand = "Left" if op.format.is_left else _ELEMENTS[op.format.element][1]
+    activation = (op.activation or "").title().replace("-", "")
+    return "".join(["PackedMatMul", operand, *flags, activation])
+
+
+def add_call(builder: Builder, op: Op, name: str, *inputs: str) -> str:
+    tags = {op.format_tag: op.format.layout, "spec": op.spec}
+    return builder.add(op_type(op), *inputs, domain=DOMAIN, name=name, **tags)
+
+
+def read_tags(node: NodeProto) -> Op:
+    layouts = {tag: layout for tag in FORMAT_TAGS if (layout := attribute(node, tag, ""))}
+    try:
+        op = Op.parse("".join(layouts.values()), attribute(node, "spec", ""))
+    except ValueError as error:
+        raise Damage(f"the packed product {node.name!r} cannot be read: {error}") from None
+    arguments = [bool(name) for name in (*node.input, *node.output)]
+    if (
+        list(layouts) != [op.format_tag]
+        or node.op_type != op_type(op)
+        or len(node.output) != 1
+        or arguments != [True] * (3 + op.bias + op.residual)
+    ):
+        raise Damage(f"the packed product {node.name!r} does not match its tags")
+    return op
+
+
+def define_functions(model: ModelProto) -> None:
+    """Give the model the bodies that its tagged nodes call, and no others."""
+    calls = defaultdict(list)
+    for node in all_nodes(model.graph.node):
+        if node.domain == DOMAIN:
+            calls[node.op_type].append(node)
+    opset = versions(model.opset_import).get("", MIN_OPSET)
+    remove(model.functions, lambda function: function.domain == DOMAIN)
+    remove(model.opset_import, lambda entry: entry.domain == DOMAIN)
+    model.functions.extend(_define(nodes, opset) for nodes in calls.values())
+    if calls:
+        model.opset_import.add(domain=DOMAIN, version=1)
+
+
+def _define(calls: Sequence[NodeProto], opset: int) -> FunctionProto:
+    """A body that is only as general as its calls need: a host keeps a copy of the weight for
+    each step that it folds. Sizes on which the calls differ become their attributes."""
+    ops = [read_tags(call) for call in calls]
+    formats = {op.format for op in ops}
+    widths = sorted({run.width for stored in formats for run in stored.panel_runs()}, reverse=True)
+    has_tail = any(stored.matrix_size > stored.k * stored.n for stored in formats)
+    sizes = {stored: _sizes(stored, widths, has_tail) for stored in formats}
+    first = sizes[ops[0].format]
+    varying = [key for key in first if any(other[key] != first[key] for other in sizes.values())]
+
+    body = Builder(opset, Names().fresh)
+    for call, op in zip(calls, ops, strict=True):
+        remove(call.attribute, lambda found: found.name not in _TAGS)
+        for key in varying:
+            values = sizes[op.format][key]
+            is_list = key == "runs" and not body.axes_are_inputs
+            call.attribute.append(
+                helper.make_attribute(key, values if is_list else body.integer_tensor(values))
+            )
+
+    op = ops[0]
+    addends = [name for name in ("bias", "residual") if getattr(op, name)]
+    parameters = {key: key if key in varying else values for key, values in first.items()}
+    runs = [_widen(body, "packed", op.format.element)]
+    if "runs" in first:
+        is_stacked = any(stored.stack for stored in formats)
+        whole = body.reshape(runs[0], parameters["matrices"]) if is_stacked else runs[0]
+        runs = body.split(whole, int(is_stacked), parameters["runs"], len(first["runs"]))
+    weight = _join(body, dict(zip(widths, runs, strict=False)), op.format.is_left, parameters)
+    body.product(op, "x", weight, *addends)
+    return helper.make_function(
+        DOMAIN,
+        op_type(op),
+        ["x", "packed", *addends],
+        ["y"],
+        body.finish("y"),
+        [helper.make_opsetid("", opset)],
+        [op.format_tag, "spec", *varying],
+    )
+
+
+def _sizes(stored: Format, widths: Sequence[int], has_tail: bool) -> dict[str, Shape]:
+    """What a body needs to know of one weight. A width that the weight lacks is an empty run."""
+    matrices = math.prod(stored.stack)
+    sizes: dict[str, Shape] = {
+        f"panels{width}": (matrices, -1, stored.k, width) for width in widths
+    }
+    sizes["shape"] = stored.shape
+    if has_tail or len(widths) > 1:
+        lengths = {run.width: run.stop - run.start for run in stored.panel_runs()}
+        tail = [stored.matrix_size - stored.k * stored.n] if has_tail else []
+        sizes["runs"] = (*(lengths.get(width, 0) for width in widths), *tail)
+        sizes["matrices"] = (matrices, -1)
+    return sizes
+
+
+def _join(
+    body: Builder, runs: Mapping[int, str], is_left: bool, sizes: Mapping[str, Integers]
+) -> str:
+    """The plain weight, from its run of panels of each width."""
+    # From (matrices, panels, k, width), bring the panels next to their columns or rows.
+    order, joined = ([0, 1, 3, 2], (0, -1)) if is_left else ([0, 2, 1, 3], (0, 0, -1))
+    parts = [
+        body.add("Transpose", body.reshape(run, sizes[f"panels{width}"]), perm=order)
+        for width, run in runs.items()
+    ]
+    if len(parts) > 1:
+        parts = [body.reshape(part, joined) for part in parts]
+        parts = [body.add("Concat", *parts, axis=len(joined) - 1)]
+    return body.reshape(parts[0], sizes["shape"])
+
+
+def _widen(body: Builder, packed: str, element: str) -> str:
+    if element == "float32":
+        return packed
+    if element == "float16":
+        return body.add("Cast", packed, to=TensorProto.FLOAT)
+    return body.add("Gather", _bfloat16_table(body), body.add("Cast", packed, to=TensorProto.INT32))
+
+
+def _bfloat16_table(body: Builder) -> str:
+    """The value of every bit pattern, as first + step * fraction for each sign and exponent."""
+    first = (np.arange(256, dtype=np.uint32) << 23).view(np.float32)
+    step = np.ldexp(1.0, np.maximum(np.arange(256), 1) - 134)
+    step[255] = np.finfo(np.float32).min  # overflows against infinity, which makes the NaNs
+    firsts, steps = (body.floats(np.concatenate([half, -half])[:, None]) for half in (first, step))
+    table = body.add("Add", firsts, body.add("Mul", steps, body.floats(np.arange(128))))
+    return body.reshape(table, (-1,))

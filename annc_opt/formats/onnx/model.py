@@ -1,0 +1,73 @@
+"""An ONNX model, as the pipeline sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from annc_opt.formats.onnx import functions, reading, writing
+from annc_opt.formats.onnx.constants import Constants
+from annc_opt.formats.onnx.find import PRODUCT_OPS, Finder
+from annc_opt.formats.onnx.index import Index
+from annc_opt.formats.onnx.protos import Damage
+from annc_opt.formats.onnx.rewrite import Rewriter
+from annc_opt.formats.onnx.unpack import Unpacker
+from annc_opt.formats.onnx.views import VIEWS
+from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Stored
+
+
+def load(path: Path) -> Model:
+    return _OnnxModel(path)
+
+
+class _OnnxModel:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._is_changed = False
+        with self._naming_the_file():
+            self._loaded = reading.read(path)
+            proto = self._loaded.proto
+            kept_functions = functions.inline(proto, PRODUCT_OPS, {"Constant", *VIEWS})
+            self._index = Index(proto)
+            self._constants = Constants(self._index, self._loaded.store)
+            self._finder = Finder(self._index, self._constants, kept_functions)
+
+    @property
+    def files(self) -> Sequence[Path]:
+        return [self._path, *self._loaded.data_files.values()]
+
+    def find(self) -> list[Finding]:
+        with self._naming_the_file():
+            return list(self._finder.findings)
+
+    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
+        if not decisions:
+            return []
+        self._is_changed = True
+        self.find()  # The decisions may come from another load of the same file.
+        with self._naming_the_file():
+            return Rewriter(self._index, self._constants, self._loaded.store).rewrite(
+                (self._finder.match(decision.product), decision.format) for decision in decisions
+            )
+
+    def unpack(self) -> int:
+        with self._naming_the_file():
+            count = Unpacker(self._index, self._constants, self._loaded.store).unpack()
+        self._is_changed = count > 0
+        return count
+
+    def save(self, path: Path, progress: Progress) -> None:
+        loaded = self._loaded
+        with self._naming_the_file():
+            if self._is_changed:
+                writing.write(loaded.proto, loaded.store, path, progress, bool(loaded.data_files))
+            else:
+                writing.copy(self._path, loaded.data_files, path, progress)
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except Damage as damage:
+            raise ModelError(f"{self._path}: {damage}") from None

@@ -1,0 +1,125 @@
+"""Small helpers on ONNX's own messages, which we edit in place so that nothing unknown is lost."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
+from typing import Any, TypeVar
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
+
+T = TypeVar("T")
+
+_ATTRIBUTE_TYPES = {
+    int: AttributeProto.INT,
+    float: AttributeProto.FLOAT,
+    str: AttributeProto.STRING,
+    tuple: AttributeProto.INTS,
+}
+
+
+class Damage(Exception):
+    """Why a model cannot be used. Whoever knows the file's name turns it into a ModelError."""
+
+
+def domain_of(item: NodeProto | OperatorSetIdProto) -> str:
+    return "" if item.domain == "ai.onnx" else item.domain
+
+
+def op_of(node: NodeProto) -> str:
+    """The op type, after its domain unless that is ONNX's own."""
+    return f"{node.domain}.{node.op_type}" if domain_of(node) else node.op_type
+
+
+def versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in imports}
+
+
+def attribute(node: NodeProto, name: str, default: T) -> T:
+    """An attribute of the same type as `default`, where a tuple holds integers."""
+    for found in node.attribute:
+        if found.name == name:
+            if found.type != _ATTRIBUTE_TYPES[type(default)]:
+                raise Damage(f"the attribute {name} of a {node.op_type} node has the wrong type")
+            value: Any = helper.get_attribute_value(found)
+            if isinstance(value, bytes):
+                value = value.decode(errors="replace")
+            return type(default)(value)  # type: ignore[call-arg]
+    return default
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for found in node.attribute:
+        if found.HasField("g"):
+            yield found.g
+        yield from found.graphs
+
+
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """These nodes and those nested in them."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
+def nested_graphs(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:
+    for node in all_nodes(nodes):
+        yield from subgraphs(node)
+
+
+def all_graphs(graph: GraphProto) -> list[GraphProto]:
+    return [graph, *nested_graphs(graph.node)]
+
+
+def defined_names(graph: GraphProto) -> Iterator[str]:
+    yield from (value.name for value in graph.input)
+    yield from (tensor.name for tensor in graph.initializer)
+    yield from (tensor.values.name for tensor in graph.sparse_initializer)
+    yield from (name for node in graph.node for name in node.output if name)
+
+
+def assign(field: MutableSequence[T], items: Iterable[T]) -> None:
+    """Replace a repeated field's content, with items that may come from it."""
+    items = list(items)
+    del field[:]
+    field.extend(items)
+
+
+def remove(field: MutableSequence[T], unwanted: Callable[[T], bool]) -> None:
+    if any(map(unwanted, field)):
+        assign(field, (item for item in field if not unwanted(item)))
+
+
+def copy_of(model: ModelProto) -> ModelProto:
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+class Names:
+    """Hands out names that nothing else has."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._tries: Counter[str] = Counter()
+
+    @classmethod
+    def of_values(cls, model: ModelProto) -> Names:
+        return cls(
+            name
+            for graph in all_graphs(model.graph)
+            for name in (*defined_names(graph), *(info.name for info in graph.value_info))
+        )
+
+    @classmethod
+    def of_nodes(cls, model: ModelProto) -> Names:
+        return cls(node.name for node in all_nodes(model.graph.node))
+
+    def fresh(self, hint: str) -> str:
+        name = hint
+        while name in self._taken:
+            self._tries[hint] += 1
+            name = f"{hint}_{self._tries[hint] + 1}"
+        self._taken.add(name)
+        return name

@@ -1,0 +1,56 @@
+"""The ranks that follow from the model's inputs."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import onnx
+from onnx import GraphProto, ValueInfoProto
+
+from annc_opt.formats.onnx.index import Index, Scope, Value
+from annc_opt.formats.onnx.protos import all_graphs, copy_of, remove, subgraphs
+
+
+class Ranks:
+    """Inferred on first use. A host checks only the inputs, so no other declared shape counts."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+
+    def of(self, value: Value) -> int | None:
+        return self._ranks.get(value)
+
+    @cached_property
+    def _ranks(self) -> dict[Value, int]:
+        model = copy_of(self._index.model)
+        for graph in all_graphs(model.graph):
+            del graph.value_info[:]
+            for declared in (*graph.output, *(() if graph is model.graph else graph.input)):
+                _forget_shape(declared)
+        for declared in model.graph.input:
+            if not declared.type.tensor_type.shape.dim:  # ONNX Runtime takes this as any shape
+                _forget_shape(declared)
+        values = self._index.main.values
+        remove(model.graph.initializer, lambda tensor: values[tensor.name].is_input)
+
+        ranks: dict[Value, int] = {}
+        try:
+            inferred = onnx.shape_inference.infer_shapes(model)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            return ranks
+        _collect(self._index.main, inferred.graph, ranks)
+        return ranks
+
+
+def _forget_shape(declared: ValueInfoProto) -> None:
+    if declared.type.HasField("tensor_type"):
+        declared.type.tensor_type.ClearField("shape")
+
+
+def _collect(scope: Scope, graph: GraphProto, ranks: dict[Value, int]) -> None:
+    for declared in (*graph.input, *graph.value_info, *graph.output):
+        if declared.name in scope.values and declared.type.tensor_type.HasField("shape"):
+            ranks[scope.values[declared.name]] = len(declared.type.tensor_type.shape.dim)
+    for node, proto in zip(scope.nodes, graph.node, strict=True):
+        for inner, body in zip(node.inner, subgraphs(proto), strict=True):
+            _collect(inner, body, ranks)

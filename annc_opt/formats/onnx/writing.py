@@ -1,0 +1,81 @@
+"""Writes a model, with its large tensors where a host can map them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Mapping
+from pathlib import Path, PurePath
+
+from onnx import ModelProto, TensorProto
+
+from annc_opt.formats.onnx.protos import Damage, copy_of
+from annc_opt.formats.onnx.tensors import Blob, FileRange, Store, all_tensors
+from annc_opt.products import Progress
+
+ALIGNMENT = 64
+# Shape inference reads small tensors, and cannot read external ones.
+MIN_EXTERNAL_BYTES = 1024
+# A model with less data than this gains nothing from mapping, and stays one file.
+MIN_DATA_FILE_BYTES = 1 << 20
+
+
+def write(model: ModelProto, store: Store, path: Path, progress: Progress, external: bool) -> None:
+    """`external` asks for a data file however small it would be."""
+    model = copy_of(model)
+    detached = [(tensor, blob) for tensor, _ in all_tensors(model) if (blob := store.blob(tensor))]
+    large = dict.fromkeys(blob for _, blob in detached if blob.size >= MIN_EXTERNAL_BYTES)
+    location, offsets = "", dict[Blob, int]()
+    if large and (external or sum(blob.size for blob in large) >= MIN_DATA_FILE_BYTES):
+        location, offsets = _write_data(large, path, progress)
+
+    for tensor, blob in detached:
+        del tensor.external_data[:]
+        if blob in offsets:
+            _point_at(tensor, location=location, offset=offsets[blob], length=blob.size)
+        else:
+            tensor.ClearField("data_location")
+            tensor.raw_data = blob.read().tobytes()
+    path.write_bytes(model.SerializeToString(deterministic=True))
+
+
+def copy(source: Path, data: Mapping[PurePath, Path], path: Path, progress: Progress) -> None:
+    """Copy a model and its data files byte for byte."""
+    sources = {path.parent / location: file for location, file in data.items()}
+    if path in sources:
+        raise Damage(f"its data file is named {path.name}, so the output needs another name")
+    sources[path] = source
+    ranges = {target: FileRange(file, 0, file.stat().st_size) for target, file in sources.items()}
+    done, total = 0, sum(whole.size for whole in ranges.values())
+    for target, whole in ranges.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("wb") as file:
+            for chunk in whole.chunks():
+                done += file.write(chunk.data)
+                progress(done, total)
+
+
+def _write_data(
+    blobs: Collection[Blob], model: Path, progress: Progress
+) -> tuple[str, dict[Blob, int]]:
+    """The file is named after its content, so no model can ever meet another version's data."""
+    draft = model.with_name(f"{model.name}.data")
+    digest, offsets = hashlib.sha256(), {}
+    done, total = 0, sum(blob.size for blob in blobs)
+    with draft.open("wb") as file:
+        for blob in blobs:
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            offsets[blob] = file.tell()
+            digest.update(offsets[blob].to_bytes(8, "little"))
+            for chunk in blob.chunks():
+                digest.update(chunk.data)
+                done += file.write(chunk.data)
+                progress(done, total)
+                del chunk  # or it lives on while the next weight is packed
+    location = f"{model.name}.{digest.hexdigest()[:16]}.data"
+    draft.replace(model.with_name(location))
+    return location, offsets
+
+
+def _point_at(tensor: TensorProto, **entries: str | int) -> None:
+    for key, value in entries.items():
+        tensor.external_data.add(key=key, value=str(value))
