@@ -1,7 +1,20 @@
 find_package(Threads REQUIRED)
 
 file(GLOB core_sources CONFIGURE_DEPENDS core/*.c)
-add_library(kpgemm_objects OBJECT ${core_sources})
+set(kernel_sources kernels/portable.c)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND kernel_sources kernels/avx2.c kernels/avx512.c)
+  # Only these files get instruction-set flags, so one wheel runs on any CPU.
+  set_source_files_properties(kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(kernels/avx512.c PROPERTIES COMPILE_OPTIONS
+                              "-mavx512f;-mavx512bw;-mavx512bf16;-mfma")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  list(APPEND kernel_sources kernels/neon.c)
+endif()
+
+add_library(kpgemm_objects OBJECT ${core_sources} ${kernel_sources})
+# The activations' error terms need each operation rounded as it is written.
+target_compile_options(kpgemm_objects PRIVATE -ffp-contract=off -fno-math-errno -O2)
 target_include_directories(kpgemm_objects PUBLIC include .)
 target_compile_definitions(kpgemm_objects PUBLIC _GNU_SOURCE)
 target_link_libraries(kpgemm_objects PUBLIC Threads::Threads m)

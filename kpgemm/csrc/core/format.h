@@ -8,6 +8,8 @@ enum { KP_LAYOUTS = KP_KN16 + 1, KP_PRECISIONS = KP_BF16 + 1, KP_ACTIVATIONS = K
 
 /* f32-fast takes k in threes: one Winograd pair, then one plain term. */
 enum { KP_WINOGRAD_STEP = 3 };
+/* Between this and its inverse, the weights' norm keeps Winograd's terms within float32. */
+#define KP_LEAST_NORM 0x1p-30F
 
 extern const char *const kp_layout_names[KP_LAYOUTS];
 extern const char *const kp_precision_names[KP_PRECISIONS];

@@ -1,56 +1,85 @@
-/* The scalar driver. */
 #include "core/gemm.h"
 
-#include <math.h>
-#include <stdlib.h>
+#include <stdatomic.h>
 
-#include "core/format.h"
-#include "core/half.h"
-#include "core/machine.h"
+#include "core/region.h"
 
-const kp_machine *kp_this_machine(void) {
-  static kp_machine machine = {32768, 524288, 33554432, false};
-  const char *verbose = getenv("KPGEMM_VERBOSE");
-  machine.verbose = verbose && *verbose == '1';
-  return &machine;
+/* A task is worth handing to another thread from this many vector multiply-adds: about 5 µs. */
+enum { TASK_WORK = 1 << 15 };
+/* Reading a weight takes as long as multiplying it by about this many rows. */
+enum { ROWS_PER_READ = 3 };
+/* Long products get several tasks for each thread, in case one thread is slow or late. */
+enum { TASKS_PER_THREAD = 4, LONG_TASK_WORK = 1 << 21 };
+/* Every share of the rows reads all its weights again, which this many rows make up for. */
+enum { SHARE_ROWS = 48 };
+
+typedef struct {
+  const kp_problem *problem;
+  const kp_blocking *blocking;
+  size_t strips, row_shares, column_shares;
+  atomic_bool out_of_memory;
+} task_grid;
+
+static kp_range share_of(size_t total, size_t shares, size_t index) {
+  return (kp_range){total * index / shares, total * (index + 1) / shares};
 }
-const char *kp_isa(void) { return "portable"; }
-kp_precision kp_precision_run(const kp_format *format, size_t m) {
-  (void)m;
-  return format->precision == KP_F32_FAST ? KP_F32 : format->precision == KP_BF16 ? KP_BF16_WEIGHTS : format->precision;
+
+static void run_task(void *arg, size_t index) {
+  task_grid *grid = arg;
+  const kp_blocking *blocking = grid->blocking;
+  kp_range tiles = share_of(blocking->tiles, grid->row_shares, index % grid->row_shares);
+  kp_range strips = share_of(grid->strips, grid->column_shares, index / grid->row_shares);
+  kp_range columns = {strips.begin * blocking->strip,
+                      kp_min(strips.end * blocking->strip, grid->problem->format.n)};
+  if (!kp_run_region(grid->problem, blocking, tiles, columns)) grid->out_of_memory = true;
 }
-void kp_activate(kp_activation a, float *v, size_t count) {
-  for (size_t i = 0; i < count && a; i++) {
-    double x = v[i];
-    v[i] = a == KP_RELU ? (x < 0 ? 0 : x) : a == KP_GELU ? 0.5 * x * erfc(-x * M_SQRT1_2)
-         : a == KP_GELU_TANH ? 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
-         : a == KP_TANH ? tanh(x) : (a == KP_SILU ? x : 1) / (1 + exp(-x));
+
+static size_t task_count(const kp_problem *problem, size_t lanes, size_t threads) {
+  double work = (double)(problem->m + ROWS_PER_READ) * (double)problem->format.k *
+                (double)(problem->format.n + ROWS_PER_READ) / (double)lanes;
+  if (work < (double)threads * TASK_WORK) return (size_t)(work / TASK_WORK);
+  size_t rounds = 1;
+  while (rounds < TASKS_PER_THREAD && work >= 2.0 * LONG_TASK_WORK * (double)(rounds * threads)) {
+    rounds *= 2;
   }
+  return threads * rounds;
 }
-static void run_row(void *arg, size_t i) {
-  const kp_problem *p = arg;
-  size_t k = p->format.k, n = p->format.n;
-  for (size_t c = 0, width; c < n; c += width) {
-    width = kp_panel_width(p->format.layout, n - c);
-    float sum[16] = {0};
-    for (size_t d = 0; d < k; d++) {
-      float x = p->x[i * p->x_row + d * p->x_depth];
-      size_t at = c * k + d * width;
-      if (kp_element_bytes(p->format.precision) == 4)
-        for (size_t j = 0; j < width; j++) sum[j] += x * ((const float *)p->w)[at + j];
-      else
-        for (size_t j = 0; j < width; j++)
-          sum[j] += x * (p->format.precision == KP_F16_WEIGHTS ? kp_widen_f16 : kp_widen_bf16)(((const uint16_t *)p->w)[at + j]);
-    }
-    for (size_t j = 0; j < width; j++) {
-      size_t at = i * p->y_row + (c + j) * p->y_column;
-      p->y[at] = sum[j] + (p->bias ? p->bias[c + j] : 0) + (p->residual ? p->residual[at] : 0);
-      kp_activate(p->activation, p->y + at, 1);
-    }
+
+/* Shares of the rows are best, as each stages only its own x; the columns make up the rest. */
+static void shape_grid(task_grid *grid, size_t tasks) {
+  size_t tiles = grid->blocking->tiles;
+  size_t rows = kp_min(tasks, kp_max(kp_min(grid->problem->m / SHARE_ROWS, tiles), 1));
+  while (tasks % rows) rows--;
+  grid->column_shares = kp_min(tasks / rows, grid->strips);
+  grid->row_shares = kp_min(tasks / grid->column_shares, tiles);
+}
+
+/* Winograd's scaling reads whole rows of x, and needs a norm that packing found usable. */
+static bool needs_exact_kernel(const kp_problem *problem) {
+  const kp_format *format = &problem->format;
+  if (format->precision != KP_F32_FAST) return false;
+  float norm = ((const float *)problem->w)[(format->k + 1) * format->n];
+  return problem->x_depth != 1 || !(norm >= KP_LEAST_NORM && norm <= 1 / KP_LEAST_NORM);
+}
+
+kp_status kp_gemm(const kp_problem *problem, const kp_executor *executor, kp_precision *ran) {
+  kp_blocking blocking =
+      kp_plan_blocks(kp_this_machine(), &problem->format, problem->m, needs_exact_kernel(problem));
+  *ran = kp_blocking_precision(&blocking);
+  size_t threads = executor ? executor->threads : 1;
+  size_t tasks = threads > 1 ? task_count(problem, blocking.kernels->lanes, threads) : 1;
+  if (tasks <= 1) {
+    bool done = kp_run_region(problem, &blocking, (kp_range){0, blocking.tiles},
+                              (kp_range){0, problem->format.n});
+    return done ? KP_OK : KP_NO_MEMORY;
   }
+  task_grid grid = {problem, &blocking, kp_ceil_div(problem->format.n, blocking.strip),
+                    1,       1,         false};
+  shape_grid(&grid, tasks);
+  executor->run(executor->host, grid.row_shares * grid.column_shares, run_task, &grid);
+  return grid.out_of_memory ? KP_NO_MEMORY : KP_OK;
 }
-kp_status kp_gemm(const kp_problem *p, const kp_executor *e) {
-  if (e && e->threads > 1 && p->m > 1 && p->m * p->format.k * p->format.n > 200000) e->run(e->host, p->m, run_row, (void *)p);
-  else for (size_t i = 0; i < p->m; i++) run_row((void *)p, i);
-  return KP_OK;
+
+void kp_activate(kp_activation activation, float *values, size_t count) {
+  kp_this_machine()->kernels->activate(activation, values, count);
 }

@@ -18,15 +18,12 @@ typedef struct {
   kp_activation activation;
 } kp_problem;
 
-/* kp_matmul without the trace line. */
-kp_status kp_multiply(const kp_packed *packed, const kp_product *product);
+/* kp_matmul without the trace line. `ran` is set to the arithmetic used, if there was any. */
+kp_status kp_multiply(const kp_packed *packed, const kp_product *product, kp_precision *ran);
 
 /* The problem is valid, and m and n are not 0. */
-kp_status kp_gemm(const kp_problem *problem, const kp_executor *executor);
+kp_status kp_gemm(const kp_problem *problem, const kp_executor *executor, kp_precision *ran);
 
 void kp_activate(kp_activation activation, float *values, size_t count);
-
-/* The arithmetic that this CPU uses for such a product: the format's own, or the next best. */
-kp_precision kp_precision_run(const kp_format *format, size_t m);
 
 #endif

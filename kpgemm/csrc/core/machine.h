@@ -1,9 +1,16 @@
+/* What the CPU and the environment say, found once for each process. */
 #ifndef KPGEMM_CORE_MACHINE_H
 #define KPGEMM_CORE_MACHINE_H
-#include "kpgemm.h"
+
+#include "kernels/kernels.h"
+
 typedef struct {
-  size_t l1, l2, l3;
+  const kp_kernels *kernels; /* NULL if KPGEMM_ISA cannot be met */
+  size_t l1, l2, l3;         /* bytes of data cache */
+  bool winograd_pays, bf16_dot_pays;
   bool verbose;
 } kp_machine;
+
 const kp_machine *kp_this_machine(void);
+
 #endif

@@ -28,7 +28,7 @@ static bool overlap(span a, span b) {
   return a.bytes && b.bytes && first < second + b.bytes && second < first + a.bytes;
 }
 
-kp_status kp_multiply(const kp_packed *packed, const kp_product *product) {
+kp_status kp_multiply(const kp_packed *packed, const kp_product *product, kp_precision *ran) {
   kp_status status = kp_check_packed(packed);
   if (status != KP_OK) return status;
   if (!product || (unsigned)product->activation >= KP_ACTIVATIONS ||
@@ -67,12 +67,13 @@ kp_status kp_multiply(const kp_packed *packed, const kp_product *product) {
       .residual = product->residual,
       .activation = product->activation,
   };
-  return kp_gemm(&problem, product->executor);
+  return kp_gemm(&problem, product->executor, ran);
 }
 
 kp_status kp_matmul(const kp_packed *packed, const kp_product *product) {
   double began = kp_trace_begin();
-  kp_status status = kp_multiply(packed, product);
-  if (status == KP_OK) kp_trace_end(began, "c", &packed->format, product->m);
+  kp_precision ran = KP_F32;
+  kp_status status = kp_multiply(packed, product, &ran);
+  if (status == KP_OK) kp_trace_end(began, "c", &packed->format, product->m, ran);
   return status;
 }

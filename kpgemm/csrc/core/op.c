@@ -150,14 +150,15 @@ bool kp_op_output_shape(const kp_op *op, const kp_tensor *inputs, size_t input_c
 }
 
 /* Runs `all` on each matrix of the batch, or on the batch as one matrix where it is one. */
-static kp_status multiply_batch(const kp_op *op, const checked_call *call, kp_product all) {
+static kp_status multiply_batch(const kp_op *op, const checked_call *call, kp_product all,
+                                kp_precision *ran) {
   size_t k = op->format.k, n = op->format.n, m = call->m;
   size_t count = call->product_size / (m * n);
   kp_packed packed = {op->format, call->weight->data, call->matrix_bytes};
   bool left = op->format.layout == KP_K4M4;
   if (op->stack.rank == 0 && !left && !op->transposed) {
     all.m = count * m;
-    return kp_multiply(&packed, &all);
+    return kp_multiply(&packed, &all, ran);
   }
   axes batch = {call->batch_rank, call->product.dims};
   for (size_t i = 0; i < count; i++) {
@@ -170,22 +171,22 @@ static kp_status multiply_batch(const kp_op *op, const checked_call *call, kp_pr
     }
     one.y += i * m * n;
     if (one.residual) one.residual += i * m * n;
-    kp_status status = kp_multiply(&matrix, &one);
+    kp_status status = kp_multiply(&matrix, &one, ran);
     if (status != KP_OK) return status;
   }
   return KP_OK;
 }
 
 /* The slow way, for a residual of another shape than the product's. */
-static kp_status multiply_then_broadcast(const kp_op *op, const checked_call *call,
-                                         kp_product all) {
+static kp_status multiply_then_broadcast(const kp_op *op, const checked_call *call, kp_product all,
+                                         kp_precision *ran) {
   float *output = all.y, *product = malloc(call->product_size * sizeof *product);
   if (!product) return KP_NO_MEMORY;
   const float *residual = all.residual;
   all.y = product;
   all.residual = NULL;
   all.activation = KP_NO_ACTIVATION;
-  kp_status status = multiply_batch(op, call, all);
+  kp_status status = multiply_batch(op, call, all, ran);
   if (status == KP_OK) {
     axes result = axes_of(&call->output), left = axes_of(&call->product);
     axes right = tensor_axes(call->residual);
@@ -221,12 +222,13 @@ bool kp_op_run(const kp_op *op, const kp_tensor *inputs, size_t input_count, flo
                     .residual = call.residual ? call.residual->data : NULL,
                     .activation = op->activation,
                     .executor = executor};
+  kp_precision ran = KP_F32;
   kp_status status = kp_isa() ? KP_OK : KP_BAD_ISA;
   if (status == KP_OK && call.output_size) {
-    status = residual_fits_tiles(&call) ? multiply_batch(op, &call, all)
-                                        : multiply_then_broadcast(op, &call, all);
+    status = residual_fits_tiles(&call) ? multiply_batch(op, &call, all, &ran)
+                                        : multiply_then_broadcast(op, &call, all, &ran);
   }
   if (status != KP_OK) return kp_fail(error, "%s", kp_status_message(status));
-  kp_trace_end(began, host, &op->format, op->format.n ? call.product_size / op->format.n : 0);
+  kp_trace_end(began, host, &op->format, op->format.n ? call.product_size / op->format.n : 0, ran);
   return true;
 }

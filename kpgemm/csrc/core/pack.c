@@ -81,7 +81,7 @@ static void append_winograd_terms(kp_format format, float *packed) {
     }
   }
   double norm = sqrt(squares / (double)kp_max(format.k * format.n, 1));
-  terms[format.n] = norm > 0x1p-30 && norm < 0x1p30 ? (float)norm : 0;
+  terms[format.n] = norm >= KP_LEAST_NORM && norm <= 1 / KP_LEAST_NORM ? (float)norm : 0;
 }
 
 static bool is_usable(const kp_format *format, const float *w) {

@@ -5,8 +5,8 @@
 #include "core/format.h"
 #include "core/gemm.h"
 #include "core/op.h"
-#include "probes.h"
 #include "pool.h"
+#include "probes.h"
 
 static const char OP_CAPSULE[] = "kpgemm.op";
 
@@ -43,7 +43,7 @@ static PyObject *parse_op(PyObject *Py_UNUSED(module), PyObject *args) {
   return capsule;
 }
 
-static int to_format(PyObject *capsule, void *format) {
+int kp_format_of(PyObject *capsule, void *format) {
   const kp_op *op = PyCapsule_GetPointer(capsule, OP_CAPSULE);
   if (op) *(kp_format *)format = op->format;
   return op != NULL;
@@ -53,7 +53,7 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *args) {
   kp_format format;
   PyObject *matrix = NULL;
   Py_buffer w, packed;
-  if (!PyArg_ParseTuple(args, "O&Ow*", to_format, &format, &matrix, &packed)) return NULL;
+  if (!PyArg_ParseTuple(args, "O&Ow*", kp_format_of, &format, &matrix, &packed)) return NULL;
   if (PyObject_GetBuffer(matrix, &w, PyBUF_STRIDED_RO) != 0) {
     PyBuffer_Release(&packed);
     return NULL;
@@ -75,7 +75,7 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *args) {
   kp_format format;
   Py_buffer packed, w;
-  if (!PyArg_ParseTuple(args, "O&y*w*", to_format, &format, &packed, &w)) return NULL;
+  if (!PyArg_ParseTuple(args, "O&y*w*", kp_format_of, &format, &packed, &w)) return NULL;
   kp_status status = KP_BAD_SIZE;
   if ((size_t)w.len == format.k * format.n * sizeof(float)) {
     PyThreadState *state = PyEval_SaveThread();
@@ -179,10 +179,9 @@ static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *const *args, Py_s
 
   operands held;
   held.count = 0;
-  bool usable = add_operand(&held, args[X], 0, false) &&
-                add_operand(&held, args[WEIGHT], 0, true) &&
-                (!op.has_bias ||
-                 (add_operand(&held, args[BIAS], 0, false) && held.tensors[2].rank == 1));
+  bool usable =
+      add_operand(&held, args[X], 0, false) && add_operand(&held, args[WEIGHT], 0, true) &&
+      (!op.has_bias || (add_operand(&held, args[BIAS], 0, false) && held.tensors[2].rank == 1));
   PyObject *result = usable ? run_op(&op, &held, args[OUT], threads) : Py_NewRef(Py_NotImplemented);
   while (held.count) PyBuffer_Release(&held.views[--held.count]);
   return result;
@@ -200,8 +199,7 @@ static PyObject *parse_flags(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *words = PyArg_ParseTuple(args, "y", &text) ? PyList_New(0) : NULL;
   if (!words) return NULL;
   bool enabled = kp_parse_flags(text, collect_word, words);
-  PyObject *result =
-      PyErr_Occurred() ? NULL : PyTuple_Pack(2, enabled ? Py_True : Py_False, words);
+  PyObject *result = PyErr_Occurred() ? NULL : PyTuple_Pack(2, enabled ? Py_True : Py_False, words);
   Py_DECREF(words);
   return result;
 }
@@ -220,8 +218,10 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyModuleDef definition = {
-    .m_base = PyModuleDef_HEAD_INIT, .m_name = "kpgemm._native", .m_size = -1, .m_methods = methods};
+static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
+                                 .m_name = "kpgemm._native",
+                                 .m_size = -1,
+                                 .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__native(void) {
   PyObject *numpy = PyImport_ImportModule("numpy");

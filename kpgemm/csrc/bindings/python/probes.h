@@ -6,4 +6,7 @@
 
 extern PyMethodDef kp_probe_methods[];
 
+/* A PyArg_ParseTuple converter, from the handle that `parse_op` gives to a kp_format. */
+int kp_format_of(PyObject *capsule, void *format);
+
 #endif

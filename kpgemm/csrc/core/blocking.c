@@ -1,0 +1,82 @@
+#include "core/blocking.h"
+
+/* Staging x costs about as much as a few columns, so it needs this many to pay. */
+enum { STAGED_COLUMNS = 48, WINOGRAD_COLUMNS = 192, WINOGRAD_DEPTH = 96 };
+/* Fewer rows wait on memory, and gain nothing from faster arithmetic. */
+enum { WINOGRAD_ROWS = 16, BF16_DOT_ROWS = 4 };
+
+static kp_method plain_method(kp_precision precision) {
+  if (kp_element_bytes(precision) == sizeof(float)) return KP_PLAIN_F32;
+  return precision == KP_F16_WEIGHTS ? KP_PLAIN_F16 : KP_PLAIN_BF16;
+}
+
+static kp_method best_method(const kp_machine *machine, const kp_format *format, size_t m,
+                             bool exact) {
+  kp_method plain = plain_method(format->precision), wanted = plain;
+  size_t lanes = machine->kernels->lanes;
+  if (format->precision == KP_F32_FAST) {
+    if (!exact && machine->winograd_pays && m >= WINOGRAD_ROWS && format->k >= WINOGRAD_DEPTH &&
+        format->n >= WINOGRAD_COLUMNS) {
+      wanted = KP_WINOGRAD;
+    }
+  } else if (format->n >= STAGED_COLUMNS && format->k > 0) {
+    if (format->precision == KP_BF16 && machine->bf16_dot_pays && m >= BF16_DOT_ROWS) {
+      wanted = KP_BF16_DOT;
+    } else if (format->layout != KP_KN16 && m >= lanes - (lanes / 8)) {
+      wanted = KP_PAIRS;
+    }
+  }
+  return machine->kernels->methods[wanted].stage ? wanted : plain;
+}
+
+kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows) {
+  /* A last step is padded where three quarters of it are used, and otherwise left over. */
+  size_t steps = (rows + (shape.row_step / 4)) / shape.row_step;
+  size_t best = shape.best_rows / shape.row_step, tiles = kp_ceil_div(steps, best);
+  if (steps + tiles < tiles * best) tiles = kp_ceil_div(steps, shape.max_rows / shape.row_step);
+  return (kp_row_split){tiles, shape.row_step, steps / tiles, steps % tiles};
+}
+
+static size_t round_down(size_t value, size_t step) { return kp_max(value / step, 1) * step; }
+
+kp_blocking kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m,
+                           bool exact) {
+  const kp_kernels *kernels = machine->kernels;
+  const size_t width = kp_full_panel(format->layout), element = kp_element_bytes(format->precision);
+  kp_blocking plan = {.kernels = kernels,
+                      .method = best_method(machine, format, m, exact),
+                      .plain = plain_method(format->precision),
+                      .m = m};
+
+  size_t first_width = kp_panel_width(format->layout, kp_max(format->n, 1));
+  plan.rows = kp_split_rows(kernels->shape(plan.method, first_width, 1), m);
+  size_t left_over = m - kp_min(m, kp_split_start(plan.rows, plan.rows.tiles));
+  plan.tiles = plan.rows.tiles + (left_over > 0);
+  plan.tile_rows = kp_split_start(plan.rows, 1);
+
+  /* Shorter tiles are wider, and all widths are powers of two. */
+  plan.strip = kernels->shape(plan.method, width, plan.rows.steps * plan.rows.step).columns;
+  plan.columns = format->n - (format->n % (plan.method == KP_PAIRS ? plan.strip : width));
+  if (left_over) {
+    plan.strip = kp_max(plan.strip, kernels->shape(plan.plain, width, left_over).columns);
+  }
+
+  /* L2 holds a block of x, the strip of weights in use, and the strip being prefetched. Deep
+   * blocks save passes over y and tall ones save passes over w, so rows get a fair share. */
+  const size_t x_floats = machine->l2 * 6 / 16 / sizeof(float), fair_rows = 72;
+  size_t depth = x_floats / kp_min(m, fair_rows);
+  if (plan.tiles > 1) depth = kp_min(depth, machine->l2 / 8 / (plan.strip * element));
+  plan.depth = round_down(depth, KP_DEPTH_STEP);
+  depth = kp_max(kp_min(plan.depth, format->k), 1);
+  plan.block_tiles = kp_max(kp_min(x_floats / depth, 256) / plan.tile_rows, 1);
+  plan.chunk = round_down(machine->l1 * 8 / 16 / (depth * element), plan.strip);
+  return plan;
+}
+
+kp_precision kp_blocking_precision(const kp_blocking *blocking) {
+  static const kp_precision of_method[KP_METHODS] = {[KP_PLAIN_F16] = KP_F16_WEIGHTS,
+                                                     [KP_PLAIN_BF16] = KP_BF16_WEIGHTS,
+                                                     [KP_WINOGRAD] = KP_F32_FAST,
+                                                     [KP_BF16_DOT] = KP_BF16};
+  return of_method[blocking->method];
+}

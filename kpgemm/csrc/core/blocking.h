@@ -1,0 +1,56 @@
+/* How a product is cut. Everything that decides the order of a sum is fixed here, from the shape
+ * and the machine alone, so tasks may divide the tiles in any way. */
+#ifndef KPGEMM_CORE_BLOCKING_H
+#define KPGEMM_CORE_BLOCKING_H
+
+#include "core/format.h"
+#include "core/machine.h"
+
+/* Rows dealt evenly to tiles in multiples of `step`, so that no thin tile is left over. */
+typedef struct {
+  size_t tiles, step;
+  size_t steps, taller; /* each tile has `steps`, and the first `taller` tiles one more */
+} kp_row_split;
+
+typedef struct {
+  const kp_kernels *kernels;
+  kp_method method, plain; /* `plain` takes the rows and panels that `method` cannot */
+  size_t m;
+  kp_row_split rows;  /* for `method`; any rows left over are one more tile */
+  size_t tiles;       /* that one included */
+  size_t tile_rows;   /* the tallest tile's */
+  size_t strip;       /* columns; cuts between columns fall on its multiples */
+  size_t columns;     /* those that `method` takes */
+  size_t block_tiles; /* whose block of x stays in L2 */
+  size_t depth;       /* of a block */
+  size_t chunk;       /* columns whose block of weights stays close while the tiles pass it */
+} kp_blocking;
+
+/* Block depths are multiples of this: of every kernel's round, and of a cache line. */
+enum { KP_DEPTH_STEP = 48 };
+
+/* `exact` keeps f32-fast from using Winograd's identity. */
+kp_blocking kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m,
+                           bool exact);
+
+kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows);
+
+static inline size_t kp_split_start(kp_row_split split, size_t tile) {
+  return split.step * ((tile * split.steps) + kp_min(tile, split.taller));
+}
+
+/* The first row of a tile, or m for the one past the last. */
+static inline size_t kp_tile_start(const kp_blocking *blocking, size_t tile) {
+  return tile < blocking->tiles ? kp_split_start(blocking->rows, tile) : blocking->m;
+}
+
+/* The next block of `left`, as OpenBLAS cuts: no small block is left at the end. */
+static inline size_t kp_next_block(size_t left, size_t block, size_t step) {
+  if (left >= 2 * block) return block;
+  return left > block ? kp_round_up(kp_ceil_div(left, 2), step) : left;
+}
+
+/* The arithmetic that these blocks use: the format's own, or the next best. */
+kp_precision kp_blocking_precision(const kp_blocking *blocking);
+
+#endif

@@ -1,0 +1,270 @@
+#include "core/region.h"
+
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "core/half.h"
+
+/* Columns that are finished together: transposed, then activated, while they are in cache. */
+enum { SPAN = 256, TRANSPOSED_SPAN = 64 };
+/* How far a tile that reads its weights alone prefetches ahead. */
+enum { STREAM_AHEAD = 1024 };
+enum { STACK_SCRATCH = 16384 };
+
+/* A block of rows and of k, and the scratch that serves it. */
+typedef struct {
+  const kp_problem *problem;
+  const kp_blocking *plan;
+  kp_range tiles, depth;
+  size_t first_row, rows;
+  const float *x; /* at the block's corner, with its rows dense in k */
+  size_t x_stride;
+  size_t staged_tile_bytes, staged_stride;
+  /* Scratch; each is used only where the product needs it. */
+  char *staged;
+  float *upright_x, *upright_y;
+  kp_row_terms *row_terms;
+} block;
+
+static size_t length(kp_range range) { return range.end - range.begin; }
+static bool x_is_transposed(const kp_problem *problem) { return problem->x_depth != 1; }
+static bool y_is_transposed(const kp_problem *problem) { return problem->y_column != 1; }
+static bool is_staged(const kp_blocking *plan) { return plan->method != plan->plain; }
+
+/* An odd number of cache lines, so that rows fall into different cache sets. */
+static size_t padded_stride(size_t floats) {
+  const size_t line = KP_CACHE_LINE / sizeof(float);
+  return (kp_ceil_div(floats, line) | 1) * line;
+}
+
+static kp_range rows_of(const block *b, size_t tile) {
+  return (kp_range){kp_tile_start(b->plan, tile) - b->first_row,
+                    kp_tile_start(b->plan, tile + 1) - b->first_row};
+}
+
+static const float *column_terms(const kp_problem *problem) {
+  return (const float *)problem->w + (problem->format.k * problem->format.n);
+}
+
+/* Picks the power of two that brings each row to the weights' size. Rows that are zero, not
+ * finite or extreme get none. */
+static void scale_rows(const block *b) {
+  const kp_problem *problem = b->problem;
+  const size_t k = problem->format.k;
+  const float norm = column_terms(problem)[problem->format.n];
+  for (size_t i = 0; i < b->rows; i++) {
+    float squares =
+        b->plan->kernels->sum_squares(problem->x + ((b->first_row + i) * problem->x_row), k);
+    float scale = 0;
+    if (squares > 0x1p-80F && squares < 0x1p80F) {
+      scale = kp_float_of(kp_bits_of(norm * sqrtf(2 * (float)k / squares)) & 0x7f800000);
+    }
+    b->row_terms[i] = (kp_row_terms){scale, scale ? 1 / scale : 0, 0};
+  }
+}
+
+static bool takes_own_method(const block *b, size_t tile) {
+  if (tile == b->plan->rows.tiles) return false;
+  if (b->plan->method != KP_WINOGRAD) return true;
+  kp_range rows = rows_of(b, tile);
+  while (rows.begin < rows.end && b->row_terms[rows.begin].scale) rows.begin++;
+  return rows.begin == rows.end;
+}
+
+static char *staged_tile(const block *b, size_t tile) {
+  return b->staged + ((tile - b->tiles.begin) * b->staged_tile_bytes);
+}
+
+static void stage_x(block *b) {
+  const kp_problem *problem = b->problem;
+  const kp_kernels *kernels = b->plan->kernels;
+  const size_t depth = length(b->depth);
+  if (depth == 0) return;
+  b->x = problem->x + (b->first_row * problem->x_row) + (b->depth.begin * problem->x_depth);
+  b->x_stride = problem->x_row;
+  if (x_is_transposed(problem)) {
+    b->x_stride = padded_stride(depth);
+    kernels->transpose(b->x, problem->x_depth, depth, b->rows, b->upright_x, b->x_stride, NULL);
+    b->x = b->upright_x;
+  }
+  for (size_t tile = b->tiles.begin; is_staged(b->plan) && tile < b->tiles.end; tile++) {
+    if (!takes_own_method(b, tile)) continue;
+    kp_range rows = rows_of(b, tile);
+    b->staged_stride = kernels->methods[b->plan->method].stage(
+        &(kp_staging){length(rows), depth, b->x + (rows.begin * b->x_stride), b->x_stride,
+                      staged_tile(b, tile), b->row_terms + rows.begin});
+  }
+}
+
+/* Points a tile that stands at the block's corner to these rows. */
+static void move_to_rows(kp_tile *tile, const kp_tile *corner, const block *b, kp_range rows) {
+  tile->rows = length(rows);
+  tile->x = b->x + (rows.begin * b->x_stride);
+  tile->x_stride = b->x_stride * sizeof(float);
+  tile->y = corner->y + (rows.begin * corner->y_stride);
+  tile->addend = corner->addend ? corner->addend + (rows.begin * corner->y_stride) : NULL;
+}
+
+/* Runs every tile of the block over a run of equal panels. */
+static void run_tiles(const block *b, const kp_tile *corner, size_t width, bool in_own_columns) {
+  const kp_blocking *plan = b->plan;
+  const kp_kernels *kernels = plan->kernels;
+  const int slot = __builtin_ctzl(width);
+  const size_t count = length(b->tiles);
+  const size_t bytes = corner->depth * width * kp_element_bytes(b->problem->format.precision);
+  const size_t share = bytes / count;
+  kp_tile tile = *corner;
+  /* A lone tile prefetches just ahead of itself. Several share the next run between them, so that
+   * memory is busy all the time, and not only under the first. */
+  tile.prefetch = count == 1 ? (kp_prefetch){kp_min(STREAM_AHEAD, bytes), KP_CACHE_LINE, true}
+                             : (kp_prefetch){corner->panels * corner->panel_stride,
+                                             kp_ceil_div(KP_CACHE_LINE, count), false};
+  for (size_t index = b->tiles.begin; index < b->tiles.end; index++, tile.prefetch.ahead += share) {
+    kp_range rows = rows_of(b, index);
+    if (in_own_columns && takes_own_method(b, index)) {
+      move_to_rows(&tile, corner, b, rows);
+      if (is_staged(plan)) {
+        tile.x = staged_tile(b, index);
+        tile.x_stride = b->staged_stride;
+        tile.row_terms = b->row_terms + rows.begin;
+      }
+      kernels->methods[plan->method].tile[slot](&tile);
+      continue;
+    }
+    kp_row_split split = kp_split_rows(kernels->shape(plan->plain, width, 1), length(rows));
+    for (size_t i = 0; i < split.tiles; i++) {
+      move_to_rows(&tile, corner, b,
+                   (kp_range){rows.begin + kp_split_start(split, i),
+                              rows.begin + kp_split_start(split, i + 1)});
+      kernels->methods[plan->plain].tile[slot](&tile);
+    }
+  }
+}
+
+/* `span` holds the output fields for the first of `columns`. */
+static void run_columns(const block *b, const kp_tile *span, kp_range columns) {
+  const kp_format *format = &b->problem->format;
+  const size_t element = kp_element_bytes(format->precision);
+  kp_tile corner = *span;
+  for (size_t column = columns.begin, taken = 0; column < columns.end; column += taken) {
+    size_t width = kp_panel_width(format->layout, format->n - column),
+           offset = column - columns.begin;
+    bool in_own_columns = column < b->plan->columns;
+    taken = (in_own_columns ? kp_min(columns.end, b->plan->columns) : columns.end) - column;
+    if (length(b->tiles) > 1) taken = kp_min(taken, b->plan->chunk);
+    taken &= ~(width - 1);
+    corner.panels = taken >> __builtin_ctzl(width);
+    corner.panel_stride = format->k * width * element;
+    if (format->k) {
+      corner.w = (const char *)b->problem->w +
+                 (((column * format->k) + (b->depth.begin * width)) * element);
+    }
+    corner.y = span->y + offset;
+    if (span->bias) corner.bias = span->bias + offset;
+    if (span->addend) corner.addend = span->addend + offset;
+    if (span->column_terms) corner.column_terms = span->column_terms + offset;
+    run_tiles(b, &corner, width, in_own_columns);
+  }
+}
+
+static void activate(const block *b, float *y, size_t columns) {
+  const kp_problem *problem = b->problem;
+  const bool transposed = y_is_transposed(problem);
+  size_t lines = transposed ? columns : b->rows, line = transposed ? b->rows : columns;
+  const size_t stride = transposed ? problem->y_column : problem->y_row;
+  if (stride == line) {
+    line *= lines;
+    lines = 1;
+  }
+  for (size_t i = 0; i < lines; i++) {
+    b->plan->kernels->activate(problem->activation, y + (i * stride), line);
+  }
+}
+
+static void run_span(const block *b, kp_range columns) {
+  const kp_problem *problem = b->problem;
+  const bool first = b->depth.begin == 0, last = b->depth.end == problem->format.k;
+  const bool transposed = y_is_transposed(problem);
+  const size_t corner = (b->first_row * problem->y_row) + (columns.begin * problem->y_column);
+  float *y = problem->y + corner;
+  const float *addend = y;
+  if (first) addend = problem->residual ? problem->residual + corner : NULL;
+
+  kp_tile span = {
+      .depth = length(b->depth),
+      .y = transposed ? b->upright_y : y,
+      .y_stride = transposed ? padded_stride(length(columns)) : problem->y_row,
+      .bias = first && problem->bias ? problem->bias + columns.begin : NULL,
+      .addend = transposed ? NULL : addend,
+      .relu = last && problem->activation == KP_RELU && !(transposed && addend),
+  };
+  if (b->plan->method == KP_WINOGRAD) {
+    /* Each block takes off its share, so the running sum stays as small as the answer. */
+    span.column_terms = column_terms(problem) + columns.begin;
+    span.column_share = (float)span.depth / (float)problem->format.k;
+  }
+  run_columns(b, &span, columns);
+  if (transposed) {
+    b->plan->kernels->transpose(span.y, span.y_stride, b->rows, length(columns), y,
+                                problem->y_column, addend);
+  }
+  if (last && problem->activation && !span.relu) activate(b, y, length(columns));
+}
+
+static size_t span_width(const kp_problem *problem, const kp_blocking *plan) {
+  if (y_is_transposed(problem)) return kp_round_up(TRANSPOSED_SPAN, plan->strip);
+  return problem->activation > KP_RELU ? kp_round_up(SPAN, plan->strip) : problem->format.n;
+}
+
+static void run_blocks(block *b, kp_range tiles, kp_range columns) {
+  const kp_blocking *plan = b->plan;
+  const size_t k = b->problem->format.k, span = span_width(b->problem, plan);
+  for (; length(tiles); tiles.begin = b->tiles.end) {
+    b->tiles =
+        (kp_range){tiles.begin, tiles.begin + kp_next_block(length(tiles), plan->block_tiles, 1)};
+    b->first_row = kp_tile_start(plan, b->tiles.begin);
+    b->rows = kp_tile_start(plan, b->tiles.end) - b->first_row;
+    if (plan->method == KP_WINOGRAD) scale_rows(b);
+    b->depth.end = 0;
+    do {
+      b->depth.begin = b->depth.end;
+      b->depth.end += kp_next_block(k - b->depth.begin, plan->depth, KP_DEPTH_STEP);
+      stage_x(b);
+      for (size_t column = columns.begin; column < columns.end; column += span) {
+        run_span(b, (kp_range){column, kp_min(column + span, columns.end)});
+      }
+    } while (b->depth.end < k);
+  }
+}
+
+bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_range tiles,
+                   kp_range columns) {
+  const size_t most_tiles = kp_min(length(tiles), blocking->block_tiles);
+  const size_t rows = most_tiles * blocking->tile_rows;
+  const size_t row_bytes =
+      padded_stride(kp_min(problem->format.k, blocking->depth)) * sizeof(float);
+  const size_t staged = is_staged(blocking) ? rows * row_bytes : 0;
+  const size_t upright_x = x_is_transposed(problem) ? rows * row_bytes : 0;
+  const size_t upright_y = y_is_transposed(problem)
+                               ? rows * padded_stride(span_width(problem, blocking)) * sizeof(float)
+                               : 0;
+  const size_t row_terms = is_staged(blocking) ? rows * sizeof(kp_row_terms) : 0;
+  const size_t bytes = staged + upright_x + upright_y + row_terms + KP_CACHE_LINE;
+
+  char on_stack[STACK_SCRATCH];
+  char *memory = bytes <= sizeof on_stack ? on_stack : malloc(bytes);
+  if (!memory) return false;
+  char *scratch = memory + (-(uintptr_t)memory % KP_CACHE_LINE);
+  block b = {.problem = problem,
+             .plan = blocking,
+             .x = (const float *)scratch, /* never read while k is 0 */
+             .staged_tile_bytes = blocking->tile_rows * row_bytes,
+             .staged = scratch,
+             .upright_x = (float *)(scratch + staged),
+             .upright_y = (float *)(scratch + staged + upright_x),
+             .row_terms = (kp_row_terms *)(scratch + staged + upright_x + upright_y)};
+  run_blocks(&b, tiles, columns);
+  if (memory != on_stack) free(memory);
+  return true;
+}

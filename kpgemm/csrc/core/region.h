@@ -1,0 +1,16 @@
+/* One task's share of a product: the loops over cache blocks and tiles. */
+#ifndef KPGEMM_CORE_REGION_H
+#define KPGEMM_CORE_REGION_H
+
+#include "core/blocking.h"
+#include "core/gemm.h"
+
+typedef struct {
+  size_t begin, end;
+} kp_range;
+
+/* `columns` begins on a multiple of the strip, and ends on one or at n. False if out of memory. */
+bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_range tiles,
+                   kp_range columns);
+
+#endif

@@ -1,0 +1,12 @@
+/* 16 registers. 6 rows x 2 vectors = 12 accumulators, which leaves two registers for weights and
+ * one for the broadcast; 5 rows measure faster. Spreading x takes one more, and Winograd six. */
+#define KP_ISA avx2
+#define KP_MAX_ROWS 6
+#define KP_BEST_ROWS 5
+#define KP_MAX_SPREAD_ROWS 5
+#define KP_MAX_WIDE_ROWS 2
+#define KP_WINOGRAD_ROWS 4
+#define KP_HAS_PAIRS 1
+#include "kernels/vec_avx2.h"
+
+#include "kernels/kernels.inc"

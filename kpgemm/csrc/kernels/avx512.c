@@ -1,0 +1,13 @@
+/* 32 registers. 6 rows x 4 vectors = 24 accumulators, which leaves four registers for weights, one
+ * for x and one for the shuffle that spreads it. Winograd takes 8 rows x 2 vectors. */
+#define KP_ISA avx512
+#define KP_MAX_ROWS 6
+#define KP_BEST_ROWS 6
+#define KP_MAX_SPREAD_ROWS 6
+#define KP_MAX_WIDE_ROWS 6
+#define KP_WINOGRAD_ROWS 8
+#define KP_HAS_PAIRS 1
+#define KP_HAS_BF16_DOT 1
+#include "kernels/vec_avx512.h"
+
+#include "kernels/kernels.inc"

@@ -1,0 +1,104 @@
+/* 4-wide panels against many rows, with no shuffle in the loop.
+ *
+ * An accumulator holds PAIR_ROWS rows x 2 columns. Two neighbouring weights are broadcast from the
+ * panel, and x is staged so that a load gives each row's value twice. A tile is 2 or 3 such row
+ * groups by KP_LANES columns, and one transpose at the end turns it into rows. */
+
+enum { PAIR_ROWS = KP_LANES / 2, PAIR_PANELS = KP_LANES / 4, MAX_ROW_GROUPS = 3 };
+
+KP_INLINE size_t row_groups(size_t rows) { return rows > 2 * (size_t)PAIR_ROWS ? 3 : 2; }
+
+/* For each two values of k, one vector for each row group: row 0's two values, row 1's, ... */
+static size_t stage_pairs(const kp_staging *staging) {
+  const kp_staging from = *staging;
+  const size_t groups = row_groups(from.rows);
+  for (size_t group = 0; group < groups; group++) {
+    const float *rows[PAIR_ROWS];
+    KP_UNROLL for (size_t i = 0; i < PAIR_ROWS; i++) {
+      size_t row = (group * PAIR_ROWS) + i; /* padding repeats the last row, and is not written */
+      rows[i] = from.x + ((row < from.rows ? row : from.rows - 1) * from.x_stride);
+    }
+    float *to = (float *)from.staged + (group * KP_LANES);
+    for (size_t k = 0; k < from.depth; k += KP_LANES, to += groups * PAIR_ROWS * KP_LANES) {
+      vec square[PAIR_ROWS];
+      KP_UNROLL for (int i = 0; i < PAIR_ROWS; i++) {
+        square[i] = load_some(rows[i] + k, from.depth - k);
+      }
+      vec_transpose(square, 2);
+      KP_UNROLL for (size_t i = 0; i < PAIR_ROWS; i++) {
+        vec_store(to + (i * groups * KP_LANES), square[i]);
+      }
+    }
+  }
+  return 0;
+}
+
+typedef vec pair_sums[MAX_ROW_GROUPS * PAIR_ROWS];
+
+KP_INLINE void pair_step(size_t groups, pair_sums sums, const float *x, const char *w,
+                         size_t panel_stride, size_t k) {
+  vec rows[MAX_ROW_GROUPS];
+  KP_UNROLL for (size_t g = 0; g < groups; g++) {
+    rows[g] = vec_load_doubled(x + (((k / 2 * groups) + g) * KP_LANES), k % 2);
+  }
+  KP_UNROLL for (size_t j = 0; j < PAIR_ROWS; j++) {
+    vec pair = vec_all_pairs(w + (j / 2 * panel_stride) + (((4 * k) + (j % 2 * 2)) * sizeof *x));
+    KP_UNROLL for (size_t g = 0; g < groups; g++) {
+      sums[(g * PAIR_ROWS) + j] = vec_fma(rows[g], pair, sums[(g * PAIR_ROWS) + j]);
+    }
+  }
+}
+
+/* Out of line, so that the loop keeps its registers. */
+__attribute__((noinline)) static void write_padded_tile(const kp_tile *tile, size_t column,
+                                                        vec *rows) {
+  output to = output_at(tile, column);
+  for (size_t i = 0; i < tile->rows; i++) {
+    output row = to;
+    row.y += i * to.stride;
+    if (to.addend) row.addend += i * to.stride;
+    write_output(row, &rows[i], 1, 1, KP_LANES);
+  }
+}
+
+KP_INLINE void run_pair_strip(size_t groups, const kp_tile *tile, size_t panel) {
+  const size_t rows = groups * PAIR_ROWS, panel_stride = tile->panel_stride;
+  pair_sums sums;
+  KP_UNROLL for (size_t i = 0; i < rows; i++) sums[i] = vec_all(0);
+  const float *x = tile->x, *x_again = x;
+  const char *w = (const char *)tile->w + (panel * panel_stride);
+  size_t rounds = tile->depth / UNROLL;
+  for (cursor next = start_cursor(tile, w, PAIR_PANELS, rounds, KP_CACHE_LINE); rounds; rounds--) {
+    /* If the compiler saw that two steps load the same x, it would load once and shuffle twice. */
+    __asm__("" : "+r"(x), "+r"(x_again), "+r"(w));
+    prefetch_round(&next, rounds, PAIR_PANELS, panel_stride, KP_CACHE_LINE);
+    KP_UNROLL for (size_t k = 0; k < UNROLL; k++) {
+      pair_step(groups, sums, k % 2 ? x_again : x, w, panel_stride, k);
+    }
+    x += rows * UNROLL;
+    x_again += rows * UNROLL;
+    w += KP_CACHE_LINE;
+  }
+  KP_UNROLL for (size_t k = 0; k < UNROLL - 1; k++) {
+    if (k < tile->depth % UNROLL) pair_step(groups, sums, k % 2 ? x_again : x, w, panel_stride, k);
+  }
+
+  KP_UNROLL for (size_t g = 0; g < groups; g++) vec_transpose(&sums[g * PAIR_ROWS], 2);
+  if (tile->rows == rows) {
+    write_output(output_at(tile, panel * 4), sums, rows, 1, KP_LANES);
+  } else {
+    pair_sums spilled;
+    KP_UNROLL for (size_t i = 0; i < rows; i++) spilled[i] = sums[i];
+    write_padded_tile(tile, panel * 4, spilled);
+  }
+}
+
+static void pairs_4(const kp_tile *tile) {
+  if (row_groups(tile->rows) == 3) {
+    for (size_t panel = 0; panel < tile->panels; panel += PAIR_PANELS)
+      run_pair_strip(3, tile, panel);
+  } else {
+    for (size_t panel = 0; panel < tile->panels; panel += PAIR_PANELS)
+      run_pair_strip(2, tile, panel);
+  }
+}

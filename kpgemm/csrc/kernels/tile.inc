@@ -1,0 +1,239 @@
+/* The tile body: rows of x against panels of any width and type.
+ *
+ * A vector of weights is always a plain load from the panel. Where the panel is narrower than a
+ * vector, that load holds several values of k, so x is spread to match and the lane groups are
+ * added once, at the end. Width 1 is thus a dot product. */
+
+enum { MAX_TILE_ROWS = 8, MAX_VECTORS = 4, UNROLL = 4 };
+
+/* Constant wherever it is used. */
+typedef struct {
+  kp_method method;
+  int width, rows, panels;
+  int vectors;        /* in one row of accumulators */
+  int per_panel;      /* vectors across one panel */
+  int groups;         /* values of k in one vector of weights */
+  int step;           /* values of k in one step */
+  int x_size, w_size; /* bytes in an element */
+} variant;
+
+KP_INLINE variant variant_of(kp_method method, int width, int rows, int panels) {
+  const int per_panel = width > KP_LANES ? width / KP_LANES : 1;
+  const int groups = width < KP_LANES ? KP_LANES / width : 1;
+  const int step = method == KP_WINOGRAD ? 3 : (method == KP_BF16_DOT ? 2 : groups);
+  return (variant){method,
+                   width,
+                   rows,
+                   panels,
+                   panels * per_panel,
+                   per_panel,
+                   groups,
+                   step,
+                   .x_size = method == KP_BF16_DOT ? 2 : 4,
+                   .w_size = method == KP_PLAIN_F32 || method == KP_WINOGRAD ? 4 : 2};
+}
+
+/* The panels that a tile takes at once, where there are that many. */
+KP_INLINE int panels_at_once(kp_method method, int width, int rows) {
+  bool comes_in_runs = width == 16 || (width == 4 && method == KP_PLAIN_F32);
+  int vectors = method != KP_WINOGRAD && rows <= KP_MAX_WIDE_ROWS ? MAX_VECTORS : 2;
+  int per_panel = variant_of(method, width, rows, 1).per_panel;
+  return comes_in_runs && vectors > per_panel ? vectors / per_panel : 1;
+}
+
+KP_INLINE int max_rows(kp_method method, int width) {
+#ifdef KP_WINOGRAD_ROWS
+  if (method == KP_WINOGRAD) return KP_WINOGRAD_ROWS;
+#endif
+  return variant_of(method, width, 1, 1).groups > 1 ? KP_MAX_SPREAD_ROWS : KP_MAX_ROWS;
+}
+
+typedef vec accumulators[MAX_TILE_ROWS][MAX_VECTORS];
+
+typedef struct {
+  const char *x, *w;
+  size_t x_stride, panel_stride;
+} position;
+
+KP_INLINE position advanced(variant v, position at, size_t depth) {
+  at.x += depth * v.x_size;
+  at.w += depth * v.width * v.w_size;
+  return at;
+}
+
+/* Vector j of the tile's weights, for `depth` values of k. Only a last step is short. */
+KP_INLINE vec load_w(variant v, position at, size_t j, size_t depth) {
+  const char *from =
+      at.w + (j / v.per_panel * at.panel_stride) + (j % v.per_panel * KP_LANES * v.w_size);
+  const bool whole = depth >= (size_t)v.groups;
+  if (v.w_size == 4) {
+    return whole ? vec_load(from) : vec_load_first((const float *)from, depth * v.width);
+  }
+#ifdef KP_HAS_BF16_DOT
+  if (v.method == KP_BF16_DOT && depth == 2) return vec_load_bf16_pairs(from);
+#endif
+  uint16_t padded[KP_LANES] = {0};
+  if (!whole) from = memcpy(padded, from, depth * v.width * sizeof *padded);
+  return v.method == KP_PLAIN_F16 ? vec_load_f16(from) : vec_load_bf16(from);
+}
+
+KP_INLINE vec load_x(variant v, position at, size_t row, size_t depth) {
+  const char *from = at.x + (row * at.x_stride);
+  if (v.method == KP_BF16_DOT) {
+    uint32_t pair;
+    memcpy(&pair, from, sizeof pair);
+    return (vec)((vec_bits){0} + (depth == 2 ? pair : pair << 16));
+  }
+  const float *x = (const float *)from;
+  if (v.groups == 1) return vec_all(*x);
+  if (v.width == 1) return load_some(x, depth);
+  if (depth >= (size_t)v.groups) return vec_spread(x, v.width);
+  float padded[KP_LANES];
+  vec_store(padded, vec_load_first(x, depth));
+  return vec_spread(padded, v.width);
+}
+
+KP_INLINE void multiply_add(variant v, accumulators sums, position at, size_t depth) {
+  vec w[MAX_VECTORS];
+  KP_UNROLL for (int j = 0; j < v.vectors; j++) w[j] = load_w(v, at, j, depth);
+  KP_UNROLL for (int i = 0; i < v.rows; i++) {
+    vec x = load_x(v, at, i, depth);
+    KP_UNROLL for (int j = 0; j < v.vectors; j++) {
+#ifdef KP_HAS_BF16_DOT
+      if (v.method == KP_BF16_DOT && depth == 2) {
+        sums[i][j] = vec_dot_bf16(x, w[j], sums[i][j]);
+        continue;
+      }
+#endif
+      sums[i][j] = vec_fma(x, w[j], sums[i][j]);
+    }
+  }
+}
+
+/* (x0 + w1)(x1 + w0): two values of k for one FMA and two additions, which have their own pipes. */
+KP_INLINE void multiply_add_pair(variant v, accumulators sums, position at) {
+  position next = advanced(v, at, 1);
+  vec w0[MAX_VECTORS], w1[MAX_VECTORS];
+  KP_UNROLL for (int j = 0; j < v.vectors; j++) {
+    w0[j] = load_w(v, at, j, 1);
+    w1[j] = load_w(v, next, j, 1);
+  }
+  KP_UNROLL for (int i = 0; i < v.rows; i++) {
+    vec x0 = load_x(v, at, i, 1), x1 = load_x(v, next, i, 1);
+    KP_UNROLL for (int j = 0; j < v.vectors; j++) {
+      sums[i][j] = vec_fma(x0 + w1[j], x1 + w0[j], sums[i][j]);
+    }
+  }
+}
+
+KP_INLINE void whole_step(variant v, accumulators sums, position at) {
+  if (v.method == KP_WINOGRAD) {
+    multiply_add_pair(v, sums, at);
+    multiply_add(v, sums, advanced(v, at, 2), 1);
+  } else {
+    multiply_add(v, sums, at, v.step);
+  }
+}
+
+KP_INLINE void accumulate(variant v, const kp_tile *tile, const char *w, accumulators sums) {
+  /* Two pipes keep eight FMAs in flight, so a small tile deals its steps to several sets. */
+  const int used = v.rows * v.vectors, sets = used <= 2 ? 4 : (used <= 6 ? 2 : 1);
+  accumulators set[UNROLL];
+  KP_UNROLL for (int s = 0; s < sets; s++) {
+    KP_UNROLL for (int i = 0; i < v.rows; i++) {
+      KP_UNROLL for (int j = 0; j < v.vectors; j++) set[s][i][j] = vec_all(0);
+    }
+  }
+
+  const size_t step = v.step, unroll = v.method == KP_WINOGRAD ? 1 : UNROLL;
+  const int round_bytes = (int)(unroll * step) * v.width * v.w_size;
+  position at = {tile->x, w, tile->x_stride, tile->panel_stride};
+  size_t rounds = tile->depth / (unroll * step), rest = tile->depth % (unroll * step);
+  for (cursor next = start_cursor(tile, w, v.panels, rounds, round_bytes); rounds; rounds--) {
+    prefetch_round(&next, rounds, v.panels, at.panel_stride, round_bytes);
+    KP_UNROLL for (size_t u = 0; u < unroll; u++) {
+      whole_step(v, set[u % sets], advanced(v, at, u * step));
+    }
+    at = advanced(v, at, unroll * step);
+    /* Keeps one pointer for x and one for w; one for each row would not fit the registers. */
+    __asm__("" : "+r"(at.x), "+r"(at.w));
+  }
+  KP_UNROLL for (int i = 0; i < v.rows; i++) {
+    KP_UNROLL for (int j = 0; j < v.vectors; j++) {
+      sums[i][j] = set[0][i][j];
+      KP_UNROLL for (int s = 1; s < sets; s++) sums[i][j] += set[s][i][j];
+    }
+  }
+
+  const size_t small_step = v.method == KP_WINOGRAD ? 1 : step;
+  for (; rest >= small_step; rest -= small_step, at = advanced(v, at, small_step)) {
+    multiply_add(v, sums, at, small_step);
+    __asm__("" : "+r"(rest)); /* not worth unrolling */
+  }
+  if (small_step > 1 && rest) multiply_add(v, sums, at, small_step == 2 ? 1 : rest);
+}
+
+KP_INLINE void run_panels(variant v, const kp_tile *tile, size_t panel) {
+  accumulators sums;
+  accumulate(v, tile, (const char *)tile->w + (panel * tile->panel_stride), sums);
+
+  const size_t merged = v.groups < v.panels ? v.groups : v.panels, across = v.vectors / merged;
+  const size_t count = v.groups > 1 ? merged * v.width : KP_LANES, first = panel * v.width;
+  vec results[MAX_TILE_ROWS * MAX_VECTORS];
+  KP_UNROLL for (int i = 0; i < v.rows; i++) {
+    KP_UNROLL for (size_t j = 0; j < across; j++) {
+      vec sum = vec_add_groups(&sums[i][j * merged], (int)merged, v.width);
+      if (v.method == KP_WINOGRAD) {
+        vec terms = vec_fma(vec_load(tile->column_terms + first + (j * count)),
+                            vec_all(tile->column_share), vec_all(tile->row_terms[i].term));
+        sum = (sum - terms) * tile->row_terms[i].unscale;
+      }
+      results[(i * across) + j] = sum;
+    }
+  }
+  write_output(output_at(tile, first), results, v.rows, across, count);
+}
+
+KP_INLINE void run_rows(const kp_tile *tile, kp_method method, int width, int rows) {
+  const int at_once = panels_at_once(method, width, rows);
+  size_t panel = 0;
+  for (; at_once > 1 && panel + at_once <= tile->panels; panel += at_once) {
+    run_panels(variant_of(method, width, rows, at_once), tile, panel);
+  }
+  for (; panel < tile->panels; panel++) run_panels(variant_of(method, width, rows, 1), tile, panel);
+}
+
+KP_INLINE void run_tile(const kp_tile *tile, kp_method method, int width) {
+  _Static_assert(MAX_TILE_ROWS == 8, "one line for each row count");
+  const int rows = (int)tile->rows, most = max_rows(method, width);
+  if (rows == 1) run_rows(tile, method, width, 1);
+  if (rows == 2) run_rows(tile, method, width, 2);
+  if (most >= 3 && rows == 3) run_rows(tile, method, width, 3);
+  if (most >= 4 && rows == 4) run_rows(tile, method, width, 4);
+  if (most >= 5 && rows == 5) run_rows(tile, method, width, 5);
+  if (most >= 6 && rows == 6) run_rows(tile, method, width, 6);
+  if (most >= 7 && rows == 7) run_rows(tile, method, width, 7);
+  if (most >= 8 && rows == 8) run_rows(tile, method, width, 8);
+}
+
+static void f32_1(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F32, 1); }
+static void f32_2(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F32, 2); }
+static void f32_4(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F32, 4); }
+static void f32_8(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F32, 8); }
+static void f32_16(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F32, 16); }
+static void f16_1(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F16, 1); }
+static void f16_2(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F16, 2); }
+static void f16_4(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F16, 4); }
+static void f16_8(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F16, 8); }
+static void f16_16(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F16, 16); }
+static void bf16_1(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 1); }
+static void bf16_2(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 2); }
+static void bf16_4(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 4); }
+static void bf16_8(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 8); }
+static void bf16_16(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 16); }
+#ifdef KP_WINOGRAD_ROWS
+static void winograd_16(const kp_tile *tile) { run_tile(tile, KP_WINOGRAD, 16); }
+#endif
+#ifdef KP_HAS_BF16_DOT
+static void bf16_dot_16(const kp_tile *tile) { run_tile(tile, KP_BF16_DOT, 16); }
+#endif

@@ -1,0 +1,45 @@
+/* Shared by the C tests: checks, seeded numbers, and buffers that end at a guard page. */
+#ifndef KPGEMM_TESTS_SUPPORT_H
+#define KPGEMM_TESTS_SUPPORT_H
+
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define CHECK(condition, ...)                                               \
+  do {                                                                      \
+    if (!(condition)) {                                                     \
+      (void)fprintf(stderr, "%s:%d: %s: ", __FILE__, __LINE__, #condition); \
+      (void)fprintf(stderr, __VA_ARGS__);                                   \
+      (void)fputc('\n', stderr);                                            \
+      abort();                                                              \
+    }                                                                       \
+  } while (0)
+
+static inline size_t random_below(size_t bound) {
+  static uint64_t state = 20240229;
+  state = (state * 6364136223846793005U) + 1442695040888963407U;
+  return (size_t)(state >> 33) % bound;
+}
+
+typedef struct {
+  void *data;
+  char *mapping;
+  size_t mapped;
+} guarded;
+
+/* Between two pages that fault, and touching one of them: mostly the one behind. */
+static inline guarded guarded_new(size_t bytes) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = (bytes + page - 1) / page * page;
+  char *mapping = mmap(NULL, usable + (2 * page), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CHECK(mapping != MAP_FAILED && mprotect(mapping + page, usable, PROT_READ | PROT_WRITE) == 0,
+        "%zu bytes", bytes);
+  return (guarded){mapping + page + (random_below(4) ? usable - bytes : 0), mapping,
+                   usable + (2 * page)};
+}
+
+static inline void guarded_free(guarded buffer) { munmap(buffer.mapping, buffer.mapped); }
+
+#endif
