@@ -6,6 +6,8 @@ from uuid import uuid4
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager.context import collect_graphs
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from annc_opt.formats.tensorflow import call
 
@@ -13,11 +15,10 @@ tf.config.threading.set_intra_op_parallelism_threads(3)
 tf.get_logger().setLevel("ERROR")
 
 
-def _graph(op, types, tamper):
+def _graph(case, tamper):
+    """The op's nodes, on the inputs input0, input1 and so on, which the importer supplies."""
+    op, names = case.op, [f"input{i}" for i in range(1 + len(case.constants))]
     graph = tf.compat.v1.GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
-    names = [f"input{i}" for i in range(len(types))]
-    for name, dtype in zip(names, types, strict=True):
-        graph.node.add(name=name, op="Placeholder", attr={"dtype": {"type": dtype}})
     graph.node.extend(call.call_nodes("y", op, names, in_function=False))
     function = call.reference_function(op)
     if tamper:
@@ -40,10 +41,10 @@ class Layer(tf.Module):
         weight, *others = case.constants
         values = [tf.bitcast(weight, case.op.format.element), *map(tf.constant, others)]
         self.inputs = values if frozen else [tf.Variable(value) for value in values]
-        types = [tf.float32, *(value.dtype for value in values)]
-        graph = _graph(case.op, [dtype.as_datatype_enum for dtype in types], tamper or {})
+        graph = _graph(case, tamper or {})
         # Unlike a plain tf.function, this makes an imported graph's functions known to the runtime.
-        tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(graph), [])
+        library = tf.compat.v1.GraphDef(library=graph.library)
+        tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(library), [])
 
         def apply(x):
             # A frozen input becomes a Const node, where a captured tensor would be an argument.
@@ -105,30 +106,27 @@ def run_in_control_flow(case, steps, jit=False):
     return _function(loop, jit)(tf.constant(case.x), tf.constant(steps)).numpy()
 
 
-def run_on_chosen(case, mask, axis, jit=False):
-    """The result on a data-dependent part of x, and its mean, which any padding would spoil."""
-    layer = Layer(case)
+def run_on_chosen(case, mask, axis, within=None):
+    """Under XLA, the result on a data-dependent part of x, and its mean, which padding would spoil.
+    The layer runs `within` a "loop" or a "branch"."""
+    layer = _function(Layer(case).apply)
 
-    def chosen(x, mask):
-        y = layer.apply(tf.gather(x, tf.where(mask)[:, 0], axis=axis))
+    def with_mean(x):
+        y = layer(x)
         return y, tf.reduce_mean(y)
 
-    return [y.numpy() for y in _function(chosen, jit)(tf.constant(case.x), tf.constant(mask))]
+    def model(x, mask, one):
+        x = tf.gather(x, tf.where(mask)[:, 0], axis=axis)
+        if within == "branch":
+            return tf.cond(one > 0, lambda: with_mean(x), lambda: (x, 0.0))
+        if within == "loop":
+            start = (0, x, 0.0)
+            return tf.while_loop(
+                lambda i, *_: i < one, lambda i, x, _: (i + 1, *with_mean(x)), start
+            )[1:]
+        return with_mean(x)
 
-
-def run_on_shrinking_rows(case, steps, jit=False):
-    """Rows become data-dependent only after a loop's first step, which drops one."""
-    layer = Layer(case)
-
-    def step(i, x):
-        y = layer.apply(x)
-        return i + 1, tf.boolean_mask(y, tf.range(tf.shape(y)[0]) != i)
-
-    def loop(x, steps):
-        shapes = (tf.TensorShape([]), tf.TensorShape([None, x.shape[1]]))
-        return tf.while_loop(lambda i, _: i < steps, step, (0, x), shapes)[1]
-
-    return _function(loop, jit)(tf.constant(case.x), tf.constant(steps)).numpy()
+    return [y.numpy() for y in _function(model, jit=True)(*map(tf.constant, (case.x, mask, 1)))]
 
 
 def run_for_control_edge_only(case):
@@ -146,6 +144,33 @@ def run_concurrently(case, callers):
     function = _function(Layer(case).apply).get_concrete_function(x)
     with ThreadPoolExecutor(callers) as pool:
         return list(pool.map(lambda scale: function(x * scale).numpy(), range(callers)))
+
+
+def run_with_auto_jit(case):
+    """The layer between two stretches of stock ops, and the kinds of op that TensorFlow ran."""
+    layer = Layer(case)
+
+    def stretch(x):
+        return tf.abs(tf.square(x + 1) * 0.5 - 1)
+
+    function = _function(lambda x: stretch(layer.apply(stretch(x))))
+    tf.config.optimizer.set_jit("autoclustering")
+    try:
+        with collect_graphs(optimized=True) as graphs:
+            y = function(tf.constant(case.x)).numpy()
+    finally:
+        tf.config.optimizer.set_jit(False)
+    return y, {node.op for graph in graphs for node in graph.node}
+
+
+def run_in_dataset(case):
+    layer = _function(Layer(case).apply)
+    return next(iter(tf.data.Dataset.from_tensors(case.x).map(layer))).numpy()
+
+
+def run_frozen_afterwards(case):
+    model, x = _reloaded(Layer(case), len(case.x_shape)), tf.constant(case.x)
+    return convert_variables_to_constants_v2(model.signatures["serving_default"])(x)[0].numpy()
 
 
 def gradients(case, jit=False):
@@ -178,8 +203,7 @@ def untouched(x):
 
 
 def read_tampered(case, tamper):
-    types = [tf.float32.as_datatype_enum] * (1 + len(case.constants))
-    return call.read_call(_graph(case.op, types, tamper).node[-1])
+    return call.read_call(_graph(case, tamper).node[-1])
 
 
 def selector():

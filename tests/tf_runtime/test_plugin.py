@@ -69,6 +69,16 @@ def test_loops_and_branches(routed):
     assert outcome.hosts == ["tensorflow"] * 2
 
 
+def test_input_pipeline(routed):
+    outcome = routed.run_in_dataset(DENSE)
+    assert_close(outcome.value, DENSE.answer())
+    assert outcome.hosts == ["tensorflow"]
+
+
+def test_freezing_afterwards_keeps_the_answer(routed):
+    assert_close(routed.run_frozen_afterwards(DENSE).value, DENSE.answer())
+
+
 def test_call_whose_output_is_unused(routed):
     assert_array_equal(routed.run_for_control_edge_only(DENSE).value, DENSE.x)
 

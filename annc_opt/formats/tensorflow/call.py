@@ -62,7 +62,9 @@ def reference_function(op: Op) -> FunctionDef:
             "input_arg": [{"name": name, "type": dtype} for name, dtype in inputs.items()],
             "output_arg": [{"name": "y", "type": _FLOAT.type}],
         },
-        attr={"_noinline": _TRUE},
+        # This keeps the executor from inlining the call, but not XLA. With _noinline, XLA would
+        # take a data-dependent row count in a loop or a branch for its upper bound.
+        attr={"api_implements": AttrValue(s=_function_name(op).encode())},
         node_def=body.nodes,
         ret={"y": marker},
     )
