@@ -136,6 +136,13 @@ def read_call(node: NodeDef) -> Op | None:
     return op
 
 
+def activation_nodes(activation: str, y: str) -> list[NodeDef]:
+    """An activation of `y` in stock ops, named as inside a function. The last is the result."""
+    body = _Body()
+    _activated(body, activation, y)
+    return body.nodes
+
+
 def keep_out_of_clusters(node: NodeDef) -> None:
     """Hide a node from XLA's auto-clustering, which would copy a weight that leaves a cluster."""
     node.attr["_XlaCompile"].b = False
