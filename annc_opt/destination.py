@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from annc_opt import manifest
@@ -12,7 +13,7 @@ from annc_opt.formats import KINDS, SAVED_MODEL_FILES, Source
 from annc_opt.options import OptionError
 from annc_opt.products import ModelError
 
-DRAFT_SUFFIX = ".annc-draft"
+_ROOM_SUFFIX = ".annc-draft"
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,34 @@ class Destination:
     def is_whole_folder(self) -> bool:
         return self.report == manifest.REPORT_NAME
 
+    @cached_property
+    def room(self) -> Path:
+        """For the draft: beside a folder that can be swapped, else in the nearest one there is."""
+        folder = self.folder
+        can_swap = (
+            self.is_whole_folder
+            and not os.path.ismount(folder)
+            and not Path.cwd().is_relative_to(folder)
+            and os.access(folder.parent, os.W_OK)
+        )
+        home = next(home for home in (folder, *folder.parents)[can_swap:] if home.exists())
+        return home / f".{folder.name if self.is_whole_folder else self.entry}{_ROOM_SUFFIX}"
+
+    @property
+    def pending_report(self) -> Path:
+        """The report until its files are all in place. After a kill it shows that they are ours."""
+        return self.room / "report"
+
     def earlier_files(self) -> set[str]:
         """What an earlier run wrote here and nobody has changed since."""
-        written = manifest.read(self.folder / self.report)
-        if written is None:
-            return set()
-        return {self.report} | {
+        published = manifest.read(self.folder / self.report)
+        names = {
             name
+            for written in filter(None, (published, manifest.read(self.pending_report)))
             for name, entry in written.files.items()
             if self._is_own_path(name) and manifest.matches(self.folder / name, entry)
         }
+        return names | {self.report} if published else names
 
     def holds_input(self, name: str) -> bool:
         file = self.folder / name
@@ -103,4 +122,4 @@ def _identity(file: Path) -> tuple[int, int]:
 
 
 def _holds_files(folder: Path) -> bool:
-    return folder.is_dir() and any(file.suffix != DRAFT_SUFFIX for file in folder.iterdir())
+    return folder.is_dir() and any(file.suffix != _ROOM_SUFFIX for file in folder.iterdir())

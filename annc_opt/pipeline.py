@@ -1,18 +1,20 @@
-"""load -> find -> plan -> rewrite -> save."""
+"""load -> find -> plan -> rewrite -> save -> check -> publish."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from annc_opt import destination, formats, plan, report
+from annc_opt import auto, destination, formats, plan, report
 from annc_opt.formats import Source
-from annc_opt.options import CheckOptions, OptionError, Options
-from annc_opt.products import Model, Product
+from annc_opt.options import AUTO, CheckOptions, OptionError, Options
+from annc_opt.products import Product
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 from annc_opt.staging import staged
+from annc_opt.verify import CheckError, verify
 
 
 def optimize(
@@ -59,18 +61,30 @@ def run(input: Path, output: Path | None, options: Options, observer: Observer) 
     found = model.find()
     findings = plan.exclude(found, options.exclude)
     products = [finding for finding in findings if isinstance(finding, Product)]
-    precisions = {product.name: options.precision for product in products}
+    search = None
+    if options.precision == AUTO:
+        search = auto.tune(source, products, options, observer)
+    precisions = search.precisions if search else {p.name: options.precision for p in products}
     chosen = plan.decide(products, options.panel, precisions)
     stored = model.rewrite(chosen.decisions)
+
     result = report.of_optimization(source.kind, options, findings, chosen, stored)
     result["warnings"] += [
         f"--exclude {glob} matches no product or weight"
         for glob in plan.unmatched(found, options.exclude)
     ]
+    if search:
+        search.explain(result)
     if target and not options.dry_run:
         with staged(target) as draft:
-            _save(model, Source(source.kind, draft.folder / target.entry), observer)
+            copy = source.save_copy(model, draft.folder / target.entry, observer)
+            _check(source, copy, options, result, observer)
+            observer.step("Publishing")
             draft.publish(result)
+    elif options.runs_check:
+        with TemporaryDirectory(prefix="annc-opt-") as folder:
+            copy = source.save_copy(model, Path(folder, "draft", source.entry.name), observer)
+            _check(source, copy, options, result, observer)
     return result
 
 
@@ -81,12 +95,21 @@ def unpack(input: Path, output: Path, force: bool, observer: Observer) -> Report
     target = destination.choose(output, source, model.files, force)
     result = report.of_unpacking(source.kind, model.unpack())
     with staged(target) as draft:
-        _save(model, Source(source.kind, draft.folder / target.entry), observer)
+        source.save_copy(model, draft.folder / target.entry, observer)
         draft.publish(result)
     return result
 
 
-def _save(model: Model, copy: Source, observer: Observer) -> None:
-    observer.step("Writing the model")
-    copy.path.parent.mkdir(exist_ok=True)
-    model.save(copy.path, observer.advance)
+def _check(
+    source: Source, copy: Source, options: Options, result: Report, observer: Observer
+) -> None:
+    if not options.runs_check:
+        return
+    check = result["check"] = verify(
+        source, copy, options.checking, observer, expect_packed=False, tolerance=options.tolerance
+    )
+    if not check["passed"]:
+        cause = check["failures"][0]
+        raise CheckError(
+            f"{source.name}: the check failed, so nothing was written: {cause}", result
+        )

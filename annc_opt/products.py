@@ -115,3 +115,23 @@ class Session(Protocol):
         """The inputs of each entry point."""
 
     def run(self, signature: str, inputs: Arrays) -> Arrays: ...
+
+
+@dataclass(frozen=True)
+class Step:
+    """One node in one run of a model, summed over its calls. Each format's `work` module has
+    `profile(path: Path, signature: str, inputs: Arrays) -> list[Step]`."""
+
+    op: str
+    product: str | None  # its name among the findings
+    calls: int = 0
+    seconds: float = 0.0
+    outputs: int = 0  # values written
+    nbytes: int = 0
+    depth: int = 0  # of a product or a convolution: the terms summed for each output
+    columns: int = 0  # the output's last axis
+
+    @property
+    def flops(self) -> int:
+        """An op that sums nothing counts one for each value that it writes."""
+        return self.outputs * (2 * self.depth or 1)

@@ -20,7 +20,8 @@ Report = dict[str, Any]
 def of_optimization(
     kind: str, options: Options, findings: Sequence[Finding], plan: Plan, stored: Sequence[Stored]
 ) -> Report:
-    products = product_rows(findings, plan)
+    formats = {decision.product.name: decision.format for decision in plan.decisions}
+    products = product_rows(findings, formats, plan.kept_exact)
     statuses = [product["status"] for product in products]
     return {
         **_header("optimize", kind),
@@ -41,6 +42,7 @@ def of_optimization(
         "products": products,
         "weights": [_weight_row(weight) for weight in stored],
         "warnings": [],
+        "auto": None,
         "check": None,
         "model": None,
         "files": {},
@@ -51,8 +53,9 @@ def of_unpacking(kind: str, count: int) -> Report:
     return {**_header("unpack", kind), "summary": {"unpacked": count}}
 
 
-def product_rows(findings: Sequence[Finding], plan: Plan) -> list[Report]:
-    formats = {decision.product.name: decision.format for decision in plan.decisions}
+def product_rows(
+    findings: Sequence[Finding], formats: Mapping[str, Format], kept_exact: Mapping[str, str]
+) -> list[Report]:
     rows = []
     for finding in findings:
         row: Report = {
@@ -63,7 +66,7 @@ def product_rows(findings: Sequence[Finding], plan: Plan) -> list[Report]:
             "shape": None,
             "layout": None,
             "precision": None,
-            "precision_reason": plan.kept_exact.get(finding.name),
+            "precision_reason": kept_exact.get(finding.name),
             "fused": [],
             "folded": [],
             "folding_rounds": False,

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from annc_opt import manifest
-from annc_opt.destination import DRAFT_SUFFIX, Destination
+from annc_opt.destination import Destination
 from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.products import ModelError
 from annc_opt.report import Report, to_json
@@ -68,11 +68,12 @@ class Draft:
                 return
             # The old graph must never be read with new weights, so for a moment there is none.
             (destination.folder / entry).unlink(missing_ok=True)
-        self._move_in([*companions, entry, destination.report], stale)
+        self._move_in([*companions, entry], stale)
 
     def _move_in(self, names: list[str], stale: set[str]) -> None:
         """Nothing reads a new file until the entry file, which names it, has been renamed."""
-        target = self.destination.folder
+        destination, target = self.destination, self.destination.folder
+        (self.folder / destination.report).replace(destination.pending_report)
         for path in self.folder.rglob("*"):
             if path.is_dir():
                 (target / path.relative_to(self.folder)).mkdir(parents=True, exist_ok=True)
@@ -81,6 +82,7 @@ class Draft:
         _flush(target)
         for name in stale:
             (target / name).unlink()
+        destination.pending_report.replace(target / destination.report)
 
     def _swap_folders(self, stale: set[str]) -> bool:
         """Exchange the two folders in one step, where the system allows it."""
@@ -101,8 +103,7 @@ class Draft:
 @contextmanager
 def staged(destination: Destination) -> Iterator[Draft]:
     """A draft that is removed on the way out, or by the next run if this one is killed."""
-    name = destination.folder.name if destination.is_whole_folder else destination.entry
-    room = _draft_home(destination) / f".{name}{DRAFT_SUFFIX}"
+    room = destination.room
     try:
         room.mkdir(exist_ok=True)
         with _opened(room) as descriptor:
@@ -118,18 +119,6 @@ def staged(destination: Destination) -> Iterator[Draft]:
                 shutil.rmtree(room, ignore_errors=True)
     except OSError as error:
         raise ModelError(f"{destination.shown}: cannot write: {error.strerror or error}") from error
-
-
-def _draft_home(destination: Destination) -> Path:
-    """Beside the output folder if that can be swapped, else the nearest folder that exists."""
-    folder = destination.folder
-    can_swap = (
-        destination.is_whole_folder
-        and not os.path.ismount(folder)
-        and not Path.cwd().is_relative_to(folder)
-        and os.access(folder.parent, os.W_OK)
-    )
-    return next(home for home in (folder, *folder.parents)[can_swap:] if home.exists())
 
 
 def _link_missing(source: Path, target: Path, stale: set[str]) -> None:

@@ -1,7 +1,205 @@
-"""Runs an original and an optimized model side by side."""
+"""Runs an original and an optimized model side by side, the latter with and without KPGEMM."""
 
-from annc_opt.products import ModelError
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from annc_opt.compare import Difference, difference, is_finite
+from annc_opt.formats import Source
+from annc_opt.options import CheckOptions
+from annc_opt.products import Arrays, ModelError, Tagged
+from annc_opt.progress import Observer
+from annc_opt.report import Report
+from annc_opt.running import inputs
+from annc_opt.running.host import STOCK, TRACED, HostError, RemoteSession, started
+from annc_opt.running.inputs import Sizes
+from annc_opt.trace import Call
+
+# About ten times what a deep model shows in each mode, and far below what a wrong weight causes.
+DEFAULT_RTOL = {
+    "f32": 1e-4,
+    "f32-fast": 2e-4,
+    "f16-weights": 1e-2,
+    "bf16-weights": 5e-2,
+    "bf16": 1e-1,
+}
+# One row, a part of a tile, and several tiles with an edge.
+SIZES = (Sizes(1, 5), Sizes(3, 16), Sizes(19, 7))
 
 
 class CheckError(ModelError):
-    """The optimized model failed its check, and was not published."""
+    """The optimized model failed its check, and was not published. `report` has the details."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+    def __reduce__(self) -> tuple[type, tuple[str, Report]]:
+        return type(self), (str(self), self.report)
+
+
+@dataclass
+class _Trial:
+    """The three sessions see the same calls in the same order, so their state stays in step."""
+
+    original: RemoteSession
+    routed: RemoteSession
+    stock: RemoteSession
+    runs: list[Report] = field(default_factory=list)
+    # By signature and output: the difference on KPGEMM, and that on stock ops.
+    differences: dict[tuple[str, str], list[Difference]] = field(
+        default_factory=lambda: defaultdict(lambda: [Difference(), Difference()])
+    )
+    latest: dict[str, tuple[Arrays, Arrays]] = field(default_factory=dict)
+
+    def compare(self, signature: str, feed: Arrays, expected: Arrays, is_given: bool) -> None:
+        for side, session in enumerate((self.routed, self.stock)):
+            try:
+                actual, fault = session.run(signature, feed), None
+            except HostError as error:
+                actual, fault = {}, Difference(fault=f"cannot be computed: {error.cause}")
+            for name, value in expected.items():
+                sides = self.differences[signature, name]
+                sides[side] = sides[side].joined(fault or difference(value, actual.get(name)))
+        shapes = {name: list(array.shape) for name, array in feed.items()}
+        origin = "given" if is_given else "generated"
+        self.runs.append({"signature": signature, "inputs": origin, "shapes": shapes})
+        self.latest[signature] = feed, expected
+
+    def compare_generated(self, signature: str, widths: Sequence[int]) -> str | None:
+        """Gives a complaint if the model takes none of our inputs."""
+        specs = self.original.signatures[signature]
+        objection = None
+        for seed, sizes in enumerate(SIZES):
+            accepted = 0
+            for feed in inputs.guesses(specs, sizes, widths, seed):
+                try:
+                    expected = self.original.run(signature, feed)
+                except HostError as error:
+                    objection = objection or error.cause
+                    continue
+                self.compare(signature, feed, expected, is_given=False)
+                accepted += 1
+                if all(map(is_finite, expected.values())) or accepted == 4:
+                    break
+        return None if signature in self.latest else inputs.cannot_generate(signature, objection)
+
+    def judge(self, signature: str, output: str, rtol: float, atol: float) -> Report:
+        routed, stock = self.differences[signature, output]
+        fault = None
+        for side, where in ((stock, "without KPGEMM"), (routed, "on KPGEMM")):
+            if not side.is_within(rtol, atol):
+                excess = f"differs by {side.relative:.2g}, past the limit of {rtol:g}"
+                fault = f"{where} {side.fault or excess}"
+        if fault and self._is_random(signature, output):
+            fault += "; the original itself gives another answer on each run"
+        is_numeric = not (routed.fault or routed.is_count)
+        return {
+            "signature": signature,
+            "name": output,
+            "error": _finite(routed.relative),
+            "absolute_error": _finite(routed.amount) if is_numeric else None,
+            "stock_error": _finite(stock.relative),
+            "rtol": rtol,
+            "atol": atol,
+            "passed": fault is None,
+            "fault": fault,
+        }
+
+    def _is_random(self, signature: str, output: str) -> bool:
+        feed, expected = self.latest[signature]
+        again = self.original.run(signature, feed)
+        return output in expected and difference(expected[output], again.get(output)).relative > 0
+
+
+def verify(
+    original: Source,
+    optimized: Source,
+    options: CheckOptions,
+    observer: Observer,
+    *,
+    expect_packed: bool = True,
+    tolerance: float | None = None,
+) -> Report:
+    """With `expect_packed`, a model that could be packed but is not fails. `tolerance` stands in
+    for the default rtol on the user's own inputs."""
+    original.require_same_host(optimized)
+    observer.step("Loading both models")
+    with started(STOCK) as stock, started(TRACED) as traced:
+        reference = stock.open(original)
+        given = inputs.read(options.inputs, reference.signatures) if options.inputs else {}
+        tagged, packable = stock.survey(optimized)
+        trial = _Trial(reference, traced.open(optimized), stock.open(optimized))
+        traced.take_trace()  # what runs while loading proves nothing about a signature
+
+        observer.step("Comparing outputs")
+        failures, unchecked = [], []
+        widths = inputs.widths(product.op.format for product in tagged)
+        for done, (signature, specs) in enumerate(reference.signatures.items()):
+            observer.advance(done, len(reference.signatures))
+            if trial.routed.signatures.get(signature, {}).keys() != specs.keys():
+                failures.append(f"signature {signature} is missing or takes other inputs")
+            elif feed := given.get(signature):
+                trial.compare(signature, feed, reference.run(signature, feed), is_given=True)
+            elif complaint := trial.compare_generated(signature, widths):
+                unchecked.append(complaint)
+        calls = traced.take_trace()
+
+        precisions = {"f32", *(product.op.format.precision for product in tagged)}
+        precision = max(precisions, key=DEFAULT_RTOL.__getitem__)
+        outputs = []
+        for signature, name in trial.differences:
+            rtol = tolerance if options.rtol is None and signature in given else options.rtol
+            if rtol is None:
+                # An output in half precision cannot agree more closely than its own rounding.
+                rounding = 2 * trial.differences[signature, name][0].resolution
+                rtol = max(DEFAULT_RTOL[precision], rounding)
+            outputs.append(trial.judge(signature, name, rtol, options.atol or 0.0))
+
+    not_run = _not_run(tagged, calls)
+    # A signature that we cannot feed matters unless others reached everything that is packed.
+    is_fatal = not given and (bool(not_run) or not trial.runs)
+    warnings: list[str] = []
+    (failures if is_fatal else warnings).extend(unchecked)
+    failures += [f"output {row['name']} {row['fault']}" for row in outputs if not row["passed"]]
+    if trial.runs:
+        if not any(sides[0].compared or sides[0].fault for sides in trial.differences.values()):
+            failures.append("the outputs hold no finite value to compare; pass other --inputs")
+        if tagged and not calls:
+            failures.append(f"KPGEMM did not run in {optimized.host}; `annc-opt doctor` says why")
+        elif not_run:
+            warnings.append(f"these inputs never reached KPGEMM for {_listed(not_run)}")
+        elif packable and expect_packed and not tagged:
+            failures.append("nothing in it is packed, so KPGEMM did not run")
+    return {
+        "passed": not failures,
+        "failures": failures,
+        "warnings": warnings,
+        "precision": precision,
+        "kpgemm": {
+            "calls": len(calls),
+            "isa": sorted({call.isa for call in calls}),
+            "packed_products": len(tagged),
+            "not_run": not_run,
+        },
+        "runs": trial.runs,
+        "outputs": outputs,
+    }
+
+
+def _not_run(tagged: Sequence[Tagged], calls: Sequence[Call]) -> list[str]:
+    """The trace has no names, so products of one shape vouch for each other."""
+    ran = {(call.layout, call.k, call.n) for call in calls}
+    formats = {product.name: product.op.format for product in tagged}
+    return [name for name, f in formats.items() if (f.layout, f.k, f.n) not in ran]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -8,10 +8,15 @@ from collections.abc import Sequence
 
 import click
 
+from annc_opt.cli.bench import bench
+from annc_opt.cli.inspect import inspect
 from annc_opt.cli.optimize import optimize
 from annc_opt.cli.unpack import unpack
+from annc_opt.cli.verify import verify
 
-COMMANDS: dict[str | None, click.Command] = {command.name: command for command in (unpack,)}
+COMMANDS: dict[str | None, click.Command] = {
+    command.name: command for command in (verify, bench, inspect, unpack)
+}
 
 optimize.epilog = "\b\nOther commands, each with its own --help:\n" + "\n".join(
     f"  {name:<10} {command.get_short_help_str(64)}" for name, command in COMMANDS.items()

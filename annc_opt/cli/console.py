@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
+from rich.padding import Padding
 from rich.progress import (
     BarColumn,
     Progress,
@@ -25,15 +27,13 @@ from annc_opt.progress import Observer
 from annc_opt.report import to_json
 
 _PIPE_WIDTH = 10_000  # a pipe gets one line for each row, for grep
+_MAX_ROWS = 500
+_LEAST_TEXT_WIDTH = 24
 
 
 def printable(text: object) -> str:
     """Names come from the model, and must not reach a terminal as control codes."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def say(line: str, style: str = "") -> None:
@@ -44,24 +44,66 @@ def warn(line: str) -> None:
     click.echo(f"Warning: {printable(line)}", err=True)
 
 
+def fail(line: str) -> NoReturn:
+    raise click.ClickException(printable(line))
+
+
 def print_json(report: Mapping[str, Any]) -> None:
     click.echo(to_json(report), nl=False)
 
 
 def print_table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
-    """A header that starts with ">" is aligned right. A column with no content is left out."""
-    columns = [column for column in zip(headers, *rows, strict=True) if any(column[1:])]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for header, *_ in columns:
-        justify: Any = "right" if header.startswith(">") else "left"
-        table.add_column(header.removeprefix(">"), justify=justify, overflow="fold")
-    for row in list(zip(*columns, strict=True))[1:]:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+    """A header that starts with ">" holds numbers. A column with no content is left out."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    columns = [
+        column for column in zip(headers, *cells[:_MAX_ROWS], strict=True) if any(column[1:])
+    ]
+    if not columns:
+        return
     console = Console()
     if not console.is_terminal:
         console.width = _PIPE_WIDTH
-    if columns:
-        console.print(table, end="\n\n")
+    if sum(_least_width(column) + 2 for column in columns) - 2 > console.width:
+        _print_records(console, columns)
+    else:
+        _print_grid(console, columns)
+    if len(cells) > _MAX_ROWS:
+        say(f"... and {len(cells) - _MAX_ROWS:,} more; --json lists them all.")
+    say("")
+
+
+def _least_width(column: Sequence[str]) -> int:
+    """Text may fold; numbers may not."""
+    width = max(cell_len(cell.removeprefix(">")) for cell in column)
+    return width if column[0].startswith(">") else min(width, _LEAST_TEXT_WIDTH)
+
+
+def _print_grid(console: Console, columns: Sequence[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        header = column[0].removeprefix(">")
+        is_number = header != column[0]
+        is_short = _least_width(column) < _LEAST_TEXT_WIDTH
+        justify: JustifyMethod = "right" if is_number else "left"
+        table.add_column(header, justify=justify, no_wrap=is_number or is_short, overflow="fold")
+    for row in list(zip(*columns, strict=True))[1:]:
+        table.add_row(*map(Text, row))
+    with console.capture() as drawn:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+
+
+def _print_records(console: Console, columns: Sequence[Sequence[str]]) -> None:
+    """For a terminal too narrow for the columns: each row is a short paragraph."""
+    headers, *rows = zip(*columns, strict=True)
+    for row in rows:
+        title, *fields = (
+            Text.assemble((f"{header.removeprefix('>')} ", "dim"), cell)
+            for header, cell in zip(headers, row, strict=True)
+            if cell
+        )
+        console.print(title, style="bold")
+        console.print(Padding(Text("  ").join(fields), (0, 0, 0, 2), expand=False))
 
 
 class _ProgressBar(Observer):
@@ -101,4 +143,4 @@ def working(as_json: bool) -> Iterator[Observer]:
     except (ModelError, OSError, MemoryError) as error:
         if as_json:
             print_json({"error": str(error)})
-        raise click.ClickException(printable(error) or "out of memory") from error
+        fail(str(error) or "out of memory")

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.filesize import decimal
 
 from annc_opt import pipeline
 from annc_opt.cli import parameters
-from annc_opt.cli.console import counted, print_json, print_table, say, warn, working
+from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
 from annc_opt.cli.parameters import HELP, PATH
+from annc_opt.cli.units import counted, dimensions, si
+from annc_opt.cli.verify import print_check
 from annc_opt.options import AUTO, PANELS, CheckOptions, Options
 from annc_opt.report import Report
+from annc_opt.verify import CheckError
 from kpgemm._op import PRECISIONS
 
 PASSES = ("layout_matmul",)
@@ -91,14 +94,23 @@ def optimize(
     """
     with working(as_json) as observer:
         options = Options(panel=int(panel), checking=CheckOptions(inputs, rtol, atol), **others)
-        report = pipeline.run(input, output, options, observer)
-    for warning in report["warnings"]:
+        try:
+            report, failure = pipeline.run(input, output, options, observer), None
+        except CheckError as error:
+            report, failure = error.report, str(error)
+    check = report["check"]
+    for warning in report["warnings"] + (check["warnings"] if check else []):
         warn(warning)
     if as_json:
         print_json(report)
     else:
         _print_products(report)
-        _print_outcome(report, output)
+        if check:
+            print_check(check)
+        if not failure:
+            _print_outcome(report, output)
+    if failure:
+        fail(failure)
 
 
 def _print_products(report: Report) -> None:
@@ -108,7 +120,7 @@ def _print_products(report: Report) -> None:
             (
                 product["name"],
                 product["status"],
-                "×".join(map(str, product["shape"] or ())),
+                dimensions(product["shape"]),
                 _layout(product),
                 _notes(product),
             )
@@ -118,7 +130,7 @@ def _print_products(report: Report) -> None:
     copies = [weight for weight in report["weights"] if weight["copy_reason"]]
     print_table(
         ("Packed copy of", ">Adds", "Because"),
-        ((weight["name"], decimal(weight["bytes"]), weight["copy_reason"]) for weight in copies),
+        ((weight["name"], si(weight["bytes"], "B"), weight["copy_reason"]) for weight in copies),
     )
 
 
@@ -146,14 +158,18 @@ def _print_outcome(report: Report, output: Path | None) -> None:
     if summary["packed"]:
         verb = "Would pack" if is_dry else "Packed"
         say(
-            f"{verb} {summary['packed']:,} of {total} ({decimal(summary['packed_bytes'])}).", "bold"
+            f"{verb} {summary['packed']:,} of {total} ({si(summary['packed_bytes'], 'B')}).", "bold"
         )
     elif summary["already_packed"]:
         say("Nothing more to pack: this model is already optimized.", "bold")
     else:
         say("Nothing to pack: no matrix product has a constant that we can take.", "bold")
+    if search := report["auto"]:
+        modes = Counter(product["precision"] for product in report["products"])
+        choices = ", ".join(f"{modes[mode]} {mode}" for mode in PRECISIONS if modes[mode])
+        say(f"Chose {choices} in {counted(search['trials'], 'trial')}.")
     if summary["growth_bytes"]:
-        say(f"Packed copies add {decimal(summary['growth_bytes'])}; --exclude NAME avoids one.")
+        say(f"Packed copies add {si(summary['growth_bytes'], 'B')}; --exclude NAME avoids one.")
     if is_dry:
         say("Dry run: nothing was written.")
     elif summary["packed"]:

@@ -8,8 +8,9 @@ import click
 
 from annc_opt import pipeline
 from annc_opt.cli import parameters
-from annc_opt.cli.console import counted, print_json, say, working
+from annc_opt.cli.console import print_json, say, working
 from annc_opt.cli.parameters import HELP, PATH
+from annc_opt.cli.units import counted
 
 
 @click.command(context_settings=HELP)

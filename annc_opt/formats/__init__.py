@@ -9,7 +9,8 @@ from types import ModuleType
 from typing import Literal
 
 from annc_opt import manifest
-from annc_opt.products import Model, ModelError, Session
+from annc_opt.products import Model, ModelError
+from annc_opt.progress import Observer
 
 Kind = Literal["onnx", "graphdef", "savedmodel"]
 
@@ -32,6 +33,7 @@ class Source:
 
     kind: Kind
     entry: Path  # the file that a host opens first
+    label: str | None = None  # for messages, where the path would mean nothing to the user
 
     @property
     def path(self) -> Path:
@@ -39,28 +41,44 @@ class Source:
         return self.entry.parent if self.kind == "savedmodel" else self.entry
 
     @property
+    def name(self) -> str:
+        return self.label or str(self.path)
+
+    @property
     def host(self) -> str:
         return "ONNX Runtime" if self.kind == "onnx" else "TensorFlow"
 
+    def absolute(self) -> Source:
+        return Source(self.kind, self.entry.absolute(), self.name)
+
+    def require_same_host(self, other: Source) -> None:
+        if self.host != other.host:
+            raise ModelError(f"{other.name}: runs in {other.host}, but {self.name} in {self.host}")
+
     def load(self) -> Model:
-        model: Model = self._module().load(self.path)
+        model: Model = self.module().load(self.path)
         return model
 
-    def open_session(self, threads: int | None) -> Session:
-        session: Session = self._module(".run").open_session(self.path, threads)
-        return session
+    def save_copy(self, model: Model, entry: Path, observer: Observer) -> Source:
+        """Save what was loaded from here into a folder that does not exist yet."""
+        observer.step("Writing the model")
+        copy = Source(self.kind, entry, f"{self.name}, once optimized")
+        copy.path.parent.mkdir(exist_ok=True)
+        model.save(copy.path, observer.advance)
+        return copy
 
-    def _module(self, part: str = "") -> ModuleType:
+    def module(self, *part: str) -> ModuleType:
+        """The format's package or a part of it. Only now is its framework imported."""
         if self.kind == "onnx":
-            return importlib.import_module(f"{__name__}.onnx{part}")
+            return importlib.import_module(".".join((__name__, "onnx", *part)))
         try:
             importlib.import_module("tensorflow")
         except ImportError as error:
             raise ModelError(
-                f"{self.path}: reading it needs TensorFlow, which is not installed or is broken "
+                f"{self.name}: reading it needs TensorFlow, which is not installed or is broken "
                 f"({error}); run `pip install tensorflow`"
             ) from error
-        return importlib.import_module(f"{__name__}.tensorflow{part}")
+        return importlib.import_module(".".join((__name__, "tensorflow", *part)))
 
 
 def locate(path: Path) -> Source:

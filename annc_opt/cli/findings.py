@@ -1,0 +1,81 @@
+"""The wording of an inspection, shared by the terminal and the page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from annc_opt.cli.units import counted, dimensions, plain, si
+from annc_opt.report import Report
+
+HEADERS = (
+    *("Product", ">m×k×n", ">FLOPs", ">Bytes", ">FLOP/B", "Bound"),
+    *(">Blocks", ">Traffic", "Status"),
+)
+
+
+def cells(product: Report) -> tuple[str, ...]:
+    status = product["reason"] or product["status"]
+    if product["flops"] is None:
+        shape = product["shape"] and f"?×{dimensions(product['shape'])}"
+        note = "" if product["calls"] else " (not run)"
+        return (product["name"], shape or "", *[""] * 6, status + note)
+    repeats = f"{product['calls']} of " if product["calls"] > 1 else ""
+    blocks = product["blocks"]
+    return (
+        product["name"],
+        repeats + dimensions(product[axis] for axis in "mkn"),
+        si(product["flops"]),
+        si(product["bytes"], "B"),
+        plain(product["intensity"]),
+        product["bound"],
+        dimensions(blocks.values()) if blocks else "",
+        si(product["traffic_bytes"], "B") if blocks else "",
+        status,
+    )
+
+
+def facts(result: Report) -> Iterator[tuple[str, str]]:
+    machine, summary = result["machine"], result["summary"]
+    level = machine["level"]
+    yield (
+        "Machine",
+        f"one core of {machine['cpu']} ({machine['isa']}): {si(machine['peak'], 'FLOP/s')}, and "
+        f"{si(machine['bandwidth'][level], 'B/s')} from {level}, where "
+        f"{si(summary['weight_bytes'], 'B')} of weights stay; "
+        f"ridge at {plain(machine['ridge'])} FLOP/B",
+    )
+    if summary["flops"] is None:
+        return
+    shapes = ", ".join(f"{name} {dimensions(shape)}" for name, shape in result["shapes"].items())
+    yield "Run", f"{si(summary['seconds'], 's')} at batch {result['batch']} ({shapes})"
+    ours = counted(summary["packable"] + summary["already_packed"], "product")
+    yield (
+        "Ours",
+        f"{ours} with {summary['flop_share']:.1%} of {si(summary['flops'], 'FLOP')} and "
+        f"{summary['time_share']:.0%} of the time",
+    )
+    shares = ((work["op"], work["flops"] / summary["flops"]) for work in result["other_work"][:4])
+    if largest := ", ".join(f"{op} {share:.1%}" for op, share in shares if share >= 0.001):
+        yield "Not ours", largest
+    if device := result["device"]:
+        batch = device["break_even_batch"]
+        outcome = f"beats this core from batch {batch:,}" if batch else "loses on large batches"
+        yield (
+            "Device",
+            f"{outcome}: {plain(device['gain'])}× at batch {result['batch']}, "
+            f"levelling off at {plain(device['gain_limit'])}×",
+        )
+
+
+def verdict(result: Report) -> str:
+    summary = result["summary"]
+    if not (summary["packable"] or summary["already_packed"]):
+        return "Not worth it: no product has a constant that we can pack."
+    if summary["best_gain"] is None:
+        return "The gain is unknown, since the model did not run."
+    gain = f"{summary['best_gain']:.2f}× at batch {result['batch']}"
+    if not summary["packable"]:
+        return f"Already optimized. With every product at its roofline it would gain {gain}."
+    if not summary["worth_it"]:
+        return f"Not worth it: even with every product at its roofline, the gain is {gain}."
+    return f"Worth trying: up to {gain}, by Amdahl's law. `annc-opt bench` gives the real gain."

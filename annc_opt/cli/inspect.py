@@ -1,0 +1,100 @@
+"""annc-opt inspect"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from annc_opt import formats, inspection
+from annc_opt.cli import findings, page, parameters
+from annc_opt.cli.console import print_json, print_table, say, warn, working
+from annc_opt.cli.parameters import HELP, PATH
+from annc_opt.cli.units import PREFIXES
+from annc_opt.inspection import InspectOptions
+from annc_opt.roofline import Device
+from annc_opt.running.sample import SampleOptions
+
+_DEVICE_EXAMPLE = "peak=67T,bandwidth=3.35T,link=128G,launch=10us"
+_SETTING = re.compile(
+    r"\s*(?P<name>\w+)\s*=\s*(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?)\s*"
+    r"(?P<prefix>[nuµmkMGTP]?)(FLOP/s|FLOPS|B/s|s)?\s*"
+)
+
+
+def _parse_device(_: click.Context, __: click.Parameter, text: str | None) -> Device | None:
+    if text is None:
+        return None
+    settings = [_SETTING.fullmatch(part) for part in text.split(",")]
+    values = {
+        setting["name"]: float(setting["number"]) * PREFIXES[setting["prefix"].replace("u", "µ")]
+        for setting in settings
+        if setting
+    }
+    if len(values) != len(settings) or values.keys() != {field.name for field in fields(Device)}:
+        raise click.BadParameter(f"give all four values, as in {_DEVICE_EXAMPLE}")
+    if min(values["peak"], values["bandwidth"], values["link"]) < 1e6:
+        raise click.BadParameter(f"rates are in FLOP/s and bytes/s, as in {_DEVICE_EXAMPLE}")
+    return Device(**values)
+
+
+def _check_page(_: click.Context, __: click.Parameter, file: Path | None) -> Path | None:
+    if file and file.suffix.lower() in formats.KINDS:
+        raise click.BadParameter(f"{file} is the name of a model, not of a page")
+    return file
+
+
+@click.command(context_settings=HELP)
+@click.argument("model", type=PATH)
+@click.option("--batch", type=click.IntRange(min=1), metavar="N", help="Batch size.  [default: 1]")
+@parameters.length
+@parameters.inputs
+@parameters.signature
+@click.option(
+    "--device",
+    callback=_parse_device,
+    metavar="SPEC",
+    help=f"Find the batch from which an accelerator wins: {_DEVICE_EXAMPLE}",
+)
+@click.option(
+    "--html",
+    type=PATH,
+    callback=_check_page,
+    metavar="FILE",
+    help="Also write a page with a roofline plot.",
+)
+@click.option("--remeasure", is_flag=True, help="Measure this machine's roofline again.")
+@parameters.as_json
+def inspect(
+    model: Path,
+    batch: int | None,
+    device: Device | None,
+    html: Path | None,
+    remeasure: bool,
+    as_json: bool,
+    **sampling: Any,
+) -> None:
+    """Show what each product costs, and the most that we could gain.
+
+    Takes an original or an optimized model, and runs it on one core.
+    """
+    with working(as_json) as observer:
+        options = InspectOptions(SampleOptions(**sampling), batch, device, remeasure)
+        result = inspection.inspect(formats.locate(model), options, observer)
+        if html:
+            html.parent.mkdir(parents=True, exist_ok=True)
+            html.write_text(page.render(str(model), result), encoding="utf-8")
+    for warning in result["warnings"]:
+        warn(warning)
+    if as_json:
+        print_json(result)
+        return
+    print_table(findings.HEADERS, map(findings.cells, result["products"]))
+    for term, fact in findings.facts(result):
+        say(f"{term}: {fact}.")
+    say(findings.verdict(result), "bold")
+    if html:
+        say(f"Wrote {html}.")

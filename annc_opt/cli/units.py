@@ -1,0 +1,43 @@
+"""Numbers as people read them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+PREFIXES = {
+    "n": 1e-9,
+    "µ": 1e-6,
+    "m": 1e-3,
+    "": 1,
+    "k": 1e3,
+    "M": 1e6,
+    "G": 1e9,
+    "T": 1e12,
+    "P": 1e15,
+}
+
+
+def si(value: float, unit: str = "") -> str:
+    """Three digits and a prefix: 1.50 ms, 24.0 GB/s."""
+    rounded = float(f"{value:.3g}")
+    is_long_time = unit == "s" and rounded >= 1
+    fitting = [prefix for prefix, size in PREFIXES.items() if size <= rounded and not is_long_time]
+    prefix = fitting[-1] if fitting else ""
+    scaled = rounded / PREFIXES[prefix]
+    decimals = max(2 - math.floor(math.log10(scaled) + 1e-9), 0) if scaled else 0
+    is_whole = not prefix and value == int(value)
+    return f"{scaled:.{0 if is_whole else decimals}f} {prefix}{unit}".rstrip()
+
+
+def plain(value: float) -> str:
+    """Three digits or more, and no prefix: 0.497, 12,345."""
+    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def dimensions(sizes: Iterable[int] | None) -> str:
+    return "×".join(map(str, sizes or ()))

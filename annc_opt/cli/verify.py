@@ -1,0 +1,83 @@
+"""annc-opt verify"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from annc_opt import formats
+from annc_opt import verify as verification
+from annc_opt.cli import parameters
+from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
+from annc_opt.cli.parameters import HELP, PATH
+from annc_opt.cli.units import counted
+from annc_opt.options import CheckOptions
+from annc_opt.report import Report
+
+
+@click.command(context_settings=HELP)
+@click.argument("original", type=PATH)
+@click.argument("optimized", type=PATH)
+@parameters.inputs
+@parameters.rtol
+@parameters.atol
+@parameters.as_json
+def verify(
+    original: Path,
+    optimized: Path,
+    inputs: Path | None,
+    rtol: float | None,
+    atol: float | None,
+    as_json: bool,
+) -> None:
+    """Prove that a model runs on KPGEMM, with the same answers.
+
+    Runs every signature of both models, the optimized one with and without KPGEMM, on inputs made
+    up at several sizes or on --inputs. Exits 1 if they disagree.
+    """
+    with working(as_json) as observer:
+        options = CheckOptions(inputs, rtol, atol)
+        sources = formats.locate(original), formats.locate(optimized)
+        check = verification.verify(*sources, options, observer)
+    for warning in check["warnings"]:
+        warn(warning)
+    (print_json if as_json else print_check)(check)
+    if not check["passed"]:
+        fail(f"{optimized}: {check['failures'][0]}")
+
+
+def print_check(check: Report) -> None:
+    has_several = len({output["signature"] for output in check["outputs"]}) > 1
+    print_table(
+        ("Signature", "Output", ">Error on KPGEMM", ">Without it", ">Limit", "Result"),
+        (
+            (
+                output["signature"] if has_several else "",
+                output["name"],
+                _error(output["error"]),
+                _error(output["stock_error"]),
+                f"{output['rtol']:.2g}" + (f" + {output['atol']:g}" if output["atol"] else ""),
+                "ok" if output["passed"] else "FAILED",
+            )
+            for output in check["outputs"]
+        ),
+    )
+    if not check["runs"]:
+        return
+    origins = " and ".join(sorted({run["inputs"] for run in check["runs"]}))
+    lossy = "" if check["precision"] == "f32" else f" The model is lossy ({check['precision']})."
+    say(f"Errors are shares of each output's largest value.{lossy}")
+    kpgemm, runs = check["kpgemm"], f"{counted(len(check['runs']), 'run')} on {origins} inputs"
+    if kpgemm["calls"]:
+        say(
+            f"KPGEMM ({', '.join(kpgemm['isa'])}) ran {counted(kpgemm['calls'], 'time')} in {runs}."
+        )
+    elif not kpgemm["packed_products"]:
+        say(f"Nothing is packed, so KPGEMM had no part in the {runs}.")
+    if check["passed"]:
+        say("The models agree.", "bold green")
+
+
+def _error(error: float | None) -> str:
+    return "-" if error is None else f"{error:.1e}" if error else "0"

@@ -1,0 +1,1 @@
+"""Runs models in their hosts. What is made of the results is decided elsewhere."""

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from annc_opt.compare import difference
+from annc_opt.products import ModelError, TensorSpec
+from annc_opt.running import inputs
+
+NAN, INF = np.nan, np.inf
+
+
+def between(expected, actual, dtype=np.float32):
+    return difference(np.array(expected, dtype), np.array(actual, dtype))
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "relative"),
+    [
+        ([4, 0], [4, 1], 0.25),
+        ([NAN, INF, 2], [NAN, INF, 1], 0.5),
+        ([1, 2], [1, NAN], INF),
+        ([1, NAN], [1, 2], INF),
+        ([INF], [-INF], INF),
+        ([0], [1e-30], INF),
+        ([-1e9, 2], [-1e9, 1], 0.5),
+        ([1, 2], [[1, 2]], INF),
+        ([], [], 0),
+    ],
+)
+def test_error_is_a_share_of_the_largest_value(expected, actual, relative):
+    assert between(expected, actual).relative == relative
+
+
+def test_labels_count_mismatches_and_ignore_atol():
+    labels = between([1000, 7], [1001, 7], np.int64)
+    assert labels.relative == 0.5
+    assert not labels.is_within(rtol=0.1, atol=5)
+    assert between(["a"], ["b"], object).relative == 1
+
+
+def test_a_value_near_zero_is_judged_by_all_runs():
+    assert between([1e-6], [1.1e-6]).joined(between([1], [1])).is_within(1e-4, 0)
+
+
+SIGNATURES = {
+    "serve": {
+        "ids:0": TensorSpec(np.dtype(np.int32), ("batch", 2)),
+        "text": TensorSpec(np.dtype(object), (None,)),
+    },
+    "other": {"x": TensorSpec(np.dtype(np.float32), None)},
+}
+
+
+def test_given_inputs_are_cast_and_go_to_the_signatures_that_they_fit(tmp_path):
+    np.savez(tmp_path / "f.npz", ids=[[1, 2]], text=["é"])
+    (feed,) = inputs.read(tmp_path / "f.npz", SIGNATURES).values()
+    assert (feed["ids:0"].dtype, feed["text"].tolist()) == (np.int32, ["é"])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"y": [1]}, "holds y; the model takes ids:0, text or x"),
+        ({"ids": [[1, 2, 3]], "text": ["a"]}, r"shape \[1, 3\]; the model takes \[batch, 2\]"),
+        ({"ids": [[1.5, 2]], "text": ["a"]}, "takes int32"),
+        ({"ids": [[2**40, 2]], "text": ["a"]}, "takes int32"),
+        ({"ids": [[1, 2]], "text": [1]}, "takes text"),
+        ({"x": np.array(["a"], object)}, r"astype\(str\)"),
+    ],
+)
+def test_unfit_inputs_are_named(tmp_path, arrays, message):
+    np.savez(tmp_path / "f.npz", **arrays)
+    with pytest.raises(ModelError, match=message):
+        inputs.read(tmp_path / "f.npz", SIGNATURES)
+
+
+def test_an_npy_file_is_not_an_npz(tmp_path):
+    np.save(tmp_path / "f.npy", [1.0])
+    with pytest.raises(ModelError, match=r"numpy\.savez"):
+        inputs.read(tmp_path / "f.npy", SIGNATURES)

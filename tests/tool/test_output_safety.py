@@ -1,0 +1,211 @@
+"""Staging is tested on real ONNX files, and on stand-ins shaped like a SavedModel."""
+
+import errno
+import json
+import os
+import signal
+
+import numpy as np
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import python, tree
+from tool.models import mlp, weight
+
+from annc_opt import ModelError, destination, formats, optimize, staging
+
+X = weight(3, 13)
+OUTPUTS = ["out", "out.onnx"]
+
+
+def session(path):
+    return onnxruntime.InferenceSession(formats.locate(path).path)
+
+
+def answer(path):
+    return session(path).run(None, {"x": X})[0]
+
+
+@pytest.fixture
+def versions(tmp_path):
+    return [mlp(tmp_path / f"v{seed}" / "m.onnx", seed, external=True) for seed in (1, 2)]
+
+
+@pytest.fixture
+def served(tmp_path):
+    (tmp_path / "served").mkdir()
+    return tmp_path / "served"
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_replacing_leaves_a_server_undisturbed_and_nothing_stale(versions, served, tmp_path, name):
+    optimize(versions[0], served / name)
+    before = tree(served)
+    held = {file: (served / file).open("rb") for file in before}
+    server = session(served / name)
+    first = server.run(None, {"x": X})
+    optimize(versions[1], served / name)
+    assert_array_equal(server.run(None, {"x": X}), first)
+    for file, stream in held.items():
+        with stream:
+            assert stream.read() == before[file]
+    optimize(versions[1], tmp_path / "fresh" / name)
+    assert tree(served) == tree(tmp_path / "fresh")
+
+
+def test_a_foreign_folder_needs_force_and_keeps_its_files(model, out):
+    out.mkdir()
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(ModelError, match="--force"):
+        optimize(model, out)
+    assert tree(out) == {"notes.txt": b"mine"}
+    optimize(model, out, force=True)
+    optimize(model, out, panel=16)
+    assert list(tree(out)) == ["annc-report.json", "model.onnx", "notes.txt"]
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_an_output_changed_since_is_no_longer_ours(model, tmp_path, name):
+    optimize(model, tmp_path / name)
+    file = formats.locate(tmp_path / name).entry
+    edited = file.read_bytes()[::-1]
+    file.write_bytes(edited)
+    with pytest.raises(ModelError, match="--force"):
+        optimize(model, tmp_path / name)
+    assert file.read_bytes() == edited
+    optimize(model, tmp_path / name, force=True)
+    assert_allclose(answer(file), answer(model), atol=1e-5)
+
+
+def test_two_outputs_share_a_folder(versions, served):
+    for _ in range(2):
+        optimize(versions[0], served / "a.onnx")
+        optimize(versions[1], served / "b.onnx")
+    assert_allclose(answer(served / "a.onnx"), answer(versions[0]), atol=1e-5)
+
+
+@pytest.mark.parametrize("output", ["in", "in/model.onnx", "in/../in", "link", "hard.onnx"])
+def test_the_input_is_never_overwritten(model, tmp_path, output):
+    (tmp_path / "link").symlink_to(model.parent)
+    (tmp_path / "hard.onnx").hardlink_to(model)
+    before = tree(tmp_path)
+    with pytest.raises(ModelError, match="overwrite the input"):
+        optimize(model, tmp_path / output, force=True)
+    assert tree(tmp_path) == before
+
+
+def test_a_copy_beside_the_input_never_takes_over_its_data(versions):
+    source, before = versions[0], tree(versions[0].parent)
+    optimize(source, source.with_name("copy.onnx"), exclude="*")
+    optimize(versions[1], source.with_name("copy.onnx"))
+    assert tree(source.parent).items() >= before.items()
+
+
+def test_a_report_cannot_claim_files_outside_its_folder(model, out):
+    report = optimize(model, out)
+    (out / "link").symlink_to(model.parent)
+    twin = model.with_name("twin.onnx")
+    twin.write_bytes((out / "model.onnx").read_bytes())
+    for claimed in ("../in/twin.onnx", "link/twin.onnx", str(twin)):
+        files = report["files"] | {claimed: report["files"]["model.onnx"]}
+        (out / "annc-report.json").write_text(json.dumps(report | {"files": files}))
+        optimize(model, out, force=True)
+        assert twin.exists()
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_a_full_disk_leaves_the_old_output(versions, served, monkeypatch, name):
+    optimize(versions[0], served / name)
+    before = tree(served)
+
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(ModelError, match="No space left"):
+        optimize(versions[1], served / name)
+    assert tree(served) == before
+    assert not list(served.glob(".*"))
+
+
+KILLED_AT_STEP = """
+import os, signal, sys
+import annc_opt
+steps = iter(range(int(sys.argv[3])))
+def audit(event, _):
+    if event == "os.rename" and next(steps, None) is None:
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(audit)
+annc_opt.optimize(sys.argv[1], sys.argv[2])
+"""
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+@pytest.mark.parametrize("renames", range(1, 5))
+def test_a_kill_leaves_the_old_output_or_the_new(versions, served, tmp_path, name, renames):
+    optimize(versions[0], served / name)
+    status = python("-c", KILLED_AT_STEP, versions[1], served / name, renames).returncode
+    assert status == -signal.SIGKILL or (status == 0 and renames == 4)
+    assert any(np.allclose(answer(served / name), answer(v), atol=1e-5) for v in versions)
+    optimize(versions[1], served / name)
+    optimize(versions[1], tmp_path / "fresh" / name)
+    assert tree(served) == tree(tmp_path / "fresh")
+
+
+@pytest.fixture
+def publish(tmp_path):
+    """Publishes files as a SavedModel made from the folder `saved`."""
+    source = formats.Source("savedmodel", tmp_path / "saved" / "saved_model.pb")
+    source.path.mkdir()
+    source.entry.write_bytes(b"input")
+
+    def publish(output, files, force=False):
+        with staging.staged(destination.choose(output, source, [], force)) as draft:
+            for name, content in files.items():
+                (draft.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft.folder / name).write_bytes(content)
+            draft.publish({})
+
+    return publish
+
+
+OLD = {"saved_model.pb": b"old", "variables/data": b"old", "assets/old": b"old"}
+NEW = {"saved_model.pb": b"new", "variables/data": b"new"}
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_folder_is_replaced_around_foreign_files(publish, out, monkeypatch, can_exchange):
+    def unsupported(*_):
+        raise OSError(errno.EINVAL, "as on NFS")
+
+    if not can_exchange:
+        monkeypatch.setattr(staging, "_exchange", unsupported)
+    publish(out, OLD)
+    (out / "assets.extra").mkdir()
+    (out / "assets.extra" / "warmup").write_bytes(b"mine")
+    (out / "latest").symlink_to("nowhere")
+    inode = out.stat().st_ino
+    publish(out, NEW)
+    assert (out.stat().st_ino != inode) == can_exchange
+    assert tree(out).keys() == {*NEW, "assets.extra/warmup", "annc-report.json"}
+    assert tree(out).items() >= NEW.items()
+    assert (out / "latest").is_symlink()
+
+
+def test_the_working_directory_survives_as_an_output(publish, out, monkeypatch):
+    publish(out, OLD)
+    monkeypatch.chdir(out)
+    publish(type(out)(), NEW)
+    assert tree(".").items() >= NEW.items()
+
+
+@pytest.mark.parametrize("output", ["saved", "saved/saved_model.pb", "saved/inner", "."])
+def test_a_saved_model_s_folder_is_never_written(publish, tmp_path, output):
+    with pytest.raises(ModelError, match="overwrite the input"):
+        publish(tmp_path / output, NEW, force=True)
+
+
+def test_two_runs_cannot_write_one_output(model, out):
+    target = destination.choose(out, formats.locate(model), [], force=False)
+    with staging.staged(target), pytest.raises(ModelError, match="another annc-opt"):
+        optimize(model, out)
