@@ -1,0 +1,5 @@
+"""TensorFlow models: SavedModels and frozen GraphDefs. docs/tensorflow.md maps this package."""
+
+from annc_opt.formats.tensorflow.model import load
+
+__all__ = ["load"]

@@ -1,0 +1,150 @@
+"""A loaded TensorFlow model."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from annc_opt.formats import SAVED_MODEL_FILES
+from annc_opt.formats.tensorflow import checkpoint, io
+from annc_opt.formats.tensorflow.checkpoint import Checkpoint
+from annc_opt.formats.tensorflow.edit import Edit
+from annc_opt.formats.tensorflow.find import Match, find
+from annc_opt.formats.tensorflow.graph import GraphError
+from annc_opt.formats.tensorflow.program import Program, Variables
+from annc_opt.formats.tensorflow.rewrite import rewrite
+from annc_opt.formats.tensorflow.unpack import unpack
+from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Stored, Tagged
+
+# They describe the old graph. From the last, Keras 2 would rebuild layers around packed weights.
+_OUTDATED = (*SAVED_MODEL_FILES, io.FINGERPRINT, "keras_metadata.pb")
+
+
+def load(path: Path) -> Model:
+    """A SavedModel's folder, or a GraphDef."""
+    return _SavedModel(path) if path.is_dir() else _FrozenGraph(path)
+
+
+class _Graphs:
+    """What both kinds of model do alike."""
+
+    def __init__(self, entry: Path, metas: Sequence[MetaGraphDef], variables: Variables) -> None:
+        self._entry = entry
+        self._variables = variables
+        self._edit: Edit | None = None
+        with self._naming_file():
+            self._programs = [Program(meta, variables) for meta in metas]
+        self._frames = [frame for program in self._programs for frame in program.frames]
+
+    def find(self) -> list[Finding]:
+        return list(self._found[0])
+
+    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
+        if not decisions:
+            return []
+        with self._naming_file():
+            matches = self._found[1]
+            self._edit = Edit(self._programs, self._variables)
+            return rewrite(self._edit, decisions, matches)
+
+    def unpack(self) -> int:
+        count = sum(isinstance(finding, Tagged) for finding in self.find())
+        if count:
+            with self._naming_file():
+                self._edit = Edit(self._programs, self._variables)
+                unpack(self._edit, self._frames)
+        return count
+
+    @cached_property
+    def _found(self) -> tuple[list[Finding], dict[str, list[Match]]]:
+        with self._naming_file():
+            return find(self._frames)
+
+    @contextlib.contextmanager
+    def _naming_file(self) -> Iterator[None]:
+        try:
+            yield
+        except GraphError as error:
+            raise ModelError(f"{self._entry}: {error}") from error
+
+
+class _FrozenGraph(_Graphs):
+    def __init__(self, path: Path) -> None:
+        self._meta = MetaGraphDef()
+        io.read_graph_def(path, self._meta.graph_def)
+        super().__init__(path, [self._meta], Variables(None))
+
+    @property
+    def files(self) -> Sequence[Path]:
+        return [self._entry]
+
+    def save(self, path: Path, progress: Progress) -> None:
+        if self._edit:
+            meta = MetaGraphDef()
+            with self._naming_file():
+                self._edit.write_graphs([meta])
+            io.write_proto(path, meta.graph_def)
+        elif io.is_text(path) == io.is_text(self._entry):
+            shutil.copyfile(self._entry, path)
+        else:
+            io.write_proto(path, self._meta.graph_def)
+        progress(path.stat().st_size, path.stat().st_size)
+
+
+class _SavedModel(_Graphs):
+    def __init__(self, folder: Path) -> None:
+        binary, text = (folder / name for name in SAVED_MODEL_FILES)
+        io.refuse_if_permuted(text)
+        entry = binary if binary.exists() else text
+        self._folder = folder
+        self._saved = io.read_proto(entry, SavedModel(), "SavedModel")
+        if not any(meta.graph_def.node for meta in self._saved.meta_graphs):
+            raise ModelError(f"{entry}: not a SavedModel: it holds no graph")
+        self.files = io.files_in(folder)
+        self._checkpoint = Checkpoint(folder)
+        super().__init__(entry, self._saved.meta_graphs, Variables(self._checkpoint))
+
+    def save(self, path: Path, progress: Progress) -> None:
+        entries = self._edit.checkpoint_entries() if self._edit else None
+        rewritten = {self._folder / name for name in _OUTDATED} if self._edit else set()
+        if entries is None:
+            self._checkpoint.check()
+        else:
+            rewritten.update(self._checkpoint.files)
+        copied = [file for file in self.files if file not in rewritten]
+        total = sum(f.stat().st_size for f in copied) + sum(each.nbytes for each in entries or ())
+        advance = _counter(progress, total)
+
+        for name in ("", "assets", "variables"):
+            if (self._folder / name).is_dir():
+                (path / name).mkdir(exist_ok=True)
+        io.copy(copied, self._folder, path, advance)
+        with self._naming_file():
+            if entries is not None:
+                checkpoint.write(path, entries, advance)
+            if self._edit:
+                self._write_graphs(self._edit, path)
+
+    def _write_graphs(self, edit: Edit, folder: Path) -> None:
+        saved = SavedModel(saved_model_schema_version=self._saved.saved_model_schema_version)
+        edit.write_graphs([saved.meta_graphs.add() for _ in self._programs])
+        io.write_proto(folder / self._entry.name, saved)
+        if self._folder / io.FINGERPRINT in self.files and not io.is_text(self._entry):
+            io.write_fingerprint(folder)
+
+
+def _counter(progress: Progress, total: int) -> Callable[[int], None]:
+    done = 0
+
+    def advance(nbytes: int) -> None:
+        nonlocal done
+        done += nbytes
+        progress(done, total)
+
+    return advance
