@@ -152,8 +152,8 @@ static void check_format(kp_format format, size_t effort) {
     /* Tiny caches put every kind of block edge into a small product. */
     machine->l1 = i % 2 ? real.l1 : 4096;
     machine->l2 = i % 2 ? real.l2 : 32768;
-    size_t m = 1 + random_below(i % 4 < 2 ? 40 : 110), k = 90 + random_below(120);
-    check_exact(format, m, k, 180 + random_below(100));
+    size_t m = 1 + random_below(i % 4 < 2 ? 30 : 80), k = 240 + random_below(100);
+    check_exact(format, m, k, 240 + random_below(80));
     check_exact(format, 1 + random_below(9), random_below(3000), 1 + random_below(40));
     check_threads_change_no_bit(format, m, k, 1 + random_below(400));
     check_threads_change_no_bit(format, 1 + random_below(8), 700, 100 + random_below(300));

@@ -1,7 +1,7 @@
 #include "core/blocking.h"
 
 /* Staging x costs about as much as a few columns, so it needs this many to pay. */
-enum { STAGED_COLUMNS = 48, WINOGRAD_COLUMNS = 192, WINOGRAD_DEPTH = 96 };
+enum { STAGED_COLUMNS = 48, WINOGRAD_COLUMNS = 256, WINOGRAD_DEPTH = 256 };
 /* Fewer rows wait on memory, and gain nothing from faster arithmetic. */
 enum { WINOGRAD_ROWS = 16, BF16_DOT_ROWS = 4 };
 
@@ -32,8 +32,7 @@ static kp_method best_method(const kp_machine *machine, const kp_format *format,
 kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows) {
   /* A last step is padded where three quarters of it are used, and otherwise left over. */
   size_t steps = (rows + (shape.row_step / 4)) / shape.row_step;
-  size_t best = shape.best_rows / shape.row_step, tiles = kp_ceil_div(steps, best);
-  if (steps + tiles < tiles * best) tiles = kp_ceil_div(steps, shape.max_rows / shape.row_step);
+  size_t tiles = kp_ceil_div(steps, shape.max_rows / shape.row_step);
   return (kp_row_split){tiles, shape.row_step, steps / tiles, steps % tiles};
 }
 
@@ -63,7 +62,7 @@ kp_blocking kp_plan_blocks(const kp_machine *machine, const kp_format *format, s
 
   /* L2 holds a block of x, the strip of weights in use, and the strip being prefetched. Deep
    * blocks save passes over y and tall ones save passes over w, so rows get a fair share. */
-  const size_t x_floats = machine->l2 * 6 / 16 / sizeof(float), fair_rows = 72;
+  const size_t x_floats = machine->l2 * 8 / 16 / sizeof(float), fair_rows = 60;
   size_t depth = x_floats / kp_min(m, fair_rows);
   if (plan.tiles > 1) depth = kp_min(depth, machine->l2 / 8 / (plan.strip * element));
   plan.depth = round_down(depth, KP_DEPTH_STEP);

@@ -9,7 +9,7 @@ enum { TASK_WORK = 1 << 15 };
 /* Reading a weight takes as long as multiplying it by about this many rows. */
 enum { ROWS_PER_READ = 3 };
 /* Long products get several tasks for each thread, in case one thread is slow or late. */
-enum { TASKS_PER_THREAD = 4, LONG_TASK_WORK = 1 << 21 };
+enum { TASKS_PER_THREAD = 4, LONG_TASK_WORK = 1 << 23 };
 /* Every share of the rows reads all its weights again, which this many rows make up for. */
 enum { SHARE_ROWS = 48 };
 

@@ -8,8 +8,8 @@
 
 /* Columns that are finished together: transposed, then activated, while they are in cache. */
 enum { SPAN = 256, TRANSPOSED_SPAN = 64 };
-/* How far a tile that reads its weights alone prefetches ahead. */
-enum { STREAM_AHEAD = 1024 };
+/* How far a lone tile prefetches ahead: the longer it works on each byte, the further. */
+enum { AHEAD_PER_ROW = 128 };
 enum { STACK_SCRATCH = 16384 };
 
 /* A block of rows and of k, and the scratch that serves it. */
@@ -20,7 +20,7 @@ typedef struct {
   size_t first_row, rows;
   const float *x; /* at the block's corner, with its rows dense in k */
   size_t x_stride;
-  size_t staged_tile_bytes, staged_stride;
+  size_t staged_stride;
   /* Scratch; each is used only where the product needs it. */
   char *staged;
   float *upright_x, *upright_y;
@@ -73,7 +73,7 @@ static bool takes_own_method(const block *b, size_t tile) {
 }
 
 static char *staged_tile(const block *b, size_t tile) {
-  return b->staged + ((tile - b->tiles.begin) * b->staged_tile_bytes);
+  return b->staged + ((tile - b->tiles.begin) * b->plan->tile_rows * b->staged_stride);
 }
 
 static void stage_x(block *b) {
@@ -91,9 +91,9 @@ static void stage_x(block *b) {
   for (size_t tile = b->tiles.begin; is_staged(b->plan) && tile < b->tiles.end; tile++) {
     if (!takes_own_method(b, tile)) continue;
     kp_range rows = rows_of(b, tile);
-    b->staged_stride = kernels->methods[b->plan->method].stage(
+    kernels->methods[b->plan->method].stage(
         &(kp_staging){length(rows), depth, b->x + (rows.begin * b->x_stride), b->x_stride,
-                      staged_tile(b, tile), b->row_terms + rows.begin});
+                      staged_tile(b, tile), b->staged_stride, b->row_terms + rows.begin});
   }
 }
 
@@ -112,12 +112,13 @@ static void run_tiles(const block *b, const kp_tile *corner, size_t width, bool 
   const kp_kernels *kernels = plan->kernels;
   const int slot = __builtin_ctzl(width);
   const size_t count = length(b->tiles);
-  const size_t bytes = corner->depth * width * kp_element_bytes(b->problem->format.precision);
-  const size_t share = bytes / count;
+  const size_t element = kp_element_bytes(b->problem->format.precision);
+  const size_t bytes = corner->depth * width * element, share = bytes / count;
+  const size_t ahead = kp_min(AHEAD_PER_ROW * (b->rows + 1) * sizeof(float) / element, bytes);
   kp_tile tile = *corner;
   /* A lone tile prefetches just ahead of itself. Several share the next run between them, so that
    * memory is busy all the time, and not only under the first. */
-  tile.prefetch = count == 1 ? (kp_prefetch){kp_min(STREAM_AHEAD, bytes), KP_CACHE_LINE, true}
+  tile.prefetch = count == 1 ? (kp_prefetch){ahead, KP_CACHE_LINE, true}
                              : (kp_prefetch){corner->panels * corner->panel_stride,
                                              kp_ceil_div(KP_CACHE_LINE, count), false};
   for (size_t index = b->tiles.begin; index < b->tiles.end; index++, tile.prefetch.ahead += share) {
@@ -243,7 +244,7 @@ bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_ra
   const size_t most_tiles = kp_min(length(tiles), blocking->block_tiles);
   const size_t rows = most_tiles * blocking->tile_rows;
   const size_t row_bytes =
-      padded_stride(kp_min(problem->format.k, blocking->depth)) * sizeof(float);
+      padded_stride(kp_min(problem->format.k, blocking->depth) + 16) * sizeof(float);
   const size_t staged = is_staged(blocking) ? rows * row_bytes : 0;
   const size_t upright_x = x_is_transposed(problem) ? rows * row_bytes : 0;
   const size_t upright_y = y_is_transposed(problem)
@@ -259,7 +260,7 @@ bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_ra
   block b = {.problem = problem,
              .plan = blocking,
              .x = (const float *)scratch, /* never read while k is 0 */
-             .staged_tile_bytes = blocking->tile_rows * row_bytes,
+             .staged_stride = row_bytes,
              .staged = scratch,
              .upright_x = (float *)(scratch + staged),
              .upright_y = (float *)(scratch + staged + upright_x),

@@ -2,7 +2,6 @@
  * for x and one for the shuffle that spreads it. Winograd takes 8 rows x 2 vectors. */
 #define KP_ISA avx512
 #define KP_MAX_ROWS 6
-#define KP_BEST_ROWS 6
 #define KP_MAX_SPREAD_ROWS 6
 #define KP_MAX_WIDE_ROWS 6
 #define KP_WINOGRAD_ROWS 8

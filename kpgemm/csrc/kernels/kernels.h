@@ -57,17 +57,18 @@ typedef struct {
   const float *x;
   size_t x_stride;
   void *staged;
+  size_t staged_stride; /* bytes for each row: room for depth + 16 floats */
   kp_row_terms *row_terms;
 } kp_staging;
 
 typedef struct {
   void (*tile[KP_PANEL_WIDTHS])(const kp_tile *tile); /* by log2 of the panel's width */
-  size_t (*stage)(const kp_staging *staging);         /* returns the tile's x_stride */
+  void (*stage)(const kp_staging *staging);
 } kp_method_kernels;
 
 typedef struct {
   size_t row_step; /* a tile computes a multiple of this many rows */
-  size_t best_rows, max_rows;
+  size_t max_rows;
   size_t columns; /* that a tile of `rows` rows takes at once */
 } kp_tile_shape;
 

@@ -13,13 +13,11 @@
 
 static kp_tile_shape shape(kp_method method, size_t width, size_t rows) {
 #ifdef KP_HAS_PAIRS
-  const size_t tallest = (size_t)MAX_ROW_GROUPS * PAIR_ROWS;
-  if (method == KP_PAIRS) return (kp_tile_shape){PAIR_ROWS, tallest, tallest, KP_LANES};
+  if (method == KP_PAIRS)
+    return (kp_tile_shape){PAIR_ROWS, (size_t)MAX_ROW_GROUPS * PAIR_ROWS, KP_LANES};
 #endif
-  size_t most = max_rows(method, (int)width);
-  /* Widening a weight is paid once for a tile, so there the tallest is the best. */
-  size_t best = method == KP_PLAIN_F32 ? KP_BEST_ROWS : most;
-  return (kp_tile_shape){1, best, most, width * panels_at_once(method, (int)width, (int)rows)};
+  return (kp_tile_shape){1, max_rows(method, (int)width),
+                         width * panels_at_once(method, (int)width, (int)rows)};
 }
 
 #define KP_JOIN(a, b) a##b

@@ -2,7 +2,6 @@
  * one for each row of x. A 4-wide panel is one vector, so it needs no kernel of its own. */
 #define KP_ISA neon
 #define KP_MAX_ROWS 5
-#define KP_BEST_ROWS 5
 #define KP_MAX_SPREAD_ROWS 5
 #define KP_MAX_WIDE_ROWS 5
 #define KP_HAS_BF16_DOT 1

@@ -9,7 +9,7 @@ enum { PAIR_ROWS = KP_LANES / 2, PAIR_PANELS = KP_LANES / 4, MAX_ROW_GROUPS = 3 
 KP_INLINE size_t row_groups(size_t rows) { return rows > 2 * (size_t)PAIR_ROWS ? 3 : 2; }
 
 /* For each two values of k, one vector for each row group: row 0's two values, row 1's, ... */
-static size_t stage_pairs(const kp_staging *staging) {
+static void stage_pairs(const kp_staging *staging) {
   const kp_staging from = *staging;
   const size_t groups = row_groups(from.rows);
   for (size_t group = 0; group < groups; group++) {
@@ -30,7 +30,6 @@ static size_t stage_pairs(const kp_staging *staging) {
       }
     }
   }
-  return 0;
 }
 
 typedef vec pair_sums[MAX_ROW_GROUPS * PAIR_ROWS];
@@ -43,8 +42,11 @@ KP_INLINE void pair_step(size_t groups, pair_sums sums, const float *x, const ch
   }
   KP_UNROLL for (size_t j = 0; j < PAIR_ROWS; j++) {
     vec pair = vec_all_pairs(w + (j / 2 * panel_stride) + (((4 * k) + (j % 2 * 2)) * sizeof *x));
-    KP_UNROLL for (size_t g = 0; g < groups; g++) {
-      sums[(g * PAIR_ROWS) + j] = vec_fma(rows[g], pair, sums[(g * PAIR_ROWS) + j]);
+    if (groups == 3) {
+      vec_accumulate_three(rows, pair, &sums[j], PAIR_ROWS);
+    } else {
+      sums[j] = vec_accumulate(rows[0], pair, sums[j]);
+      sums[PAIR_ROWS + j] = vec_accumulate(rows[1], pair, sums[PAIR_ROWS + j]);
     }
   }
 }
@@ -62,25 +64,24 @@ __attribute__((noinline)) static void write_padded_tile(const kp_tile *tile, siz
 }
 
 KP_INLINE void run_pair_strip(size_t groups, const kp_tile *tile, size_t panel) {
-  const size_t rows = groups * PAIR_ROWS, panel_stride = tile->panel_stride;
+  const size_t rows = groups * PAIR_ROWS;
+  size_t panel_stride = tile->panel_stride;
   pair_sums sums;
   KP_UNROLL for (size_t i = 0; i < rows; i++) sums[i] = vec_all(0);
-  const float *x = tile->x, *x_again = x;
+  const float *x = tile->x;
   const char *w = (const char *)tile->w + (panel * panel_stride);
   size_t rounds = tile->depth / UNROLL;
   for (cursor next = start_cursor(tile, w, PAIR_PANELS, rounds, KP_CACHE_LINE); rounds; rounds--) {
-    /* If the compiler saw that two steps load the same x, it would load once and shuffle twice. */
-    __asm__("" : "+r"(x), "+r"(x_again), "+r"(w));
     prefetch_round(&next, rounds, PAIR_PANELS, panel_stride, KP_CACHE_LINE);
     KP_UNROLL for (size_t k = 0; k < UNROLL; k++) {
-      pair_step(groups, sums, k % 2 ? x_again : x, w, panel_stride, k);
+      pair_step(groups, sums, x, w, panel_stride, k);
     }
     x += rows * UNROLL;
-    x_again += rows * UNROLL;
     w += KP_CACHE_LINE;
+    __asm__("" : "+r"(x), "+r"(w), "+r"(panel_stride)); /* as in tile.inc */
   }
   KP_UNROLL for (size_t k = 0; k < UNROLL - 1; k++) {
-    if (k < tile->depth % UNROLL) pair_step(groups, sums, k % 2 ? x_again : x, w, panel_stride, k);
+    if (k < tile->depth % UNROLL) pair_step(groups, sums, x, w, panel_stride, k);
   }
 
   KP_UNROLL for (size_t g = 0; g < groups; g++) vec_transpose(&sums[g * PAIR_ROWS], 2);

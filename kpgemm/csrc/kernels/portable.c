@@ -2,7 +2,6 @@
  * for weights, one for the broadcast and some for products, as there is no FMA. */
 #define KP_ISA portable
 #define KP_MAX_ROWS 2
-#define KP_BEST_ROWS 2
 #define KP_MAX_SPREAD_ROWS 2
 #define KP_MAX_WIDE_ROWS 2
 #include "kernels/vec_portable.h"

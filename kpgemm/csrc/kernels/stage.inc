@@ -1,9 +1,5 @@
 /* Passes over x and y. Weights are never staged. */
 
-KP_INLINE size_t whole_vectors(size_t count) {
-  return (count + KP_LANES - 1) / KP_LANES * KP_LANES;
-}
-
 static void transpose(const float *from, size_t from_stride, size_t rows, size_t columns, float *to,
                       size_t to_stride, const float *addend) {
   const size_t full_rows = rows - (rows % KP_LANES), full_columns = columns - (columns % KP_LANES);
@@ -46,57 +42,49 @@ static float sum_squares(const float *values, size_t count) {
 }
 
 #ifdef KP_WINOGRAD_ROWS
-#define KP_PLACE_IN_STEP(i, first) (((first) + (i)) % 3)
+#define KP_STARTS_STEP(i, end) (-((i) % 3 == 0 && (i) < (end)))
 
-/* Scales each row to the weights' size, and sums its x0 * x1. */
-static size_t stage_winograd(const kp_staging *staging) {
+/* Scales each row to the weights' size and sums its x0 * x1. The rows take turns, a round at a
+ * time, so that the tile reads one stream; each store's surplus is overwritten by the next. */
+static void stage_winograd(const kp_staging *staging) {
   const kp_staging from = *staging;
-  const size_t stride = whole_vectors(from.depth), paired = from.depth - (from.depth % 3);
-  const size_t round = 3 * (size_t)KP_LANES;
-  for (size_t i = 0; i < from.rows; i++) {
-    const float *x = from.x + (i * from.x_stride), scale = from.row_terms[i].scale;
-    float *to = (float *)from.staged + (i * stride);
-    vec sums[3] = {{0}};
-    size_t k = 0;
-    for (; k + round < from.depth; k += round) {
-      KP_UNROLL for (size_t u = 0; u < 3; u++) {
-        size_t at = k + (u * KP_LANES);
-        vec scaled = vec_load(x + at) * scale;
-        vec_store(to + at, scaled);
-        sums[u] = vec_fma(scaled, vec_load(x + at + 1), sums[u]);
-      }
+  const size_t paired = from.depth - (from.depth % 3);
+  float *to = from.staged;
+  vec pairs[KP_WINOGRAD_ROWS] = {{0}};
+  for (size_t k = 0; k < from.depth; k += WINOGRAD_ROUND) {
+    KP_UNROLL for (size_t i = 0; i < KP_WINOGRAD_ROWS; i++) {
+      if (i >= from.rows) continue;
+      const float *x = from.x + (i * from.x_stride) + k, scale = from.row_terms[i].scale;
+      vec scaled = load_some(x, from.depth - k) * scale;
+      vec_store(to, scaled);
+      to += WINOGRAD_ROUND;
+      /* A first value that is past the last whole step meets a zero. */
+      if (k < paired) pairs[i] = vec_fma(scaled, load_some(x + 1, paired - k - 1), pairs[i]);
     }
-    vec pairs = {0};
-    KP_UNROLL for (int u = 0; u < 3; u++) {
-      vec_mask place = {KP_EACH_LANE(KP_PLACE_IN_STEP, u * KP_LANES)};
-      pairs += vec_select(place == 0, sums[u], vec_all(0));
-    }
-    float term = vec_sum(pairs);
-    for (size_t at = k; at < from.depth; at += KP_LANES) {
-      vec_store(to + at, load_some(x + at, from.depth - at) * scale);
-    }
-    for (; k < paired; k += 3) term += x[k] * scale * x[k + 1];
-    from.row_terms[i].term = term * scale;
   }
-  return stride * sizeof(float);
+  const vec_mask firsts = {KP_EACH_LANE(KP_STARTS_STEP, WINOGRAD_ROUND)};
+  KP_UNROLL for (size_t i = 0; i < KP_WINOGRAD_ROWS; i++) {
+    if (i >= from.rows) continue;
+    from.row_terms[i].term =
+        vec_sum(vec_select(firsts, pairs[i], vec_all(0))) * from.row_terms[i].scale;
+  }
 }
 #endif
 
 #ifdef KP_HAS_BF16_DOT
 /* Rounds x to bfloat16, ties to even. */
-static size_t stage_bf16(const kp_staging *staging) {
+static void stage_bf16(const kp_staging *staging) {
   typedef uint16_t halves __attribute__((vector_size(2 * KP_LANES)));
   const kp_staging from = *staging;
-  const size_t stride = whole_vectors(from.depth);
   for (size_t i = 0; i < from.rows; i++) {
     for (size_t k = 0; k < from.depth; k += KP_LANES) {
       vec x = load_some(from.x + (i * from.x_stride) + k, from.depth - k);
       vec_bits bits = (vec_bits)x, rounded = bits + 0x7fff + ((bits >> 16) & 1);
       bits = (vec_bits)vec_select(x != x, (vec)(bits | 0x400000), (vec)rounded);
       halves narrow = __builtin_convertvector(bits >> 16, halves);
-      memcpy((uint16_t *)from.staged + (i * stride) + k, &narrow, sizeof narrow);
+      memcpy((char *)from.staged + (i * from.staged_stride) + (k * sizeof(uint16_t)), &narrow,
+             sizeof narrow);
     }
   }
-  return stride * sizeof(uint16_t);
 }
 #endif

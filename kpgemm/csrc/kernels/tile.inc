@@ -5,6 +5,8 @@
  * added once, at the end. Width 1 is thus a dot product. */
 
 enum { MAX_TILE_ROWS = 8, MAX_VECTORS = 4, UNROLL = 4 };
+/* The values of k in one round of Winograd's loop: whole steps that fit a vector. */
+enum { WINOGRAD_ROUND = 3 * KP_LANES / 4 };
 
 /* Constant wherever it is used. */
 typedef struct {
@@ -78,7 +80,8 @@ KP_INLINE vec load_w(variant v, position at, size_t j, size_t depth) {
 }
 
 KP_INLINE vec load_x(variant v, position at, size_t row, size_t depth) {
-  const char *from = at.x + (row * at.x_stride);
+  const char *from =
+      at.x + (row * (v.method == KP_WINOGRAD ? WINOGRAD_ROUND * sizeof(float) : at.x_stride));
   if (v.method == KP_BF16_DOT) {
     uint32_t pair;
     memcpy(&pair, from, sizeof pair);
@@ -105,7 +108,7 @@ KP_INLINE void multiply_add(variant v, accumulators sums, position at, size_t de
         continue;
       }
 #endif
-      sums[i][j] = vec_fma(x, w[j], sums[i][j]);
+      sums[i][j] = vec_accumulate(x, w[j], sums[i][j]);
     }
   }
 }
@@ -121,7 +124,7 @@ KP_INLINE void multiply_add_pair(variant v, accumulators sums, position at) {
   KP_UNROLL for (int i = 0; i < v.rows; i++) {
     vec x0 = load_x(v, at, i, 1), x1 = load_x(v, next, i, 1);
     KP_UNROLL for (int j = 0; j < v.vectors; j++) {
-      sums[i][j] = vec_fma(x0 + w1[j], x1 + w0[j], sums[i][j]);
+      sums[i][j] = vec_accumulate(x0 + w1[j], x1 + w0[j], sums[i][j]);
     }
   }
 }
@@ -137,7 +140,7 @@ KP_INLINE void whole_step(variant v, accumulators sums, position at) {
 
 KP_INLINE void accumulate(variant v, const kp_tile *tile, const char *w, accumulators sums) {
   /* Two pipes keep eight FMAs in flight, so a small tile deals its steps to several sets. */
-  const int used = v.rows * v.vectors, sets = used <= 2 ? 4 : (used <= 6 ? 2 : 1);
+  const int used = v.rows * v.vectors, sets = used <= 2 ? 4 : (used <= 5 ? 2 : 1);
   accumulators set[UNROLL];
   KP_UNROLL for (int s = 0; s < sets; s++) {
     KP_UNROLL for (int i = 0; i < v.rows; i++) {
@@ -145,18 +148,20 @@ KP_INLINE void accumulate(variant v, const kp_tile *tile, const char *w, accumul
     }
   }
 
-  const size_t step = v.step, unroll = v.method == KP_WINOGRAD ? 1 : UNROLL;
+  const size_t step = v.step, unroll = v.method == KP_WINOGRAD ? WINOGRAD_ROUND / 3 : UNROLL;
   const int round_bytes = (int)(unroll * step) * v.width * v.w_size;
   position at = {tile->x, w, tile->x_stride, tile->panel_stride};
   size_t rounds = tile->depth / (unroll * step), rest = tile->depth % (unroll * step);
   for (cursor next = start_cursor(tile, w, v.panels, rounds, round_bytes); rounds; rounds--) {
-    prefetch_round(&next, rounds, v.panels, at.panel_stride, round_bytes);
+    /* One row is all loads, and the hardware's prefetcher does better without help. */
+    if (v.rows > 1) prefetch_round(&next, rounds, v.panels, at.panel_stride, round_bytes);
     KP_UNROLL for (size_t u = 0; u < unroll; u++) {
       whole_step(v, set[u % sets], advanced(v, at, u * step));
     }
     at = advanced(v, at, unroll * step);
-    /* Keeps one pointer for x and one for w; one for each row would not fit the registers. */
-    __asm__("" : "+r"(at.x), "+r"(at.w));
+    if (v.method == KP_WINOGRAD) at.x += (size_t)(v.rows - 1) * WINOGRAD_ROUND * sizeof(float);
+    /* Or the compiler would keep an offset for each row and step, more than it has registers. */
+    __asm__("" : "+r"(at.x), "+r"(at.w), "+r"(at.x_stride), "+r"(at.panel_stride));
   }
   KP_UNROLL for (int i = 0; i < v.rows; i++) {
     KP_UNROLL for (int j = 0; j < v.vectors; j++) {
@@ -165,12 +170,12 @@ KP_INLINE void accumulate(variant v, const kp_tile *tile, const char *w, accumul
     }
   }
 
-  const size_t small_step = v.method == KP_WINOGRAD ? 1 : step;
-  for (; rest >= small_step; rest -= small_step, at = advanced(v, at, small_step)) {
-    multiply_add(v, sums, at, small_step);
+  for (; rest >= step; rest -= step, at = advanced(v, at, step)) {
+    whole_step(v, sums, at);
     __asm__("" : "+r"(rest)); /* not worth unrolling */
   }
-  if (small_step > 1 && rest) multiply_add(v, sums, at, small_step == 2 ? 1 : rest);
+  if (v.groups > 1 && rest) multiply_add(v, sums, at, rest);
+  for (; v.groups == 1 && rest; rest--, at = advanced(v, at, 1)) multiply_add(v, sums, at, 1);
 }
 
 KP_INLINE void run_panels(variant v, const kp_tile *tile, size_t panel) {

@@ -7,6 +7,7 @@
 
 KP_INLINE vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
 #define vec_fused_fma vec_fma
+#define vec_accumulate vec_fma
 
 /* A NaN in `value` comes through. */
 KP_INLINE vec vec_at_least(vec value, vec bound) { return vmaxq_f32(value, bound); }

@@ -4,6 +4,7 @@
 #include "kernels/vec_four.h"
 
 KP_INLINE vec vec_fma(vec a, vec b, vec c) { return (a * b) + c; }
+#define vec_accumulate vec_fma
 
 /* For formulas that rely on the product not being rounded. */
 KP_INLINE vec vec_fused_fma(vec a, vec b, vec c) {
