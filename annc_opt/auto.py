@@ -149,7 +149,7 @@ def _measuring(
     """Gives a function that builds a candidate model and runs it with and without KPGEMM."""
     assert options.checking.inputs is not None
     observer.step("Running the original")
-    with started(STOCK) as stock, started(TRACED) as traced:
+    with started(source, STOCK) as stock, started(source, TRACED) as traced:
         original = stock.open(source)
         feeds = inputs.read(options.checking.inputs, original.signatures)
         expected = {signature: original.run(signature, feed) for signature, feed in feeds.items()}

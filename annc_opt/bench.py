@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from annc_opt.formats import Source
+from annc_opt.products import Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 from annc_opt.running import inputs
@@ -43,10 +44,10 @@ def bench(original: Source, optimized: Source, options: BenchOptions, observer: 
     startup, cases = [], []
     for threads in options.threads:
         observer.step(f"Timing with --threads {threads}")
-        with started(STOCK) as stock, started(ROUTED) as routed:
+        with started(original, STOCK) as stock, started(original, ROUTED) as routed:
             # Neither may still be importing while the other one's load is timed.
             for host in (stock, routed):
-                host.prepare(original)
+                host.wait_until_ready()
             sessions = stock.open(original, threads), routed.open(optimized, threads)
             starts = [_start(session, samples[0]) for session in sessions]
             for done, request in enumerate(samples):
@@ -74,8 +75,8 @@ def _prepare(optimized: Source, options: BenchOptions) -> tuple[list[Sample], in
     """The requests, and KPGEMM's calls for one. Tracing is slow, so it has its own process."""
     usual: Sequence[int | None] = (None,) if options.sampling.inputs else DEFAULT_BATCHES
     batches = options.batches or usual
-    with started(TRACED) as host:
-        tagged, _ = host.survey(optimized)
+    with started(optimized, TRACED) as host:
+        tagged = [found for found in optimized.load().find() if isinstance(found, Tagged)]
         widths = inputs.widths(product.op.format for product in tagged)
         session = host.open(optimized)
         requests = [sample(session, options.sampling, batch, widths) for batch in batches]

@@ -97,7 +97,7 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
 
 def _observe(source: Source, options: InspectOptions, widths: Sequence[int]) -> _Run:
     """Shapes, branches and loop counts depend on the data, so we watch a real run."""
-    with started(ROUTED) as host:
+    with started(source, ROUTED) as host:
         session = host.open(source, threads=1)
         request = sample(session, options.sampling, options.batch, widths)
         durations = sorted(session.time(request.signature, request.inputs, _TIMING_SECONDS))

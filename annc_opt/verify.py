@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from annc_opt.compare import Difference, difference, is_finite
 from annc_opt.formats import Source
 from annc_opt.options import CheckOptions
-from annc_opt.products import Arrays, ModelError, Tagged
+from annc_opt.products import Arrays, ModelError, Product, Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 from annc_opt.running import inputs
@@ -18,7 +18,7 @@ from annc_opt.running.host import STOCK, TRACED, HostError, RemoteSession, start
 from annc_opt.running.inputs import Sizes
 from annc_opt.trace import Call
 
-# About ten times what a deep model shows in each mode, and far below what a wrong weight causes.
+# Well above what a deep model shows in each mode, and far below what a misplaced panel causes.
 DEFAULT_RTOL = {
     "f32": 1e-4,
     "f32-fast": 2e-4,
@@ -128,10 +128,13 @@ def verify(
     for the default rtol on the user's own inputs."""
     original.require_same_host(optimized)
     observer.step("Loading both models")
-    with started(STOCK) as stock, started(TRACED) as traced:
+    with started(original, STOCK) as stock, started(original, TRACED) as traced:
+        findings = optimized.load().find()
+        tagged = [finding for finding in findings if isinstance(finding, Tagged)]
+        packable = any(isinstance(finding, Product) for finding in findings)
+        del findings  # they hold on to the weights
         reference = stock.open(original)
         given = inputs.read(options.inputs, reference.signatures) if options.inputs else {}
-        tagged, packable = stock.survey(optimized)
         trial = _Trial(reference, traced.open(optimized), stock.open(optimized))
         traced.take_trace()  # what runs while loading proves nothing about a signature
 

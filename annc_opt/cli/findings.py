@@ -78,4 +78,4 @@ def verdict(result: Report) -> str:
         return f"Already optimized. With every product at its roofline it would gain {gain}."
     if not summary["worth_it"]:
         return f"Not worth it: even with every product at its roofline, the gain is {gain}."
-    return f"Worth trying: up to {gain}, by Amdahl's law. `annc-opt bench` gives the real gain."
+    return f"Worth trying: up to {gain}, by Amdahl's law. Run annc-opt bench for the real gain."

@@ -29,7 +29,7 @@ td:first-child { min-width: 12rem }
 svg { width: 100%; min-width: 36rem; max-width: 860px; font-size: 12px; fill: currentColor }
 line { stroke: var(--rule) }
 polyline { fill: none; stroke: currentColor; stroke-dasharray: 4 4; opacity: .45 }
-polyline.active { stroke-width: 2; stroke-dasharray: none; opacity: 1 }
+polyline.solid { stroke-width: 2; stroke-dasharray: none; opacity: 1 }
 circle { fill-opacity: .6; stroke: currentColor }
 """
 
@@ -119,9 +119,9 @@ def _plot(result: Report) -> Iterator[str]:
     for index, (level, bandwidth) in enumerate(bandwidths.items()):
         ridge = min(max(peak / bandwidth, left), right)
         corners = (f"{x.at(at)},{y.at(min(peak, at * bandwidth))}" for at in (left, ridge, right))
-        is_active = level == machine["level"]
-        yield f'<polyline class="{"active" if is_active else "idle"}" points="{" ".join(corners)}"/>'
-        legend = f"{'solid' if is_active else 'dashed'}: {level}, {si(bandwidth, 'B/s')}"
+        stroke = "solid" if level == machine["level"] else "dashed"
+        yield f'<polyline class="{stroke}" points="{" ".join(corners)}"/>'
+        legend = f"{stroke}: {level}, {si(bandwidth, 'B/s')}"
         yield _label(x.end - 10, y.start - 64 + 17 * index, "end", legend)
 
     total = sum(product["flops"] for products in points.values() for product in products)

@@ -48,6 +48,10 @@ class Source:
     def host(self) -> str:
         return "ONNX Runtime" if self.kind == "onnx" else "TensorFlow"
 
+    @property
+    def package(self) -> str:
+        return f"{__name__}.{'onnx' if self.kind == 'onnx' else 'tensorflow'}"
+
     def absolute(self) -> Source:
         return Source(self.kind, self.entry.absolute(), self.name)
 
@@ -69,16 +73,15 @@ class Source:
 
     def module(self, *part: str) -> ModuleType:
         """The format's package or a part of it. Only now is its framework imported."""
-        if self.kind == "onnx":
-            return importlib.import_module(".".join((__name__, "onnx", *part)))
         try:
-            importlib.import_module("tensorflow")
+            if self.kind != "onnx":
+                importlib.import_module("tensorflow")
         except ImportError as error:
             raise ModelError(
                 f"{self.name}: reading it needs TensorFlow, which is not installed or is broken "
                 f"({error}); run `pip install tensorflow`"
             ) from error
-        return importlib.import_module(".".join((__name__, "tensorflow", *part)))
+        return importlib.import_module(".".join((self.package, *part)))
 
 
 def locate(path: Path) -> Source:

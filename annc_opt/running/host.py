@@ -16,13 +16,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from annc_opt.formats import Source
-from annc_opt.products import Arrays, ModelError, Step, Tagged, TensorSpec
+from annc_opt.products import Arrays, ModelError, Step, TensorSpec
 from annc_opt.trace import Call, parse_trace
 
 STOCK: Mapping[str, str] = {}
 ROUTED: Mapping[str, str] = {"ANNC_FLAGS": "--layout-matmul"}
 TRACED: Mapping[str, str] = {**ROUTED, "KPGEMM_VERBOSE": "1"}
 
+_WORKER = (sys.executable, "-P", "-m", f"{__package__}.worker")
 _keys = itertools.count()
 
 
@@ -65,9 +66,8 @@ class Host:
         seconds = self.call(subject, "open", key, source.absolute(), threads)
         return RemoteSession(self, source, key, seconds)
 
-    def prepare(self, source: Source) -> None:
-        """Wait until the framework is imported."""
-        self.call(source.name, "prepare", source)
+    def wait_until_ready(self) -> None:
+        self.memory()
 
     def memory(self) -> tuple[int, int]:
         """Peak resident bytes, and the bytes now held that no other process could share."""
@@ -78,11 +78,6 @@ class Host:
         subject = f"{source.name}: {source.host} cannot profile it"
         steps: list[Step] = self.call(subject, "profile", source.absolute(), signature, inputs)
         return steps
-
-    def survey(self, source: Source) -> tuple[list[Tagged], int]:
-        """A model's packed products, and how many more could be packed."""
-        tagged, packable = self.call(source.name, "survey", source.absolute())
-        return tagged, packable
 
 
 @dataclass
@@ -116,7 +111,7 @@ class RemoteSession:
 
 
 @contextmanager
-def started(variables: Mapping[str, str]) -> Iterator[Host]:
+def started(source: Source, variables: Mapping[str, str]) -> Iterator[Host]:
     """The host works in an empty folder: a signature may write to a path that we made up."""
     environment = {k: v for k, v in os.environ.items() if k not in TRACED}
     environment.update(variables, CUDA_VISIBLE_DEVICES="-1")
@@ -128,7 +123,7 @@ def started(variables: Mapping[str, str]) -> Iterator[Host]:
         log = Path(folder, "log")
         with log.open("wb") as output, theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
+                [*_WORKER, str(theirs.fileno()), f"{source.package}.run"],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from annc_opt.formats import Source
-from annc_opt.products import Arrays, ModelError, Product, Session, Step, Tagged, TensorSpec
+from annc_opt.products import Arrays, ModelError, Session, Step, TensorSpec
 
 _MESSAGE_LIMIT = 400
 
@@ -18,9 +20,6 @@ _MESSAGE_LIMIT = 400
 class Worker:
     def __init__(self) -> None:
         self._sessions: dict[int, Session] = {}
-
-    def prepare(self, source: Source) -> None:
-        source.module("run")
 
     def open(self, key: int, source: Source, threads: int | None) -> float:
         """Load a model, and give the seconds taken once its framework was imported."""
@@ -58,11 +57,6 @@ class Worker:
         steps: list[Step] = source.module("work").profile(source.path, signature, inputs)
         return steps
 
-    def survey(self, source: Source) -> tuple[list[Tagged], int]:
-        findings = source.load().find()
-        tagged = [finding for finding in findings if isinstance(finding, Tagged)]
-        return tagged, sum(isinstance(finding, Product) for finding in findings)
-
 
 def _one_line(error: Exception) -> str:
     """Frameworks wrap the cause in pages of context; TensorFlow's comes last."""
@@ -90,4 +84,8 @@ def serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    descriptor, module = sys.argv[1:]
+    # Unasked, so that several hosts start side by side. A failure comes again with the first order.
+    with suppress(ImportError):
+        importlib.import_module(module)
+    serve(Connection(int(descriptor)))

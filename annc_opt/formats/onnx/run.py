@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
 from annc_opt.products import Arrays, ModelError, Session, TensorSpec
 
 SIGNATURE = "main"
+_NUMPY_NAMES = {"float": "float32", "string": "object"}
 
 
 def session_options(threads: int | None) -> Any:
@@ -46,17 +45,20 @@ class _Session:
         return dict(_flatten(dict(zip(self._outputs, values, strict=True))))
 
     def _spec(self, value: Any) -> TensorSpec:
-        element = re.fullmatch(r"tensor\((\w+)\)", value.type)
-        if not element:
-            raise ModelError(f"{self._path}: cannot feed {value.name}, which is a {value.type}")
-        code = onnx.TensorProto.DataType.Value(element[1].upper())
+        element = value.type.removeprefix("tensor(").removesuffix(")")
+        try:
+            dtype = np.dtype(_NUMPY_NAMES.get(element, element))
+        except (TypeError, ValueError):
+            raise ModelError(f"{self._path}: cannot feed {value.name}, a {value.type}") from None
         is_ranked = value.shape or value.name in self._ranked_inputs
         shape = tuple(None if axis == -1 else axis for axis in value.shape) if is_ranked else None
-        return TensorSpec(onnx.helper.tensor_dtype_to_np_dtype(code), shape)
+        return TensorSpec(dtype, shape)
 
     @cached_property
     def _ranked_inputs(self) -> set[str]:
         """ONNX Runtime shows a scalar and a tensor of unknown rank alike."""
+        import onnx  # slow, and seldom needed
+
         graph = onnx.load(self._path, format="protobuf", load_external_data=False).graph
         return {value.name for value in graph.input if value.type.tensor_type.HasField("shape")}
 
