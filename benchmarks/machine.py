@@ -1,0 +1,55 @@
+"""The machine, the versions, and the limits that a product is held against."""
+
+import os
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import threadpoolctl
+
+from kpgemm import _runtime
+
+PACKAGES = ("numpy", "onnxruntime", "openvino", "tensorflow")
+
+
+class Roofline:
+    """One core's measured limits."""
+
+    def __init__(self) -> None:
+        self.peak = _runtime.measure_fma_peak()
+        self.bandwidth = cache(_runtime.measure_bandwidth)
+
+    def limits(self, m: int, k: int, n: int, footprint: int) -> dict[str, float]:
+        """The least seconds for the arithmetic, and for reading a weight that is one of
+        `footprint` bytes in use."""
+        return {
+            "compute_seconds": 2 * m * k * n / self.peak,
+            "read_seconds": 4 * k * n / self.bandwidth(footprint),
+        }
+
+
+def describe() -> dict:
+    roofline = Roofline()
+    caches = dict(zip(("L1", "L2", "L3"), _runtime.cache_sizes(), strict=True))
+    footprints = {level: size // 2 for level, size in caches.items()}
+    footprints["memory"] = 8 * caches["L3"]
+    cpu = dict(
+        map(str.strip, line.split(":", 1))
+        for line in Path("/proc/cpuinfo").read_text().splitlines()
+        if ":" in line
+    )
+    return {
+        "cpu": cpu.get("model name"),
+        "cpu_family": cpu.get("cpu family"),
+        "cores": len(os.sched_getaffinity(0)),
+        "isa": _runtime.isa(),
+        "openblas_kernel": next(
+            (library["architecture"] for library in threadpoolctl.threadpool_info()
+             if library["internal_api"] == "openblas"),
+            None,
+        ),
+        "caches": caches,
+        "fma_peak": roofline.peak,
+        "bandwidth": {level: roofline.bandwidth(size) for level, size in footprints.items()},
+        "versions": {name: version(name) for name in PACKAGES},
+    }

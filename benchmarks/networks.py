@@ -1,0 +1,82 @@
+"""The benchmark's networks, each written once against the few ops that builders.py offers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+VOCABULARY, NUMERIC_FEATURES, CATEGORICAL_FEATURES = 20_000, 13, 26
+
+Tensor = Any
+Builder = Any
+
+
+def _mlp(b: Builder, x: Tensor, widths: Sequence[int], last: str | None = None) -> Tensor:
+    for index, (k, n) in enumerate(zip(widths, widths[1:], strict=False)):
+        x = b.dense(x, k, n, "relu" if index < len(widths) - 2 else last)
+    return x
+
+
+def _flat_embeddings(b: Builder, ids: Tensor, width: int) -> Tensor:
+    return b.reshape(b.embed(ids, VOCABULARY, width), [-1, CATEGORICAL_FEATURES * width])
+
+
+def wide_and_deep(b: Builder, ids: Tensor, numbers: Tensor) -> Tensor:
+    wide = b.sum(b.embed(ids, VOCABULARY, 1), axis=1)
+    features = b.concat([_flat_embeddings(b, ids, 32), numbers])
+    width = CATEGORICAL_FEATURES * 32 + NUMERIC_FEATURES
+    return b.sigmoid(b.add(_mlp(b, features, [width, 1024, 512, 256, 1]), wide))
+
+
+def deepfm(b: Builder, ids: Tensor, numbers: Tensor) -> Tensor:
+    vectors = b.embed(ids, VOCABULARY, 10)
+    total = b.sum(vectors, axis=1)
+    crossed = b.sub(b.mul(total, total), b.sum(b.mul(vectors, vectors), axis=1))
+    second_order = b.scale(b.sum(crossed, axis=1, keep=True), 0.5)
+    first_order = b.sum(b.embed(ids, VOCABULARY, 1), axis=1)
+    features = b.concat([b.reshape(vectors, [-1, CATEGORICAL_FEATURES * 10]), numbers])
+    deep = _mlp(b, features, [CATEGORICAL_FEATURES * 10 + NUMERIC_FEATURES, 400, 400, 400, 1])
+    return b.sigmoid(b.add(deep, b.add(first_order, second_order)))
+
+
+def dlrm(b: Builder, ids: Tensor, numbers: Tensor) -> Tensor:
+    fields = CATEGORICAL_FEATURES + 1
+    bottom = _mlp(b, numbers, [NUMERIC_FEATURES, 512, 256, 64], last="relu")
+    vectors = b.reshape(b.concat([bottom, _flat_embeddings(b, ids, 64)]), [-1, fields, 64])
+    dots = b.reshape(b.matmul(vectors, b.transpose(vectors, [0, 2, 1])), [-1, fields * fields])
+    return _mlp(b, b.concat([bottom, dots]), [64 + fields * fields, 512, 512, 256, 1], "sigmoid")
+
+
+def two_tower(b: Builder, ids: Tensor, numbers: Tensor) -> Tensor:
+    width = CATEGORICAL_FEATURES * 16
+    user_features = b.concat([_flat_embeddings(b, ids, 16), numbers])
+    user = _mlp(b, user_features, [width + NUMERIC_FEATURES, 512, 256, 128])
+    item = _mlp(b, _flat_embeddings(b, ids, 16), [width, 512, 256, 128])
+    return b.sum(b.mul(user, item), axis=1, keep=True)
+
+
+def bert_base(b: Builder, ids: Tensor) -> Tensor:
+    """One sequence through 12 layers of width 768."""
+    width, heads = 768, 12
+
+    def project(x: Tensor, order: Sequence[int]) -> Tensor:
+        split = b.reshape(b.dense(x, width, width), [1, -1, heads, width // heads])
+        return b.transpose(split, order)
+
+    x = b.layer_norm(b.embed(ids, VOCABULARY, width), width)
+    for _ in range(12):
+        scores = b.matmul(project(x, [0, 2, 1, 3]), project(x, [0, 2, 3, 1]))
+        weights = b.softmax(b.scale(scores, 1 / math.sqrt(width // heads)))
+        mixed = b.transpose(b.matmul(weights, project(x, [0, 2, 1, 3])), [0, 2, 1, 3])
+        x = b.layer_norm(b.add(b.dense(b.reshape(mixed, [1, -1, width]), width, width), x), width)
+        hidden = b.dense(x, width, 4 * width, "gelu")
+        x = b.layer_norm(b.add(b.dense(hidden, 4 * width, width), x), width)
+    return x
+
+
+RANKERS: dict[str, Callable[..., Tensor]] = {
+    "Wide & Deep": wide_and_deep,
+    "DeepFM": deepfm,
+    "DLRM": dlrm,
+    "two-tower": two_tower,
+}
+NETWORKS = {**RANKERS, "BERT-base": bert_base}
