@@ -43,8 +43,8 @@ def extension_paths() -> list[Path]:
 
 
 @contextmanager
-def draft_of(paths: list[Path]) -> Iterator[Path]:
-    """A file to write, which on success replaces the first of `paths` that can be written."""
+def draft_of(paths: list[Path]) -> Iterator[tuple[Path, Path]]:
+    """A file to write, and the first writable one of `paths`, which on success it replaces."""
     for path in paths:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +53,7 @@ def draft_of(paths: list[Path]) -> Iterator[Path]:
             continue
         with folder:
             draft = Path(folder.name, path.name)
-            yield draft
+            yield draft, path
             draft.replace(path)
         return
     folders = " or ".join(str(path.parent) for path in paths)

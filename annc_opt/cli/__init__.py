@@ -9,13 +9,15 @@ from collections.abc import Sequence
 import click
 
 from annc_opt.cli.bench import bench
+from annc_opt.cli.build_xla import build_xla
+from annc_opt.cli.doctor import doctor
 from annc_opt.cli.inspect import inspect
 from annc_opt.cli.optimize import optimize
 from annc_opt.cli.unpack import unpack
 from annc_opt.cli.verify import verify
 
 COMMANDS: dict[str | None, click.Command] = {
-    command.name: command for command in (verify, bench, inspect, unpack)
+    command.name: command for command in (verify, bench, inspect, unpack, doctor, build_xla)
 }
 
 optimize.epilog = "\b\nOther commands, each with its own --help:\n" + "\n".join(

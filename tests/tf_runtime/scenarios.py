@@ -2,13 +2,16 @@
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 from uuid import uuid4
 
 import numpy as np
 import tensorflow as tf
+from click.testing import CliRunner
 from tensorflow.python.eager.context import collect_graphs
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from annc_opt.cli import COMMANDS
 from annc_opt.formats.tensorflow import call
 
 tf.config.threading.set_intra_op_parallelism_threads(3)
@@ -204,6 +207,12 @@ def untouched(x):
 
 def read_tampered(case, tamper):
     return call.read_call(_graph(case, tamper).node[-1])
+
+
+def build_xla(env, version=tf.__version__):
+    with mock.patch.object(tf, "__version__", version):
+        result = CliRunner().invoke(COMMANDS["build-xla"], env=env, catch_exceptions=False)
+    return result.exit_code, result.output
 
 
 def selector():

@@ -29,8 +29,9 @@ def stock(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def routed(tmp_path_factory):
-    """With the flag, no XLA extension, and a second copy of the plugin on TensorFlow's path."""
+    """With the flag, another TensorFlow's XLA extension, and a second copy of the plugin."""
     folder = tmp_path_factory.mktemp("routed")
+    (folder / "libkpgemm_xla-2.0.0-1-00000000.so").write_text("must never be opened")
     plugins = folder / "site-packages/tensorflow-plugins"
     plugins.mkdir(parents=True)
     shutil.copy(plugin_path(), plugins)
@@ -165,6 +166,7 @@ def test_xla_without_the_extension_warns_once_and_only_for_our_models(routed, st
     assert_close(second.value, SQUARE.answer())
     (warning,) = first.warnings
     assert "annc-opt build-xla" in warning
+    assert "libkpgemm_xla" not in warning
     assert ours.warnings == second.warnings == stock.run(DENSE, jit=True).warnings == []
     assert ours.hosts == first.hosts == []
 

@@ -184,22 +184,26 @@ class Marker : public tensorflow::XlaOpKernel {
   bool marked_ = false;
 };
 
-}  // namespace
-}  // namespace kpgemm
-
-bool kpgemm_xla_register(const kpgemm::Core *functions) {
-  using namespace kpgemm;
+void RegisterMarker() {
   using namespace tensorflow;
-  core = functions;
-  if (ffi::Ffi::RegisterStaticHandler(ffi::GetXlaFfiApi(), kTarget, "Host", kHandler)) return false;
-  // REGISTER_XLA_OP aborts the process when an op already has a kernel.
   const KernelDef *definition = KernelDefBuilder("IdentityN")
                                     .Device("XLA_CPU_JIT")
                                     .TypeConstraint("T", {DT_FLOAT, DT_HALF, DT_BFLOAT16})
                                     .Priority(100)
                                     .Build();
+  // REGISTER_XLA_OP aborts the process when an op already has a kernel.
   kernel_factory::OpKernelRegistrar registrar(
       definition, "KpgemmMarker",
       [](OpKernelConstruction *node) -> OpKernel * { return new Marker(node); });
+}
+
+}  // namespace
+}  // namespace kpgemm
+
+bool kpgemm_xla_register(const kpgemm::Core *functions) {
+  using namespace kpgemm;
+  core = functions;
+  if (ffi::Ffi::RegisterStaticHandler(ffi::GetXlaFfiApi(), kTarget, "Host", kHandler)) return false;
+  RegisterMarker();
   return true;
 }

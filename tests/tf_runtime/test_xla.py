@@ -1,0 +1,184 @@
+"""Tagged ops under XLA, with an extension that `annc-opt build-xla` has just built."""
+
+import json
+import re
+from importlib.metadata import version
+
+import numpy as np
+import pytest
+from support import ROUTED, annc_opt_command
+from tf_runtime.cases import DENSE, EVERY_KIND, LAYOUTS, LEFT, SQUARE, Case, assert_close, values
+from tf_runtime.hosts import Host
+
+from kpgemm._op import Format, Op
+
+pytestmark = [
+    pytest.mark.routing,
+    pytest.mark.skipif(
+        tuple(map(int, version("tensorflow").split(".")[:2])) < (2, 19),
+        reason="the XLA extension needs TensorFlow 2.19",
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """An environment in which the plugin finds the extension in the user's cache."""
+    cache = tmp_path_factory.mktemp("cache é")
+    result = annc_opt_command("build-xla", env={"KPGEMM_XLA_DIR": str(cache / "kpgemm")})
+    assert result.returncode == 0, result.stderr
+    (extension,) = (cache / "kpgemm").iterdir()
+    assert result.stdout.startswith(f"Built {extension}\n")
+    return {"XDG_CACHE_HOME": str(cache), "KPGEMM_XLA_DIR": ""}
+
+
+@pytest.fixture(scope="module")
+def routed(tmp_path_factory, built):
+    env = {**ROUTED, **built, "TF_XLA_FLAGS": "--tf_xla_cpu_global_jit"}
+    with Host(tmp_path_factory.mktemp("routed"), env) as host:
+        yield host
+
+
+@pytest.fixture(scope="module")
+def stock(tmp_path_factory, built):
+    with Host(tmp_path_factory.mktemp("stock"), {"KPGEMM_VERBOSE": "1", **built}) as host:
+        yield host
+
+
+def opcodes(hlo):
+    return set(re.findall(r" = \S+ ([a-z-]+)\(", hlo))
+
+
+@pytest.mark.parametrize("case", EVERY_KIND, ids=str)
+def test_op_compiles_to_one_custom_call(routed, case):
+    outcome = routed.run(case, jit=True)
+    assert_close(outcome.value, case.answer())
+    assert (outcome.hosts, outcome.warnings) == (["xla"], [])
+    hlo = routed.optimized_hlo(case).value
+    assert hlo.count('custom_call_target="kpgemm"') == 1
+    assert opcodes(hlo) == {"parameter", "custom-call"}
+
+
+@pytest.mark.parametrize("case", LAYOUTS, ids=str)
+def test_frozen_weight_is_read_in_place(routed, case):
+    assert_close(routed.run(case, jit=True, frozen=True).value, case.answer())
+    hlo = routed.optimized_hlo(case, frozen=True).value
+    assert opcodes(hlo) == {"parameter", "constant", "custom-call"}
+
+
+def test_flag_off_compiles_the_stock_body(stock):
+    outcome = stock.run(DENSE, jit=True)
+    assert_close(outcome.value, DENSE.answer())
+    assert outcome.hosts == outcome.warnings == []
+    assert "custom_call_target" not in stock.optimized_hlo(DENSE).value
+
+
+@pytest.mark.parametrize("where", ["saved_jit", "wrapped_jit"])
+def test_saved_model_at_changing_batch_sizes(routed, where):
+    inputs = [values(rows, 13) for rows in (1, 37, 4, 1, 0)]
+    outcome = routed.run_saved(DENSE, inputs, **{where: True})
+    for x, y in zip(inputs, outcome.value, strict=True):
+        assert_close(y, DENSE.answer(x))
+    assert outcome.hosts == ["xla"] * 4  # XLA itself does away with an empty product
+
+
+def test_loops_and_branches(routed):
+    outcome = routed.run_in_control_flow(SQUARE, 3, jit=True)
+    assert_close(outcome.value, SQUARE.answer(-SQUARE.answer()))
+    assert outcome.hosts == ["xla"] * 2
+
+
+@pytest.mark.parametrize(("case", "axis"), [(DENSE, 0), (LEFT, 1)], ids=["right", "left"])
+@pytest.mark.parametrize("mask", [[1, 0, 1, 1, 0], [0, 0, 0, 0, 1], [1] * 5], ids=str)
+def test_data_dependent_rows(routed, case, axis, mask):
+    outcome = routed.run_on_chosen(case, mask, axis)
+    answer = case.answer(np.compress(mask, case.x, axis))
+    assert_close(outcome.value[0], answer)
+    assert_close(outcome.value[1], answer.mean())
+    assert outcome.hosts == ["xla"]
+
+
+def test_data_dependent_rows_with_a_residual_take_the_stock_body(routed):
+    case = Case(Op(Format("kn4", 13, 7), residual=True), (5, 13), (1, 7))
+    outcome = routed.run_on_chosen(case, [1, 0, 1, 1, 0], 0)
+    assert_close(outcome.value[0], case.answer()[[0, 2, 3]])
+    assert outcome.hosts == []
+
+
+@pytest.mark.parametrize("within", ["loop", "branch"])
+def test_data_dependent_rows_in_control_flow(routed, stock, within):
+    for host, calls in ((routed, ["xla"]), (stock, [])):
+        outcome = host.run_on_chosen(SQUARE, [1, 0, 1], 0, within)
+        assert_close(outcome.value[0], SQUARE.answer()[[0, 2]])
+        assert_close(outcome.value[1], SQUARE.answer()[[0, 2]].mean())
+        assert outcome.hosts == calls
+
+
+def test_auto_jit_leaves_the_call_to_the_executor(routed):
+    def stretch(x):
+        return np.abs(np.square(x + 1) * 0.5 - 1)
+
+    outcome = routed.run_with_auto_jit(DENSE)
+    y, ops = outcome.value
+    assert_close(y, stretch(DENSE.answer(stretch(DENSE.x))))
+    assert "_XlaRun" in ops
+    assert outcome.hosts == ["tensorflow"]
+
+
+def test_gradients_are_right(routed):
+    for gradient in routed.gradients(DENSE, jit=True).value:
+        assert_close(gradient, (DENSE.answer() > 0) @ values(13, 7).T)
+
+
+@pytest.mark.parametrize(
+    "spec", [b"v2,k=13,n=7", b"v1,k=13,n=7000000,precision=f32,bias", b'", other = "']
+)
+def test_tampered_marker_takes_the_stock_body(routed, spec):
+    outcome = routed.run(DENSE, jit=True, tamper={"_annc_spec": spec})
+    assert_close(outcome.value, DENSE.answer())
+    assert outcome.hosts == []
+
+
+def test_untouched_model_compiles_and_computes_as_before(routed, stock):
+    (ours, our_hlo), (plain, plain_hlo) = (
+        host.untouched(DENSE.x).value for host in (routed, stock)
+    )
+    np.testing.assert_equal(ours, plain)
+    counters = re.compile(r"(?<=[a-z]_)\d+")  # TensorFlow numbers the functions that it traces
+    assert counters.sub("", our_hlo) == counters.sub("", plain_hlo)
+
+
+def test_second_build_compiles_nothing(stock):
+    status, output = stock.build_xla({"CXX": "false"}).value
+    assert (status, output.partition(" /")[0]) == (0, "Already built:")
+
+
+@pytest.mark.parametrize(
+    ("compiler", "message"),
+    [
+        ("no-such-compiler", "no C++ compiler: no-such-compiler was not found"),
+        ("sh -c 'echo a.cc: error: no such type >&2; exit 1'", "a.cc: error: no such type"),
+        ("sh -c 'for last; do :; done; echo junk > \"$last\"'", "does not work with this"),
+    ],
+    ids=["absent", "fails", "writes junk"],
+)
+def test_failed_build_gives_one_line_and_installs_nothing(stock, tmp_path, compiler, message):
+    status, output = stock.build_xla({"CXX": compiler, "KPGEMM_XLA_DIR": str(tmp_path)}).value
+    assert (status, output.count("\n")) == (1, 1)
+    assert message in output
+    assert not any(tmp_path.iterdir())
+
+
+def test_build_refuses_an_old_tensorflow(stock):
+    status, output = stock.build_xla({}, version="2.15.1").value
+    assert status == 1
+    assert "2.19 or later, and this is 2.15.1" in output
+
+
+def test_doctor_finds_that_every_host_reaches_kpgemm(built):
+    result = annc_opt_command("doctor", "--json", env={**built, "ANNC_FLAGS": "--gemm-opt --typo"})
+    assert result.returncode == 0, result.stdout
+    report = json.loads(result.stdout)
+    assert report["flags"] == {"value": "--gemm-opt --typo", "routing": True, "ignored": ["--typo"]}
+    reached = {name: host["reaches_kpgemm"] for name, host in report["hosts"].items()}
+    assert reached == {"onnxruntime": True, "tensorflow": True, "xla": True}
