@@ -1,0 +1,92 @@
+"""Optimize a TensorFlow model and an ONNX model, then run both in their stock hosts on KPGEMM.
+
+python examples/demo.py [FOLDER]
+
+The models stay in FOLDER, build/demo by default. Each step is a command that you can run yourself.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+console = Console(highlight=False)
+
+
+def annc_opt(*args: object, capture: bool = False) -> Any:
+    words = [str(arg) for arg in args]
+    console.print(f"$ annc-opt {shlex.join(words)}", style="cyan", markup=False, soft_wrap=True)
+    command = [sys.executable, "-P", "-m", "annc_opt", *words]
+    result = subprocess.run(command, stdout=subprocess.PIPE if capture else None, check=False)
+    if result.returncode:
+        sys.exit(result.returncode)
+    return json.loads(result.stdout) if capture else None
+
+
+def export_ranker(folder: Path) -> Path:
+    import keras_ranker
+
+    keras_ranker.export(folder / "ranker")
+    np.savez(folder / "ranker.npz", **keras_ranker.candidates(32))
+    return folder / "ranker"
+
+
+def download_encoder(folder: Path) -> Path:
+    tokens = np.random.default_rng(0).integers(1000, 30_000, (32, 16))
+    np.savez(
+        folder / "encoder.npz",
+        input_ids=tokens,
+        attention_mask=np.ones_like(tokens),
+        token_type_ids=np.zeros_like(tokens),
+    )
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+
+def optimize_and_time(name: str, model: Path, batches: str, folder: Path, table: Table) -> None:
+    optimized, inputs = folder / f"{name}-optimized", ("--inputs", folder / f"{name}.npz")
+    annc_opt("-I", model, "-O", optimized, "layout_matmul", "--check", *inputs)
+    timing = annc_opt(
+        "bench", model, optimized, *inputs, "--batch", batches, "--json", capture=True
+    )
+    check = json.loads((optimized / "annc-report.json").read_text())["check"]
+    for case in timing["cases"]:
+        table.add_row(
+            name,
+            timing["host"],
+            str(case["batch"]),
+            *(f"{case[side]['p50_seconds'] * 1e3:.2f} ms" for side in ("original", "optimized")),
+            f"{case['speedup']:.2f}×",
+            f"{max(output['error'] for output in check['outputs']):.0e}",
+        )
+
+
+def main(folder: Path) -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    folder.mkdir(parents=True, exist_ok=True)
+    table = Table("Model", "Host", box=box.SIMPLE_HEAD)
+    for header in ("Batch", "Original", "KPGEMM", "Speed-up", "Error"):
+        table.add_column(header, justify="right")
+
+    console.rule("ranker: Keras 3, with string features and embedding tables")
+    optimize_and_time("ranker", export_ranker(folder), "1,32", folder, table)
+    console.rule("encoder: all-MiniLM-L6-v2 from Hugging Face, at 16 tokens")
+    optimize_and_time("encoder", download_encoder(folder), "1,8", folder, table)
+
+    console.rule("Side by side")
+    console.print(table)
+    console.print("Times are medians on one thread, taken in turns.")
+    console.print("Errors are shares of the largest output.")
+    console.print("To serve an optimized model this way: export ANNC_FLAGS=--layout-matmul")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/demo"))
