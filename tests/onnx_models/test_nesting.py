@@ -1,0 +1,135 @@
+"""Products in subgraphs and local functions."""
+
+import numpy as np
+import onnx
+import pytest
+
+from onnx_models.harness import build, function, normal, weights_of
+
+pytestmark = pytest.mark.routing
+
+LINEAR = function("Linear (x, w, b) => (y)", "p = MatMul(x, w) y = Add(p, b)")
+
+
+def branches(then, otherwise, result="y"):
+    return f"""{result} = If(c) <then_branch = a () => (float[] t) {then},
+                                 else_branch = b () => (float[] t) {otherwise}>"""
+
+
+def conditional(then, otherwise, before="", **options):
+    return build(before + branches(then, otherwise), "float[N,7] x, bool c", **options)
+
+
+def test_branches_share_an_outer_weight(bench):
+    model = conditional(
+        "{ t = MatMul(x, v) }",
+        "{ p = Gemm<transB=1>(x, w) t = Relu(p) }",
+        "v = Transpose(w) ",
+        w=(5, 7),
+    )
+    result = bench.check(model)
+    assert len(result.stored[0].products) == 2
+    assert list(weights_of(result.path)) == ["w:kn4"]
+
+
+def test_branches_with_the_same_names_for_different_weights(bench):
+    then, otherwise = (
+        f"<float[7,1] w = {{{first},2,3,4,5,6,7}}> {{ t = MatMul(x, w) }}" for first in (1, 9)
+    )
+    assert len(bench.check(conditional(then, otherwise)).stored) == 2
+
+
+def test_value_that_a_branch_reads_is_not_fused_away(bench):
+    before = "p = MatMul(x, w) q = Relu(p) "
+    result = bench.check(conditional("{ t = Neg(p) }", "{ t = Neg(q) }", before, w=(7, 5)))
+    assert result.product.activation is None
+
+
+def test_nothing_is_fused_across_a_branch(bench):
+    model = conditional("{ t = Relu(p) }", "{ t = Neg(x) }", "p = MatMul(x, w) ", w=(7, 7))
+    assert bench.check(model).product.activation is None
+
+
+def loop(body, carried="x", state="float[] h", **options):
+    return build(
+        f"""y = Loop(trips, , {carried}) <body = b (int64 i, bool go, {state}) => (bool on, float[] t)
+            {{ on = Identity(go) {body} }}>""",
+        trips=np.int64(3),
+        **options,
+    )
+
+
+def test_loop(bench):
+    bench.check(loop("p = MatMul(h, w) q = Add(p, b) t = Tanh(q)", w=(7, 7), b=(7,)), 3)
+
+
+def test_loop_state_hides_an_outer_weight_of_the_same_name(bench):
+    model = loop("t = MatMul(x, w)", "w", "float[] w", inputs="float[7,7] x", w=(7, 7))
+    assert bench.check(model, 0).reasons == ["neither operand is constant"]
+
+
+def test_scan(bench):
+    body = """last, y = Scan<num_scan_inputs=1, body = b (float[7] h, float[7] row) => (float[7] g, float[7] t)
+              { p = MatMul(h, w) g = Add(p, row) t = MatMul(w, g) }>(start, x)"""
+    bench.check(build(body, "float[3,7] x", w=normal(7, 7) / 3, start=(7,)), 6)
+
+
+def test_function_called_with_different_weights(bench):
+    model = build(
+        "h = local.Linear(x, u, a) g = local.Linear(h, v, b) y = local.Linear(g, z, b)",
+        "float[N,7] x, float[3,3] z",
+        functions=LINEAR,
+        u=(7, 5),
+        a=(5,),
+        v=(5, 3),
+        b=(3,),
+    )
+    result = bench.check(model, 2)
+    assert [(p.weights, p.bias) for p in result.products] == [(("u",), True), (("v",), True)]
+    assert result.reasons == ["neither operand is constant"]
+
+
+def test_constant_in_a_function_is_packed_once(bench):
+    values = ",".join(map(str, normal(49)))
+    layer = function(
+        "Layer (x) => (y)",
+        f"w = Constant<value=float[7,7] {{{values}}}>() p = MatMul(x, w)"
+        "s = Constant<value_float=0.3>() y = Mul(p, s)",
+    )
+    twice = function("Twice (x) => (y)", "h = local.Layer(x) y = local.Layer(h)")
+    result = bench.check(build("y = local.Twice(x)", functions=layer + twice), 2)
+    assert len(result.stored) == 1
+    assert [f.domain for f in onnx.load(result.path).functions] == ["kpgemm"]
+
+
+def test_function_attributes_defaults_and_omitted_inputs(bench):
+    gemm = function(
+        "Product <flip, scale: float = 0.5> (x, w, c) => (y)",
+        "y = Gemm<transB: int = @flip, alpha: float = @scale>(x, w, c)",
+    )
+    body = "h = local.Product<flip=1>(x, w, b) y = local.Product<scale=3.0>(h, w)"
+    bench.check(build(body, functions=gemm, ir=9, w=(7, 7), b=(7,)), 2)
+
+
+def test_branches_in_a_function_called_in_a_loop(bench):
+    choose = function(
+        "Choose (c, x, w) => (y)", branches("{ t = MatMul(x, w) }", "{ t = Gemm<transB=1>(x, w) }")
+    )
+    model = loop(
+        "t = local.Choose(c, h, w)", inputs="float[N,7] x, bool c", functions=choose, w=(7, 7)
+    )
+    bench.check(model, 3)
+
+
+def test_function_without_a_product_stays(bench):
+    functions = function("Flip (w) => (v)", "v = Transpose(w)")
+    functions += function("Mine (x) => (y)", "y = Softsign(x)")
+    body = "v = local.Flip(w) p = MatMul(x, v) y = local.Mine(p)"
+    result = bench.check(build(body, functions=functions, w=(5, 7)))
+    assert result.ops == ["PackedMatMul", "Mine"]
+
+
+def test_function_of_another_opset_is_left_alone(bench):
+    old = function("Old (x, w) => (y)", "p = MatMul(x, w) y = Softmax(p)", opset=11)
+    result = bench.optimize(build("y = local.Old(x, w)", functions=old, w=(7, 5)))
+    assert ["another opset" in reason for reason in result.reasons] == [True]
