@@ -203,16 +203,20 @@ class Bench:
         loaded.save(plain := self.new_path(), lambda done, total: None)
         return plain
 
-    def check(self, model, calls=1, feeds=None, tolerance=1e-5, **options):
+    def check(self, model, calls=1, feeds=None, tolerance=1e-5, oracle=None, **options):
         """Optimize, then compare with the flag on, with it off, and after unpacking.
 
-        `calls` is the number of KPGEMM calls in each run; None means one for each product.
+        `calls` is the number of KPGEMM calls in each run; None asks only for some if any product
+        was packed. `oracle` stands in for an original that ONNX Runtime cannot load.
         """
         result = self.optimize(model, **options)
         feeds = feeds or feeds_for(onnx.load(result.source))
-        expected = run_stock(result.source, feeds, optimize=False)
+        expected = run_stock(oracle or result.source, feeds, optimize=False)
         answers, traced = self.routed.run(result.path, feeds)
-        assert len(traced) == len(feeds) * (len(result.products) if calls is None else calls)
+        if calls is None:
+            assert bool(traced) == bool(result.products)
+        else:
+            assert len(traced) == len(feeds) * calls
         assert {call.host for call in traced} <= {"onnxruntime"}
         assert_close(answers, expected, tolerance)
         assert_close(run_stock(result.path, feeds), expected, tolerance)

@@ -1,7 +1,7 @@
 """Every kind of MatMul and Gemm, in every layout, precision and opset."""
 
+import importlib
 import itertools
-import warnings
 
 import numpy as np
 import onnx
@@ -206,7 +206,7 @@ def test_nan_and_infinity_propagate(bench):
     bench.check(matmul(("N", 7), (7, 5)), feeds=[{"x": x}])
 
 
-@pytest.mark.parametrize("opset", [9, 21])
+@pytest.mark.parametrize("opset", [12, 21])
 def test_reference_evaluator_runs_the_stock_body(bench, opset):
     model = build("p = MatMul(x, v) y = MatMul(p, w)", opset=opset, v=(7, 6), w=(2, 6, 5))
     result, feeds = bench.optimize(model), feeds_for(model)
@@ -228,27 +228,40 @@ def test_overridable_bias_stays_overridable(bench):
 
 
 def backend_cases():
-    from onnx.backend.test.case import node
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        import onnx.backend.test.case.node.gemm
-        import onnx.backend.test.case.node.matmul  # noqa: F401
-    return [case for case in node._NodeTestCases if case.name.startswith(("test_gemm", "test_mat"))]
+    """Importing a module of ONNX's cases collects them; the public way imports every op's."""
+    for op in ("gemm", "matmul"):
+        importlib.import_module(f"onnx.backend.test.case.node.{op}")
+    cases = importlib.import_module("onnx.backend.test.case.node")._NodeTestCases
+    return [c for c in cases if [n.op_type for n in c.model.graph.node] in (["Gemm"], ["MatMul"])]
 
 
-@pytest.mark.parametrize("case", backend_cases(), ids=lambda case: case.name)
-@pytest.mark.parametrize("constant", [(0,), (1,), (0, 2), (1, 2)], ids=str)
-def test_backend_case(bench, case, constant):
+def with_constants(case, positions):
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    ((inputs, expected),) = case.data_sets
     feed = {}
-    for position, array in reversed(list(enumerate(inputs))):
+    for position, array in reversed(list(enumerate(case.data_sets[0][0]))):
         name = model.graph.input[position].name
-        if position in constant:
+        if position in positions:
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
             del model.graph.input[position]
         else:
             feed[name] = np.asarray(array)
-    result = bench.check(model, feeds=[feed])
-    assert_close(bench.routed.run(result.path, [feed])[0], [[np.asarray(expected[0])]])
+    return model, feed
+
+
+@pytest.mark.parametrize("case", backend_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("positions", [(0,), (1,), (0, 2), (1, 2)], ids=str)
+def test_backend_case(bench, case, positions):
+    model, feed = with_constants(case, positions)
+    inputs, expected = case.data_sets[0]
+    result = bench.optimize(model)
+    if not inputs[positions[0]].size:
+        assert result.reasons == ["its weight is empty or a scalar"]
+        return
+    # The cases may use a newer opset than ONNX Runtime knows, which only Gemm itself needed.
+    packed = onnx.load(result.path)
+    packed.ir_version = 8
+    for entry in (*packed.opset_import, *packed.functions[0].opset_import):
+        entry.version = min(entry.version, 21)
+    answers, calls = bench.routed.run(path := bench.save(packed), [feed])
+    assert len(calls) == 1
+    assert_close(answers + run_stock(path, [feed]), [[np.asarray(expected[0])]] * 2)

@@ -53,6 +53,9 @@ class Builder:
     def reshape(self, x: str, shape: Integers) -> str:
         return self.add("Reshape", x, self.integers(shape))
 
+    def transpose(self, x: str, axes: Shape) -> str:
+        return x if list(axes) == sorted(axes) else self.add("Transpose", x, perm=axes)
+
     def squeeze(self, x: str, axis: int) -> str:
         if self.axes_are_inputs:
             return self.add("Squeeze", x, self.integers((axis,)))
@@ -74,7 +77,7 @@ class Builder:
         We only tag a transposed x of rank 2, and a left operand's bias where x is no vector.
         """
         if op.transposed:
-            x = self.add("Transpose", x, perm=[1, 0])
+            x = self.transpose(x, (1, 0))
         matmul = self._add("MatMul", (weight, x) if op.format.is_left else (x, weight), 1)
         y = matmul.output[0]
         if op.bias and op.format.is_left:

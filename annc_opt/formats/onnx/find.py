@@ -13,11 +13,13 @@ from annc_opt.formats.onnx import form, origins
 from annc_opt.formats.onnx.constants import QUANTIZED, Constants, Opaque, not_float32
 from annc_opt.formats.onnx.epilogue import CONSTANT_SCALE, Fused, Fuser, Geometry
 from annc_opt.formats.onnx.index import Index, Node, Value
-from annc_opt.formats.onnx.protos import Damage, Names, all_nodes, attribute, op_of
+from annc_opt.formats.onnx.protos import Damage, Names, all_nodes, attribute, last_change, op_of
 from annc_opt.formats.onnx.ranks import Ranks
-from annc_opt.formats.onnx.views import Constant
+from annc_opt.formats.onnx.views import Constant, Shape
 from annc_opt.products import Finding, Product, Skip, Tagged
 
+_NEWEST_OPSET = 29  # that we have read the definitions of
+_GEMM_ANY_RANK_OPSET = 29
 _PACKABLE = ("MatMul", "Gemm")
 _RECURRENT = "the products inside a recurrent op belong to the host's own kernel"
 _HOST_FUSED = "ONNX Runtime's optimizer has already fused it; pack the model before that step"
@@ -40,13 +42,13 @@ class Match:
 
     product: Product
     x: Value
+    x_axes: Shape  # how x is transposed first, if at all
     fused: Fused
-    transposed: bool = False
-    # Stock nodes that follow the tagged one, so that the weight keeps its bits.
-    alpha: float = 1
-    addend: Value | None = None
-    beta: float = 1
-    dropped_axis: int | None = None  # a vector is packed as a matrix
+    # Stock nodes follow the tagged one for these, so that the weight keeps its bits.
+    dropped_axis: int | None  # a vector is packed as a matrix
+    alpha: float
+    addend: Value | None
+    beta: float
 
 
 class Finder:
@@ -116,52 +118,54 @@ class Finder:
         fused = Fused(weight, [node], result)
         if any(step.kind == "scale" for step in weight.steps):
             fused.folded.append(CONSTANT_SCALE)
-        if node.op == "Gemm":
-            return self._match_gemm(node, x, operand, fused, is_left)
-        if len(weight.shape) == 1:
-            return self._match_vector(node, x, fused, is_left)
-        geometry = Geometry(is_left, weight.shape, lambda: self._ranks.of(x))
-        self._fuser.extend(fused, geometry, None, self._constants.is_private(operand))
-        return Match(self._product(node, fused, is_left), x, fused)
+        return self._plan(node, x, fused, is_left, fold=self._constants.is_private(operand))
 
     def _obstacle(self, node: Node, weight: Constant) -> str | None:
-        if self._index.opset < form.MIN_OPSET:
-            return f"the model's opset is {self._index.opset}; {form.MIN_OPSET} or later is needed"
+        opset = self._index.opset
+        if opset < form.MIN_OPSET:
+            return f"the model's opset is {opset}; {form.MIN_OPSET} or later is needed"
+        if opset > _NEWEST_OPSET and last_change(node.proto, opset) > _NEWEST_OPSET:
+            return f"{node.op} may mean something new in opset {opset}; upgrade annc-opt and onnx"
         if self._index.model.training_info:
             return "the model has a training graph, which may update its weights"
         if weight.element != TensorProto.FLOAT:
             return not_float32(weight.element)
         if weight.source.element in (TensorProto.INT8, TensorProto.UINT8):
             return QUANTIZED
-        if not weight.size:
-            return "its weight is empty"
-        if not weight.shape or (node.op == "Gemm" and len(weight.shape) != 2):
-            return f"its weight has {len(weight.shape)} axes, which a {node.op} does not take"
+        if not weight.size or not weight.shape:
+            return "its weight is empty or a scalar"
         return None
 
-    def _match_gemm(
-        self, node: Node, x: Value, operand: Value, fused: Fused, is_left: bool
-    ) -> Match:
-        flips = [bool(attribute(node.proto, name, 0)) for name in ("transA", "transB")]
+    def _plan(self, node: Node, x: Value, fused: Fused, is_left: bool, fold: bool) -> Match | str:
+        """A MatMul is a Gemm with no attributes and no addend."""
+        is_matrix = node.op == "Gemm" and (is_left or self._index.opset < _GEMM_ANY_RANK_OPSET)
+
+        def x_rank() -> int | None:
+            return 2 if is_matrix else self._ranks.of(x)
+
+        flips = [attribute(node.proto, name, 0) for name in ("transA", "transB")]
         flips_x, flips_weight = reversed(flips) if is_left else flips
         if flips_weight:
-            fused.weight = fused.weight.transposed((1, 0))
+            fused.weight = fused.weight.transposed(_swapping_last_axes(len(fused.weight.shape)))
+        is_vector = len(fused.weight.shape) == 1
+        # Opset 11 brought negative axes.
+        needs_rank = flips_x or (is_vector and (is_left or self._index.opset < 11))
+        rank = x_rank() if needs_rank else None
+        if needs_rank and not rank:
+            return "packing it needs the other operand's rank, which is unknown"
+
+        dropped_axis = None
         alpha, beta = attribute(node.proto, "alpha", 1.0), attribute(node.proto, "beta", 1.0)
         addend = node.input(2) if beta else None
-        if alpha == 1 and (beta == 1 or not addend):
-            geometry = Geometry(is_left, fused.weight.shape, lambda: 2)
-            self._fuser.extend(fused, geometry, addend, self._constants.is_private(operand))
+        if is_vector:
+            dropped_axis = max(rank - (2 if is_left else 1), 0) if rank else -1
+            fused.weight = fused.weight.reshaped((1, -1) if is_left else (-1, 1))
+        elif alpha == 1 and (beta == 1 or not addend):
+            self._fuser.extend(fused, Geometry(is_left, fused.weight.shape, x_rank), addend, fold)
             addend = None
-        return Match(self._product(node, fused, is_left), x, fused, flips_x, alpha, addend, beta)
-
-    def _match_vector(self, node: Node, x: Value, fused: Fused, is_left: bool) -> Match | str:
-        axis = -1
-        if is_left or self._index.opset < 11:  # which brought negative axes
-            if not (rank := self._ranks.of(x)):
-                return "its weight is a vector, and the other operand's rank is unknown"
-            axis = max(rank - (2 if is_left else 1), 0)
-        fused.weight = fused.weight.reshaped((1, -1) if is_left else (-1, 1))
-        return Match(self._product(node, fused, is_left), x, fused, dropped_axis=axis)
+        x_axes = _swapping_last_axes(rank) if flips_x and rank else ()
+        product = self._product(node, fused, is_left)
+        return Match(product, x, x_axes, fused, dropped_axis, alpha, addend, beta)
 
     def _product(self, node: Node, fused: Fused, is_left: bool) -> Product:
         def largest_magnitude() -> float:
@@ -180,3 +184,8 @@ class Finder:
             folded=tuple(dict.fromkeys(fused.folded)),
             folding_rounds=fused.folding_rounds,
         )
+
+
+def _swapping_last_axes(rank: int) -> Shape:
+    axes = range(rank)
+    return (*axes[:-2], *reversed(axes[-2:]))

@@ -69,7 +69,8 @@ def read_tags(node: NodeProto) -> Op:
 def define_functions(model: ModelProto) -> None:
     """Give the model the bodies that its tagged nodes call, and no others."""
     calls = defaultdict(list)
-    for node in all_nodes(model.graph.node):
+    bodies = (node for function in model.functions for node in function.node)
+    for node in all_nodes((*model.graph.node, *bodies)):
         if node.domain == DOMAIN:
             calls[node.op_type].append(node)
     opset = versions(model.opset_import).get("", MIN_OPSET)
@@ -142,9 +143,9 @@ def _join(
 ) -> str:
     """The plain weight, from its run of panels of each width."""
     # From (matrices, panels, k, width), bring the panels next to their columns or rows.
-    order, joined = ([0, 1, 3, 2], (0, -1)) if is_left else ([0, 2, 1, 3], (0, 0, -1))
+    order, joined = ((0, 1, 3, 2), (0, -1)) if is_left else ((0, 2, 1, 3), (0, 0, -1))
     parts = [
-        body.add("Transpose", body.reshape(run, sizes[f"panels{width}"]), perm=order)
+        body.transpose(body.reshape(run, sizes[f"panels{width}"]), order)
         for width, run in runs.items()
     ]
     if len(parts) > 1:

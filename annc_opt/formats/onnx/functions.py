@@ -20,6 +20,7 @@ from annc_opt.formats.onnx.protos import (
     assign,
     defined_names,
     domain_of,
+    last_change,
     op_of,
     remove,
     subgraphs,
@@ -55,6 +56,16 @@ def inline(
     for key in functions:
         _summarize(key, functions, summaries, 0)
 
+    # Those that stay count too, since shape inference expands them.
+    calls = [
+        summaries[key] for key in _calls(model.graph.node) if key in summaries and key[0] != DOMAIN
+    ]
+    if (
+        sum(call.nodes for call in calls) > MAX_INLINED_NODES
+        or sum(call.size for call in calls) > MAX_INLINED_BYTES
+    ):
+        raise Damage(f"its functions expand to over {MAX_INLINED_NODES:,} nodes or 512 MiB")
+
     chosen, kept = {}, []
     for key, function in functions.items():
         ops = summaries[key].ops
@@ -64,12 +75,6 @@ def inline(
             else:
                 chosen[key] = function
     if chosen:
-        calls = [summaries[key] for key in _calls(model.graph.node) if key in chosen]
-        if (
-            sum(call.nodes for call in calls) > MAX_INLINED_NODES
-            or sum(call.size for call in calls) > MAX_INLINED_BYTES
-        ):
-            raise Damage(f"its functions expand to over {MAX_INLINED_NODES:,} nodes or 512 MiB")
         assign(model.graph.node, _Inliner(model, chosen).expand(model.graph.node))
         needed = _reachable(functions.keys() - chosen.keys(), functions)
         remove(model.functions, lambda function: _key(function) not in needed)
@@ -127,19 +132,10 @@ def _obstacle(function: FunctionProto, model: ModelProto) -> str | None:
         domain = domain_of(node)
         if any(a.ref_attr_name and a.type == AttributeProto.GRAPH for a in node.attribute):
             return "it takes a graph as an attribute"
-        if domain in own and _meaning(node, own[domain]) != _meaning(
-            node, outer.get(domain, own[domain])
-        ):
+        opsets = (own[domain], outer.get(domain, own[domain])) if domain in own else ()
+        if len({last_change(node, opset) for opset in opsets}) > 1:
             return "it needs another opset than the model"
     return None
-
-
-def _meaning(node: NodeProto, version: int) -> int:
-    """The opset that last changed this op, as far as we know."""
-    try:
-        return int(onnx.defs.get_schema(node.op_type, version, domain_of(node)).since_version)
-    except (onnx.defs.SchemaError, TypeError):
-        return version
 
 
 class _Inliner:

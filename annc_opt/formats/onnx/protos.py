@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from typing import Any, TypeVar
 
+import onnx.defs
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
 
 T = TypeVar("T")
@@ -33,6 +34,16 @@ def op_of(node: NodeProto) -> str:
 
 def versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in imports}
+
+
+def last_change(node: NodeProto, opset: int) -> int:
+    """The last opset up to this one that changed the node's op, or that may have."""
+    if opset > onnx.defs.onnx_opset_version():
+        return opset
+    try:
+        return int(onnx.defs.get_schema(node.op_type, opset, domain_of(node)).since_version)
+    except (onnx.defs.SchemaError, TypeError):
+        return opset
 
 
 def attribute(node: NodeProto, name: str, default: T) -> T:

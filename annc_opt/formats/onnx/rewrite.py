@@ -43,20 +43,22 @@ class Rewriter:
 
     def _replace(self, match: Match, stored: Format) -> None:
         product, fused = match.product, match.fused
-        op = Op(stored, match.transposed, product.bias, product.residual, product.activation)
+        transposed = match.x_axes == (1, 0)
+        op = Op(stored, transposed, product.bias, product.residual, product.activation)
         builder = self._editor.builder(fused.nodes[0])
-        inputs = [match.x.name, self._pack(fused.weight, stored, product.name)]
+        x = match.x.name if transposed else builder.transpose(match.x.name, match.x_axes)
+        inputs = [x, self._pack(fused.weight, stored, product.name)]
         if op.bias:
             inputs.append(self._bias(match, builder))
         if fused.residual:
             inputs.append(fused.residual.name)
 
         y = form.add_call(builder, op, product.name, *inputs)
+        if match.dropped_axis is not None:
+            y = builder.squeeze(y, match.dropped_axis)
         y = _times(builder, y, match.alpha)
         if match.addend:
-            y = builder.add("Add", y, _times(builder, match.addend.name, match.beta))
-        if match.dropped_axis is not None:
-            builder.squeeze(y, match.dropped_axis)
+            builder.add("Add", y, _times(builder, match.addend.name, match.beta))
         self._editor.replace(fused.nodes, builder)
 
     def _pack(self, weight: Constant, stored: Format, product: str) -> str:

@@ -65,10 +65,8 @@ class Unpacker:
         axes = origins.noted_axes(packed.initializer or TensorProto(), len(op.format.shape))
         if (packed, op.format) not in self._restored:
             self._restored[packed, op.format] = self._restore(packed, flat, op.format, axes)
-        weight = self._restored[packed, op.format]
         builder = self._editor.builder(node)
-        if list(axes) != sorted(axes):
-            weight = builder.add("Transpose", weight, perm=axes)
+        weight = builder.transpose(self._restored[packed, op.format], axes)
         builder.product(op, x.name, weight, *(value.name for value in addends)).name = node.name
         self._editor.replace([node], builder)
 

@@ -1,0 +1,177 @@
+"""The custom-op library and the ANNC_FLAGS hook."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+import kpgemm.onnxruntime
+from annc_opt.products import ModelError
+from onnx_models.harness import HostError, build, dense, feeds_for, normal, run_stock
+from support import ROUTED, parse_trace, python
+
+pytestmark = pytest.mark.routing
+
+SERVE = """
+import sys, numpy
+{before}
+import onnxruntime
+{session}
+print(session.run(None, dict(x=numpy.ones((2, 7), "float32")))[0].shape)
+"""
+
+
+def serve(path, env, before="", session="session = onnxruntime.InferenceSession(sys.argv[1])"):
+    process = python("-c", SERVE.format(before=before, session=session), path, env=env)
+    assert process.stdout == "(2, 5)\n", process.stderr
+    return process
+
+
+@pytest.mark.parametrize(
+    ("flags", "calls"),
+    [("--layout-matmul", 1), ("--gemm-opt", 1), ("--layout-matmul=false", 0), ("", 0)],
+)
+def test_flag_alone_decides(bench, flags, calls):
+    process = serve(bench.optimize(dense()).path, {**ROUTED, "ANNC_FLAGS": flags})
+    assert len(parse_trace(process.stderr)) == len(process.stderr.splitlines()) == calls
+
+
+@pytest.mark.parametrize("flags", ["", "--layout-matmul"])
+def test_register_twice_and_outlive_the_options(bench, flags):
+    session = """
+import kpgemm.onnxruntime
+options = onnxruntime.SessionOptions()
+kpgemm.onnxruntime.register(options)
+kpgemm.onnxruntime.register(options)
+for _ in range(2):
+    session = onnxruntime.InferenceSession(path_or_bytes=sys.argv[1], sess_options=options)
+del options
+session.set_providers(["CPUExecutionProvider"])"""
+    process = serve(bench.optimize(dense()).path, {**ROUTED, "ANNC_FLAGS": flags}, session=session)
+    assert len(parse_trace(process.stderr)) == 1
+
+
+def test_hook_survives_a_probe_for_the_package(bench):
+    before = "import importlib.util; importlib.util.find_spec('onnxruntime')"
+    assert len(parse_trace(serve(bench.optimize(dense()).path, ROUTED, before).stderr)) == 1
+
+
+def test_broken_library_only_warns(bench):
+    before = "import kpgemm.onnxruntime; kpgemm.onnxruntime.library_path = lambda: 'absent.so'"
+    process = serve(bench.optimize(dense()).path, ROUTED, before)
+    assert "KPGEMM did not load" in process.stderr
+    assert not parse_trace(process.stderr)
+
+
+@pytest.mark.parametrize(("env", "loaded"), [({}, []), (ROUTED, ["_kpgemm_onnxruntime_hook"])])
+def test_start_up_imports_next_to_nothing(env, loaded):
+    names = "('kpgemm', '_kpgemm', 'numpy', 'onnx')"
+    script = f"import sys; print([name for name in sys.modules if name.startswith({names})])"
+    assert python("-c", script, env=env).stdout == f"{loaded}\n"
+
+
+def test_untouched_model_gives_the_same_bits(bench):
+    path, feeds = bench.save(dense()), feeds_for(dense())[1:]
+    answers, calls = bench.routed.run(path, feeds)
+    np.testing.assert_array_equal(answers, run_stock(path, feeds))
+    assert not calls
+
+
+def test_threads_do_not_change_the_bits(bench):
+    path = bench.optimize(build("y = MatMul(x, w)", "float[N,300] x", w=(300, 701))).path
+    feeds = [{"x": normal(130, 300)}] * 6
+    alone, shared = (bench.routed.run(path, feeds, threads)[0] for threads in (1, 3))
+    np.testing.assert_array_equal(alone + shared, [alone[0]] * 12)
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs", "w", "shape"),
+    [
+        ("y = MatMul(x, w)", "float[B,S,7] x", (7, 5), ["B", "S", 5]),
+        ("y = MatMul(x, w)", "float[7] x", (2, 7, 5), [2, 5]),
+        ("y = MatMul(w, x)", "float[B,1,7,S] x", (2, 5, 7), ["B", 2, 5, "S"]),
+        ("y = Gemm<transA=1>(x, w)", "float[7,B] x", (7, 5), ["B", 5]),
+        ("y = Gemm<transB=1>(w, x)", "float[B,7] x", (5, 7), [5, "B"]),
+        ("p = MatMul(x, w) y = Add(p, r)", "float[B,7] x, float[3,B,?] r", (7, 5), [3, "B", 5]),
+        ("p = MatMul(x, w) y = Add(p, r)", "float[B,7] x, float[S,5] r", (7, 5), ["kpgemm", 5]),
+        ("y = MatMul(x, w)", "float[] x", (7, 5), []),
+    ],
+)
+def test_shape_inference(bench, body, inputs, w, shape):
+    model = onnx.load(bench.optimize(build(body, inputs, w=w)).path)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    del model.functions[:]  # so that the body cannot be what tells the shape
+    options = onnxruntime.SessionOptions()
+    kpgemm.onnxruntime.register(options)
+    (output,) = onnxruntime.InferenceSession(model.SerializeToString(), options).get_outputs()
+    assert [size.split("_")[0] if isinstance(size, str) else size for size in output.shape] == shape
+
+
+def retag(**tags):
+    def edit(graph):
+        kept = {tag.name: tag.s for tag in graph.node[0].attribute} | tags
+        del graph.node[0].attribute[:]
+        graph.node[0].attribute.extend(
+            helper.make_attribute(name, value) for name, value in kept.items() if value is not None
+        )
+
+    return edit
+
+
+def replace_weight(array):
+    return lambda graph: graph.initializer[1].CopyFrom(numpy_helper.from_array(array, "w:kn4"))
+
+
+SPEC = "v1,k=7,n=5,precision=f32,bias,activation=relu"
+TAMPERED = {
+    "newer version": retag(spec=SPEC.replace("v1", "v2")),
+    "larger k": retag(spec=SPEC.replace("k=7", "k=7000")),
+    "larger n": retag(spec=SPEC.replace("n=5", "n=9999999999")),
+    "a stack": retag(spec=SPEC.replace(",bias", ",stack=4294967296x4294967296,bias")),
+    "other activation": retag(spec=SPEC.replace("relu", "tanh")),
+    "other precision": retag(spec=SPEC.replace("f32", "f32-fast"), rhs_format="kn16"),
+    "no bias": retag(spec=SPEC.replace(",bias", "")),
+    "long spec": retag(spec=SPEC + "x" * 5000),
+    "no spec": retag(spec=None),
+    "numeric spec": retag(spec=1),
+    "unknown layout": retag(rhs_format="kn8"),
+    "no layout": retag(rhs_format=None),
+    "two layouts": retag(lhs_format="k4m4"),
+    "short weight": replace_weight(normal(34)),
+    "weight in its old shape": replace_weight(normal(7, 5)),
+    "float16 weight": replace_weight(normal(35).astype(np.float16)),
+    "missing input": lambda graph: graph.node[0].input.pop(),
+    "empty input": lambda graph: graph.node[0].input.__setitem__(2, ""),
+    "extra input": lambda graph: graph.node[0].input.append("b"),
+}
+
+
+@pytest.mark.parametrize("how", TAMPERED)
+def test_tampered_model_is_an_error(bench, how):
+    model = onnx.load(bench.optimize(dense()).path)
+    TAMPERED[how](model.graph)
+    with pytest.raises(HostError):
+        bench.routed.run(path := bench.save(model), feeds_for(model))
+    with pytest.raises(ModelError, match="packed"):
+        bench.unpack(path)
+
+
+@pytest.mark.parametrize("x", [(), (3, 6), (1,) * 32 + (7,)], ids=["scalar", "narrow", "33 axes"])
+def test_input_of_the_wrong_shape_is_an_error(bench, x):
+    with pytest.raises(HostError, match="input"):
+        bench.routed.run(bench.optimize(dense(inputs="float[] x")).path, [{"x": normal(*x)}])
+
+
+def test_golden_model(bench):
+    golden = Path(__file__).with_name("golden")
+    recorded = dict(np.load(golden / "v1.npz"))
+    feed = {"x": recorded.pop("x")}
+    routed, calls = bench.routed.run(golden / "v1.onnx", [feed])
+    assert len(calls) == len(recorded) == 9
+    unpacked = run_stock(bench.unpack(golden / "v1.onnx"), [feed])
+    for (outputs,) in (routed, run_stock(golden / "v1.onnx", [feed]), unpacked):
+        for got, expected in zip(outputs, recorded.values(), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-5)
