@@ -1,5 +1,4 @@
 import pytest
-
 from onnx_models.harness import Bench, RoutedHost
 
 

@@ -14,11 +14,11 @@ import onnx
 import onnx.parser
 import onnxruntime
 from onnx import numpy_helper
+from support import ROUTED, parse_trace
 
 from annc_opt import plan
 from annc_opt.formats.onnx import load
 from annc_opt.products import Product, Skip
-from support import ROUTED, parse_trace
 
 BATCHES = (1, 5)
 

@@ -3,7 +3,6 @@
 import random
 
 import numpy as np
-
 from onnx_models.harness import build, function, integers
 
 # Few sizes, so that axes are often equal by accident.

@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-
 from onnx_models.harness import (
     build,
     dense,

@@ -5,7 +5,6 @@ import collections
 import numpy as np
 import onnx
 import pytest
-
 from onnx_models.harness import assert_close, normal, run_stock
 from support import minilm, tree
 
@@ -63,16 +62,17 @@ def network(torch):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "options",
+    ("options", "split_reason"),
     [
-        {"dynamo": False, "opset_version": 14},
-        {"dynamo": False, "opset_version": 20, "do_constant_folding": False},
-        {"dynamo": True, "opset_version": 18},
-        {"dynamo": True, "opset_version": 20, "optimize": False},
+        ({"dynamo": False, "opset_version": 14}, "sizes depend on the inputs"),
+        ({"dynamo": False, "opset_version": 20, "do_constant_folding": False}, "sizes depend"),
+        ({"dynamo": True, "opset_version": 18}, None),
+        ({"dynamo": True, "opset_version": 20, "optimize": False}, "computed by SplitToSequence"),
     ],
-    ids=str,
+    ids=["script", "script, unfolded", "dynamo", "dynamo, unoptimized"],
 )
-def test_pytorch(bench, options):
+def test_pytorch(bench, options, split_reason):
+    """`split_reason` is why the two parts of the cross-attention's weight are left alone."""
     torch = pytest.importorskip("torch")
     pytest.importorskip("onnxscript")
     axes = {"dynamic_shapes": [{0: "N"}]} if options["dynamo"] else {"dynamic_axes": {"x": [0]}}
@@ -80,8 +80,10 @@ def test_pytorch(bench, options):
     example = (torch.randn(3, 5, 12),)
     torch.onnx.export(network(torch), example, path, input_names=["x"], **axes, **options)
 
-    result = bench.check(path, 12, feeds=[{"x": normal(batch, 5, 12)} for batch in (2, 5)])
-    assert set(result.reasons) == {"neither operand is constant"}
+    feeds = [{"x": normal(batch, 5, 12)} for batch in (2, 5)]
+    result = bench.check(path, 10 if split_reason else 12, feeds)
+    reasons = [reason for reason in result.reasons if reason != "neither operand is constant"]
+    assert [split_reason in reason for reason in reasons] == ([True] * 2 if split_reason else [])
     assert not any(stored.copy_reason for stored in result.stored)
     activations = [product.activation for product in result.products if product.activation]
     assert activations == ["gelu", "relu", "silu", "gelu-tanh", "tanh", "sigmoid"]

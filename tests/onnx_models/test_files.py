@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
+from onnx_models.harness import build, dense, function, integers, normal
+from support import tree
 
 from annc_opt.formats.onnx import load
 from annc_opt.products import ModelError
-from onnx_models.harness import build, dense, function, integers, normal
-from support import tree
 
 EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
 

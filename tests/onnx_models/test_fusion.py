@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-
 from onnx_models.harness import build, normal, weights_of
 
 NUMBERS = {
@@ -30,7 +29,8 @@ SPELLINGS = {
         "a = Div(p, root) b = Erf(a) c = Add(b, one) d = Mul(p, c) y = Mul(d, half)",
         "a = Div(p, root) b = Erf(a) c = Add(b, one) d = Mul(half, c) y = Mul(p, d)",
         "d = Mul(half, p) a = Mul(p, inverse) b = Erf(a) c = Add(one, b) y = Mul(d, c)",
-        "r = Sqrt(two) n = Neg(p) a = Div(n, r) b = Erf(a) c = Sub(one, b) d = Mul(p, c) y = Div(d, two)",
+        """r = Sqrt(two) n = Neg(p) a = Div(n, r) b = Erf(a) c = Sub(one, b) d = Mul(p, c)
+           y = Div(d, two)""",
         "y = com.microsoft.Gelu(p)",
     ],
     "gelu-tanh": [

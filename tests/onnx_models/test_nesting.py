@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-
 from onnx_models.harness import build, function, normal, weights_of
 
 pytestmark = pytest.mark.routing
@@ -52,7 +51,8 @@ def test_nothing_is_fused_across_a_branch(bench):
 
 def loop(body, carried="x", state="float[] h", **options):
     return build(
-        f"""y = Loop(trips, , {carried}) <body = b (int64 i, bool go, {state}) => (bool on, float[] t)
+        f"""y = Loop(trips, , {carried})
+            <body = b (int64 i, bool go, {state}) => (bool on, float[] t)
             {{ on = Identity(go) {body} }}>""",
         trips=np.int64(3),
         **options,
@@ -69,7 +69,8 @@ def test_loop_state_hides_an_outer_weight_of_the_same_name(bench):
 
 
 def test_scan(bench):
-    body = """last, y = Scan<num_scan_inputs=1, body = b (float[7] h, float[7] row) => (float[7] g, float[7] t)
+    body = """last, y = Scan<num_scan_inputs=1,
+              body = b (float[7] h, float[7] row) => (float[7] g, float[7] t)
               { p = MatMul(h, w) g = Add(p, row) t = MatMul(w, g) }>(start, x)"""
     bench.check(build(body, "float[3,7] x", w=normal(7, 7) / 3, start=(7,)), 6)
 

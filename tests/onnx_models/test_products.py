@@ -8,8 +8,6 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
-
-from kpgemm._op import ACTIVATIONS, PRECISIONS
 from onnx_models.harness import (
     assert_close,
     build,
@@ -20,6 +18,8 @@ from onnx_models.harness import (
     run_stock,
     weights_of,
 )
+
+from kpgemm._op import ACTIVATIONS, PRECISIONS
 
 OPSETS = (7, 8, 9, 10, 11, 12, 13, 18, 21)
 TOLERANCES = {"f32": 1e-5, "f32-fast": 1e-5, "f16-weights": 3e-3} | dict.fromkeys(

@@ -7,11 +7,11 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
+from onnx_models.harness import HostError, build, dense, feeds_for, normal, run_stock
+from support import ROUTED, parse_trace, python
 
 import kpgemm.onnxruntime
 from annc_opt.products import ModelError
-from onnx_models.harness import HostError, build, dense, feeds_for, normal, run_stock
-from support import ROUTED, parse_trace, python
 
 pytestmark = pytest.mark.routing
 
@@ -155,7 +155,7 @@ def test_tampered_model_is_an_error(bench, how):
     TAMPERED[how](model.graph)
     with pytest.raises(HostError):
         bench.routed.run(path := bench.save(model), feeds_for(model))
-    with pytest.raises(ModelError, match="packed"):
+    with pytest.raises(ModelError, match=r"[Pp]acked"):
         bench.unpack(path)
 
 

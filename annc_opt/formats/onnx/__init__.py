@@ -1,5 +1,14 @@
 """ONNX models. docs/onnx.md describes the graph form."""
 
-from annc_opt.formats.onnx.model import load
+from __future__ import annotations
 
-__all__ = ["load"]
+from pathlib import Path
+
+from annc_opt.products import Model
+
+
+def load(path: Path) -> Model:
+    # Importing onnx is slow, and a process that only runs a model does not need it.
+    from annc_opt.formats.onnx.model import OnnxModel
+
+    return OnnxModel(path)

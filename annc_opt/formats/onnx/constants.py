@@ -17,6 +17,7 @@ QUANTIZED = "it is quantized"
 MAX_STEPS = 16
 MAX_RANK = 32
 _RANDOM_OPS = ("Bernoulli", "Dropout", "Multinomial", "Random")
+_SIZED_VIEWS = ("Reshape", "Slice", "Split")
 _LITERALS = {
     AttributeProto.FLOAT: TensorProto.FLOAT,
     AttributeProto.FLOATS: TensorProto.FLOAT,
@@ -112,6 +113,9 @@ class Constants:
         if node.op == "Constant" and node.result and len(node.proto.attribute) == 1:
             return [self._of_literal(node.proto.attribute[0], node.result)]
         operands = [self.origin(value) for value in node.inputs if value]
+        if node.op in _SIZED_VIEWS and None in operands and self.is_fixed(node.input(0)):
+            reason = f"its weight goes through a {node.op} whose sizes depend on the inputs"
+            return [Opaque(reason, is_fixed=False)] * len(node.outputs)
         if not operands or None in operands or node.inner or node.op.startswith(_RANDOM_OPS):
             return []
 

@@ -67,7 +67,6 @@ class Scope:
         raise Damage(f"the graph reads {name!r}, which nothing defines")
 
     def define(self, name: str) -> Value:
-        _require_text(name)
         if name in self.values:
             raise Damage(f"the graph defines {name!r} twice")
         return self.values.setdefault(name, Value(name, self))
@@ -134,7 +133,7 @@ class Index:
     def _name_nodes(self) -> None:
         names, seen = Names.of_nodes(self.model), {""}
         for node in self.nodes:
-            name = _require_text(node.proto.name)
+            name = node.proto.name
             if name in seen:
                 name = names.fresh(name or next(filter(None, node.proto.output), node.op))
             seen.add(name)
@@ -145,9 +144,3 @@ def _needs(node: Node) -> Iterator[Node]:
     values = [*node.inputs, *(value for scope in node.inner for value in scope.outputs)]
     yield from (value.producer for value in values if value and value.producer)
     yield from (inner for scope in node.inner for inner in scope.nodes)
-
-
-def _require_text(name: str | bytes) -> str:
-    if isinstance(name, bytes):
-        raise Damage(f"the name {name!r} is not UTF-8")
-    return name

@@ -14,14 +14,10 @@ from annc_opt.formats.onnx.protos import Damage
 from annc_opt.formats.onnx.rewrite import Rewriter
 from annc_opt.formats.onnx.unpack import Unpacker
 from annc_opt.formats.onnx.views import VIEWS
-from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Stored
+from annc_opt.products import Decision, Finding, ModelError, Progress, Stored
 
 
-def load(path: Path) -> Model:
-    return _OnnxModel(path)
-
-
-class _OnnxModel:
+class OnnxModel:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._is_changed = False

@@ -8,7 +8,7 @@ import onnx
 from onnx import GraphProto, ValueInfoProto
 
 from annc_opt.formats.onnx.index import Index, Scope, Value
-from annc_opt.formats.onnx.protos import all_graphs, copy_of, remove, subgraphs
+from annc_opt.formats.onnx.protos import copy_of, nested_graphs, remove, subgraphs
 
 
 class Ranks:
@@ -23,9 +23,10 @@ class Ranks:
     @cached_property
     def _ranks(self) -> dict[Value, int]:
         model = copy_of(self._index.model)
-        for graph in all_graphs(model.graph):
+        del model.graph.value_info[:], model.graph.output[:]
+        for graph in nested_graphs(model.graph.node):
             del graph.value_info[:]
-            for declared in (*graph.output, *(() if graph is model.graph else graph.input)):
+            for declared in (*graph.input, *graph.output):
                 _forget_shape(declared)
         for declared in model.graph.input:
             if not declared.type.tensor_type.shape.dim:  # ONNX Runtime takes this as any shape

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os.path
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from annc_opt.formats import require_content
-from annc_opt.formats.onnx.protos import Damage, copy_of
+from annc_opt.formats.onnx.protos import Damage, all_nodes, copy_of, defined_names, nested_graphs
 from annc_opt.formats.onnx.tensors import FLOAT_TYPES, FileRange, Store, all_tensors, stored_size
 from annc_opt.products import ModelError
 
@@ -49,7 +50,22 @@ def _parse(path: Path) -> ModelProto:
         raise Damage("not an ONNX model, or a truncated one: it has no graph")
     if proto.ir_version >= 3 and not proto.opset_import:
         raise Damage("a truncated or damaged ONNX model: it names no opset")
+    for name in _identifiers(proto):
+        if isinstance(name, bytes):
+            raise Damage(f"the name {name!r} is not UTF-8")
     return proto
+
+
+def _identifiers(model: ModelProto) -> Iterator[str | bytes]:
+    """protobuf gives bytes for a string that it cannot decode."""
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    for graph in (model.graph, *nested_graphs(nodes)):
+        yield from defined_names(graph)
+    for function in model.functions:
+        yield from (function.domain, function.name, *function.input, *function.output)
+    for node in all_nodes(nodes):
+        yield from (node.name, node.domain, node.op_type, *node.input, *node.output)
+        yield from (found.name for found in node.attribute)
 
 
 class _DataFiles:
@@ -74,8 +90,11 @@ class _DataFiles:
         if length and expected is not None and length != expected:
             raise Damage(f"the external data of {tensor.name!r} does not match its shape")
 
-        path = self._locate(location)
-        available = path.stat().st_size
+        try:
+            path = self._locate(location)
+            available = path.stat().st_size
+        except OSError as error:
+            raise Damage(f"its external data {location[:200]!r}: {error.strerror}") from None
         size = expected if expected is not None else length or max(available - offset, 0)
         if offset + size > available:
             require_content(path)
