@@ -103,6 +103,13 @@ def test_batch_normalization_is_folded(check, use_bias):
         assert all(isinstance(each, tf.Variable) for each in tf.saved_model.load(path).variables)
 
 
+def test_batch_normalization_after_an_activation_is_folded_into_the_next_layer(check):
+    steps = layers.Dense(9, "relu"), layers.BatchNormalization(), layers.Dense(3, "sigmoid")
+    result = check(chain(check.path(), (7,), *steps), calls=2 * 2, restores=False)
+    assert [each.folded for each in result.products] == [(), ("batch normalization",)]
+    assert sorted(each.size for each in variables(result.path).values()) == [3, 9, 27, 63]
+
+
 def test_a_model_saved_again_is_still_routed_and_unpacks(check):
     source = chain(check.path(), (7,), layers.Dense(9, "silu"), layers.Dense(5))
     expected = serving.run(source, "objects")

@@ -99,7 +99,7 @@ class Analysis:
             for each in node.inputs
             if each.node.flow_op == "Merge" and (each.position or each.port == "value_index")
         }
-        loops = [node for node in frame.nodes if node.op.endswith("Merge") and node.inputs]
+        merges = [node for node in frame.nodes if node.op == "Merge"]
         while True:
             self._steps += len(frame.nodes)
             if self._steps > MAX_STEPS:
@@ -114,12 +114,9 @@ class Analysis:
                 node.values = {at: each for at, each in enumerate(values) if each}
             changing = {
                 node
-                for node in loops
-                if node.flow_op
-                and node.values
-                and node not in varying
-                and any(each.operand != node.values[0] for each in node.inputs)
-                and node.values[0] != _CHOSEN
+                for node in merges
+                if isinstance(value := node.values.get(0), Constant | Handle)
+                and any(each.operand != value for each in node.inputs)
             }
             if not changing:
                 return
@@ -160,7 +157,7 @@ class Analysis:
 
     def _outputs(self, frame: Frame, node: Node) -> Sequence[Value]:
         if node.op == "Const":
-            key = (frame.function.signature.name if frame.function else "", node.name)
+            key = frame.name, node.name
             if key not in self._constants:
                 self._constants[key] = operations.stored_constant(node)
             return [self._constants[key]]
@@ -168,7 +165,7 @@ class Analysis:
             return self._stored(frame, node)
         if node.role is Role.IDLE or tagged_op(node):
             return ()
-        if node.flow_op == "Merge":
+        if node.op == "Merge":
             entering = (each for each in node.inputs if not is_back_edge(each.node, node))
             return [_common([each.operand for each in entering])]
         names = [node.op] if node.op in self._library else list(function_names(node.proto))
@@ -183,8 +180,9 @@ class Analysis:
             device = accelerator(caller, node)
             node.callees = {name: self.frame(name, arguments, node.role, device) for name in names}
 
-        enter_all = self._understands(node, names)
-        node.kind = kind = CALL_KINDS.get(node.op, DIRECT) if enter_all else None
+        node.kind = kind = (
+            CALL_KINDS.get(node.op, DIRECT) if self._understands(node, names) else None
+        )
         if kind is None:
             enter(())
             return ()

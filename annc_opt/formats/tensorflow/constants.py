@@ -44,6 +44,7 @@ _OTHER: dict[str, Callable[..., Array]] = {
     "BroadcastTo": np.broadcast_to,
     "Cast": lambda x, dtype: x.astype(dtype),
     "Concat": lambda *args: np.concatenate(args[:-1], args[-1]),
+    "MatMul": lambda vector, matrix: np.einsum("k,kn->n", vector, matrix, dtype=np.float64),
     "Slice": lambda x, bounds: x[tuple(slice(*axis) for axis in bounds)],
 }
 
@@ -111,6 +112,14 @@ class Constant:
     @property
     def obstacle(self) -> str | None:
         return next((source.obstacle for source in self.sources if source.obstacle), None)
+
+    @property
+    def is_computed(self) -> bool:
+        return any(step.op in ARITHMETIC_OPS for step in self.steps())
+
+    @property
+    def is_exact_cast(self) -> bool:
+        return self.op == "Cast" and self.dtype.itemsize > self.inputs[0].dtype.itemsize
 
     def steps(self) -> Iterator[Constant]:
         """This expression and every one inside it."""
@@ -200,6 +209,10 @@ def compute(op: str, *operands: Constant) -> Constant:
     if math.prod(shape) > max(each.size for each in operands):
         raise ValueError("the result would be larger than what is stored")
     return Constant(op, operands, (), shape, dtype)
+
+
+def vector_times_matrix(vector: Constant, matrix: Constant) -> Constant:
+    return Constant("MatMul", (vector, matrix), (), matrix.shape[1:], matrix.dtype)
 
 
 def last_axes_swapped(rank: int) -> tuple[int, ...]:

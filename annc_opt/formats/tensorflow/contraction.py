@@ -51,6 +51,11 @@ class Contraction:
     def stack(self) -> Shape:
         return self.weight.shape[:-2]
 
+    @property
+    def takes_rows(self) -> bool:
+        """Whether it is x @ w with one matrix, and the last axis of x is k."""
+        return not (self.is_left or self.transposed or self.stack) and self.merged_axes == 1
+
 
 def is_product(node: Node) -> bool:
     if node.op == "Einsum":
@@ -62,8 +67,13 @@ def contraction(frame: Frame, node: Node) -> Contraction:
     """Raises Refusal unless the product is safe to pack."""
     _require_plain_float32(frame, node)
     side, weight = _constant_side(node)
-    if node.op == "Einsum":
-        return _einsum(node, side, weight)
+    try:
+        return (_einsum if node.op == "Einsum" else _matmul)(node, side, weight)
+    except ValueError as error:
+        raise Refusal("its weight is computed in too many steps") from error
+
+
+def _matmul(node: Node, side: int, weight: Constant) -> Contraction:
     if len(weight.shape) < 2 or (node.op == "MatMul" and len(weight.shape) > 2):
         raise Refusal("its weight is not a matrix")
     flags = [node.attr(name).b for name in _TRANSPOSE_FLAGS[node.op]]

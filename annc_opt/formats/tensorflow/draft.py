@@ -80,7 +80,7 @@ class Draft:
         for tensor, (variable, anchor) in self.supplier.variables.items():
             if anchor in in_collections:
                 self._described.append((anchor, variable, *saver.describe(main, variable, tensor)))
-        framed = {frame.function.signature.name for frame in program.frames if frame.function}
+        framed = {frame.name for frame in program.frames}
         stale = (
             node
             for node in main.nodes

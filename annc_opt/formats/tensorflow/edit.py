@@ -16,7 +16,7 @@ from annc_opt.formats.tensorflow.checkpoint import OBJECT_GRAPH, Entry
 from annc_opt.formats.tensorflow.constants import Slot, Source
 from annc_opt.formats.tensorflow.draft import Draft
 from annc_opt.formats.tensorflow.emit import Names, settle_names
-from annc_opt.formats.tensorflow.epilogue import gradient_only_inputs
+from annc_opt.formats.tensorflow.fusion import gradient_only_inputs
 from annc_opt.formats.tensorflow.graph import Frame, Node, Output
 from annc_opt.formats.tensorflow.objects import Objects
 from annc_opt.formats.tensorflow.program import Program, Variables

@@ -80,8 +80,7 @@ class Emitter:
         main, *called = frames
         by_function = defaultdict(list)
         for frame in sorted(called, key=lambda frame: (frame.height, not frame.is_entry)):
-            assert frame.function
-            by_function[frame.function.signature.name].append(frame)
+            by_function[frame.name].append(frame)
         names = Names(self._library)
         for name, variants in by_function.items():
             self._write_variants(name, variants, names, graph)

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from annc_opt.formats.tensorflow.analysis import tagged_op
 from annc_opt.formats.tensorflow.constants import Constant, Source, sources_of
 from annc_opt.formats.tensorflow.contraction import Contraction, Refusal, contraction, is_product
-from annc_opt.formats.tensorflow.epilogue import Epilogue, Fuser, is_computed, scaled_weight
+from annc_opt.formats.tensorflow.fusion import Fuser, Fusion
 from annc_opt.formats.tensorflow.graph import Frame, Node, Role
 from annc_opt.products import Finding, Product, Skip, Tagged
 
@@ -22,20 +23,21 @@ class Match:
     """A packable product in one frame."""
 
     frame: Frame
+    node: Node
     product: Contraction
-    epilogue: Epilogue
-
-    @cached_property
-    def weight(self) -> Constant:
-        return scaled_weight(self.product, self.epilogue.scale)
+    fusion: Fusion
 
     @property
     def source(self) -> Source:
         return main_source(self.product.weight)
 
-    @property
-    def folded_bias(self) -> Constant | None:
-        return None if self.epilogue.bias else self.epilogue.shift
+
+class Found(NamedTuple):
+    """One finding, though its function be called twice or its graph have two sets of tags."""
+
+    finding: Finding
+    site: tuple[str, str]  # the names of the function, if any, and of the node
+    matches: list[Match]
 
 
 def main_source(constant: Constant) -> Source:
@@ -43,119 +45,102 @@ def main_source(constant: Constant) -> Source:
     return max(constant.sources, key=lambda source: (source.slot is not None, source.nbytes))
 
 
-def find(frames: Sequence[Frame]) -> tuple[list[Finding], dict[str, list[Match]]]:
-    """The findings, and the places of each packable product by its name."""
-    sites = list(_sites(frames, ()))
-    if shared := _scaled_in_several_ways([match for *_, match in sites if match]):
-        sites = list(_sites(frames, shared))
+def find(frames: Sequence[Frame]) -> list[Found]:
+    places = list(_places(frames, ()))
+    if shared := _scaled_in_several_ways([match for each in places for match in each.matches]):
+        places = list(_places(frames, shared))
 
-    # A function that is called twice, or a graph under two sets of tags, gives one finding.
-    groups: dict[tuple[str, Finding], list[tuple[Finding, Match | None]]] = defaultdict(list)
-    for frame, finding, match in sites:
-        alike = finding if isinstance(finding, Skip) else replace(finding, weights=())
-        function = frame.function.signature.name if frame.function else ""
-        groups[function, alike].append((finding, match))
-
-    findings, matches = [], {}
+    groups = defaultdict(list)
+    for place in places:
+        alike = (
+            place.finding if isinstance(place.finding, Skip) else replace(place.finding, weights=())
+        )
+        groups[place.site, alike].append(place)
     taken: Counter[str] = Counter()
-    for (_, finding), members in groups.items():
-        taken[finding.name] += 1
-        name = finding.name + (f"#{taken[finding.name]}" if taken[finding.name] > 1 else "")
-        finding = replace(finding, name=name)
-        if not isinstance(finding, Skip):
-            weights = (w for each, _ in members if not isinstance(each, Skip) for w in each.weights)
-            finding = replace(finding, weights=tuple(dict.fromkeys(weights)))
-        if isinstance(finding, Product):
-            matches[name] = [match for _, match in members if match]
-            finding = replace(finding, largest_magnitude=_Largest(matches[name]))
-        findings.append(finding)
-    return findings, matches
+    found = []
+    for group in groups.values():
+        name = group[0].finding.name
+        taken[name] += 1
+        found.append(_merged(group, f"{name}#{taken[name]}" if taken[name] > 1 else name))
+    return found
 
 
-@dataclass
-class _Largest:
-    matches: Sequence[Match]
-
-    def __call__(self) -> float:
-        """Of the finite values."""
-        largest = 0.0
-        for weight in dict.fromkeys(match.weight for match in self.matches):
-            magnitudes = np.abs(weight.evaluate())
-            largest = max(largest, float(magnitudes.max(initial=0, where=np.isfinite(magnitudes))))
-        return largest
+def _merged(group: Sequence[Found], name: str) -> Found:
+    finding = replace(group[0].finding, name=name)
+    matches = [match for each in group for match in each.matches]
+    if not isinstance(finding, Skip):
+        weights = (w for each, _, _ in group if not isinstance(each, Skip) for w in each.weights)
+        finding = replace(finding, weights=tuple(dict.fromkeys(weights)))
+    if isinstance(finding, Product):
+        finding = replace(finding, largest_magnitude=partial(_largest_finite, matches))
+    return Found(finding, group[0].site, matches)
 
 
-def _sites(
-    frames: Sequence[Frame], unscaled: Collection[Source]
-) -> Iterator[tuple[Frame, Finding, Match | None]]:
+def _largest_finite(matches: Sequence[Match]) -> float:
+    magnitudes = (np.abs(w.evaluate()) for w in {match.fusion.weight for match in matches})
+    return max(float(each.max(initial=0, where=np.isfinite(each))) for each in magnitudes)
+
+
+def _places(frames: Sequence[Frame], unscaled: Collection[Source]) -> Iterator[Found]:
     for frame in frames:
         fuser = Fuser(frame)
         for node in frame.nodes:
+            site = frame.name, node.name
             if node.role is not Role.SERVING:
                 continue
             if op := tagged_op(node):
                 weights = tuple(source.name for source in sources_of(node.inputs[1].operand))
-                yield frame, Tagged(node.name, weights, op), None
+                yield Found(Tagged(node.name, weights, op), site, [])
             elif is_product(node):
                 try:
-                    product = _contraction(frame, node)
+                    product = contraction(frame, node)
                 except Refusal as refusal:
-                    yield frame, Skip(node.name, str(refusal)), None
+                    yield Found(Skip(node.name, str(refusal)), site, [])
                     continue
                 fold_scales = main_source(product.weight) not in unscaled
-                match = Match(frame, product, fuser.epilogue(node, product, fold_scales))
-                yield frame, _describe(node, match), match
-
-
-def _contraction(frame: Frame, node: Node) -> Contraction:
-    try:
-        return contraction(frame, node)
-    except ValueError as error:
-        raise Refusal("its weight is computed in too many steps") from error
+                match = Match(frame, node, product, fuser.fuse(node, product, fold_scales))
+                yield Found(_describe(match), site, [match])
 
 
 def _scaled_in_several_ways(matches: Sequence[Match]) -> set[Source]:
     """Folding would store these weights once for each scale."""
-    scales = defaultdict(set)
+    forms = defaultdict(set)
     for match in matches:
-        scales[match.product.weight].add(match.epilogue.scale)
-    return {main_source(weight) for weight, found in scales.items() if len(found) > 1}
+        forms[match.product.weight].add(match.fusion.weight)
+    return {main_source(weight) for weight, found in forms.items() if len(found) > 1}
 
 
-def _describe(node: Node, match: Match) -> Product:
-    folded, rounds = _folding(match)
+def _describe(match: Match) -> Product:
+    fusion, folds = match.fusion, list(_folds(match))
     return Product(
-        name=node.name,
+        name=match.node.name,
         weights=(match.source.name,),
         is_left=match.product.is_left,
-        shape=match.weight.shape,
-        largest_magnitude=_Largest([match]),
-        bias=match.epilogue.has_bias,
-        residual=match.epilogue.residual is not None,
-        activation=match.epilogue.activation,
-        folded=folded,
-        folding_rounds=rounds,
+        shape=fusion.weight.shape,
+        largest_magnitude=partial(_largest_finite, [match]),
+        bias=fusion.has_bias,
+        residual=fusion.residual is not None,
+        activation=fusion.activation,
+        folded=tuple(dict.fromkeys(what for what, _ in folds)),
+        folding_rounds=any(rounds for _, rounds in folds),
     )
 
 
-def _folding(match: Match) -> tuple[tuple[str, ...], bool]:
-    """What is folded, and whether that rounds."""
-    weight, scale, bias = match.product.weight, match.epilogue.scale, match.folded_bias
-    folded = {}
-    if any(step.op == "Cast" and not widens(step) for step in weight.steps()):
-        folded["cast"] = True
-    if is_computed(weight):
-        folded["arithmetic on the weight"] = True
-    if scale:
-        is_norm = bias and any(step.op in ("Rsqrt", "Sqrt") for step in scale.steps())
-        is_exact = np.isin(np.abs(np.frexp(scale.evaluate())[0]), (0, 0.5)).all()
-        folded["batch normalization" if is_norm else "constant scale"] = not is_exact
-    if bias and any(step.op in ("AddV2", "Sub") for step in bias.steps()):
-        folded["batch normalization" if "batch normalization" in folded else "constant offset"] = (
-            True
-        )
-    return tuple(folded), any(folded.values())
-
-
-def widens(cast: Constant) -> bool:
-    return cast.dtype.itemsize > cast.inputs[0].dtype.itemsize
+def _folds(match: Match) -> Iterator[tuple[str, bool]]:
+    """Each thing that is folded, and whether that rounds."""
+    weight, fusion = match.product.weight, match.fusion
+    if any(step.op == "Cast" and not step.is_exact_cast for step in weight.steps()):
+        yield "cast", True
+    if weight.is_computed:
+        yield "arithmetic on the weight", True
+    normalizes = False
+    for scale, shift in fusion.before, fusion.after:
+        if scale and shift and any(step.op in ("Rsqrt", "Sqrt") for step in scale.steps()):
+            normalizes = True
+            yield "batch normalization", True
+        elif scale:
+            fractions, _ = np.frexp(scale.evaluate())
+            yield "constant scale", not np.isin(np.abs(fractions), (0, 0.5)).all()
+    steps = fusion.folded_bias.steps() if fusion.folded_bias and not normalizes else ()
+    if any(step.op in ("AddV2", "Sub", "MatMul") for step in steps):
+        yield "constant offset", True

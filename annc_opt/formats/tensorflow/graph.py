@@ -127,6 +127,11 @@ class Frame:
     height: int = 0  # of the calls below it
     added: set[Node] = field(default_factory=set)  # their names yield to those already there
 
+    @property
+    def name(self) -> str:
+        """The function's; empty for the main graph."""
+        return self.function.signature.name if self.function else ""
+
     @cached_property
     def has_flow_ops(self) -> bool:
         return any(node.flow_op for node in self.nodes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,7 @@ from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.formats.tensorflow import checkpoint, io
 from annc_opt.formats.tensorflow.checkpoint import Checkpoint
 from annc_opt.formats.tensorflow.edit import Edit
-from annc_opt.formats.tensorflow.find import Match, find
+from annc_opt.formats.tensorflow.find import Found, find
 from annc_opt.formats.tensorflow.graph import GraphError
 from annc_opt.formats.tensorflow.program import Program, Variables
 from annc_opt.formats.tensorflow.rewrite import rewrite
@@ -28,6 +29,18 @@ _OUTDATED = (*SAVED_MODEL_FILES, io.FINGERPRINT, "keras_metadata.pb")
 
 def load(path: Path) -> Model:
     """A SavedModel's folder, or a GraphDef."""
+    return _open(path)
+
+
+def product_sites(path: Path) -> dict[tuple[str, str], list[Finding]]:
+    """The findings at each node, by the names of its function (if any) and of the node."""
+    sites = defaultdict(list)
+    for finding, site, _ in _open(path).found:
+        sites[site].append(finding)
+    return dict(sites)
+
+
+def _open(path: Path) -> _SavedModel | _FrozenGraph:
     return _SavedModel(path) if path.is_dir() else _FrozenGraph(path)
 
 
@@ -43,13 +56,13 @@ class _Graphs:
         self._frames = [frame for program in self._programs for frame in program.frames]
 
     def find(self) -> list[Finding]:
-        return list(self._found[0])
+        return [each.finding for each in self.found]
 
     def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
         if not decisions:
             return []
         with self._naming_file():
-            matches = self._found[1]
+            matches = {each.finding.name: each.matches for each in self.found}
             self._edit = Edit(self._programs, self._variables)
             return rewrite(self._edit, decisions, matches)
 
@@ -62,7 +75,7 @@ class _Graphs:
         return count
 
     @cached_property
-    def _found(self) -> tuple[list[Finding], dict[str, list[Match]]]:
+    def found(self) -> list[Found]:
         with self._naming_file():
             return find(self._frames)
 

@@ -28,7 +28,9 @@ QUANTIZED = "its weight is quantized"
 
 _MAX_LITERAL_SIZE = 64
 _MAX_REPEATS = 4096
-_IDENTITY_OPS = frozenset({"Identity", "StopGradient", "PreventGradient", "Snapshot"})
+_IDENTITY_OPS = frozenset(
+    {"Enter", "Exit", "Identity", "NextIteration", "PreventGradient", "Snapshot", "StopGradient"}
+)
 _MAX_PARTS = 4096
 
 
@@ -78,7 +80,7 @@ def evaluate(node: Node) -> Sequence[Value]:
     first = operands[0]
     if op in ("Switch", "RefSwitch", "_SwitchN"):
         return [first] * min(max(node.attr("num_outs").i, 2), _MAX_PARTS)
-    if op in _IDENTITY_OPS or op == "RefIdentity" or node.flow_op:
+    if op.removeprefix("Ref") in _IDENTITY_OPS:
         return [first]
     if op == "IdentityN":
         return operands

@@ -10,7 +10,6 @@ import numpy as np
 
 from annc_opt.formats.tensorflow.builder import numpy_dtype
 from annc_opt.formats.tensorflow.constants import FLOAT32, Array, Constant, Source
-from annc_opt.formats.tensorflow.find import widens
 from annc_opt.formats.tensorflow.graph import GraphError, Node
 from kpgemm._op import Op
 
@@ -81,7 +80,7 @@ def view_steps(weight: Constant) -> list[Constant]:
     """The last steps of an expression that can be undone exactly, in the order they are done."""
     steps = []
     while weight.op in ("Reshape", "Transpose") or (
-        weight.op == "Cast" and weight.dtype == FLOAT32 and widens(weight)
+        weight.is_exact_cast and weight.dtype == FLOAT32
     ):
         steps.append(weight)
         weight = weight.inputs[0]

@@ -11,7 +11,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from annc_opt.formats.tensorflow import metagraph, objects
 from annc_opt.formats.tensorflow.analysis import Analysis, reachable, uses
 from annc_opt.formats.tensorflow.checkpoint import Checkpoint
-from annc_opt.formats.tensorflow.constants import Blocked, Handle, Slot, Source, Value
+from annc_opt.formats.tensorflow.constants import Blocked, Handle, Slot, Source, Value, sources_of
 from annc_opt.formats.tensorflow.graph import (
     ASSIGN_OPS,
     CALL_KINDS,
@@ -174,6 +174,12 @@ class Program:
                 for source in use.value.sources:
                     who = f"{use.node.name} ({use.node.op})" if use.node else "a caller"
                     source.obstacle = f"its weight {source.name} can be assigned by {who}"
+        nodes = [node for frame in self.frames for node in frame.nodes]
+        if any(node.op == "SymbolicGradient" and node.callees for node in nodes):
+            for source in (
+                s for node in nodes for v in node.values.values() for s in sources_of(v)
+            ):
+                source.obstacle = "the graph takes gradients of its functions while it runs"
         # These reach a variable by its name, behind the back of the analysis.
         others = [node for node in fed if node.op in VARIABLE_OPS] + [
             Node(proto)

@@ -40,54 +40,52 @@ class _Rewriter:
         self._edit = edit
         self._weights: dict[tuple[Constant, Format], NewTensor] = {}
         self._biases: dict[Constant, NewTensor] = {}
+        self._unscaled: dict[NewTensor, Sequence[Source]] = {}  # the sources but for the scales
         self._ops: set[Op] = set()
         # For each packed weight: its products' names, their calls and the stock ops of those.
         self._calls: dict[NewTensor, list[tuple[str, Node, str]]] = defaultdict(list)
 
     def replace(self, name: str, match: Match, stored: Format) -> None:
-        product, epilogue = match.product, match.epilogue
-        first = epilogue.nodes[0]
-        builder = Builder(match.frame, first.name, first.proto.device, beside=product.x.node)
+        product, fusion, device = match.product, match.fusion, match.node.proto.device
+        builder = Builder(match.frame, match.node.name, device, beside=fusion.x.node)
         op = Op(
             stored,
             product.transposed,
-            epilogue.has_bias,
-            bool(epilogue.residual),
-            epilogue.activation,
+            fusion.has_bias,
+            bool(fusion.residual),
+            fusion.activation,
         )
         if op not in self._ops:
             self._ops.add(op)
             function = reference_function(op)
             self._edit.functions[function.signature.name] = function
 
-        x, stock_op, reshapes = product.x, product.stock_op, epilogue.reshapes
+        x, stock_op, reshapes = fusion.x, product.stock_op, fusion.reshapes
         if product.merged_axes > 1:
             x = builder.reshape_end(x, product.merged_axes, (product.k,))
-        if epilogue.residual and reshapes:
+        if fusion.residual and reshapes:
             [reshape], reshapes, stock_op = reshapes, (), "Einsum"
             code = reshape.attr("Tshape").type or type_code(np.int32)
             x = builder.reshape_like(x, reshape.inputs[1], code, 1, (product.k,))
         weight = self._weight(match, stored)
         inputs = {"x": x, "weight": self._edit.request(match.frame, product.via, weight)}
-        if epilogue.has_bias:
+        if fusion.has_bias:
             inputs["bias"] = self._bias(match, builder)
-        if epilogue.residual:
-            inputs["residual"] = epilogue.residual
+        if fusion.residual:
+            inputs["residual"] = fusion.residual
 
-        protos = call_nodes(
-            "kpgemm", op, list(inputs), in_function=False, device=first.proto.device
-        )
+        protos = call_nodes("kpgemm", op, list(inputs), in_function=False, device=device)
         result = builder.adopt(protos, inputs)
         call = result.node
-        inside = set(epilogue.nodes)
-        call.controls = [c for node in epilogue.nodes for c in node.controls if c not in inside]
+        inside = set(fusion.nodes)
+        call.controls = [c for node in fusion.nodes for c in node.controls if c not in inside]
         self._calls[weight].append((name, call, stock_op))
 
         if product.split is not None:
             result = builder.reshape_end(result, 1, product.split)
         for reshape in reshapes:
             result = builder.add("Reshape", result, reshape.inputs[1], **reshape.proto.attr)
-        self._edit.replace(match.frame, epilogue.nodes, result)
+        self._edit.replace(match.frame, fusion.nodes, result)
 
     def stored(self) -> list[Stored]:
         """Also notes on each call how to undo it, which depends on what else the model keeps."""
@@ -95,13 +93,13 @@ class _Rewriter:
         spent: Counter[Source] = Counter()
         earlier: dict[Source, str] = {}
         for (weight, stored), tensor in self._weights.items():
-            source, calls = tensor.anchors[0], self._calls[tensor]
+            source, parts, calls = tensor.anchors[0], self._unscaled[tensor], self._calls[tensor]
             products = tuple(dict.fromkeys(name for name, _, _ in calls))
             spent[source] += weight.size
             reason = None
-            if kept := [self._edit.kept[s] for s in weight.sources if s in self._edit.kept]:
+            if kept := [self._edit.kept[s] for s in parts if s in self._edit.kept]:
                 reason = _needed_by(kept[0])
-            elif source in earlier and spent[source] > sum(s.value.size for s in weight.sources):
+            elif source in earlier and spent[source] > sum(s.value.size for s in parts):
                 reason = f"{earlier[source]} needs it in another form"
             earlier.setdefault(source, products[0])
             for _, call, stock_op in calls:
@@ -112,7 +110,7 @@ class _Rewriter:
         return result
 
     def _weight(self, match: Match, stored: Format) -> NewTensor:
-        weight, source = match.weight, match.source
+        weight, source = match.fusion.weight, match.source
         if (weight, stored) not in self._weights:
             dtype = numpy_dtype(stored.element)
             self._weights[weight, stored] = NewTensor(
@@ -124,29 +122,28 @@ class _Rewriter:
                 made_from=weight.sources,
                 is_packed=True,
             )
+            self._unscaled[self._weights[weight, stored]] = match.product.weight.sources
         return self._weights[weight, stored]
 
     def _bias(self, match: Match, builder: Builder) -> Output:
-        epilogue = match.epilogue
-        if epilogue.bias:
-            value = epilogue.bias.constant
+        fusion = match.fusion
+        if fusion.bias:
+            value = fusion.bias.constant
             is_flat = value is None or len(value.shape) == 1
-            return epilogue.bias if is_flat else builder.reshape(epilogue.bias, [match.product.n])
-        bias = match.folded_bias
+            return fusion.bias if is_flat else builder.reshape(fusion.bias, [match.product.n])
+        bias = fusion.folded_bias
         assert bias
         if not bias.sources:
             return builder.constant(bias.evaluate(), FLOAT32)
         if bias not in self._biases:
-            # The scale's sources come by the same operands, so any of them can be the anchor.
             anchor = main_source(bias)
             name = f"{_base_name(anchor)}/folded"
             self._biases[bias] = NewTensor(
                 name, bias.shape, FLOAT32, bias.evaluate, [anchor], bias.sources
             )
         tensor = self._biases[bias]
-        return self._edit.request(
-            match.frame, next(filter(tensor.comes_by, epilogue.operands)), tensor
-        )
+        operands = (each for node in fusion.nodes for each in node.inputs)
+        return self._edit.request(match.frame, next(filter(tensor.comes_by, operands)), tensor)
 
 
 def _base_name(source: Source) -> str:

@@ -115,7 +115,12 @@ class Supplier:
         gates: dict[Node, Node] = {}
         for node in list(frame.nodes):
             for at, control in enumerate(node.controls):
-                if is_going(control) and not is_going(node):
+                if (
+                    control.values
+                    and control.op != "RestoreV2"
+                    and is_going(control)
+                    and not is_going(node)
+                ):
                     if control not in gates:
                         gates[control] = self._gate(frame, control)
                     node.controls[at] = gates[control]
@@ -128,7 +133,7 @@ class Supplier:
             return control
         # Any tensor that already comes this way will do.
         tensor, handle = next(iter(self._clones[end.node]), (token, False))
-        if tensor is token:
+        if tensor is token and (frame.function or token.is_variable):
             self.lend(frame, token, Held(Builder(frame, token.name).constant(0, FLOAT32), False))
         carried = self.carry(frame, Output(control), tensor, handle)
         if control is end.node:
