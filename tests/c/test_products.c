@@ -145,9 +145,9 @@ static void check_format(kp_format format, size_t effort) {
   const kp_machine real = *machine;
   for (size_t m = 0; m <= 8; m++) {
     for (size_t n = 0; n <= 35; n++) check_exact(format, m, random_below(70), n);
-    for (size_t k = 0; k <= 35; k++) check_exact(format, m, k, 64 + random_below(48));
+    for (size_t k = 0; k <= 35; k++) check_exact(format, m, k, 64 + random_below(128));
   }
-  for (size_t m = 7; m <= 58; m++) check_exact(format, m, random_below(20), 40 + random_below(48));
+  for (size_t m = 7; m <= 58; m++) check_exact(format, m, random_below(20), 40 + random_below(160));
   for (size_t i = 0; i < effort; i++) {
     /* Tiny caches put every kind of block edge into a small product. */
     machine->l1 = i % 2 ? real.l1 : 4096;

@@ -3,7 +3,10 @@
 /* Staging x costs about as much as a few columns, so it needs this many to pay. */
 enum { STAGED_COLUMNS = 48, WINOGRAD_COLUMNS = 256, WINOGRAD_DEPTH = 256 };
 /* Fewer rows wait on memory, and gain nothing from faster arithmetic. */
-enum { WINOGRAD_ROWS = 16, BF16_DOT_ROWS = 4 };
+enum { TWIN_ROWS = 4, WINOGRAD_ROWS = 16, BF16_DOT_ROWS = 4 };
+
+/* Rows in a block of x: enough to hide the next weights' arrival, and few enough for y's lines. */
+enum { FAIR_ROWS = 60, MOST_BLOCK_ROWS = 256 };
 
 static kp_method plain_method(kp_precision precision) {
   if (kp_element_bytes(precision) == sizeof(float)) return KP_PLAIN_F32;
@@ -13,7 +16,6 @@ static kp_method plain_method(kp_precision precision) {
 static kp_method best_method(const kp_machine *machine, const kp_format *format, size_t m,
                              bool exact) {
   kp_method plain = plain_method(format->precision), wanted = plain;
-  size_t lanes = machine->kernels->lanes;
   if (format->precision == KP_F32_FAST) {
     if (!exact && machine->winograd_pays && m >= WINOGRAD_ROWS && format->k >= WINOGRAD_DEPTH &&
         format->n >= WINOGRAD_COLUMNS) {
@@ -22,16 +24,17 @@ static kp_method best_method(const kp_machine *machine, const kp_format *format,
   } else if (format->n >= STAGED_COLUMNS && format->k > 0) {
     if (format->precision == KP_BF16 && machine->bf16_dot_pays && m >= BF16_DOT_ROWS) {
       wanted = KP_BF16_DOT;
-    } else if (format->layout != KP_KN16 && m >= lanes - (lanes / 8)) {
-      wanted = KP_PAIRS;
+    } else if (format->layout != KP_KN16 && machine->kernels->methods[KP_PAIRS].stage) {
+      kp_tile_shape pairs = machine->kernels->shape(KP_PAIRS, 4, m);
+      if (m >= TWIN_ROWS)
+        wanted = m + pairs.most_padding >= 2 * pairs.row_step ? KP_PAIRS : KP_TWINS;
     }
   }
   return machine->kernels->methods[wanted].stage ? wanted : plain;
 }
 
 kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows) {
-  /* A last step is padded where three quarters of it are used, and otherwise left over. */
-  size_t steps = (rows + (shape.row_step / 4)) / shape.row_step;
+  size_t steps = (rows + shape.most_padding) / shape.row_step;
   size_t tiles = kp_ceil_div(steps, shape.max_rows / shape.row_step);
   return (kp_row_split){tiles, shape.row_step, steps / tiles, steps % tiles};
 }
@@ -62,13 +65,13 @@ kp_blocking kp_plan_blocks(const kp_machine *machine, const kp_format *format, s
 
   /* L2 holds a block of x, the strip of weights in use, and the strip being prefetched. Deep
    * blocks save passes over y and tall ones save passes over w, so rows get a fair share. */
-  const size_t x_floats = machine->l2 * 8 / 16 / sizeof(float), fair_rows = 60;
-  size_t depth = x_floats / kp_min(m, fair_rows);
+  const size_t x_floats = machine->l2 / 2 / (kp_staged_copies(plan.method) * sizeof(float));
+  size_t depth = x_floats / kp_min(m, FAIR_ROWS);
   if (plan.tiles > 1) depth = kp_min(depth, machine->l2 / 8 / (plan.strip * element));
   plan.depth = round_down(depth, KP_DEPTH_STEP);
   depth = kp_max(kp_min(plan.depth, format->k), 1);
-  plan.block_tiles = kp_max(kp_min(x_floats / depth, 256) / plan.tile_rows, 1);
-  plan.chunk = round_down(machine->l1 * 8 / 16 / (depth * element), plan.strip);
+  plan.block_tiles = kp_max(kp_min(x_floats / depth, MOST_BLOCK_ROWS) / plan.tile_rows, 1);
+  plan.chunk = round_down(machine->l1 / 2 / (depth * element), plan.strip);
   return plan;
 }
 

@@ -39,6 +39,8 @@ static inline size_t kp_split_start(kp_row_split split, size_t tile) {
   return split.step * ((tile * split.steps) + kp_min(tile, split.taller));
 }
 
+static inline size_t kp_staged_copies(kp_method method) { return method == KP_TWINS ? 2 : 1; }
+
 /* The first row of a tile, or m for the one past the last. */
 static inline size_t kp_tile_start(const kp_blocking *blocking, size_t tile) {
   return tile < blocking->tiles ? kp_split_start(blocking->rows, tile) : blocking->m;

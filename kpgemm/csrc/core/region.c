@@ -245,7 +245,8 @@ bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_ra
   const size_t rows = most_tiles * blocking->tile_rows;
   const size_t row_bytes =
       padded_stride(kp_min(problem->format.k, blocking->depth) + 16) * sizeof(float);
-  const size_t staged = is_staged(blocking) ? rows * row_bytes : 0;
+  const size_t staged_stride = kp_staged_copies(blocking->method) * row_bytes;
+  const size_t staged = is_staged(blocking) ? rows * staged_stride : 0;
   const size_t upright_x = x_is_transposed(problem) ? rows * row_bytes : 0;
   const size_t upright_y = y_is_transposed(problem)
                                ? rows * padded_stride(span_width(problem, blocking)) * sizeof(float)
@@ -260,7 +261,7 @@ bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_ra
   block b = {.problem = problem,
              .plan = blocking,
              .x = (const float *)scratch, /* never read while k is 0 */
-             .staged_stride = row_bytes,
+             .staged_stride = staged_stride,
              .staged = scratch,
              .upright_x = (float *)(scratch + staged),
              .upright_y = (float *)(scratch + staged + upright_x),

@@ -10,6 +10,7 @@ typedef enum {
   KP_PLAIN_F32,
   KP_PLAIN_F16,
   KP_PLAIN_BF16,
+  KP_TWINS,    /* 4-wide panels, few rows: two rows share each vector of x */
   KP_PAIRS,    /* 4-wide panels, many rows: vectors run over rows, two weights are broadcast */
   KP_WINOGRAD, /* f32-fast */
   KP_BF16_DOT, /* bf16 */
@@ -57,7 +58,7 @@ typedef struct {
   const float *x;
   size_t x_stride;
   void *staged;
-  size_t staged_stride; /* bytes for each row: room for depth + 16 floats */
+  size_t staged_stride; /* bytes for each row: room for depth + 16 floats, twice for KP_TWINS */
   kp_row_terms *row_terms;
 } kp_staging;
 
@@ -67,7 +68,8 @@ typedef struct {
 } kp_method_kernels;
 
 typedef struct {
-  size_t row_step; /* a tile computes a multiple of this many rows */
+  size_t row_step;     /* a tile computes a multiple of this many rows */
+  size_t most_padding; /* of which this many may be missing */
   size_t max_rows;
   size_t columns; /* that a tile of `rows` rows takes at once */
 } kp_tile_shape;

@@ -14,9 +14,10 @@
 static kp_tile_shape shape(kp_method method, size_t width, size_t rows) {
 #ifdef KP_HAS_PAIRS
   if (method == KP_PAIRS)
-    return (kp_tile_shape){PAIR_ROWS, (size_t)MAX_ROW_GROUPS * PAIR_ROWS, KP_LANES};
+    return (kp_tile_shape){PAIR_ROWS, PAIR_PADDING, (size_t)MAX_ROW_GROUPS * PAIR_ROWS, KP_LANES};
 #endif
-  return (kp_tile_shape){1, max_rows(method, (int)width),
+  const size_t twins = method == KP_TWINS;
+  return (kp_tile_shape){1 + twins, twins, max_rows(method, (int)width),
                          width * panels_at_once(method, (int)width, (int)rows)};
 }
 
@@ -32,6 +33,7 @@ const kp_kernels KP_TABLE(KP_ISA) = {
     .methods[KP_PLAIN_F16].tile = {f16_1, f16_2, f16_4, f16_8, f16_16},
     .methods[KP_PLAIN_BF16].tile = {bf16_1, bf16_2, bf16_4, bf16_8, bf16_16},
 #ifdef KP_HAS_PAIRS
+    .methods[KP_TWINS] = {.tile[2] = twins_4, .stage = stage_twins},
     .methods[KP_PAIRS] = {.tile[2] = pairs_4, .stage = stage_pairs},
 #endif
 #ifdef KP_WINOGRAD_ROWS

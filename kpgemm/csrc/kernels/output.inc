@@ -3,38 +3,53 @@
 /* A copy of the tile's output fields, which stores through `y` cannot be suspected of changing. */
 typedef struct {
   float *y;
-  size_t stride;
+  size_t stride, last_row;
   const float *bias, *addend;
   bool relu;
 } output;
 
 KP_INLINE output output_at(const kp_tile *tile, size_t column) {
-  return (output){tile->y + column, tile->y_stride, tile->bias ? tile->bias + column : NULL,
-                  tile->addend ? tile->addend + column : NULL, tile->relu};
+  return (output){tile->y + column,
+                  tile->y_stride,
+                  tile->rows - 1,
+                  tile->bias ? tile->bias + column : NULL,
+                  tile->addend ? tile->addend + column : NULL,
+                  tile->relu};
 }
 
 KP_INLINE vec load_some(const float *from, size_t count) {
   return count >= KP_LANES ? vec_load(from) : vec_load_first(from, count);
 }
 
-/* Finishes and stores `rows` rows of `across` vectors, of which `count` lanes are outputs. */
-KP_INLINE void write_output(output to, vec *sums, size_t rows, size_t across, size_t count) {
-  const size_t total = rows * across;
+/* `rows` rows of `across` vectors, of which `count` lanes are outputs. The last `padding` rows may
+ * be copies of the last real one, and then land on it. */
+typedef struct {
+  size_t rows, across, count, padding;
+} output_shape;
+
+KP_INLINE size_t output_offset(output to, output_shape shape, size_t vector) {
+  size_t row = vector / shape.across;
+  if (row + shape.padding >= shape.rows && row > to.last_row) row = to.last_row;
+  return (row * to.stride) + (vector % shape.across * shape.count);
+}
+
+KP_INLINE void write_output(output to, output_shape shape, vec *sums) {
+  const size_t total = shape.rows * shape.across, count = shape.count;
   if (to.bias) {
     KP_UNROLL for (size_t i = 0; i < total; i++) {
-      sums[i] += load_some(to.bias + (i % across * count), count);
+      sums[i] += load_some(to.bias + (i % shape.across * count), count);
     }
   }
   if (to.addend) {
     KP_UNROLL for (size_t i = 0; i < total; i++) {
-      sums[i] += load_some(to.addend + (i / across * to.stride) + (i % across * count), count);
+      sums[i] += load_some(to.addend + output_offset(to, shape, i), count);
     }
   }
   if (to.relu) {
     KP_UNROLL for (size_t i = 0; i < total; i++) sums[i] = vec_at_least(sums[i], vec_all(0));
   }
   KP_UNROLL for (size_t i = 0; i < total; i++) {
-    float *y = to.y + (i / across * to.stride) + (i % across * count);
+    float *y = to.y + output_offset(to, shape, i);
     vec sum = sums[i];
     if (count == KP_LANES) {
       vec_store(y, sum);

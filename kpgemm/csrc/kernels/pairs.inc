@@ -5,6 +5,8 @@
  * groups by KP_LANES columns, and one transpose at the end turns it into rows. */
 
 enum { PAIR_ROWS = KP_LANES / 2, PAIR_PANELS = KP_LANES / 4, MAX_ROW_GROUPS = 3 };
+/* With more rows missing, the rest of a group is better left to the plain tile. */
+enum { PAIR_PADDING = PAIR_ROWS / 4 };
 
 KP_INLINE size_t row_groups(size_t rows) { return rows > 2 * (size_t)PAIR_ROWS ? 3 : 2; }
 
@@ -15,7 +17,7 @@ static void stage_pairs(const kp_staging *staging) {
   for (size_t group = 0; group < groups; group++) {
     const float *rows[PAIR_ROWS];
     KP_UNROLL for (size_t i = 0; i < PAIR_ROWS; i++) {
-      size_t row = (group * PAIR_ROWS) + i; /* padding repeats the last row, and is not written */
+      size_t row = (group * PAIR_ROWS) + i; /* padding repeats the last row */
       rows[i] = from.x + ((row < from.rows ? row : from.rows - 1) * from.x_stride);
     }
     float *to = (float *)from.staged + (group * KP_LANES);
@@ -36,31 +38,26 @@ typedef vec pair_sums[MAX_ROW_GROUPS * PAIR_ROWS];
 
 KP_INLINE void pair_step(size_t groups, pair_sums sums, const float *x, const char *w,
                          size_t panel_stride, size_t k) {
+#define SUM(group, j) sums[((size_t)(group) * PAIR_ROWS) + (j)]
+#define PAIR(j) (w + ((j) / 2 * panel_stride) + (((4 * k) + ((size_t)(j) % 2 * 2)) * sizeof *x))
+  x += k / 2 * groups * KP_LANES;
+#ifdef KP_THREE_BY_FOUR
+  if (groups == 3) {
+    if (k % 2 == 0) KP_THREE_BY_FOUR(SUM, "vmovsldup", x, "vbroadcastsd", "vbroadcastsd", PAIR);
+    if (k % 2 == 1) KP_THREE_BY_FOUR(SUM, "vmovshdup", x, "vbroadcastsd", "vbroadcastsd", PAIR);
+    return;
+  }
+#endif
   vec rows[MAX_ROW_GROUPS];
-  KP_UNROLL for (size_t g = 0; g < groups; g++) {
-    rows[g] = vec_load_doubled(x + (((k / 2 * groups) + g) * KP_LANES), k % 2);
-  }
+  KP_UNROLL for (size_t g = 0; g < groups; g++) rows[g] =
+      vec_load_doubled(x + (g * KP_LANES), k % 2);
   KP_UNROLL for (size_t j = 0; j < PAIR_ROWS; j++) {
-    vec pair = vec_all_pairs(w + (j / 2 * panel_stride) + (((4 * k) + (j % 2 * 2)) * sizeof *x));
-    if (groups == 3) {
-      vec_accumulate_three(rows, pair, &sums[j], PAIR_ROWS);
-    } else {
-      sums[j] = vec_accumulate(rows[0], pair, sums[j]);
-      sums[PAIR_ROWS + j] = vec_accumulate(rows[1], pair, sums[PAIR_ROWS + j]);
-    }
+    vec pair = vec_all_pairs(PAIR(j));
+    KP_UNROLL for (size_t g = 0; g < groups; g++) SUM(g, j) =
+        vec_accumulate(rows[g], pair, SUM(g, j));
   }
-}
-
-/* Out of line, so that the loop keeps its registers. */
-__attribute__((noinline)) static void write_padded_tile(const kp_tile *tile, size_t column,
-                                                        vec *rows) {
-  output to = output_at(tile, column);
-  for (size_t i = 0; i < tile->rows; i++) {
-    output row = to;
-    row.y += i * to.stride;
-    if (to.addend) row.addend += i * to.stride;
-    write_output(row, &rows[i], 1, 1, KP_LANES);
-  }
+#undef SUM
+#undef PAIR
 }
 
 KP_INLINE void run_pair_strip(size_t groups, const kp_tile *tile, size_t panel) {
@@ -85,13 +82,7 @@ KP_INLINE void run_pair_strip(size_t groups, const kp_tile *tile, size_t panel) 
   }
 
   KP_UNROLL for (size_t g = 0; g < groups; g++) vec_transpose(&sums[g * PAIR_ROWS], 2);
-  if (tile->rows == rows) {
-    write_output(output_at(tile, panel * 4), sums, rows, 1, KP_LANES);
-  } else {
-    pair_sums spilled;
-    KP_UNROLL for (size_t i = 0; i < rows; i++) spilled[i] = sums[i];
-    write_padded_tile(tile, panel * 4, spilled);
-  }
+  write_output(output_at(tile, panel * 4), (output_shape){rows, 1, KP_LANES, PAIR_PADDING}, sums);
 }
 
 static void pairs_4(const kp_tile *tile) {

@@ -41,6 +41,28 @@ static float sum_squares(const float *values, size_t count) {
   return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
+#ifdef KP_HAS_PAIRS
+#define KP_TWIN_LANE(i, quarter) (((i) % 2 * KP_LANES) + ((quarter) * KP_LANES / 4) + ((i) / 4))
+
+/* For each step, one vector for each two rows: a b a b for each of the step's values of k. */
+static void stage_twins(const kp_staging *staging) {
+  const kp_staging from = *staging;
+  const size_t twins = (from.rows + 1) / 2, step = twins * KP_LANES;
+  for (size_t i = 0; i < twins; i++) {
+    const float *first = from.x + (2 * i * from.x_stride);
+    const float *second = (2 * i) + 1 < from.rows ? first + from.x_stride : first;
+    float *to = (float *)from.staged + (i * KP_LANES);
+    for (size_t k = 0; k < from.depth; k += KP_LANES, to += 4 * step) {
+      vec a = load_some(first + k, from.depth - k), b = load_some(second + k, from.depth - k);
+      vec_store(to, KP_SHUFFLE(a, b, KP_TWIN_LANE, 0));
+      vec_store(to + step, KP_SHUFFLE(a, b, KP_TWIN_LANE, 1));
+      vec_store(to + (2 * step), KP_SHUFFLE(a, b, KP_TWIN_LANE, 2));
+      vec_store(to + (3 * step), KP_SHUFFLE(a, b, KP_TWIN_LANE, 3));
+    }
+  }
+}
+#endif
+
 #ifdef KP_WINOGRAD_ROWS
 #define KP_STARTS_STEP(i, end) (-((i) % 3 == 0 && (i) < (end)))
 

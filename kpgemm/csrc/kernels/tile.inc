@@ -2,7 +2,10 @@
  *
  * A vector of weights is always a plain load from the panel. Where the panel is narrower than a
  * vector, that load holds several values of k, so x is spread to match and the lane groups are
- * added once, at the end. Width 1 is thus a dot product. */
+ * added once, at the end. Width 1 is thus a dot product.
+ *
+ * Spreading takes a shuffle for each row. KP_TWINS avoids it: x is staged with two rows taking
+ * turns in the lanes, and meets first the even columns, each loaded twice, and then the odd. */
 
 enum { MAX_TILE_ROWS = 8, MAX_VECTORS = 4, UNROLL = 4 };
 /* The values of k in one round of Winograd's loop: whole steps that fit a vector. */
@@ -16,12 +19,13 @@ typedef struct {
   int per_panel;      /* vectors across one panel */
   int groups;         /* values of k in one vector of weights */
   int step;           /* values of k in one step */
-  int x_size, w_size; /* bytes in an element */
+  int x_size, w_size; /* bytes for each value of k: in the stream of x, and in one column */
 } variant;
 
 KP_INLINE variant variant_of(kp_method method, int width, int rows, int panels) {
   const int per_panel = width > KP_LANES ? width / KP_LANES : 1;
   const int groups = width < KP_LANES ? KP_LANES / width : 1;
+  const bool is_half = method == KP_PLAIN_F16 || method == KP_PLAIN_BF16 || method == KP_BF16_DOT;
   const int step = method == KP_WINOGRAD ? 3 : (method == KP_BF16_DOT ? 2 : groups);
   return (variant){method,
                    width,
@@ -31,13 +35,14 @@ KP_INLINE variant variant_of(kp_method method, int width, int rows, int panels) 
                    per_panel,
                    groups,
                    step,
-                   .x_size = method == KP_BF16_DOT ? 2 : 4,
-                   .w_size = method == KP_PLAIN_F32 || method == KP_WINOGRAD ? 4 : 2};
+                   .x_size = method == KP_TWINS ? 8 * rows : (method == KP_BF16_DOT ? 2 : 4),
+                   .w_size = is_half ? 2 : 4};
 }
 
 /* The panels that a tile takes at once, where there are that many. */
 KP_INLINE int panels_at_once(kp_method method, int width, int rows) {
-  bool comes_in_runs = width == 16 || (width == 4 && method == KP_PLAIN_F32);
+  bool comes_in_runs =
+      width == 16 || (width == 4 && variant_of(method, width, rows, 1).w_size == 4);
   int vectors = method != KP_WINOGRAD && rows <= KP_MAX_WIDE_ROWS ? MAX_VECTORS : 2;
   int per_panel = variant_of(method, width, rows, 1).per_panel;
   return comes_in_runs && vectors > per_panel ? vectors / per_panel : 1;
@@ -47,7 +52,8 @@ KP_INLINE int max_rows(kp_method method, int width) {
 #ifdef KP_WINOGRAD_ROWS
   if (method == KP_WINOGRAD) return KP_WINOGRAD_ROWS;
 #endif
-  return variant_of(method, width, 1, 1).groups > 1 ? KP_MAX_SPREAD_ROWS : KP_MAX_ROWS;
+  bool spreads = method != KP_TWINS && variant_of(method, width, 1, 1).groups > 1;
+  return spreads ? KP_MAX_SPREAD_ROWS : KP_MAX_ROWS;
 }
 
 typedef vec accumulators[MAX_TILE_ROWS][MAX_VECTORS];
@@ -96,7 +102,36 @@ KP_INLINE vec load_x(variant v, position at, size_t row, size_t depth) {
   return vec_spread(padded, v.width);
 }
 
+#ifdef KP_HAS_PAIRS
+KP_INLINE void multiply_add_twins(variant v, accumulators sums, position at, size_t depth) {
+#define SUM(twins, j) sums[(2 * (twins)) + ((j) % 2)][(j) / 2]
+#define PANEL(j) ((const float *)(at.w + ((j) / 2 * at.panel_stride)))
+  const bool whole = depth == (size_t)v.step;
+#ifdef KP_THREE_BY_FOUR
+  if (v.rows == 6 && v.vectors == 2 && whole) {
+    KP_THREE_BY_FOUR(SUM, "vmovups", at.x, "vmovsldup", "vmovshdup", PANEL);
+    return;
+  }
+#endif
+  vec x[MAX_TILE_ROWS / 2];
+  KP_UNROLL for (int i = 0; i < v.rows / 2; i++) x[i] = vec_load(at.x + (i * sizeof(vec)));
+  KP_UNROLL for (int j = 0; j < 2 * v.vectors; j++) {
+    vec w =
+        whole ? vec_load_doubled(PANEL(j), j % 2) : vec_doubled(load_w(v, at, j / 2, depth), j % 2);
+    KP_UNROLL for (int i = 0; i < v.rows / 2; i++) SUM(i, j) = vec_accumulate(x[i], w, SUM(i, j));
+  }
+#undef SUM
+#undef PANEL
+}
+#endif
+
 KP_INLINE void multiply_add(variant v, accumulators sums, position at, size_t depth) {
+#ifdef KP_HAS_PAIRS
+  if (v.method == KP_TWINS) {
+    multiply_add_twins(v, sums, at, depth);
+    return;
+  }
+#endif
   vec w[MAX_VECTORS];
   KP_UNROLL for (int j = 0; j < v.vectors; j++) w[j] = load_w(v, at, j, depth);
   KP_UNROLL for (int i = 0; i < v.rows; i++) {
@@ -182,6 +217,11 @@ KP_INLINE void run_panels(variant v, const kp_tile *tile, size_t panel) {
   accumulators sums;
   accumulate(v, tile, (const char *)tile->w + (panel * tile->panel_stride), sums);
 
+  KP_UNROLL for (int i = 0; i < v.rows; i += 2) {
+    KP_UNROLL for (int j = 0; j < v.vectors; j++) {
+      if (v.method == KP_TWINS) vec_exchange(&sums[i][j], &sums[i + 1][j], 1);
+    }
+  }
   const size_t merged = v.groups < v.panels ? v.groups : v.panels, across = v.vectors / merged;
   const size_t count = v.groups > 1 ? merged * v.width : KP_LANES, first = panel * v.width;
   vec results[MAX_TILE_ROWS * MAX_VECTORS];
@@ -196,7 +236,8 @@ KP_INLINE void run_panels(variant v, const kp_tile *tile, size_t panel) {
       results[(i * across) + j] = sum;
     }
   }
-  write_output(output_at(tile, first), results, v.rows, across, count);
+  write_output(output_at(tile, first), (output_shape){v.rows, across, count, v.method == KP_TWINS},
+               results);
 }
 
 KP_INLINE void run_rows(const kp_tile *tile, kp_method method, int width, int rows) {
@@ -236,6 +277,13 @@ static void bf16_2(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 2); }
 static void bf16_4(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 4); }
 static void bf16_8(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 8); }
 static void bf16_16(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 16); }
+#ifdef KP_HAS_PAIRS
+static void twins_4(const kp_tile *tile) {
+  _Static_assert(KP_MAX_ROWS == 6, "four rows or more split into fours and sixes");
+  if (tile->rows <= 4) run_rows(tile, KP_TWINS, 4, 4);
+  if (tile->rows > 4) run_rows(tile, KP_TWINS, 4, 6);
+}
+#endif
 #ifdef KP_WINOGRAD_ROWS
 static void winograd_16(const kp_tile *tile) { run_tile(tile, KP_WINOGRAD, 16); }
 #endif
