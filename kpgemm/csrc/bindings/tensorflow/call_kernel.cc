@@ -1,6 +1,5 @@
 // The kernel that runs a tagged PartitionedCall in TensorFlow's own executor.
-#include <functional>
-#include <numeric>
+#include <algorithm>
 
 #include "bindings/tensorflow/host.h"
 #include "bindings/tensorflow/lend.h"
@@ -64,8 +63,8 @@ void Run(const kp_op &op, TF_OpKernelContext *context, const Status &status) {
   kp_error error;
   kp_shape shape;
   if (!kp_op_output_shape(&op, inputs, count, &shape, &error)) return Reject(status, error.text);
-  size_t bytes =
-      std::accumulate(shape.dims, shape.dims + shape.rank, sizeof(float), std::multiplies<>());
+  size_t bytes = sizeof(float);
+  for (size_t axis = 0; axis < shape.rank; axis++) bytes *= shape.dims[axis];
   Tensor output(tf.TF_AllocateOutput(context, 0, TF_FLOAT, shape.dims, static_cast<int>(shape.rank),
                                      bytes, status.get()));
   if (!Ok(status)) return;
