@@ -100,10 +100,10 @@ def _observe(source: Source, options: InspectOptions, widths: Sequence[int]) -> 
     with started(source, ROUTED) as host:
         session = host.open(source, threads=1)
         request = sample(session, options.sampling, options.batch, widths)
-        durations = sorted(session.time(request.signature, request.inputs, _TIMING_SECONDS))
+        seconds = session.typical_time(request.signature, request.inputs, _TIMING_SECONDS)
         session.close()
         steps = host.profile(source, request.signature, request.inputs)
-    return _Run(request, steps, durations[len(durations) // 4])
+    return _Run(request, steps, seconds)
 
 
 def _assumed_step(name: str, stored: Format, batch: int) -> Step:

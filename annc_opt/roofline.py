@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from annc_opt.products import ModelError
 from kpgemm import _runtime
 
 LEVELS = ("L1", "L2", "L3", "memory")
@@ -99,7 +100,10 @@ def amdahl(share: float, gain: float) -> float:
 
 def this_machine(remeasure: bool = False) -> Machine:
     """Measured once for each kind of CPU, since one home folder may serve several."""
-    cpu, isa = _cpu_name(), _runtime.isa()
+    try:
+        cpu, isa = _cpu_name(), _runtime.isa()
+    except RuntimeError as error:  # KPGEMM_ISA cannot be met
+        raise ModelError(str(error)) from error
     caches = dict(zip(LEVELS, _runtime.cache_sizes(), strict=False))
     key = hashlib.sha256(repr((cpu, isa, caches)).encode()).hexdigest()[:16]
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -29,6 +30,8 @@ def main(args: Sequence[str] | None = None) -> None:
     """The main form has no command word, as in ANNC's tool, so this is not a click.Group."""
     words = list(sys.argv[1:] if args is None else args)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Unwinding removes the draft and stops the hosts.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if words and words[0] in COMMANDS:
         COMMANDS[words[0]].main(words[1:], prog_name=f"annc-opt {words[0]}")
     else:

@@ -10,7 +10,6 @@ import click
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console, JustifyMethod
-from rich.padding import Padding
 from rich.progress import (
     BarColumn,
     Progress,
@@ -97,13 +96,19 @@ def _print_records(console: Console, columns: Sequence[Sequence[str]]) -> None:
     """For a terminal too narrow for the columns: each row is a short paragraph."""
     headers, *rows = zip(*columns, strict=True)
     for row in rows:
-        title, *fields = (
-            Text.assemble((f"{header.removeprefix('>')} ", "dim"), cell)
+        (first, title), *fields = (
+            (header.removeprefix(">"), cell)
             for header, cell in zip(headers, row, strict=True)
             if cell
         )
-        console.print(title, style="bold")
-        console.print(Padding(Text("  ").join(fields), (0, 0, 0, 2), expand=False))
+        console.print(Text(f"{first} {title}" if title.isdigit() else title, "bold"))
+        lines = [Text()]
+        for header, cell in fields:
+            field = Text.assemble("  ", (f"{header}: ", "dim"), cell)
+            if lines[-1] and lines[-1].cell_len + field.cell_len > console.width:
+                lines.append(Text())
+            lines[-1] += field
+        console.print(*lines, sep="\n")
 
 
 class _ProgressBar(Observer):

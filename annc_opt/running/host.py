@@ -102,6 +102,9 @@ class RemoteSession:
         durations: list[float] = self._call("time", signature, inputs, seconds)
         return durations
 
+    def typical_time(self, signature: str, inputs: Arrays, seconds: float) -> float:
+        return float(self._call("typical_time", signature, inputs, seconds))
+
     def close(self) -> None:
         self._call("close")
 

@@ -20,7 +20,7 @@ from kpgemm._op import Format
 
 Specs = Mapping[str, TensorSpec]
 
-MAX_GENERATED_VALUES = 2**28
+_MAX_VALUES, _MAX_FALLBACK_VALUES = 2**28, 2**23
 
 # Inputs whose name says what they hold, each with the range that means an ordinary request.
 _RANGE_BY_NAME = (
@@ -62,7 +62,7 @@ def guesses(specs: Specs, wanted: Sizes, widths: Sequence[int], seed: int) -> It
     `widths` are sizes that the model's products sum over, which a dynamic axis may have to match.
     """
     batch, length = wanted.batch, wanted.length
-    tried = []
+    tried: list[dict[str, tuple[int, ...]]] = []
     for sizes in (
         wanted,
         *(Sizes(batch, length, width) for width in widths),
@@ -71,7 +71,8 @@ def guesses(specs: Specs, wanted: Sizes, widths: Sequence[int], seed: int) -> It
         *(Sizes(width, length) for width in widths),
     ):
         shapes = _shapes(specs, sizes)
-        if shapes in tried or sum(map(math.prod, shapes.values())) > MAX_GENERATED_VALUES:
+        limit = _MAX_FALLBACK_VALUES if tried else _MAX_VALUES
+        if shapes in tried or sum(map(math.prod, shapes.values())) > limit:
             continue
         tried.append(shapes)
         for values in _VALUES:
@@ -93,7 +94,8 @@ def cannot_generate(signature: str, objection: str | None) -> str:
 
 
 def _shapes(specs: Specs, sizes: Sizes) -> dict[str, tuple[int, ...]]:
-    named: dict[str, int] = {}
+    leading = (spec.shape[0] for spec in specs.values() if spec.shape and len(spec.shape) > 1)
+    named = {axis: sizes.batch for axis in leading if isinstance(axis, str)}
     shapes = {}
     for name, spec in sorted(specs.items()):
         axes = spec.shape
