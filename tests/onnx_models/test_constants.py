@@ -193,3 +193,15 @@ def test_nodes_out_of_order_and_names_that_clash_with_ours(bench):
     model.graph.initializer[1].name = model.graph.node[0].input[1] = "w:kn4"
     model.graph.node[2].name = "q"
     assert bench.check(model).product.name == "q_2"
+
+
+def test_default_domain_by_its_long_name(bench):
+    model = dense()
+    model.opset_import[0].domain = "ai.onnx"
+    bench.check(model)
+
+
+def test_second_run_finds_nothing_new_although_it_knows_more_ranks(bench):
+    body = "p = MatMul(x, w) q = com.microsoft.Gelu(p) y = MatMul(v, q)"
+    result = bench.check(build(body, "float[3,7] x", w=(7, 5), v=(3,)))
+    assert ["rank" in reason for reason in result.reasons] == [True]

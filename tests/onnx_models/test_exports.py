@@ -11,7 +11,8 @@ from support import minilm, tree
 
 def sentences(batch, length):
     ids = np.random.default_rng(0).integers(1000, 20000, (batch, length))
-    return {"input_ids": ids, "attention_mask": ids // ids, "token_type_ids": ids * 0}
+    padded = np.arange(length) < length - 2 * np.arange(batch)[:, None]
+    return {"input_ids": ids, "attention_mask": padded.astype(np.int64), "token_type_ids": ids * 0}
 
 
 @pytest.mark.routing

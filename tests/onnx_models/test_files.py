@@ -200,9 +200,13 @@ def call_chain(depth, calls):
     for level in range(1, depth):
         body = " ".join(f"y{i} = local.F{level - 1}(x)" for i in range(calls))
         functions += function(f"F{level} (x) => (y0)", body)
-    # With nothing to call yet, `build` does not expand the functions to infer shapes.
+    return calling(f"F{depth - 1}", functions)
+
+
+def calling(name, functions):
+    """The call is named last, so that `build` does not expand it to infer shapes."""
     model = build("y = local.Later(x)", functions=functions)
-    model.graph.node[0].op_type = f"F{depth - 1}"
+    model.graph.node[0].op_type = name
     return model
 
 
@@ -229,7 +233,7 @@ DAMAGED = [
     ("1,000,000 nodes", lambda: call_chain(30, 2)),
     (
         "call themselves",
-        lambda: build("y = local.F(x)", functions=function("F (x) => (y)", "y = local.F(x)")),
+        lambda: calling("F", function("F (x) => (y)", "y = local.F(x)")),
     ),
 ]
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx_models.harness import build, function, normal, weights_of
 
@@ -134,3 +135,14 @@ def test_function_of_another_opset_is_left_alone(bench):
     old = function("Old (x, w) => (y)", "p = MatMul(x, w) y = Softmax(p)", opset=11)
     result = bench.optimize(build("y = local.Old(x, w)", functions=old, w=(7, 5)))
     assert ["another opset" in reason for reason in result.reasons] == [True]
+
+
+@pytest.mark.parametrize("precision", ["f32", "f32-fast", "f16-weights", "bf16"])
+def test_with_the_flag_off_weights_are_unpacked_once_at_load(bench, precision):
+    model = loop("p = MatMul(h, v) t = MatMul(p, w)", v=(7, 21), w=(21, 7))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(loaded := bench.new_path())
+    onnxruntime.InferenceSession(str(bench.optimize(model, precision=precision).path), options)
+    (body,) = onnx.load(loaded).graph.node[0].attribute
+    assert [node.op_type for node in body.g.node if node.op_type != "Identity"] == ["MatMul"] * 2

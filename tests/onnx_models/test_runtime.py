@@ -161,6 +161,8 @@ def test_tampered_model_is_an_error(bench, how):
 
 @pytest.mark.parametrize("x", [(), (3, 6), (1,) * 32 + (7,)], ids=["scalar", "narrow", "33 axes"])
 def test_input_of_the_wrong_shape_is_an_error(bench, x):
+    if len(x) > 32 and np.__version__.startswith("1."):
+        pytest.skip("NumPy 1 has at most 32 axes")
     with pytest.raises(HostError, match="input"):
         bench.routed.run(bench.optimize(dense(inputs="float[] x")).path, [{"x": normal(*x)}])
 

@@ -63,6 +63,7 @@ class Finder:
         self._ranks = Ranks(index)
         self._fuser = Fuser(constants, index.opset)
         self._kept_functions = kept_functions
+        self._is_packed = any(node.proto.domain == form.DOMAIN for node in index.nodes)
         self._matches: dict[str, Match] = {}
 
     def match(self, product: Product) -> Match:
@@ -150,7 +151,8 @@ class Finder:
         is_vector = len(fused.weight.shape) == 1
         # Opset 11 brought negative axes.
         needs_rank = flips_x or (is_vector and (is_left or self._index.opset < 11))
-        rank = x_rank() if needs_rank else None
+        # Packing can make more ranks known, yet a second run must find nothing new.
+        rank = x_rank() if needs_rank and (is_matrix or not self._is_packed) else None
         if needs_rank and not rank:
             return "packing it needs the other operand's rank, which is unknown"
 

@@ -63,8 +63,7 @@ class _Finder:
 
         def execute_and_route(module: ModuleType) -> None:
             execute(module)
-            if hasattr(module, "InferenceSession") and self in sys.meta_path:
-                sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+            if hasattr(module, "InferenceSession"):
                 _route_sessions(module)
 
         spec.loader.exec_module = execute_and_route  # type: ignore[method-assign]

@@ -10,7 +10,8 @@
 #define DOMAIN "kpgemm"
 #define REGISTERED_KEY "kpgemm.registered"
 
-enum { TRANSPOSED = 1, BIAS = 2, RESIDUAL = 4, FLAG_SETS = 8, ACTIVATIONS = KP_SILU + 1 };
+/* A flag set says whether x is transposed, and whether there is a bias and a residual. */
+enum { FLAG_SETS = 8, ACTIVATIONS = KP_SILU + 1 };
 
 typedef struct {
   kp_format format;
@@ -75,9 +76,9 @@ static void define(size_t index, op_type *type) {
   kp_op op = {
       .format = weight->format,
       .activation = (kp_activation)(index % ACTIVATIONS),
-      .transposed = flags & TRANSPOSED,
-      .has_bias = flags & BIAS,
-      .has_residual = flags & RESIDUAL,
+      .transposed = flags & 1U,
+      .has_bias = flags & 2U,
+      .has_residual = flags & 4U,
   };
   kp_ort_op_type(&op, type->name);
   type->input_count = kp_ort_input_count(&op);
