@@ -58,7 +58,9 @@ def stock_sessions(model: Path, threads: int) -> dict[str, ort.InferenceSession]
 
 
 def optimized(model: Path, **options: Any) -> Path:
-    output = model.with_name("-".join([model.stem, "packed", *map(str, options.values())]) + ".onnx")
+    output = model.with_name(
+        "-".join([model.stem, "packed", *map(str, options.values())]) + ".onnx"
+    )
     report = annc_opt.optimize(model, output, force=True, **options)
     if not report["summary"]["packed"]:
         raise RuntimeError(f"nothing was packed in {model}")

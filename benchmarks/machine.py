@@ -1,6 +1,8 @@
 """The machine, the versions, and the limits that a product is held against."""
 
 import os
+import subprocess
+import sys
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +30,11 @@ class Roofline:
         }
 
 
+def _onednn_is_default() -> bool:
+    ask = "from tensorflow.python.util import _pywrap_util_port as p; print(p.IsMklEnabled())"
+    return subprocess.check_output([sys.executable, "-c", ask], text=True).strip() == "True"
+
+
 def describe() -> dict:
     roofline = Roofline()
     caches = dict(zip(("L1", "L2", "L3"), _runtime.cache_sizes(), strict=True))
@@ -44,10 +51,14 @@ def describe() -> dict:
         "cores": len(os.sched_getaffinity(0)),
         "isa": _runtime.isa(),
         "openblas_kernel": next(
-            (library["architecture"] for library in threadpoolctl.threadpool_info()
-             if library["internal_api"] == "openblas"),
+            (
+                library["architecture"]
+                for library in threadpoolctl.threadpool_info()
+                if library["internal_api"] == "openblas"
+            ),
             None,
         ),
+        "onednn": _onednn_is_default(),
         "caches": caches,
         "fma_peak": roofline.peak,
         "bandwidth": {level: roofline.bandwidth(size) for level, size in footprints.items()},

@@ -46,9 +46,13 @@ def inputs(name: str, size: int) -> dict[str, np.ndarray]:
 
 
 def save_graph(builder: OnnxBuilder, graph_inputs: list, outputs: list[str], path: Path) -> Path:
-    results = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs]
+    results = [
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs
+    ]
     graph = helper.make_graph(builder.nodes, "graph", graph_inputs, results, builder.initializers)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
+    )
     return path
 
 

@@ -65,7 +65,10 @@ def _large_model(path: Path) -> Path:
 
 def run(threads: int, folder: Path) -> Iterator[dict]:
     x, w = np.ones((1, 8), np.float32), np.ones((8, 8), np.float32)
-    calls = {"ours": partial(kpgemm.matmul, x, kpgemm.pack_rhs(w)), "numpy": partial(np.matmul, x, w)}
+    calls = {
+        "ours": partial(kpgemm.matmul, x, kpgemm.pack_rhs(w)),
+        "numpy": partial(np.matmul, x, w),
+    }
     yield {"what": "call", "seconds": race(calls, rounds=21)}
 
     model = _large_model(folder / "large.onnx")

@@ -41,7 +41,10 @@ def _products(threads: int, folder: Path) -> Iterator[dict]:
     for m, k, n, streamed in CASES:
         # Enough that even the half-size copies are twice the cache.
         copies = math.ceil(_runtime.cache_sizes()[2] / (k * n)) if streamed else 1
-        x, w = random.standard_normal((m, k), np.float32), random.standard_normal((k, n), np.float32)
+        x, w = (
+            random.standard_normal((m, k), np.float32),
+            random.standard_normal((k, n), np.float32),
+        )
         out, exact = np.empty((m, n), np.float32), x.astype(np.float64) @ w
         packed = {p: [kpgemm.pack_rhs(w, precision=p) for _ in range(copies)] for p in PRECISIONS}
         calls = {p: in_turn(kpgemm.matmul, x, ws, False, out) for p, ws in packed.items()}
@@ -77,7 +80,9 @@ def _minilm(threads: int, folder: Path) -> Iterator[dict]:
     model = models.save_onnx(models.MINILM, folder / "minilm.onnx")
     tokenizer = Tokenizer.from_file(hf_hub_download(models.MINILM_REPOSITORY, "tokenizer.json"))
     tokenizer.no_padding()
-    sessions = {p: hosts.our_session(hosts.optimized(model, precision=p), threads) for p in PRECISIONS}
+    sessions = {
+        p: hosts.our_session(hosts.optimized(model, precision=p), threads) for p in PRECISIONS
+    }
     sessions["ort"] = hosts.open_session(model, hosts.session_options(threads))
     expected = _embeddings(sessions["ort"], tokenizer)
     cosine = {

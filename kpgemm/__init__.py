@@ -1,7 +1,11 @@
 """Float32 matrix products with one operand packed ahead of time."""
 
 import importlib
+import pkgutil
 from types import ModuleType
+
+# Python started in a checkout finds this folder first, and the compiled parts in the installed one.
+__path__ = pkgutil.extend_path(__path__, __name__)
 
 from kpgemm import _threads
 from kpgemm._matrix import PackedMatrix, matmul, pack_lhs, pack_rhs, unpack

@@ -126,7 +126,7 @@ def matmul(
         threads = 0
     elif type(threads) is not int or threads < 1:
         threads = _thread_count(threads)
-    if type(x) is np.ndarray:
+    if type(x) is np.ndarray and (bias is None or type(bias) is np.ndarray):
         y = _native.matmul(packed._op, x, packed._data, bias, code, out, threads)
         if y is not NotImplemented:
             return y

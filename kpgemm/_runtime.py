@@ -62,7 +62,13 @@ def measure_bandwidth(nbytes: int) -> float:
 
 
 # Gain over f32 where arithmetic is the limit. Widening costs a little.
-_COMPUTE_GAIN = {"f32": 1.0, "f32-fast": 1.15, "f16-weights": 1.0, "bf16-weights": 0.98, "bf16": 1.8}
+_COMPUTE_GAIN = {
+    "f32": 1.0,
+    "f32-fast": 1.15,
+    "f16-weights": 1.0,
+    "bf16-weights": 0.98,
+    "bf16": 1.8,
+}
 # About the row count at which arithmetic on a streamed weight takes as long as reading it.
 _RIDGE_ROWS = 8
 

@@ -14,7 +14,8 @@ endif()
 
 add_library(kpgemm_objects OBJECT ${core_sources} ${kernel_sources})
 # The activations' error terms need each operation rounded as it is written.
-target_compile_options(kpgemm_objects PRIVATE -ffp-contract=off -fno-math-errno -O2)
+target_compile_options(kpgemm_objects PRIVATE -ffp-contract=off -fno-math-errno
+                       $<$<CONFIG:Release>:-O2>)
 target_include_directories(kpgemm_objects PUBLIC include .)
 target_compile_definitions(kpgemm_objects PUBLIC _GNU_SOURCE)
 target_link_libraries(kpgemm_objects PUBLIC Threads::Threads m)

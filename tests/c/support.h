@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/machine.h"
+
 #define CHECK(condition, ...)                                               \
   do {                                                                      \
     if (!(condition)) {                                                     \
@@ -17,6 +19,18 @@
       abort();                                                              \
     }                                                                       \
   } while (0)
+
+/* The tests change what was detected, to reach paths that this CPU would not take. */
+static inline kp_machine *test_machine(void) {
+  kp_machine *machine = (kp_machine *)kp_this_machine();
+  machine->winograd_pays = true;
+#ifdef EMULATED_AVX512
+  machine->kernels = &kp_kernels_avx512;
+  machine->bf16_dot_pays = true;
+#endif
+  CHECK(machine->kernels, "%s", kp_status_message(KP_BAD_ISA));
+  return machine;
+}
 
 static inline size_t random_below(size_t bound) {
   static uint64_t state = 20240229;
@@ -32,7 +46,7 @@ typedef struct {
 
 /* Between two pages that fault, and touching one of them: mostly the one behind. */
 static inline guarded guarded_new(size_t bytes) {
-  size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = (bytes + page - 1) / page * page;
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = (bytes / page + 1) * page;
   char *mapping = mmap(NULL, usable + (2 * page), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   CHECK(mapping != MAP_FAILED && mprotect(mapping + page, usable, PROT_READ | PROT_WRITE) == 0,
         "%zu bytes", bytes);

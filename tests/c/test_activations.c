@@ -9,7 +9,7 @@
 enum { BATCH = 1021 };
 
 static const double MOST_ULPS[KP_ACTIVATIONS] = {
-    [KP_GELU] = 8, [KP_GELU_TANH] = 5, [KP_SIGMOID] = 3, [KP_TANH] = 4, [KP_SILU] = 4};
+    [KP_GELU] = 8, [KP_GELU_TANH] = 4, [KP_SIGMOID] = 3, [KP_TANH] = 3, [KP_SILU] = 4};
 /* Results below this may come out as zero. */
 static const double TINY = 1e-35;
 
@@ -52,10 +52,10 @@ static double worst_of(kp_activation activation, const float *x, size_t count) {
 }
 
 int main(int argc, char **argv) {
-  CHECK(argc == 2 && kp_isa(), "usage: test_activations STEP, with a usable KPGEMM_ISA");
+  CHECK(argc == 2, "usage: test_activations STEP");
   const uint64_t step = strtoul(argv[1], NULL, 10);
   const float special[] = {0, -0.0F, INFINITY, -INFINITY, NAN, 0x1.fffffep127F, -0x1.fffffep127F};
-  printf("%s: worst ulps", kp_isa());
+  printf("%s: worst ulps", test_machine()->kernels->name);
   for (kp_activation activation = KP_RELU; activation <= KP_SILU; activation++) {
     double worst = worst_of(activation, special, sizeof special / sizeof *special);
     for (uint64_t bits = 0; bits <= UINT32_MAX;) {

@@ -140,8 +140,29 @@ static void check_threads_change_no_bit(kp_format format, size_t m, size_t k, si
   free_trial(&t);
 }
 
+/* Rounding is what small integers cannot show. */
+static void check_error_in_norm(kp_format format, size_t m, size_t k, size_t n) {
+  static const double bounds[KP_PRECISIONS] = {1e-6, 1e-5, 1e-3, 1e-2, 1e-2};
+  trial t = new_trial(format, m, k, n, false);
+  t.product.bias = t.product.residual = NULL;
+  t.product.activation = KP_NO_ACTIVATION;
+  run(&t, 1);
+  double error = 0, norm = 0;
+  for (size_t i = 0; i < m; i++) {
+    for (size_t j = 0; j < n; j++) {
+      double want = 0;
+      for (size_t d = 0; d < k; d++) want += (double)*at(t.x, i, d) * *at(t.w, d, j);
+      error += pow(*at(t.y, i, j) - want, 2);
+      norm += want * want;
+    }
+  }
+  CHECK(sqrt(error / norm) < bounds[format.precision], "%s: %g",
+        kp_precision_names[format.precision], sqrt(error / norm));
+  free_trial(&t);
+}
+
 static void check_format(kp_format format, size_t effort) {
-  kp_machine *machine = (kp_machine *)kp_this_machine();
+  kp_machine *machine = test_machine();
   const kp_machine real = *machine;
   for (size_t m = 0; m <= 8; m++) {
     for (size_t n = 0; n <= 35; n++) check_exact(format, m, random_below(70), n);
@@ -155,6 +176,7 @@ static void check_format(kp_format format, size_t effort) {
     size_t m = 1 + random_below(i % 4 < 2 ? 30 : 80), k = 240 + random_below(100);
     check_exact(format, m, k, 240 + random_below(80));
     check_exact(format, 1 + random_below(9), random_below(3000), 1 + random_below(40));
+    check_error_in_norm(format, 16 + random_below(4), 256 + random_below(50), 257);
     check_threads_change_no_bit(format, m, k, 1 + random_below(400));
     check_threads_change_no_bit(format, 1 + random_below(8), 700, 100 + random_below(300));
   }
@@ -162,10 +184,8 @@ static void check_format(kp_format format, size_t effort) {
 }
 
 int main(int argc, char **argv) {
-  CHECK(argc == 2 && kp_isa(), "usage: test_products EFFORT, with a usable KPGEMM_ISA");
-  kp_machine *machine = (kp_machine *)kp_this_machine();
-  machine->winograd_pays = true; /* it is right everywhere, also where it is not fast */
-  machine->bf16_dot_pays |= getenv("TEST_BF16_DOT") != NULL;
+  CHECK(argc == 2, "usage: test_products EFFORT");
+  const kp_machine *machine = test_machine();
   for (size_t i = 0; i < FORMAT_COUNT; i++) check_format(FORMATS[i], strtoul(argv[1], NULL, 10));
   for (int method = 0; method < KP_METHODS; method++) {
     bool offered = method <= KP_PLAIN_BF16 || (machine->kernels->methods[method].stage &&

@@ -7,11 +7,15 @@
 #include <string.h>
 
 /* Tile shapes are arguments. Inlining turns them into constants, and unrolling turns the arrays
- * that they size into registers. */
+ * that they size into registers. A build for size does neither, and compiles quickly. */
+#if defined(__OPTIMIZE_SIZE__)
+#define KP_INLINE static inline
+#define KP_UNROLL
+#elif defined(__clang__)
 #define KP_INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
 #define KP_UNROLL _Pragma("clang loop unroll(full)")
 #else
+#define KP_INLINE static inline __attribute__((always_inline))
 #define KP_UNROLL _Pragma("GCC unroll 32")
 #endif
 

@@ -95,10 +95,11 @@ typedef struct {
 } operands;
 
 static kp_dtype dtype_of(const Py_buffer *view) {
-  if ((uintptr_t)view->buf % (uintptr_t)view->itemsize) return KP_OTHER_TYPE;
-  if (strcmp(view->format, "f") == 0) return KP_FLOAT32;
-  if (strcmp(view->format, "e") == 0) return KP_FLOAT16;
-  return strcmp(view->format, "H") == 0 ? KP_BFLOAT16 : KP_OTHER_TYPE;
+  if (view->len && (uintptr_t)view->buf % (uintptr_t)view->itemsize) return KP_OTHER_TYPE;
+  const char *code = view->format + strspn(view->format, PY_LITTLE_ENDIAN ? "=<" : "=>");
+  if (strcmp(code, "f") == 0) return KP_FLOAT32;
+  if (strcmp(code, "e") == 0) return KP_FLOAT16;
+  return strcmp(code, "H") == 0 ? KP_BFLOAT16 : KP_OTHER_TYPE;
 }
 
 /* Adds `array` if the core can use it as it is. Sets no exception. */

@@ -1,0 +1,76 @@
+# Each target sets up what it needs in .venv. It takes Python 3.11+, make and a C and C++ compiler.
+PYTHON ?= python3
+# `wheel` tests the package as users get it; `editable` sees Python edits at once.
+INSTALL ?= editable
+FUZZ_SECONDS ?= 60
+
+VENV := .venv
+PIP := $(VENV)/bin/pip --quiet --disable-pip-version-check
+BUILD := --no-deps --no-build-isolation --config-settings build-dir=build/package
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+export DO_NOT_TRACK := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+export ORT_DISABLE_TELEMETRY := 1
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+
+.PHONY: demo test bench lint fuzz compat wheel install install-editable install-wheel optional models clean
+.NOTPARALLEL:
+
+demo: install $(VENV)/group-demo
+	$(VENV)/bin/python -P examples/demo.py
+
+# Tests of real models skip where the download fails.
+test: install $(VENV)/group-test
+	-$(MAKE) --no-print-directory models
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+bench: install $(VENV)/group-bench
+	$(VENV)/bin/python -P -m annc_opt build-xla
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(VENV)/bin/python -m benchmarks $(ARGS)
+
+lint: install $(VENV)/group-lint
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+	tests/lint_c.sh
+
+fuzz: $(VENV)/group-build
+	tests/c/fuzz.sh $(FUZZ_SECONDS)
+
+compat: wheel
+	PYTHON=$(PYTHON) tests/compat.sh dist/*.whl $(ARGS)
+
+wheel: $(VENV)/group-build
+	rm -rf dist
+	$(PIP) wheel $(BUILD) --wheel-dir dist .
+
+install: install-$(INSTALL) $(VENV)/extra-tensorflow
+
+install-editable: $(VENV)/group-build
+	$(PIP) install $(BUILD) --editable .
+
+install-wheel: wheel
+	$(PIP) install --no-deps --force-reinstall dist/*.whl
+
+# PyTorch and Ray are large, so their tests skip until this has run.
+optional: install $(VENV)/group-exporters $(VENV)/extra-ray
+
+models: $(VENV)/group-demo
+	$(VENV)/bin/hf download --quiet Xenova/all-MiniLM-L6-v2 onnx/model.onnx tokenizer.json
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install "pip>=25.1"
+
+$(VENV)/group-%: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(PIP) install --group $*
+	touch $@
+
+# The package is installed by now, so its name resolves to this checkout's build.
+$(VENV)/extra-%: pyproject.toml | install-$(INSTALL)
+	$(PIP) install "annc-opt[$*]"
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist

@@ -1,0 +1,79 @@
+"""Runs the suites, each in a process of its own, and writes the results, tables and plot."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from benchmarks import machine, plot, tables
+
+SUITES = ("products", "onnx_models", "tensorflow_models", "precisions", "overheads")
+ONE_THREAD_ONLY = ("precisions", "overheads")
+HOLD_TO_AVX2 = {
+    "KPGEMM_ISA": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
+
+def _runs(suite: str, about: dict) -> Iterator[tuple[int, str, dict[str, str]]]:
+    """(threads, instruction set, environment) for each process of a suite."""
+    isa, cores = about["isa"], about["cores"]
+    settings = [(1, isa, {})]
+    if suite not in ONE_THREAD_ONLY:
+        if cores > 1:
+            settings.append((cores, isa, {}))
+        if isa == "avx512":
+            settings.append((1, "avx2", HOLD_TO_AVX2))
+    for threads, isa, environment in settings:
+        if suite != "tensorflow_models":
+            yield threads, isa, environment
+            continue
+        # oneDNN as installed, then the other way.
+        routed = {**environment, "ANNC_FLAGS": "--layout-matmul"}
+        yield threads, isa, routed
+        yield threads, isa, {**routed, "TF_ENABLE_ONEDNN_OPTS": str(int(not about["onednn"]))}
+
+
+def _measure(suite: str, about: dict) -> Iterator[dict]:
+    for threads, isa, environment in _runs(suite, about):
+        click.echo(f"{suite}: {threads} thread(s), {isa} ", nl=False, err=True)
+        command = [sys.executable, "-m", "benchmarks.worker", suite, str(threads)]
+        environment = {**os.environ, **environment, "PYTHONUNBUFFERED": "1"}
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as worker:
+            for line in worker.stdout:
+                click.echo(".", nl=False, err=True)
+                yield {"threads": threads, "isa": isa, **json.loads(line)}
+        click.echo(err=True)
+        if worker.returncode:
+            raise click.ClickException(f"{suite} failed")
+
+
+@click.command()
+@click.argument("suites", nargs=-1, type=click.Choice(SUITES))
+@click.option("--output", type=Path, default=Path("build/bench"), show_default=True)
+@click.option("--report-only", is_flag=True, help="Measure nothing; redo the tables and the plot.")
+def main(suites: tuple[str, ...], output: Path, report_only: bool) -> None:
+    """Run SUITES, or all of them. Suites that are left out keep their last results."""
+    output.mkdir(parents=True, exist_ok=True)
+    file = output / "results.json"
+    results = json.loads(file.read_text()) if file.exists() and (suites or report_only) else {}
+    if not report_only:
+        results["machine"] = machine.describe()
+        for suite in suites or SUITES:
+            results[suite] = list(_measure(suite, results["machine"]))
+            file.write_text(json.dumps(results, indent=1))
+    text = tables.markdown(results)
+    (output / "tables.md").write_text(text)
+    if "products" in results:
+        plot.save(results, output / "products.svg")
+    click.echo(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,156 @@
+"""The results as Markdown."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import geometric_mean
+
+from benchmarks import ratios
+from benchmarks.ratios import Case, over, where
+from kpgemm._op import PRECISIONS
+
+
+def _table(title: str, header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return f"### {title}\n\n" + "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def _machine(about: dict) -> str:
+    caches = ", ".join(f"{level} {size >> 10} KiB" for level, size in about["caches"].items())
+    bandwidth = ", ".join(f"{level} {rate / 1e9:.0f}" for level, rate in about["bandwidth"].items())
+    rows = [
+        ("CPU", f"{about['cpu']} (family {about['cpu_family']}), {about['cores']} cores; {caches}"),
+        ("Kernels", f"KPGEMM `{about['isa']}`, OpenBLAS `{about['openblas_kernel']}`"),
+        ("One core's FMA peak", f"{about['fma_peak'] / 1e9:.0f} GFLOP/s"),
+        ("One core's read bandwidth, GB/s", bandwidth),
+        ("Versions", ", ".join(f"{name} {version}" for name, version in about["versions"].items())),
+        ("oneDNN in TensorFlow as installed", "on" if about["onednn"] else "off"),
+    ]
+    return _table("Machine", ["", ""], rows)
+
+
+def _targets(results: dict, threads: int, isa: str) -> str:
+    rows = [
+        (
+            target.name,
+            len(target.cases),
+            *(f"{ratio:.2f}" for ratio in target.measured()),
+            f"{target.mean:g}" + (f"; {target.worst:g}" if target.worst else ""),
+            "yes" if target.is_met() else "**no**",
+        )
+        for target in ratios.targets(results, threads, isa)
+    ]
+    header = ["", "Cases", "Geometric mean", "Worst", "Target", "Met"]
+    return _table(f"Targets: {threads} thread{'s' * (threads > 1)}, {isa}", header, rows)
+
+
+def _products(cases: list[Case]) -> str:
+    def cell(found: list[Case]) -> str:
+        if not found:
+            return ""
+        (case,) = found
+        speeds = f"{ratios.over_openblas(case):.2f} / {ratios.over_best_host(case):.2f}"
+        return f"{speeds} / {ratios.share_of_roofline(case):.0%}"
+
+    counts = sorted({case["m"] for case in cases})
+    weights = dict.fromkeys((c["left"], c["evicted"], c["k"], c["n"]) for c in cases)
+    rows = [
+        [
+            f"{k}×{n}" + ", left" * left + (", evicted" if evicted else ""),
+            *(cell(where(cases, left=left, evicted=evicted, k=k, n=n, m=m)) for m in counts),
+        ]
+        for left, evicted, k, n in weights
+    ]
+    title = "Products on one thread: over OpenBLAS / over the best other host / share of roofline"
+    return _table(title, ["k×n, by rows", *counts], rows)
+
+
+def _models(onnx: list[Case], tensorflow: list[Case], onednn: bool) -> str:
+    columns = {
+        "ONNX Runtime": (onnx, over(["ort"], "ours")),
+        "its best mode": (onnx, over(ratios.ORT_MODES, "ours")),
+        "OpenVINO": (onnx, over(["openvino"], "ours")),
+        "TensorFlow": (where(tensorflow, onednn=onednn), over(["variables"], "ours-variables")),
+        "XLA": (where(tensorflow, onednn=onednn), over(["xla"], "ours-xla")),
+        "best TensorFlow": (ratios.best_tensorflow_runs(tensorflow), ratios.over_best_tensorflow),
+    }
+    rows = [
+        [
+            model,
+            size,
+            *(
+                "".join(f"{ratio(case):.2f}" for case in where(cases, model=model, size=size))
+                for cases, ratio in columns.values()
+            ),
+        ]
+        for model, size in dict.fromkeys((c["model"], c["size"]) for c in onnx + tensorflow)
+    ]
+    return _table(
+        "Models on one thread: our speed over each", ["Model", "Batch or tokens", *columns], rows
+    )
+
+
+def _precisions(cases: list[Case]) -> Iterator[str]:
+    products = [case for case in cases if "error" in case]
+    groups = {
+        "1–4 rows, streamed": where(products, streamed=True),
+        "64 rows up, k and n ≥ 768": [c for c in products if c["m"] >= 64 and c["k"] >= 768],
+        "32 rows up, k and n ≥ 768": [c for c in products if c["m"] >= 32 and c["k"] >= 768],
+    }
+    rows = []
+    for mode in PRECISIONS[1:]:
+        gain = over(["f32"], mode)
+        rows.append(
+            [
+                f"`{mode}`",
+                *(f"{geometric_mean(map(gain, group)):.2f}" for group in groups.values()),
+                f"{min(map(gain, products)):.2f}",
+                f"{max(case['error'][mode] for case in products):.1e}",
+                ", ".join(sorted({f"`{case['ran'][mode]}`" for case in products})),
+            ]
+        )
+    header = ["Mode", *groups, "Worst case", "Largest error", "Arithmetic that ran"]
+    yield _table("Lossy modes: products, speed over our own f32", header, rows)
+
+    if rivals := [case for case in products if "openvino-bf16" in case["seconds"]]:
+        gain = geometric_mean(map(over(["openvino-bf16"], "bf16"), rivals))
+        yield f"Lossy: `bf16` runs at {gain:.2f}× OpenVINO's bf16.\n"
+
+    models = [case for case in cases if "cosine" in case]
+    rows = [
+        [
+            f"`{mode}`",
+            *(f"{over(['ort'], mode)(c):.2f}" for c in models),
+            f"{models[0]['cosine'][mode]:.7f}",
+        ]
+        for mode in PRECISIONS[1:]
+    ]
+    header = ["Mode", *(f"{case['size']} tokens" for case in models), "Least cosine"]
+    yield _table("Lossy modes: all-MiniLM-L6-v2, speed over stock ONNX Runtime", header, rows)
+
+
+def _overheads(call: Case, load: Case) -> Iterator[str]:
+    rows = [
+        (host, f"{seconds * 1e3:.1f}", f"{load['bytes'][host] / 1e6:.0f}")
+        for host, seconds in load["seconds"].items()
+    ]
+    yield _table(
+        "A 403 MB ONNX model", ["", "Session creation, ms", "Four workers' memory, MB"], rows
+    )
+    ours, numpy = (call["seconds"][name] * 1e6 for name in ("ours", "numpy"))
+    yield f"A 1×8×8 product takes {ours:.2f} µs in `kpgemm.matmul` and {numpy:.2f} µs in NumPy.\n"
+
+
+def markdown(results: dict) -> str:
+    about = results["machine"]
+    suites = [results.get(name, []) for name in ("products", "onnx_models", "tensorflow_models")]
+    settings = dict.fromkeys((case["threads"], case["isa"]) for suite in suites for case in suite)
+    products, onnx, tensorflow = (where(suite, threads=1, isa=about["isa"]) for suite in suites)
+    parts = [_machine(about), *(_targets(results, *setting) for setting in settings)]
+    if products:
+        parts.append(_products(products))
+    if onnx or tensorflow:
+        parts.append(_models(onnx, tensorflow, about["onednn"]))
+    if "overheads" in results:
+        parts += _overheads(*results["overheads"])
+    if "precisions" in results:
+        parts += _precisions(results["precisions"])
+    return "\n".join(parts)

@@ -1,0 +1,58 @@
+/* The C API's refusals, and its round trip. */
+#include "kpgemm.h"
+#include "support.h"
+
+enum { M = 2, K = 3, N = 5 };
+
+#define EXPECT(status, call) CHECK((call) == (status), "%s", kp_status_message(status))
+
+static void check_packing(const float *w) {
+  kp_format format = {KP_KN4, KP_F32, K, N};
+  float packed[K * N], back[K * N];
+  size_t bytes = 0;
+  EXPECT(KP_OK, kp_packed_bytes(&format, &bytes));
+  CHECK(bytes == sizeof packed, "%zu", bytes);
+  EXPECT(KP_OK, kp_pack(&format, w, N, 1, packed, bytes));
+  const float expected[] = {0, 1, 2, 3, 5, 6, 7, 8, 10, 11, 12, 13, 4, 9, 14};
+  EXPECT(KP_OK, kp_unpack(&(kp_packed){format, packed, bytes}, back));
+  for (int i = 0; i < K * N; i++) CHECK(packed[i] == expected[i] && back[i] == w[i], "%d", i);
+
+  EXPECT(KP_BAD_SIZE, kp_pack(&format, w, N, 1, packed, bytes - 4));
+  EXPECT(KP_BAD_ARGUMENT, kp_pack(&format, NULL, N, 1, packed, bytes));
+  EXPECT(KP_BAD_ARGUMENT, kp_pack(NULL, w, N, 1, packed, bytes));
+  EXPECT(KP_BAD_ARGUMENT, kp_packed_bytes(&(kp_format){KP_KN4, KP_BF16, K, N}, &bytes));
+  EXPECT(KP_BAD_SIZE, kp_packed_bytes(&(kp_format){KP_KN4, KP_F32, 1UL << 40, 1UL << 40}, &bytes));
+  const float large = 70000;
+  EXPECT(KP_OUT_OF_RANGE,
+         kp_pack(&(kp_format){KP_KN16, KP_F16_WEIGHTS, 1, 1}, &large, 1, 1, packed, 2));
+}
+
+static void check_products(const float *w) {
+  float data[K * N], x[M * N] = {1, 0, 0, 0, 1, 1}, y[M * N];
+  kp_packed packed = {{KP_KN4, KP_F32, K, N}, data, sizeof data};
+  EXPECT(KP_OK, kp_pack(&packed.format, w, N, 1, data, sizeof data));
+  EXPECT(KP_OK, kp_matmul(&packed, &(kp_product){.m = M, .x = x, .y = y}));
+  for (int j = 0; j < N; j++) CHECK(y[j] == w[j] && y[N + j] == w[N + j] + w[N + N + j], "%d", j);
+
+  EXPECT(KP_OK, kp_matmul(&packed, &(kp_product){.m = 0}));
+  EXPECT(KP_BAD_ARGUMENT, kp_matmul(&packed, NULL));
+  EXPECT(KP_BAD_ARGUMENT, kp_matmul(&packed, &(kp_product){.m = M, .y = y}));
+  EXPECT(KP_BAD_ARGUMENT, kp_matmul(&packed, &(kp_product){.m = M, .x = x, .x_stride = 2, .y = y}));
+  EXPECT(KP_BAD_SIZE, kp_matmul(&packed, &(kp_product){.m = SIZE_MAX, .x = x, .y = y}));
+  EXPECT(KP_OVERLAP, kp_matmul(&packed, &(kp_product){.m = M, .x = x, .y = x}));
+  EXPECT(KP_OVERLAP, kp_matmul(&packed, &(kp_product){.m = M, .x = x, .y = data}));
+  EXPECT(KP_OVERLAP, kp_matmul(&packed, &(kp_product){.m = M, .x = x, .y = y, .bias = y + N}));
+  EXPECT(KP_OVERLAP, kp_matmul(&packed, &(kp_product){.m = M, .x = x, .y = y, .residual = y}));
+  packed.bytes--;
+  EXPECT(KP_BAD_SIZE, kp_matmul(&packed, &(kp_product){.m = M, .x = x, .y = y}));
+}
+
+int main(void) {
+  float w[K * N];
+  for (int i = 0; i < K * N; i++) w[i] = (float)i;
+  test_machine();
+  check_packing(w);
+  check_products(w);
+  printf("%s: api ok\n", kp_isa());
+  return 0;
+}

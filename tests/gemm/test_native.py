@@ -1,0 +1,76 @@
+"""Builds the C tests as released, under sanitizers, and for CPUs that this machine is not."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+from gemm.arrays import machine_isas
+
+SOURCE = Path(__file__).parents[1] / "c"
+SANITIZED = ["-DCMAKE_BUILD_TYPE=MinSizeRel", "-DSANITIZERS=address,undefined"]
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates from x86-64")
+
+
+def run(*command, isa=""):
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    environment = {**os.environ, "PATH": path, "KPGEMM_ISA": isa}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def build(folder, *options):
+    run("cmake", "-S", SOURCE, "-B", folder, "-G", "Ninja", *options)
+    run("cmake", "--build", folder)
+
+
+def check(folder, isa, *, effort, step, runner=(), forced=True):
+    """Runs every C test; `step` is the gap between the floats that activations are tried on."""
+    tests = [("test_api",), ("test_activations", str(step)), ("test_products", str(effort))]
+    for name, *arguments in tests:
+        report = run(*runner, folder / name, *arguments, isa=isa if forced else "")
+        assert report.startswith(f"{isa}:")
+    return report
+
+
+def test_as_released(tmp_path):
+    build(tmp_path, "-DCMAKE_BUILD_TYPE=Release")
+    for isa in machine_isas():
+        check(tmp_path, isa, effort=24, step=499)
+
+
+def test_under_sanitizers(tmp_path):
+    build(tmp_path, *SANITIZED)
+    for isa in machine_isas():
+        check(tmp_path, isa, effort=2, step=100_003)
+
+
+@on_x86
+def test_avx512_with_emulated_intrinsics(tmp_path):
+    build(tmp_path, "-DCMAKE_BUILD_TYPE=MinSizeRel", "-DEMULATED_AVX512=ON")
+    assert "bf16 dot" in check(tmp_path, "avx512", effort=4, step=20_011, forced=False)
+
+
+@on_x86
+@pytest.mark.skipif(
+    not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")),
+    reason="needs Debian's gcc-aarch64-linux-gnu and qemu-user",
+)
+def test_neon_under_qemu(tmp_path):
+    build(
+        tmp_path,
+        "-DCMAKE_BUILD_TYPE=Release",
+        "-DCMAKE_SYSTEM_NAME=Linux",
+        "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
+        "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc",
+        "-DCMAKE_EXE_LINKER_FLAGS=-static",
+    )
+    for cpu, has_bf16 in (("cortex-a53", False), ("max", True)):
+        report = check(
+            tmp_path, "neon", effort=2, step=50_021, runner=("qemu-aarch64", "-cpu", cpu)
+        )
+        assert ("bf16 dot" in report) == has_bf16
