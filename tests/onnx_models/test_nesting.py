@@ -146,3 +146,23 @@ def test_with_the_flag_off_weights_are_unpacked_once_at_load(bench, precision):
     onnxruntime.InferenceSession(str(bench.optimize(model, precision=precision).path), options)
     (body,) = onnx.load(loaded).graph.node[0].attribute
     assert [node.op_type for node in body.g.node if node.op_type != "Identity"] == ["MatMul"] * 2
+
+
+def test_ir_3_loop_lists_its_own_weight_as_an_input(bench):
+    model = loop("t = MatMul(h, w)", opset=8, ir=3)
+    body = model.graph.node[0].attribute[0].g
+    body.initializer.append(onnx.numpy_helper.from_array(normal(7, 7), "w"))
+    body.input.append(onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, (7, 7)))
+    bench.check(model, 3)
+
+
+@pytest.mark.parametrize("condition", ["", "c = Greater(one, zero) "], ids=["input", "constant"])
+def test_large_tensors_of_subgraphs_move_to_the_data_file(bench, condition):
+    values = ",".join(map(str, normal(600)))
+    branch = f"""<float[600] b = {{{values}}}>
+        {{ m = Constant<value=float[600] {{{values}}}>()
+           p = MatMul(x, w) q = Add(p, b) t = Max(q, m) }}"""
+    inputs = "float[N,500] x" + ("" if condition else ", bool c")
+    weights = {"w": (500, 600), "one": np.float32(1), "zero": np.float32(0)}
+    result = bench.check(build(condition + branches(branch, branch), inputs, **weights))
+    assert result.path.stat().st_size < 2400

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, numpy_helper
 
-from annc_opt.formats.onnx.protos import Damage, all_graphs, all_nodes, nested_graphs
+from annc_opt.formats.onnx.protos import Damage, all_graphs, all_nodes, nested_graphs, op_of
 from annc_opt.products import ModelError
 
 Bytes = NDArray[np.uint8]
@@ -156,7 +156,7 @@ def all_tensors(model: ModelProto) -> Iterator[tuple[TensorProto, bool]]:
         yield from ((tensor, True) for tensor in graph.initializer)
 
     nodes = all_nodes([*(node for root in roots for node in root.node), *bodies])
-    attributes = [(found, node.op_type == "Constant") for node in nodes for found in node.attribute]
+    attributes = [(found, op_of(node) == "Constant") for node in nodes for found in node.attribute]
     attributes += [(found, False) for f in model.functions for found in f.attribute_proto]
     for found, is_constant in attributes:
         if found.HasField("t"):

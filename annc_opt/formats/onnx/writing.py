@@ -71,7 +71,8 @@ def _write_data(
                 done += file.write(chunk.data)
                 progress(done, total)
                 del chunk  # or it lives on while the next weight is packed
-    location = f"{model.name}.{digest.hexdigest()[:16]}.data"
+    name = model.name.encode(errors="replace").decode()  # a location must be UTF-8
+    location = f"{name}.{digest.hexdigest()[:16]}.data"
     draft.replace(model.with_name(location))
     return location, offsets
 
