@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from annc_opt.formats import Source
-from annc_opt.products import Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 from annc_opt.running import inputs
@@ -76,7 +75,7 @@ def _prepare(optimized: Source, options: BenchOptions) -> tuple[list[Sample], in
     usual: Sequence[int | None] = (None,) if options.sampling.inputs else DEFAULT_BATCHES
     batches = options.batches or usual
     with started(optimized, TRACED) as host:
-        tagged = [found for found in optimized.load().find() if isinstance(found, Tagged)]
+        tagged, _ = optimized.survey()
         widths = inputs.widths(product.op.format for product in tagged)
         session = host.open(optimized)
         requests = [sample(session, options.sampling, batch, widths) for batch in batches]

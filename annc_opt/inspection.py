@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from annc_opt import plan, report, roofline
@@ -152,16 +152,21 @@ def _outlook(
     if run is None:
         return {"our_flops": our_flops, **dict.fromkeys(keys)}
     flops = our_flops + sum(step.flops for step in others)
-    # What the host and its profiler spend on the cheapest op, they spend on every op.
-    overhead = min((step.seconds / step.calls for step in run.steps), default=0.0)
-    busy = sum(step.seconds - overhead * step.calls for step in ours.values())
     ideal = sum(row["roofline_seconds"] or 0 for row in rows)
-    share = min(max(busy, ideal) / run.seconds, 1.0)
+    share = min(max(_time_share(ours.values(), run), ideal / run.seconds), 1.0)
     gain = max(share * run.seconds / ideal, 1.0) if ideal else 1.0
     best = roofline.amdahl(share, gain)
     flop_share = our_flops / flops if flops else 0.0
     values = (flops, flop_share, run.seconds, share, gain, best, best >= WORTHWHILE_GAIN)
     return {"our_flops": our_flops, **dict(zip(keys, values, strict=True))}
+
+
+def _time_share(ours: Iterable[Step], run: _Run) -> float:
+    if any(step.is_stand_in for step in run.steps):
+        return sum(step.seconds for step in ours) / sum(step.seconds for step in run.steps)
+    # What the host and its profiler spend on the cheapest op, they spend on every op.
+    overhead = min((step.seconds / step.calls for step in run.steps), default=0.0)
+    return sum(step.seconds - overhead * step.calls for step in ours) / run.seconds
 
 
 def _offload(

@@ -130,6 +130,7 @@ class Step:
     nbytes: int = 0
     depth: int = 0  # of a product or a convolution: the terms summed for each output
     columns: int = 0  # the output's last axis
+    is_stand_in: bool = False  # XLA really runs it, and shows no nodes; this is the plain kernel
 
     @property
     def flops(self) -> int:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from annc_opt.compare import Difference, difference, is_finite
 from annc_opt.formats import Source
 from annc_opt.options import CheckOptions
-from annc_opt.products import Arrays, ModelError, Product, Tagged
+from annc_opt.products import Arrays, ModelError, Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 from annc_opt.running import inputs
@@ -28,6 +28,8 @@ DEFAULT_RTOL = {
 }
 # One row, a part of a tile, and several tiles with an edge.
 SIZES = (Sizes(1, 5), Sizes(3, 16), Sizes(19, 7))
+# Some outputs hold infinities by design, so we do not insist.
+_TRIES_FOR_FINITE = 4
 
 
 class CheckError(ModelError):
@@ -54,8 +56,24 @@ class _Trial:
         default_factory=lambda: defaultdict(lambda: [Difference(), Difference()])
     )
     latest: dict[str, tuple[Arrays, Arrays]] = field(default_factory=dict)
+    mismatched: list[str] = field(default_factory=list)  # signatures that differ
+    unfed: list[str] = field(default_factory=list)  # and those that take none of our inputs
 
-    def compare(self, signature: str, feed: Arrays, expected: Arrays, is_given: bool) -> None:
+    def compare_all(
+        self, given: Mapping[str, Arrays], widths: Sequence[int], observer: Observer
+    ) -> None:
+        observer.step("Comparing outputs")
+        for done, (signature, specs) in enumerate(self.original.signatures.items()):
+            observer.advance(done, len(self.original.signatures))
+            own = self.routed.signatures.get(signature)
+            if own is None or own.keys() != specs.keys():
+                self.mismatched.append(f"signature {signature} is missing or takes other inputs")
+            elif feed := given.get(signature):
+                self._compare(signature, feed, self.original.run(signature, feed), is_given=True)
+            else:
+                self._compare_generated(signature, widths)
+
+    def _compare(self, signature: str, feed: Arrays, expected: Arrays, is_given: bool) -> None:
         for side, session in enumerate((self.routed, self.stock)):
             try:
                 actual, fault = session.run(signature, feed), None
@@ -69,8 +87,7 @@ class _Trial:
         self.runs.append({"signature": signature, "inputs": origin, "shapes": shapes})
         self.latest[signature] = feed, expected
 
-    def compare_generated(self, signature: str, widths: Sequence[int]) -> str | None:
-        """Gives a complaint if the model takes none of our inputs."""
+    def _compare_generated(self, signature: str, widths: Sequence[int]) -> None:
         specs = self.original.signatures[signature]
         objection = None
         for seed, sizes in enumerate(SIZES):
@@ -81,11 +98,12 @@ class _Trial:
                 except HostError as error:
                     objection = objection or error.cause
                     continue
-                self.compare(signature, feed, expected, is_given=False)
+                self._compare(signature, feed, expected, is_given=False)
                 accepted += 1
-                if all(map(is_finite, expected.values())) or accepted == 4:
+                if all(map(is_finite, expected.values())) or accepted == _TRIES_FOR_FINITE:
                     break
-        return None if signature in self.latest else inputs.cannot_generate(signature, objection)
+        if signature not in self.latest:
+            self.unfed.append(inputs.cannot_generate(signature, objection))
 
     def judge(self, signature: str, output: str, rtol: float, atol: float) -> Report:
         routed, stock = self.differences[signature, output]
@@ -129,53 +147,39 @@ def verify(
     original.require_same_host(optimized)
     observer.step("Loading both models")
     with started(original, STOCK) as stock, started(original, TRACED) as traced:
-        findings = optimized.load().find()
-        tagged = [finding for finding in findings if isinstance(finding, Tagged)]
-        packable = any(isinstance(finding, Product) for finding in findings)
-        del findings  # they hold on to the weights
+        tagged, is_packable = optimized.survey()
         reference = stock.open(original)
         given = inputs.read(options.inputs, reference.signatures) if options.inputs else {}
         trial = _Trial(reference, traced.open(optimized), stock.open(optimized))
         traced.take_trace()  # what runs while loading proves nothing about a signature
-
-        observer.step("Comparing outputs")
-        failures, unchecked = [], []
-        widths = inputs.widths(product.op.format for product in tagged)
-        for done, (signature, specs) in enumerate(reference.signatures.items()):
-            observer.advance(done, len(reference.signatures))
-            if trial.routed.signatures.get(signature, {}).keys() != specs.keys():
-                failures.append(f"signature {signature} is missing or takes other inputs")
-            elif feed := given.get(signature):
-                trial.compare(signature, feed, reference.run(signature, feed), is_given=True)
-            elif complaint := trial.compare_generated(signature, widths):
-                unchecked.append(complaint)
+        trial.compare_all(given, inputs.widths(p.op.format for p in tagged), observer)
         calls = traced.take_trace()
 
         precisions = {"f32", *(product.op.format.precision for product in tagged)}
         precision = max(precisions, key=DEFAULT_RTOL.__getitem__)
         outputs = []
-        for signature, name in trial.differences:
+        for (signature, name), (routed, _) in trial.differences.items():
             rtol = tolerance if options.rtol is None and signature in given else options.rtol
             if rtol is None:
                 # An output in half precision cannot agree more closely than its own rounding.
-                rounding = 2 * trial.differences[signature, name][0].resolution
-                rtol = max(DEFAULT_RTOL[precision], rounding)
+                rtol = max(DEFAULT_RTOL[precision], 2 * routed.resolution)
             outputs.append(trial.judge(signature, name, rtol, options.atol or 0.0))
 
     not_run = _not_run(tagged, calls)
+    failures, warnings = list(trial.mismatched), list[str]()
     # A signature that we cannot feed matters unless others reached everything that is packed.
     is_fatal = not given and (bool(not_run) or not trial.runs)
-    warnings: list[str] = []
-    (failures if is_fatal else warnings).extend(unchecked)
+    (failures if is_fatal else warnings).extend(trial.unfed)
     failures += [f"output {row['name']} {row['fault']}" for row in outputs if not row["passed"]]
     if trial.runs:
-        if not any(sides[0].compared or sides[0].fault for sides in trial.differences.values()):
+        if not any(routed.compared or routed.fault for routed, _ in trial.differences.values()):
             failures.append("the outputs hold no finite value to compare; pass other --inputs")
         if tagged and not calls:
-            failures.append(f"KPGEMM did not run in {optimized.host}; `annc-opt doctor` says why")
+            hint = "" if optimized.kind == "onnx" else " (jit_compile needs `annc-opt build-xla`)"
+            failures.append(f"KPGEMM did not run in {optimized.host}; see `annc-opt doctor`{hint}")
         elif not_run:
             warnings.append(f"these inputs never reached KPGEMM for {_listed(not_run)}")
-        elif packable and expect_packed and not tagged:
+        elif is_packable and expect_packed and not tagged:
             failures.append("nothing in it is packed, so KPGEMM did not run")
     return {
         "passed": not failures,

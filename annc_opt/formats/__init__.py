@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Literal
 
 from annc_opt import manifest
-from annc_opt.products import Model, ModelError
+from annc_opt.products import Model, ModelError, Product, Tagged
 from annc_opt.progress import Observer
 
 Kind = Literal["onnx", "graphdef", "savedmodel"]
@@ -62,6 +62,12 @@ class Source:
     def load(self) -> Model:
         model: Model = self.module().load(self.path)
         return model
+
+    def survey(self) -> tuple[list[Tagged], bool]:
+        """The products that are packed, and whether any other could be."""
+        findings = self.load().find()
+        tagged = [finding for finding in findings if isinstance(finding, Tagged)]
+        return tagged, any(isinstance(finding, Product) for finding in findings)
 
     def save_copy(self, model: Model, entry: Path, observer: Observer) -> Source:
         """Save what was loaded from here into a folder that does not exist yet."""

@@ -153,6 +153,17 @@ def test_a_frozen_graph_is_fed_through_its_placeholders(cli, frozen, tmp_path):
     assert result["products"][0]["flops"] == 2 * 5 * 6 * 7
 
 
+@pytest.mark.usefixtures("own_cache")
+def test_inspect_gives_a_compiled_model_s_time_to_its_products(cli, tmp_path):
+    root = tf.Module()
+    root.w = tf.Variable(weight(6, 7))
+    signature = [tf.TensorSpec([None, 6])]
+    root.f = tf.function(lambda x: x @ root.w, input_signature=signature, jit_compile=True)
+    tf.saved_model.save(root, str(tmp_path / "a"))
+    summary = cli("inspect", tmp_path / "a", "--json").json["summary"]
+    assert (summary["flops"], summary["time_share"]) == (2 * 6 * 7, 1)
+
+
 def test_bench_runs_in_tensorflow(cli, ranker, out):
     optimize(ranker, out)
     result = cli(

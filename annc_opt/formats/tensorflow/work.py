@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from annc_opt import steps
@@ -21,7 +21,6 @@ from annc_opt.steps import Shape
 
 # Inlining renames a node, but keeps its private attributes.
 _SITE = "_annc_site"
-_COMPILED = ("_XlaMustCompile", "_noinline")
 _CONTROL = ("If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase")
 # They pass a tensor on, or describe it, without touching its values.
 _FREE = {
@@ -33,7 +32,7 @@ _FREE = {
 
 def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
     sites = product_sites(path)
-    session, signature_def = _open(path, signature, list(sites))
+    session, signature_def, is_compiled = _open(path, signature, list(sites))
     feeds = {name: inputs[key] for key, name in run.tensor_names(signature_def.inputs).items()}
     fetches = run.tensor_names(signature_def.outputs)
     options = tf.compat.v1.RunOptions(trace_level="SOFTWARE_TRACE", output_partition_graphs=True)
@@ -44,41 +43,48 @@ def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
         session.run(fetches, feeds, options=options, run_metadata=metadata)
         return _steps(metadata, findings)
 
-    return steps.fastest(traced_run() for _ in range(steps.PROFILED_RUNS))
+    fastest = steps.fastest(traced_run() for _ in range(steps.PROFILED_RUNS))
+    return [replace(step, is_stand_in=is_compiled) for step in fastest]
 
 
-def _open(path: Path, signature: str, sites: Sequence[tuple[str, str]]) -> tuple[Any, Any]:
-    """A session in which functions are inlined and nothing is fused or compiled."""
+def _open(path: Path, signature: str, sites: Sequence[tuple[str, str]]) -> tuple[Any, Any, bool]:
+    """A session that inlines functions and neither fuses nor compiles, the signature, and whether
+    the model asks to be compiled."""
     config = run.session_config(threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     optimizer = config.graph_options.optimizer_options
     optimizer.opt_level, optimizer.do_function_inlining = optimizer.L0, True
     session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
     if path.is_file():
-        return session, run.import_frozen(session, _marked(io.read_graph_def(path), sites))
+        graph = io.read_graph_def(path)
+        is_compiled = _prepare(graph, sites)
+        return session, run.import_frozen(session, graph), is_compiled
     loader = SavedModelLoader(str(path))
     meta_graph, signature_def = run.signature_defs(loader.saved_model.meta_graphs)[signature]
-    _marked(meta_graph.graph_def, sites)
+    is_compiled = _prepare(meta_graph.graph_def, sites)
     loader.load(session, meta_graph.meta_info_def.tags, clear_devices=True)
-    return session, signature_def
+    return session, signature_def, is_compiled
 
 
-def _marked(graph: Any, sites: Sequence[tuple[str, str]]) -> Any:
+def _prepare(graph: Any, sites: Sequence[tuple[str, str]]) -> bool:
+    """Mark the products and let every function be inlined. Says whether any was to be compiled."""
     numbers = {site: number for number, site in enumerate(sites)}
-    bodies = {"": graph.node}
-    for function in graph.library.function:
-        bodies[function.signature.name] = function.node_def
-        for key in _COMPILED:
-            function.attr.pop(key, None)
+    functions = graph.library.function
+    bodies = {"": graph.node} | {
+        function.signature.name: function.node_def for function in functions
+    }
+    owners = [*functions, *(node for nodes in bodies.values() for node in nodes)]
+    is_compiled = any(attr(owner, "_XlaMustCompile").b for owner in owners)
+    for owner in owners:
+        for key in ("_XlaMustCompile", "_noinline"):
+            owner.attr.pop(key, None)
     for function, nodes in bodies.items():
         for node in nodes:
-            for key in _COMPILED:
-                node.attr.pop(key, None)
             if node.op in _CONTROL:
                 node.attr["_lower_using_switch_merge"].b = True
             if (function, node.name) in numbers:
-                node.attr[_SITE].CopyFrom(AttrValue(i=numbers[function, node.name]))
-    return graph
+                node.attr[_SITE].i = numbers[function, node.name]
+    return is_compiled
 
 
 def _steps(metadata: Any, findings: Sequence[Sequence[Finding]]) -> Iterator[tuple[str, Step]]:
