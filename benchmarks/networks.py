@@ -1,5 +1,6 @@
 """The benchmark's networks, each written once against the few ops that builders.py offers."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ Builder = Any
 
 
 def _mlp(b: Builder, x: Tensor, widths: Sequence[int], last: str | None = None) -> Tensor:
-    for index, (k, n) in enumerate(zip(widths, widths[1:], strict=False)):
+    for index, (k, n) in enumerate(itertools.pairwise(widths)):
         x = b.dense(x, k, n, "relu" if index < len(widths) - 2 else last)
     return x
 

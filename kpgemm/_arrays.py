@@ -27,4 +27,4 @@ def as_float32(values: ArrayLike, what: str, *, dense: bool = False) -> NDArray[
         raise TypeError(
             f"{what} must be float32, not {array.dtype}; convert it with .astype(numpy.float32)"
         )
-    return np.require(array, np.float32, "AC" if dense else "A")
+    return np.require(array, np.float32, ["ALIGNED", "C"] if dense else ["ALIGNED"])

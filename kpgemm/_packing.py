@@ -35,7 +35,7 @@ def unpack(flat: NDArray[Any], format: Format) -> NDArray[np.float32]:
     """The plain float32 weight. A bfloat16 one may come as any 2-byte type."""
     if flat.shape != (format.size,) or flat.itemsize != format.dtype.itemsize:
         raise ValueError(f"the packed weight must be {format.size} {format.element} values")
-    flat = np.require(flat.view(format.dtype), requirements="AC")
+    flat = np.require(flat.view(format.dtype), requirements=["ALIGNED", "C"])
     w = np.empty(format.shape, np.float32)
     op = handle(format)
     for index, packed in zip(np.ndindex(format.stack), _matrices(flat, format), strict=True):

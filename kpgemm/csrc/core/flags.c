@@ -32,6 +32,7 @@ static setting read_flag(const char *word, size_t length, const char *name) {
 
 bool kp_parse_flags(const char *text, kp_flag_sink ignored, void *arg) {
   setting layout_matmul = UNSET, gemm_opt = UNSET;
+  // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): strspn stops at the end of the text
   for (text += strspn(text, SPACES); *text; text += strspn(text, SPACES)) {
     size_t length = strcspn(text, SPACES);
     setting specific = read_flag(text, length, "--layout-matmul");

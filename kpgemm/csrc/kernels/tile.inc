@@ -53,7 +53,7 @@ KP_INLINE int max_rows(kp_method method, int width) {
   if (method == KP_WINOGRAD) return KP_WINOGRAD_ROWS;
 #endif
   bool spreads = method != KP_TWINS && variant_of(method, width, 1, 1).groups > 1;
-  return spreads ? KP_MAX_SPREAD_ROWS : KP_MAX_ROWS;
+  return spreads ? KP_MAX_SPREAD_ROWS : KP_MAX_ROWS;  // NOLINT(bugprone-branch-clone)
 }
 
 typedef vec accumulators[MAX_TILE_ROWS][MAX_VECTORS];

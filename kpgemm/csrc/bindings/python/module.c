@@ -1,5 +1,6 @@
 /* kpgemm._native: the core for NumPy, through the limited API and the buffer protocol. */
 #include <Python.h>
+#include <string.h>
 
 #include "core/flags.h"
 #include "core/format.h"
