@@ -245,6 +245,19 @@ def test_loops_and_branches_of_tensorflow_1(check, tmp_path):
     assert not check(source, calls=3 * 2, restores=False).copies
 
 
+def test_a_loop_of_tensorflow_1_that_ends_only_by_waiting_for_a_weight(check, tmp_path):
+    def build():
+        x, w = placeholder(None, 5), tf.constant(random(5, 5))
+        loop = v1.while_loop(
+            lambda _, i, y: i < 2, lambda _, i, y: (w, i + 1, tf.sin(y)), (w, 0, x)
+        )
+        return loop[2] @ w
+
+    with flow_ops():
+        source = freeze(tmp_path / "m.pb", build)
+    assert not check(source, calls=1).copies
+
+
 def test_products_that_cannot_be_packed_say_why(check, tmp_path):
     def build():
         x, w = placeholder(None, 5), random(5, 3)

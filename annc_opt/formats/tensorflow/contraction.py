@@ -52,6 +52,13 @@ class Contraction:
         return self.weight.shape[:-2]
 
     @property
+    def features(self) -> Shape:
+        """The shape of a bias that can be added to the output."""
+        if self.split is not None:
+            return self.split
+        return (self.n, 1) if self.is_left else (self.n,)
+
+    @property
     def takes_rows(self) -> bool:
         """Whether it is x @ w with one matrix, and the last axis of x is k."""
         return not (self.is_left or self.transposed or self.stack) and self.merged_axes == 1

@@ -60,9 +60,7 @@ class Fuser:
         self._claimed: set[Node] = set()
 
     def fuse(self, node: Node, product: Contraction, fold_scales: bool) -> Fusion:
-        features = (product.n, 1) if product.is_left else (product.n,)
-        features = features if product.split is None else product.split
-        state = Fusion((node,), product.x, product.weight, product.rank, features)
+        state = Fusion((node,), product.x, product.weight, product.rank, product.features)
         if fold_scales and product.takes_rows:
             with contextlib.suppress(ValueError):
                 state = self._with_input_folded(node, product, state)

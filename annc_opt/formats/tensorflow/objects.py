@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,9 @@ class Objects:
             self._twins = self._match()
         except (DecodeError, IndexError) as error:
             raise GraphError("the object graph is damaged") from error
+        taken = {child.local_name for child in self._saved[0].children}
+        names = (f"_annc_weight_{number}" for number in itertools.count())
+        self._free_names = (name for name in names if name not in taken)
 
     def slots(self) -> dict[int, Slot]:
         return {
@@ -73,10 +76,7 @@ class Objects:
         self.tracked.nodes.add(attributes=[{"name": _VALUE, "full_name": name}])
         self.tracked.nodes[twin].has_checkpoint_values.value = True
         self._twins[number] = twin
-        self._saved[0].children.add(node_id=number, local_name=next(self._free_names))
-        self.tracked.nodes[0].children.add(
-            node_id=twin, local_name=self._saved[0].children[-1].local_name
-        )
+        self._adopt(number)
         return number
 
     def set_variable(self, number: int, slot: Slot, shape: Shape, dtype: np.dtype[Any]) -> None:
@@ -89,17 +89,21 @@ class Objects:
                 attribute.checkpoint_key = slot.key
 
     def retire(self, removed: Collection[int], reshaped: Collection[int]) -> None:
-        """Take objects out, and detach optimizer slots, which must have their variable's shape."""
+        """Take objects out. Optimizer slots must have their variable's shape, so detach those."""
+        changed = {*removed, *reshaped}
+        for saved in self._saved:
+            for slot in _delete(saved.slot_variables, "original_variable_node_id", changed):
+                if slot.slot_variable_node_id in self._twins:
+                    self._adopt(slot.slot_variable_node_id)
+        twins = self._twins_of(changed)
+        for tracked in self.tracked.nodes:
+            _delete(tracked.slot_variables, "original_variable_node_id", twins)
         for number in removed:
             self._saved[number].CopyFrom(_VACANT)
-            if number in self._twins:
-                self.tracked.nodes[self._twins[number]].Clear()
-        _unlink(self._saved, set(removed), {*removed, *reshaped})
-        removed_twins, reshaped_twins = (
-            {self._twins[number] for number in numbers if number in self._twins}
-            for numbers in (removed, reshaped)
-        )
-        _unlink(self.tracked.nodes, removed_twins, removed_twins | reshaped_twins)
+        for twin in self._twins_of(removed):
+            self.tracked.nodes[twin].Clear()
+        _unlink(self._saved, set(removed))
+        _unlink(self.tracked.nodes, self._twins_of(removed))
 
     def drop_custom_gradients(self) -> None:
         """They capture tensors by name, from functions that are about to change."""
@@ -108,6 +112,14 @@ class Objects:
         for saved in self._saved:
             if saved.HasField("captured_tensor"):
                 saved.CopyFrom(_VACANT)
+
+    def _twins_of(self, numbers: Iterable[int]) -> set[int]:
+        return {self._twins[number] for number in numbers if number in self._twins}
+
+    def _adopt(self, number: int) -> None:
+        name = next(self._free_names)
+        self._saved[0].children.add(node_id=number, local_name=name)
+        self.tracked.nodes[0].children.add(node_id=self._twins[number], local_name=name)
 
     def _match(self) -> dict[int, int]:
         """Like the loader, walk both graphs from their roots by the names of the children."""
@@ -119,23 +131,27 @@ class Objects:
                 if child.local_name in theirs and child.node_id not in twins:
                     twins[child.node_id] = theirs[child.local_name]
                     pending.append(child.node_id)
-        taken = {child.local_name for child in self._saved[0].children}
-        names = (f"_annc_weight_{number}" for number in itertools.count())
-        self._free_names: Iterator[str] = (name for name in names if name not in taken)
+        for number in pending:
+            slots = {
+                (each.original_variable_node_id, each.slot_name): each.slot_variable_node_id
+                for each in self.tracked.nodes[twins[number]].slot_variables
+            }
+            for each in self._saved[number].slot_variables:
+                key = twins.get(each.original_variable_node_id), each.slot_name
+                if key in slots and each.slot_variable_node_id < len(self._saved):
+                    twins[each.slot_variable_node_id] = slots[key]
         return twins
 
 
-def _unlink(nodes: Sequence[Any], removed: set[int], without_slots: set[int]) -> None:
+def _unlink(nodes: Sequence[Any], removed: set[int]) -> None:
     for node in nodes:
         is_list = all(child.local_name.isdecimal() for child in node.children)
         if _delete(node.children, "node_id", removed) and is_list:
             for position, child in enumerate(node.children):
                 child.local_name = str(position)
-        _delete(node.slot_variables, "original_variable_node_id", without_slots)
 
 
-def _delete(references: Any, field: str, numbers: set[int]) -> bool:
+def _delete(references: Any, field: str, numbers: set[int]) -> list[Any]:
+    """Returns those deleted."""
     found = [at for at, each in enumerate(references) if getattr(each, field) in numbers]
-    for at in reversed(found):
-        del references[at]
-    return bool(found)
+    return [references.pop(at) for at in reversed(found)]

@@ -11,7 +11,15 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from annc_opt.formats.tensorflow import metagraph, objects
 from annc_opt.formats.tensorflow.analysis import Analysis, reachable, uses
 from annc_opt.formats.tensorflow.checkpoint import Checkpoint
-from annc_opt.formats.tensorflow.constants import Blocked, Handle, Slot, Source, Value, sources_of
+from annc_opt.formats.tensorflow.constants import (
+    Blocked,
+    Handle,
+    Shape,
+    Slot,
+    Source,
+    Value,
+    sources_of,
+)
 from annc_opt.formats.tensorflow.graph import (
     ASSIGN_OPS,
     CALL_KINDS,
@@ -74,7 +82,8 @@ class Program:
         for frame in self.entries.values():
             frame.is_entry = True
         self.frames = reachable([self.main, *self.entries.values()])
-        self._mark_writable(fed)
+        for source, reason in self._obstacles(fed):
+            source.obstacle = source.obstacle or reason
 
     def nodes(self, names: Iterable[str]) -> list[Node]:
         """The main graph's nodes for these names of nodes or tensors, where they exist."""
@@ -148,6 +157,8 @@ class Program:
             return [Blocked(f"its variable {node.name} has no saved value; freeze or export it")]
         if source.dtype != numeric_dtype(node.attr("dtype").type):
             raise GraphError(f"the variable {node.name!r} has another type in the checkpoint")
+        if not _may_hold(node, source.shape):
+            raise GraphError(f"the variable {node.name!r} has another shape in the checkpoint")
         return [Handle(source, is_reference=node.op != "VarHandleOp")]
 
     def _name(self, slot: Slot) -> str:
@@ -168,29 +179,32 @@ class Program:
                 captures[number] = self.named[saved.constant.operation].values.get(0)
         return captures
 
-    def _mark_writable(self, fed: set[Node]) -> None:
+    def _obstacles(self, fed: set[Node]) -> Iterator[tuple[Source, str]]:
         for use in uses(self.frames):
-            if use.may_write:
-                for source in use.value.sources:
-                    who = f"{use.node.name} ({use.node.op})" if use.node else "a caller"
-                    source.obstacle = f"its weight {source.name} can be assigned by {who}"
+            who = f"{use.node.name} ({use.node.op})" if use.node else "a caller"
+            for source in use.value.sources if use.may_write else ():
+                yield source, f"its weight {source.name} can be assigned by {who}"
+
+        # These reach a variable by its name, behind the back of the analysis.
+        inner = (proto for function in self.library.values() for proto in function.node_def)
+        named = [node for node in self.main.nodes if node in fed and node.op in VARIABLE_OPS]
+        named += [Node(proto) for proto in inner if proto.op in VARIABLE_OPS]
+        restored = {name: self._variables.sources.get(slot) for name, slot in self._slots.items()}
+        for node in named:
+            if variable := restored.get(_resource(node)):
+                yield variable, f"its weight {variable.name} can be reached through {node.name}"
+
+        if self.meta.object_graph_def.nodes:
+            captured = {each for value in self.captures.values() for each in sources_of(value)}
+            for variable in restored.values():
+                if variable and variable not in captured:
+                    yield variable, f"its weight {variable.name} is sharded or has its own saver"
+
         nodes = [node for frame in self.frames for node in frame.nodes]
         if any(node.op == "SymbolicGradient" and node.callees for node in nodes):
-            for source in (
-                s for node in nodes for v in node.values.values() for s in sources_of(v)
-            ):
-                source.obstacle = "the graph takes gradients of its functions while it runs"
-        # These reach a variable by its name, behind the back of the analysis.
-        others = [node for node in fed if node.op in VARIABLE_OPS] + [
-            Node(proto)
-            for function in self.library.values()
-            for proto in function.node_def
-            if proto.op in VARIABLE_OPS
-        ]
-        for node in others:
-            slot = self._slots.get(_resource(node))
-            if slot and (variable := self._variables.sources.get(slot)):
-                variable.obstacle = f"its weight {variable.name} can be reached through {node.name}"
+            for value in (value for node in nodes for value in node.values.values()):
+                for source in sources_of(value):
+                    yield source, "the graph takes gradients of its functions while it runs"
 
 
 def listed_slots(node: Node) -> list[Slot]:
@@ -209,6 +223,13 @@ def _strings(const: Node, count: int) -> list[str]:
         ""
     ]
     return texts + texts[-1:] * (count - len(texts))
+
+
+def _may_hold(variable: Node, shape: Shape) -> bool:
+    """Old graphs write an unknown shape as a scalar's."""
+    declared = [dim.size for dim in variable.attr("shape").shape.dim]
+    pairs = zip(declared, shape, strict=False)
+    return not declared or (len(declared) == len(shape) and all(a in (-1, b) for a, b in pairs))
 
 
 def _resource(variable: Node) -> tuple[bytes, bytes]:

@@ -113,7 +113,7 @@ class Supplier:
     def replace_gates(self, frame: Frame, is_going: Callable[[Node], bool]) -> None:
         """Waiting for a weight can be what puts a node in a TensorFlow 1 loop or branch."""
         gates: dict[Node, Node] = {}
-        for node in list(frame.nodes):
+        for node in frame.nodes:  # which grows: the nodes added for a gate may wait for one too
             for at, control in enumerate(node.controls):
                 if (
                     control.values
