@@ -18,8 +18,6 @@ from pathlib import Path
 from kpgemm._runtime import library_dir
 from kpgemm.tensorflow import plugin_path
 
-_OLDEST = (2, 19)
-
 
 class BuildError(Exception):
     """The message is one line that names the cause."""
@@ -34,10 +32,10 @@ def extension_paths() -> list[Path]:
     path_at = ctypes.CDLL(str(plugin_path())).kpgemm_xla_path
     path_at.argtypes, path_at.restype = [ctypes.c_size_t], ctypes.c_char_p
     paths = list(itertools.takewhile(bool, map(path_at, itertools.count())))
-    if not paths or tuple(map(int, tf.__version__.split(".")[:2])) < _OLDEST:
+    if not paths:
         raise BuildError(
-            f"the XLA extension needs a pip wheel of TensorFlow {'.'.join(map(str, _OLDEST))}"
-            f" or later, and this is {tf.__version__}; models still reach KPGEMM without XLA"
+            f"the XLA extension needs a pip wheel of TensorFlow 2.20 or later, and this is "
+            f"{tf.__version__}; without XLA, models reach KPGEMM as they are"
         )
     return [Path(os.fsdecode(path)).resolve() for path in paths]
 

@@ -12,7 +12,7 @@ failed=
 for name; do
   case $name in
     oldest) tensorflow='==2.15.*' onnxruntime='==1.18.*' ;;
-    oldest-xla) tensorflow='==2.19.*' onnxruntime='==1.22.*' ;;
+    oldest-xla) tensorflow='==2.20.*' onnxruntime='==1.22.*' ;;
     newest) tensorflow= onnxruntime= ;;
     *) echo "unknown set of hosts: $name" >&2; exit 2 ;;
   esac

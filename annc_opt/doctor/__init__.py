@@ -40,8 +40,7 @@ def examine() -> dict[str, Any]:
     text = os.environ.get("ANNC_FLAGS")
     routing, ignored = _runtime.parse_flags(text or "")
     cpu = _cpu()
-    with ThreadPoolExecutor() as pool:
-        hosts = dict(zip(_HOSTS, pool.map(lambda name: _host(name, routing), _HOSTS), strict=True))
+    hosts = _hosts(routing)
     return {
         "ok": not cpu["error"] and all(host["status"] != "failed" for host in hosts.values()),
         "cpu": cpu,
@@ -71,18 +70,19 @@ def _cpu() -> dict[str, Any]:
     }
 
 
-def _host(name: str, routing: bool) -> dict[str, Any]:
-    package = _HOSTS[name].package
-    status, fix = _status(name, routing)
-    if not routing and status == "not built":
-        fix = f"{fix}, and export ANNC_FLAGS={FLAG}"
-    # A package such as tensorflow-cpu goes by another name than its module.
-    distributions = metadata.packages_distributions().get(package)
+def _hosts(routing: bool) -> dict[str, dict[str, Any]]:
+    with ThreadPoolExecutor() as pool:
+        statuses = pool.map(lambda name: _status(name, routing), _HOSTS)
+        # A distribution such as tensorflow-cpu goes by another name than its package.
+        providers = metadata.packages_distributions()
     return {
-        "version": metadata.version(distributions[0]) if distributions else None,
-        "status": status,
-        "reaches_kpgemm": status == "ok",
-        "fix": fix,
+        name: {
+            "version": next(map(metadata.version, providers.get(host.package, [])), None),
+            "status": status,
+            "reaches_kpgemm": status == "ok",
+            "fix": fix,
+        }
+        for (name, host), (status, fix) in zip(_HOSTS.items(), statuses, strict=True)
     }
 
 

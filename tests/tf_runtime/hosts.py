@@ -5,9 +5,12 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from support import parse_trace
+
+HAS_XLA = tuple(map(int, version("tensorflow").split(".")[:2])) >= (2, 20)
 
 
 class Outcome(NamedTuple):

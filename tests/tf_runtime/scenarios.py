@@ -2,7 +2,6 @@
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 from uuid import uuid4
 
 import numpy as np
@@ -96,7 +95,7 @@ def run_saved(case, inputs, saved_jit=False, wrapped_jit=False):
     return [serve(tf.constant(x)).numpy() for x in inputs]
 
 
-def run_in_control_flow(case, steps, jit=False):
+def _control_flow(case):
     """A loop whose even steps apply the layer in a branch, and whose odd steps do not."""
     layer = _function(Layer(case).apply)
 
@@ -106,7 +105,18 @@ def run_in_control_flow(case, steps, jit=False):
     def loop(x, steps):
         return tf.while_loop(lambda i, _: i < steps, step, (0, x))[1]
 
-    return _function(loop, jit)(tf.constant(case.x), tf.constant(steps)).numpy()
+    return loop
+
+
+def run_in_control_flow(case, steps, jit=False):
+    return _function(_control_flow(case), jit)(tf.constant(case.x), tf.constant(steps)).numpy()
+
+
+def control_flow_hlo(case):
+    function = _function(_control_flow(case), jit=True)
+    return function.experimental_get_compiler_ir(tf.constant(case.x), tf.constant(3))(
+        "optimized_hlo"
+    )
 
 
 def run_on_chosen(case, mask, axis, within=None):
@@ -209,9 +219,8 @@ def read_tampered(case, tamper):
     return call.read_call(_graph(case, tamper).node[-1])
 
 
-def build_xla(env, version=tf.__version__):
-    with mock.patch.object(tf, "__version__", version):
-        result = CliRunner().invoke(COMMANDS["build-xla"], env=env, catch_exceptions=False)
+def build_xla(env):
+    result = CliRunner().invoke(COMMANDS["build-xla"], env=env, catch_exceptions=False)
     return result.exit_code, result.output
 
 

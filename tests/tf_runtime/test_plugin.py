@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import ROUTED, python
 from tf_runtime.cases import DENSE, EVERY_KIND, LARGE, SQUARE, Case, assert_close, values
-from tf_runtime.hosts import Host
+from tf_runtime.hosts import HAS_XLA, Host
 
 from kpgemm._op import Format, Op
 from kpgemm.tensorflow import plugin_path
@@ -169,6 +169,13 @@ def test_xla_without_the_extension_warns_once_and_only_for_our_models(routed, st
     assert "libkpgemm_xla" not in warning
     assert ours.warnings == second.warnings == stock.run(DENSE, jit=True).warnings == []
     assert ours.hosts == first.hosts == []
+
+
+@pytest.mark.skipif(HAS_XLA, reason="for `make compat`, which has an old TensorFlow")
+def test_build_xla_refuses_an_old_tensorflow(stock):
+    status, output = stock.build_xla({}).value
+    assert status == 1
+    assert "needs a pip wheel of TensorFlow 2.20 or later" in output
 
 
 def test_plugin_loads_where_there_is_no_tensorflow():

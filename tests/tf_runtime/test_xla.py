@@ -2,23 +2,16 @@
 
 import json
 import re
-from importlib.metadata import version
 
 import numpy as np
 import pytest
 from support import ROUTED, annc_opt_command
 from tf_runtime.cases import DENSE, EVERY_KIND, LAYOUTS, LEFT, SQUARE, Case, assert_close, values
-from tf_runtime.hosts import Host
+from tf_runtime.hosts import HAS_XLA, Host
 
 from kpgemm._op import Format, Op
 
-pytestmark = [
-    pytest.mark.routing,
-    pytest.mark.skipif(
-        tuple(map(int, version("tensorflow").split(".")[:2])) < (2, 19),
-        reason="the XLA extension needs TensorFlow 2.19",
-    ),
-]
+pytestmark = [pytest.mark.routing, pytest.mark.skipif(not HAS_XLA, reason="TensorFlow is too old")]
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +79,10 @@ def test_loops_and_branches(routed):
     outcome = routed.run_in_control_flow(SQUARE, 3, jit=True)
     assert_close(outcome.value, SQUARE.answer(-SQUARE.answer()))
     assert outcome.hosts == ["xla"] * 2
+    hlo = routed.control_flow_hlo(SQUARE).value
+    assert hlo.count('custom_call_target="kpgemm"') == 1
+    assert not {"dot", "transpose"} & opcodes(hlo)
+    assert not re.search(r"f32\[121\]\S* (copy|fusion)\(", hlo)
 
 
 @pytest.mark.parametrize(("case", "axis"), [(DENSE, 0), (LEFT, 1)], ids=["right", "left"])
@@ -167,12 +164,6 @@ def test_failed_build_gives_one_line_and_installs_nothing(stock, tmp_path, compi
     assert (status, output.count("\n")) == (1, 1)
     assert message in output
     assert not any(tmp_path.iterdir())
-
-
-def test_build_refuses_an_old_tensorflow(stock):
-    status, output = stock.build_xla({}, version="2.15.1").value
-    assert status == 1
-    assert "2.19 or later, and this is 2.15.1" in output
 
 
 def test_doctor_finds_that_every_host_reaches_kpgemm(built):

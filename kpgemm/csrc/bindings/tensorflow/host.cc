@@ -42,7 +42,6 @@ const char *FindHost() {
   Find(framework, "_ZN10tensorflow15OpKernelContext10set_outputEiRKNS_6TensorE", tf.set_output);
   if (void *cc = dlopen("libtensorflow_cc.so.2", RTLD_LAZY | RTLD_NOLOAD)) {
     Find(cc, "TF_Version", tf.version);
-    tf.has_xla_ffi = dlsym(cc, "_ZN3xla3ffi12GetXlaFfiApiEv") != nullptr;
   }
   return nullptr;
 }

@@ -40,7 +40,6 @@ struct Host {
   void (*set_output)(TF_OpKernelContext *, int, const void *);
   // From libtensorflow_cc, which a server that is not Python may lack.
   const char *(*version)();
-  bool has_xla_ffi;
 };
 
 extern Host tf;

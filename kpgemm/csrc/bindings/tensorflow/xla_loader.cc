@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <vector>
 
 #include "bindings/tensorflow/host.h"
@@ -54,13 +55,14 @@ std::optional<std::string> Load(const std::string &path) {
   return "XLA refused " + path;
 }
 
-bool Supported() { return tf.version && tf.has_xla_ffi; }
+// Earlier wheels lack XLA's FFI, or headers that the extension needs.
+bool Supported() { return tf.version && strverscmp(tf.version(), "2.20") >= 0; }
 
 }  // namespace
 
 std::optional<std::string> LoadXlaExtension() {
   if (!Supported()) {
-    return "this TensorFlow is too old for `annc-opt build-xla`; upgrade it, or serve without XLA";
+    return "`annc-opt build-xla` needs TensorFlow 2.20 or later; upgrade, or serve without XLA";
   }
   std::string reason = std::string("the extension is not built for TensorFlow ") + tf.version() +
                        " and this version of annc-opt";
