@@ -67,6 +67,13 @@ kp_status kp_multiply(const kp_packed *packed, const kp_product *product, kp_pre
       .residual = product->residual,
       .activation = product->activation,
   };
+  if (k == 0) { /* nothing is read, and the pointers may be null, which C cannot add even 0 to */
+    static const float nothing;
+    problem.w = packed->data ? packed->data : &nothing;
+    problem.x = &nothing;
+    problem.x_row = 0;
+    problem.x_depth = 1;
+  }
   return kp_gemm(&problem, product->executor, ran);
 }
 

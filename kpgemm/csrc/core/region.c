@@ -80,7 +80,6 @@ static void stage_x(block *b) {
   const kp_problem *problem = b->problem;
   const kp_kernels *kernels = b->plan->kernels;
   const size_t depth = length(b->depth);
-  if (depth == 0) return;
   b->x = problem->x + (b->first_row * problem->x_row) + (b->depth.begin * problem->x_depth);
   b->x_stride = problem->x_row;
   if (x_is_transposed(problem)) {
@@ -157,10 +156,7 @@ static void run_columns(const block *b, const kp_tile *span, kp_range columns) {
     taken &= ~(width - 1);
     corner.panels = taken >> __builtin_ctzl(width);
     corner.panel_stride = format->k * width * element;
-    if (format->k) {
-      corner.w = (const char *)b->problem->w +
-                 (((column * format->k) + (b->depth.begin * width)) * element);
-    }
+    corner.w = (const char *)b->problem->w + (((column * format->k) + (b->depth.begin * width)) * element);
     corner.y = span->y + offset;
     if (span->bias) corner.bias = span->bias + offset;
     if (span->addend) corner.addend = span->addend + offset;
@@ -260,7 +256,6 @@ bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_ra
   char *scratch = memory + (-(uintptr_t)memory % KP_CACHE_LINE);
   block b = {.problem = problem,
              .plan = blocking,
-             .x = (const float *)scratch, /* never read while k is 0 */
              .staged_stride = staged_stride,
              .staged = scratch,
              .upright_x = (float *)(scratch + staged),
