@@ -33,12 +33,6 @@ static kp_method best_method(const kp_machine *machine, const kp_format *format,
   return machine->kernels->methods[wanted].stage ? wanted : plain;
 }
 
-kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows) {
-  size_t steps = (rows + shape.most_padding) / shape.row_step;
-  size_t tiles = kp_ceil_div(steps, shape.max_rows / shape.row_step);
-  return (kp_row_split){tiles, shape.row_step, steps / tiles, steps % tiles};
-}
-
 static size_t round_down(size_t value, size_t step) { return kp_max(value / step, 1) * step; }
 
 kp_blocking kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m,

@@ -33,7 +33,12 @@ enum { KP_DEPTH_STEP = 48 };
 kp_blocking kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m,
                            bool exact);
 
-kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows);
+static inline kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows) {
+  if (shape.row_step == 1 && rows <= shape.max_rows) return (kp_row_split){1, 1, rows, 0};
+  size_t steps = (rows + shape.most_padding) / shape.row_step;
+  size_t tiles = kp_ceil_div(steps, shape.max_rows / shape.row_step);
+  return (kp_row_split){tiles, shape.row_step, steps / tiles, steps % tiles};
+}
 
 static inline size_t kp_split_start(kp_row_split split, size_t tile) {
   return split.step * ((tile * split.steps) + kp_min(tile, split.taller));

@@ -96,72 +96,85 @@ static void stage_x(block *b) {
   }
 }
 
-/* Points a tile that stands at the block's corner to these rows. */
-static void move_to_rows(kp_tile *tile, const kp_tile *corner, const block *b, kp_range rows) {
+/* The output of the block's first row, from some column on. */
+typedef struct {
+  float *y;
+  const float *addend;
+} destination;
+
+static void move_to_rows(kp_tile *tile, const block *b, destination to, kp_range rows) {
   tile->rows = length(rows);
   tile->x = b->x + (rows.begin * b->x_stride);
   tile->x_stride = b->x_stride * sizeof(float);
-  tile->y = corner->y + (rows.begin * corner->y_stride);
-  tile->addend = corner->addend ? corner->addend + (rows.begin * corner->y_stride) : NULL;
+  tile->y = to.y + (rows.begin * tile->y_stride);
+  tile->addend = to.addend ? to.addend + (rows.begin * tile->y_stride) : NULL;
 }
 
-/* Runs every tile of the block over a run of equal panels. */
-static void run_tiles(const block *b, const kp_tile *corner, size_t width, bool in_own_columns) {
+/* Runs every tile of the block over the run of equal panels that `tile` points to. */
+static void run_tiles(const block *b, kp_tile *tile, destination to, size_t width,
+                      bool in_own_columns) {
   const kp_blocking *plan = b->plan;
   const kp_kernels *kernels = plan->kernels;
   const int slot = __builtin_ctzl(width);
-  const size_t count = length(b->tiles);
-  const size_t element = kp_element_bytes(b->problem->format.precision);
-  const size_t bytes = corner->depth * width * element, share = bytes / count;
-  const size_t ahead = kp_min(AHEAD_PER_ROW * (b->rows + 1) * sizeof(float) / element, bytes);
-  kp_tile tile = *corner;
+  const size_t count = length(b->tiles), element = kp_element_bytes(b->problem->format.precision);
+  const size_t bytes = tile->depth * width * element, share = bytes / count;
   /* A lone tile prefetches just ahead of itself. Several share the next run between them, so that
    * memory is busy all the time, and not only under the first. */
-  tile.prefetch = count == 1 ? (kp_prefetch){ahead, KP_CACHE_LINE, true}
-                             : (kp_prefetch){corner->panels * corner->panel_stride,
-                                             kp_ceil_div(KP_CACHE_LINE, count), false};
-  for (size_t index = b->tiles.begin; index < b->tiles.end; index++, tile.prefetch.ahead += share) {
+  tile->prefetch.wraps = count == 1;
+  tile->prefetch.step = kp_ceil_div(KP_CACHE_LINE, count);
+  tile->prefetch.ahead =
+      count == 1 ? kp_min(AHEAD_PER_ROW * (b->rows + 1) * sizeof(float) / element, bytes)
+                 : tile->panels * tile->panel_stride;
+  const kp_tile_shape plain_shape = kernels->shape(plan->plain, width, 1);
+  for (size_t index = b->tiles.begin; index < b->tiles.end;
+       index++, tile->prefetch.ahead += share) {
     kp_range rows = rows_of(b, index);
-    if (in_own_columns && takes_own_method(b, index)) {
-      move_to_rows(&tile, corner, b, rows);
-      if (is_staged(plan)) {
-        tile.x = staged_tile(b, index);
-        tile.x_stride = b->staged_stride;
-        tile.row_terms = b->row_terms + rows.begin;
-      }
-      kernels->methods[plan->method].tile[slot](&tile);
+    if (is_staged(plan) && in_own_columns && takes_own_method(b, index)) {
+      move_to_rows(tile, b, to, rows);
+      tile->x = staged_tile(b, index);
+      tile->x_stride = b->staged_stride;
+      tile->row_terms = b->row_terms + rows.begin;
+      kernels->methods[plan->method].tile[slot](tile);
       continue;
     }
-    kp_row_split split = kp_split_rows(kernels->shape(plan->plain, width, 1), length(rows));
+    kp_row_split split = kp_split_rows(plain_shape, length(rows));
     for (size_t i = 0; i < split.tiles; i++) {
-      move_to_rows(&tile, corner, b,
+      move_to_rows(tile, b, to,
                    (kp_range){rows.begin + kp_split_start(split, i),
                               rows.begin + kp_split_start(split, i + 1)});
-      kernels->methods[plan->plain].tile[slot](&tile);
+      kernels->methods[plan->plain].tile[slot](tile);
     }
   }
 }
 
-/* `span` holds the output fields for the first of `columns`. */
-static void run_columns(const block *b, const kp_tile *span, kp_range columns) {
-  const kp_format *format = &b->problem->format;
-  const size_t element = kp_element_bytes(format->precision);
-  kp_tile corner = *span;
+/* `to` stands at the first of `columns`. One tile is filled in and changed field by field, since
+ * clearing or copying it takes longer than a small product. */
+static void run_columns(const block *b, destination to, size_t y_stride, bool relu,
+                        kp_range columns) {
+  const kp_problem *problem = b->problem;
+  const size_t k = problem->format.k, element = kp_element_bytes(problem->format.precision);
+  kp_tile tile;
+  tile.depth = length(b->depth);
+  tile.y_stride = y_stride;
+  tile.relu = relu;
   for (size_t column = columns.begin, taken = 0; column < columns.end; column += taken) {
-    size_t width = kp_panel_width(format->layout, format->n - column),
-           offset = column - columns.begin;
-    bool in_own_columns = column < b->plan->columns;
+    const size_t width = kp_panel_width(problem->format.layout, problem->format.n - column);
+    const bool in_own_columns = column < b->plan->columns;
     taken = (in_own_columns ? kp_min(columns.end, b->plan->columns) : columns.end) - column;
     if (length(b->tiles) > 1) taken = kp_min(taken, b->plan->chunk);
     taken &= ~(width - 1);
-    corner.panels = taken >> __builtin_ctzl(width);
-    corner.panel_stride = format->k * width * element;
-    corner.w = (const char *)b->problem->w + (((column * format->k) + (b->depth.begin * width)) * element);
-    corner.y = span->y + offset;
-    if (span->bias) corner.bias = span->bias + offset;
-    if (span->addend) corner.addend = span->addend + offset;
-    if (span->column_terms) corner.column_terms = span->column_terms + offset;
-    run_tiles(b, &corner, width, in_own_columns);
+    tile.panels = taken >> __builtin_ctzl(width);
+    tile.panel_stride = k * width * element;
+    tile.w = (const char *)problem->w + (((column * k) + (b->depth.begin * width)) * element);
+    tile.bias = b->depth.begin == 0 && problem->bias ? problem->bias + column : NULL;
+    if (b->plan->method == KP_WINOGRAD) {
+      /* Each block takes off its share, so the running sum stays as small as the answer. */
+      tile.column_terms = column_terms(problem) + column;
+      tile.column_share = (float)tile.depth / (float)k;
+    }
+    run_tiles(b, &tile, to, width, in_own_columns);
+    to.y += taken;
+    if (to.addend) to.addend += taken;
   }
 }
 
@@ -181,32 +194,21 @@ static void activate(const block *b, float *y, size_t columns) {
 
 static void run_span(const block *b, kp_range columns) {
   const kp_problem *problem = b->problem;
-  const bool first = b->depth.begin == 0, last = b->depth.end == problem->format.k;
-  const bool transposed = y_is_transposed(problem);
   const size_t corner = (b->first_row * problem->y_row) + (columns.begin * problem->y_column);
-  float *y = problem->y + corner;
-  const float *addend = y;
-  if (first) addend = problem->residual ? problem->residual + corner : NULL;
-
-  kp_tile span = {
-      .depth = length(b->depth),
-      .y = transposed ? b->upright_y : y,
-      .y_stride = transposed ? padded_stride(length(columns)) : problem->y_row,
-      .bias = first && problem->bias ? problem->bias + columns.begin : NULL,
-      .addend = transposed ? NULL : addend,
-      .relu = last && problem->activation == KP_RELU && !(transposed && addend),
-  };
-  if (b->plan->method == KP_WINOGRAD) {
-    /* Each block takes off its share, so the running sum stays as small as the answer. */
-    span.column_terms = column_terms(problem) + columns.begin;
-    span.column_share = (float)span.depth / (float)problem->format.k;
+  destination to = {problem->y + corner, problem->y + corner};
+  if (b->depth.begin == 0) to.addend = problem->residual ? problem->residual + corner : NULL;
+  const bool last = b->depth.end == problem->format.k;
+  bool relu_in_tile = last && problem->activation == KP_RELU;
+  if (y_is_transposed(problem)) {
+    const size_t stride = padded_stride(length(columns));
+    relu_in_tile &= !to.addend;
+    run_columns(b, (destination){b->upright_y, NULL}, stride, relu_in_tile, columns);
+    b->plan->kernels->transpose(b->upright_y, stride, b->rows, length(columns), to.y,
+                                problem->y_column, to.addend);
+  } else {
+    run_columns(b, to, problem->y_row, relu_in_tile, columns);
   }
-  run_columns(b, &span, columns);
-  if (transposed) {
-    b->plan->kernels->transpose(span.y, span.y_stride, b->rows, length(columns), y,
-                                problem->y_column, addend);
-  }
-  if (last && problem->activation && !span.relu) activate(b, y, length(columns));
+  if (last && problem->activation && !relu_in_tile) activate(b, to.y, length(columns));
 }
 
 static size_t span_width(const kp_problem *problem, const kp_blocking *plan) {
@@ -254,13 +256,14 @@ bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_ra
   char *memory = bytes <= sizeof on_stack ? on_stack : malloc(bytes);
   if (!memory) return false;
   char *scratch = memory + (-(uintptr_t)memory % KP_CACHE_LINE);
-  block b = {.problem = problem,
-             .plan = blocking,
-             .staged_stride = staged_stride,
-             .staged = scratch,
-             .upright_x = (float *)(scratch + staged),
-             .upright_y = (float *)(scratch + staged + upright_x),
-             .row_terms = (kp_row_terms *)(scratch + staged + upright_x + upright_y)};
+  block b; /* run_blocks sets the rest */
+  b.problem = problem;
+  b.plan = blocking;
+  b.staged_stride = staged_stride;
+  b.staged = scratch;
+  b.upright_x = (float *)(scratch + staged);
+  b.upright_y = (float *)(scratch + staged + upright_x);
+  b.row_terms = (kp_row_terms *)(scratch + staged + upright_x + upright_y);
   run_blocks(&b, tiles, columns);
   if (memory != on_stack) free(memory);
   return true;

@@ -2,6 +2,7 @@
 // clang-format off
 #include "kernels/kernels.h"
 #include "kernels/output.inc"
+#include "kernels/step.inc"
 #include "kernels/tile.inc"
 #ifdef KP_HAS_PAIRS
 #include "kernels/pairs.inc"

@@ -65,7 +65,8 @@ typedef struct {
   size_t step, jump, turn;
 } cursor;
 
-/* For a loop that counts down from `rounds` and takes `round_bytes` of each of `panels` panels. */
+/* For a loop that counts down from `rounds` and takes `round_bytes` of each panel. The next loop
+ * starts `panels` further on. */
 KP_INLINE cursor start_cursor(const kp_tile *tile, const char *w, size_t panels, size_t rounds,
                               size_t round_bytes) {
   kp_prefetch plan = tile->prefetch;
