@@ -176,6 +176,8 @@ static void check_format(kp_format format, size_t effort) {
     size_t m = 1 + random_below(i % 4 < 2 ? 30 : 80), k = 240 + random_below(100);
     check_exact(format, m, k, 240 + random_below(80));
     check_exact(format, 1 + random_below(9), random_below(3000), 1 + random_below(40));
+    check_exact(format, 30 + random_below(500), random_below(200), 1 + random_below(12));
+    check_threads_change_no_bit(format, 30 + random_below(900), 300, 1 + random_below(12));
     check_error_in_norm(format, 16 + random_below(4), 256 + random_below(50), 257);
     check_threads_change_no_bit(format, m, k, 1 + random_below(400));
     check_threads_change_no_bit(format, 1 + random_below(8), 700, 100 + random_below(300));

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "core/region.h"
+#include "core/sweep.h"
 
 /* A task is worth handing to another thread from this many vector multiply-adds: about 5 µs. */
 enum { TASK_WORK = 1 << 15 };
@@ -21,6 +22,7 @@ typedef struct {
 } task_grid;
 
 static kp_range share_of(size_t total, size_t shares, size_t index) {
+  if (shares == 1) return (kp_range){0, total};
   return (kp_range){total * index / shares, total * (index + 1) / shares};
 }
 
@@ -32,6 +34,14 @@ static void run_task(void *arg, size_t index) {
   kp_range columns = {strips.begin * blocking->strip,
                       kp_min(strips.end * blocking->strip, grid->problem->format.n)};
   if (!kp_run_region(grid->problem, blocking, tiles, columns)) grid->out_of_memory = true;
+}
+
+static void run_sweep_task(void *arg, size_t index) {
+  const task_grid *grid = arg;
+  const size_t line = KP_CACHE_LINE / sizeof(float), m = grid->problem->m;
+  kp_range lines = share_of(kp_ceil_div(m, line), grid->row_shares, index);
+  kp_run_sweep(grid->problem, kp_this_machine()->kernels,
+               (kp_range){lines.begin * line, kp_min(lines.end * line, m)});
 }
 
 static size_t task_count(const kp_problem *problem, size_t lanes, size_t threads) {
@@ -62,21 +72,33 @@ static bool needs_exact_kernel(const kp_problem *problem) {
   return problem->x_depth != 1 || !(norm >= KP_LEAST_NORM && norm <= 1 / KP_LEAST_NORM);
 }
 
-kp_status kp_gemm(const kp_problem *problem, const kp_executor *executor, kp_precision *ran) {
-  kp_blocking blocking =
-      kp_plan_blocks(kp_this_machine(), &problem->format, problem->m, needs_exact_kernel(problem));
-  *ran = kp_blocking_precision(&blocking);
-  size_t threads = executor ? executor->threads : 1;
-  size_t tasks = threads > 1 ? task_count(problem, blocking.kernels->lanes, threads) : 1;
-  if (tasks <= 1) {
-    bool done = kp_run_region(problem, &blocking, (kp_range){0, blocking.tiles},
-                              (kp_range){0, problem->format.n});
-    return done ? KP_OK : KP_NO_MEMORY;
+static void run_tasks(const kp_executor *executor, kp_task task, task_grid *grid) {
+  size_t count = grid->row_shares * grid->column_shares;
+  if (executor && count > 1) {
+    executor->run(executor->host, count, task, grid);
+  } else {
+    task(grid, 0);
   }
-  task_grid grid = {problem, &blocking, kp_ceil_div(problem->format.n, blocking.strip),
-                    1,       1,         false};
-  shape_grid(&grid, tasks);
-  executor->run(executor->host, grid.row_shares * grid.column_shares, run_task, &grid);
+}
+
+kp_status kp_gemm(const kp_problem *problem, const kp_executor *executor, kp_precision *ran) {
+  const kp_machine *machine = kp_this_machine();
+  size_t threads = executor ? executor->threads : 1;
+  size_t tasks = threads > 1 ? kp_max(task_count(problem, machine->kernels->lanes, threads), 1) : 1;
+  task_grid grid = {.problem = problem, .row_shares = 1, .column_shares = 1};
+  if (kp_sweep_pays(problem, machine->kernels)) {
+    *ran = KP_F32;
+    grid.row_shares = kp_min(tasks, kp_ceil_div(problem->m, SHARE_ROWS));
+    run_tasks(executor, run_sweep_task, &grid);
+    return KP_OK;
+  }
+  kp_blocking blocking =
+      kp_plan_blocks(machine, &problem->format, problem->m, needs_exact_kernel(problem));
+  *ran = kp_blocking_precision(&blocking);
+  grid.blocking = &blocking;
+  grid.strips = kp_ceil_div(problem->format.n, blocking.strip);
+  if (tasks > 1) shape_grid(&grid, tasks);
+  run_tasks(executor, run_task, &grid);
   return grid.out_of_memory ? KP_NO_MEMORY : KP_OK;
 }
 

@@ -52,6 +52,17 @@ typedef struct {
   float column_share;
 } kp_tile;
 
+/* y (rows, columns) = one panel of a left operand @ x (depth, columns) + bias + addend. */
+typedef struct {
+  size_t rows, depth, columns;
+  const float *w, *x;
+  size_t x_stride;
+  float *y;
+  size_t y_stride;
+  const float *bias, *addend; /* as in kp_tile, but the bias has a value for each row */
+  bool relu;
+} kp_sweep;
+
 /* Rows of x for one tile, and the place for them in the form that its method reads. */
 typedef struct {
   size_t rows, depth;
@@ -79,6 +90,7 @@ typedef struct {
   size_t lanes;
   kp_method_kernels methods[KP_METHODS]; /* zero where the instruction set lacks one */
   kp_tile_shape (*shape)(kp_method method, size_t width, size_t rows);
+  void (*sweep)(const kp_sweep *sweep);
   void (*activate)(kp_activation activation, float *values, size_t count);
   /* to (columns, rows) = the transpose of from (rows, columns), plus `addend` unless NULL. */
   void (*transpose)(const float *from, size_t from_stride, size_t rows, size_t columns, float *to,

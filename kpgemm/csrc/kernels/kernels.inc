@@ -7,6 +7,7 @@
 #ifdef KP_HAS_PAIRS
 #include "kernels/pairs.inc"
 #endif
+#include "kernels/sweep.inc"
 #include "kernels/stage.inc"
 #include "kernels/activations.inc"
 #include "kernels/probes.inc"
@@ -44,6 +45,7 @@ const kp_kernels KP_TABLE(KP_ISA) = {
     .methods[KP_BF16_DOT] = {.tile[4] = bf16_dot_16, .stage = stage_bf16},
 #endif
     .shape = shape,
+    .sweep = sweep_panel,
     .activate = activate,
     .transpose = transpose,
     .sum_squares = sum_squares,
