@@ -42,7 +42,7 @@ def freeze_function(path, function, specs, lower_control_flow=True):
     frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=lower_control_flow)
     graph = frozen.graph.as_graph_def()
     for number, output in enumerate(frozen.outputs):
-        kind = {"T": {"type": output.dtype.as_datatype_enum}}
+        kind = {"T": v1.AttrValue(type=output.dtype.as_datatype_enum)}
         graph.node.add(name=f"out{number}", op="Identity", input=[output.name], attr=kind)
     return write_graph(path, graph)
 

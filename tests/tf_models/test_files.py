@@ -108,7 +108,9 @@ def test_a_large_checkpoint_is_written_in_batches(check, monkeypatch):
 
 
 def test_unknown_ops_pass_through(tmp_path, graph):
-    graph.node.add(name="custom", op="MyOp", input=["MatMul", "MatMul/b"], attr={"size": {"i": 3}})
+    graph.node.add(
+        name="custom", op="MyOp", input=["MatMul", "MatMul/b"], attr={"size": v1.AttrValue(i=3)}
+    )
     result = optimize(write_graph(tmp_path / "m.pb", graph), tmp_path / "out.pb")
     assert result.copies == ["custom (MyOp) also reads it"]
     assert graph.node[-1] in serving.read_graph(result.path).node
@@ -157,8 +159,8 @@ def test_files_that_are_no_graph(saved, tmp_path, graph):
 
 
 def call(name, *inputs):
-    kinds = {"list": {"type": [tf.float32.as_datatype_enum]}}
-    attrs = {"f": {"func": {"name": name}}, "Tin": kinds, "Tout": kinds}
+    kinds = v1.AttrValue(list={"type": [tf.float32.as_datatype_enum]})
+    attrs = {"f": v1.AttrValue(func={"name": name}), "Tin": kinds, "Tout": kinds}
     return v1.NodeDef(
         name=f"call_{name}_{len(inputs)}", op="PartitionedCall", input=inputs, attr=attrs
     )

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.distribute.sharded_variable import ShardedVariable
 from tensorflow.python.framework.function import Defun
+from tensorflow.python.saved_model import loader_impl
 from tf_models import serving
 from tf_models.building import (
     freeze,
@@ -52,29 +53,16 @@ def test_a_mirrored_variable(check):
 def test_a_sharded_variable(check):
     w = ShardedVariable([variable(2, 7), variable(3, 7)])
     source = save_module(check.path(), lambda x: x @ tf.convert_to_tensor(w), [X], [w])
-    check(source, calls=1, loaders=("session",))
+    assert not check(source, calls=1).copies
 
 
-class Guarded(tf.__internal__.tracking.Trackable):
-    """Saves and restores its variable itself."""
-
-    def __init__(self):
-        self.w = variable(5, 7)
-
-    def _trackable_children(self, save_type="checkpoint", **_):
-        return {"w": self.w} if save_type == "savedmodel" else {}
-
-    def _serialize_to_tensors(self):
-        return {"negated": -self.w}
-
-    def _restore_from_tensors(self, tensors):
-        return self.w.assign(-tensors["negated"])
-
-
-def test_an_object_that_restores_its_own_variable(check):
-    holder, w = Guarded(), variable(7, 3)
-    source = save_module(check.path(), lambda x: x @ holder.w @ w, [X], [holder, w])
-    assert len(check(source, calls=1).reasons) == 1
+def test_a_variable_that_only_one_loader_is_seen_to_restore(check):
+    w = variable(5, 7)
+    source = save_module(check.path(), lambda x: x @ w, [X], w)
+    proto = loader_impl.parse_saved_model(str(source))
+    proto.meta_graphs[0].object_graph_def.nodes[0].children[0].local_name = "renamed"
+    (source / "saved_model.pb").write_bytes(proto.SerializeToString())
+    assert any("restored by code" in each for each in optimize(source, check.path()).reasons)
 
 
 def test_an_optimizer_and_its_slots(check):
@@ -85,16 +73,18 @@ def test_an_optimizer_and_its_slots(check):
     assert not check(source, calls=2, loaders=("session",)).copies
 
 
-def test_a_variable_that_the_caller_passes_in_is_no_constant(check):
+def test_a_function_that_callers_can_also_give_another_weight(check):
     module = tf.Module()
     module.w, module.other = variable(5, 7), variable(5, 7)
-    module.apply = tf.function(lambda x, w: x @ w, autograph=False)
+    module.apply = tf.function(lambda x, w: x @ w, [X, spec(5, 7, name="w")], autograph=False)
     module.serve = tf.function(lambda x: module.apply(x, module.w), [X], autograph=False)
     tf.saved_model.save(module, source := check.path(), module.serve)
 
     loaded = tf.saved_model.load(check(source, calls=1).path)
     x = random(2, 5)
-    np.testing.assert_allclose(loaded.apply(x, loaded.other), x @ module.other, atol=1e-6)
+    np.testing.assert_allclose(
+        loaded.apply(x, loaded.other.read_value()), x @ module.other, atol=1e-6
+    )
 
 
 def test_functions_of_a_dataset(check):
@@ -185,6 +175,7 @@ def test_ragged_signatures_and_empty_batches(check, rows):
     ragged = tf.RaggedTensorSpec((None, None, 5), tf.float32, ragged_rank=1)
     result = optimize(save_module(check.path(), model, [ragged], [w]), check.path())
     x = tf.RaggedTensor.from_row_lengths(random(rows, 5), [rows, 0])
-    got = tf.saved_model.load(result.path).serving_default(x)["y"]
+    loaded = tf.saved_model.load(result.path)
+    got = loaded.serving_default(x)["y"]
     assert result.fused == ["relu"]
     assert_same({0: got.flat_values.numpy()}, {0: model(x)["y"].flat_values.numpy()})

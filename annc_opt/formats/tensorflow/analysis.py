@@ -123,9 +123,10 @@ class Analysis:
             varying |= changing
 
     def frame(
-        self, name: str, arguments: Sequence[Value], role: Role = Role.SERVING, device: str = ""
+        self, name: str, arguments: Sequence[Value], caller: Node | None = None, device: str = ""
     ) -> Frame:
         """The function as it runs on these trailing arguments."""
+        role = caller.role if caller else Role.SERVING
         if name not in self._library:
             raise GraphError(f"the function {name!r} is missing from the graph's library")
         function = self._library[name]
@@ -133,7 +134,8 @@ class Analysis:
         if unknown < 0:
             raise GraphError(f"the function {name!r} is given too many arguments")
         arguments = [None] * unknown + list(arguments)
-        key = (name, role, device, *arguments)
+        # A loop's body returns what it is given, so it cannot share a frame with a plain call.
+        key = (name, role, device, bool(caller and caller.kind is LOOP), *arguments)
         if key not in self._frames:
             if name in self._calling:
                 raise GraphError(f"the graph has a cycle: the function {name!r} calls itself")
@@ -178,7 +180,7 @@ class Analysis:
     def _call(self, caller: Frame, node: Node, names: Sequence[str]) -> Sequence[Value]:
         def enter(arguments: Sequence[Value]) -> None:
             device = accelerator(caller, node)
-            node.callees = {name: self.frame(name, arguments, node.role, device) for name in names}
+            node.callees = {name: self.frame(name, arguments, node, device) for name in names}
 
         node.kind = kind = (
             CALL_KINDS.get(node.op, DIRECT) if self._understands(node, names) else None

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
 from annc_opt.formats import require_content
 from annc_opt.formats.tensorflow.constants import Array, Shape, Slot
 from annc_opt.products import ModelError
+from kpgemm._arrays import aligned_empty
 
 OBJECT_GRAPH = Slot("_CHECKPOINTABLE_OBJECT_GRAPH")
 
@@ -152,7 +154,7 @@ def write(folder: Path, entries: Sequence[Entry], written: Callable[[int], None]
                     prefix=pieces[-1],
                     tensor_names=[entry.slot.key for entry in batch],
                     shape_and_slices=[entry.slot.part for entry in batch],
-                    tensors=[tf.convert_to_tensor(entry.read()) for entry in batch],
+                    tensors=[_tensor(entry.read()) for entry in batch],
                 )
                 written(sum(entry.nbytes for entry in batch))
             tf.raw_ops.MergeV2Checkpoints(
@@ -160,6 +162,16 @@ def write(folder: Path, entries: Sequence[Entry], written: Callable[[int], None]
             )
     except tf.errors.OpError as error:
         raise OSError(0, _cause(error), str(prefix)) from error
+
+
+def _tensor(value: Any) -> tf.Tensor:
+    """convert_to_tensor would hold two more copies of an array; this holds one."""
+    if not isinstance(value, np.ndarray):
+        return tf.convert_to_tensor(value)
+    shared = aligned_empty(value.size, value.dtype).reshape(value.shape)
+    shared[...] = value
+    bits = shared.view(f"int{8 * value.itemsize}")  # NumPy cannot export bfloat16
+    return tf.bitcast(tf.experimental.dlpack.from_dlpack(bits.__dlpack__()), value.dtype)
 
 
 def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:

@@ -50,10 +50,12 @@ class Variables:
     def source(self, slot: Slot, name: str) -> Source | None:
         if self.checkpoint is None:
             return None
+        dtype = numeric_dtype(self.checkpoint.dtype(slot).as_datatype_enum)
+        if dtype is None:
+            return None
+        if self.checkpoint.shape(slot) == self.checkpoint.shape(Slot(slot.key)):
+            slot = Slot(slot.key)  # TensorFlow 2 restores a sharded variable as one whole part
         if slot not in self.sources:
-            dtype = numeric_dtype(self.checkpoint.dtype(slot).as_datatype_enum)
-            if dtype is None:
-                return None
             read = functools.partial(self.checkpoint.read, slot)
             self.sources[slot] = Source(name, self.checkpoint.shape(slot), dtype, read, slot)
         return self.sources[slot]
@@ -149,7 +151,7 @@ class Program:
     def _stored(self, frame: Frame, node: Node) -> Sequence[Value]:
         if node.op == "RestoreV2":
             slots = listed_slots(node) if node.role is Role.SAVER else []
-            sources = [self._variables.source(slot, self._name(slot)) for slot in slots]
+            sources = map(self._source, slots)
             return [source.value if source else None for source in sources]
         slot = None if frame.function else self._slots.get(_resource(node))
         source = slot and self._variables.source(slot, node.name)
@@ -161,8 +163,8 @@ class Program:
             raise GraphError(f"the variable {node.name!r} has another shape in the checkpoint")
         return [Handle(source, is_reference=node.op != "VarHandleOp")]
 
-    def _name(self, slot: Slot) -> str:
-        return self._names.get(slot, slot.key)
+    def _source(self, slot: Slot) -> Source | None:
+        return self._variables.source(slot, self._names.get(slot, slot.key))
 
     @functools.cached_property
     def _names(self) -> dict[Slot, str]:
@@ -189,7 +191,7 @@ class Program:
         inner = (proto for function in self.library.values() for proto in function.node_def)
         named = [node for node in self.main.nodes if node in fed and node.op in VARIABLE_OPS]
         named += [Node(proto) for proto in inner if proto.op in VARIABLE_OPS]
-        restored = {name: self._variables.sources.get(slot) for name, slot in self._slots.items()}
+        restored = {name: self._source(slot) for name, slot in self._slots.items()}
         for node in named:
             if variable := restored.get(_resource(node)):
                 yield variable, f"its weight {variable.name} can be reached through {node.name}"
@@ -198,7 +200,10 @@ class Program:
             captured = {each for value in self.captures.values() for each in sources_of(value)}
             for variable in restored.values():
                 if variable and variable not in captured:
-                    yield variable, f"its weight {variable.name} is sharded or has its own saver"
+                    yield (
+                        variable,
+                        f"its weight {variable.name} is restored by code of the model's own",
+                    )
 
         nodes = [node for frame in self.frames for node in frame.nodes]
         if any(node.op == "SymbolicGradient" and node.callees for node in nodes):
