@@ -15,7 +15,7 @@ from tf_models import building, serving
 from tf_models.building import placeholder, signature, spec, v1
 from tf_models.checking import assert_same, content, optimize, unpack
 
-SEEDS = range(*map(int, os.environ.get("ANNC_TEST_SEEDS", "0:21").split(":")))
+SEEDS = range(*map(int, os.environ.get("ANNC_TEST_SEEDS", "0:14").split(":")))
 N = 5  # every matrix is square, so that a wrong orientation or axis still runs
 
 

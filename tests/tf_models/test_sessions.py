@@ -135,6 +135,23 @@ def test_a_second_node_for_the_same_variable_can_assign_it(check):
     assert "can be assigned by" in result.reasons[0]
 
 
+def test_a_saver_shard_that_loses_its_only_variable_still_saves(check):
+    def build():
+        x = placeholder(None, 5)
+        with tf.device("/cpu:0"):
+            scale = get_variable("scale", 3)
+        return serve(x, x @ get_variable("w", 5, 3) * scale)
+
+    source = save_session(check.path(), build)
+    result = check(source, calls=1, restores=False, loaders=("session",))
+    with v1.Session(graph=tf.Graph()) as session:
+        saver = v1.saved_model.load(session, ["serve"], str(result.path)).saver_def
+        prefix = str(check.path())
+        session.run(saver.save_tensor_name, {saver.filename_tensor_name: prefix})
+    saved = tf.train.load_checkpoint(prefix).get_tensor("w")
+    assert (saved == variables(result.path)["w"]).all()
+
+
 def test_tag_sets_share_a_checkpoint(check):
     def build(tag):
         x, a, b = placeholder(None, 5), get_variable("a", 5, 7), get_variable("b", 7, 3)

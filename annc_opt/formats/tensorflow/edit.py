@@ -100,11 +100,10 @@ class Edit:
         if checkpoint is None or not (entries or any(source.slot for source in self._dropped)):
             return None
         gone = self._dropped_keys()
-        for draft in self._drafts[:1]:
-            if draft.objects:
-                tracked = draft.objects.tracked.SerializeToString(deterministic=True)
-                entries.append(Entry(OBJECT_GRAPH, 0, lambda data=tracked: data))  # type: ignore[misc]
-                gone.add(OBJECT_GRAPH.key)
+        if objects := self._drafts[0].objects:
+            tracked = objects.tracked.SerializeToString(deterministic=True)
+            entries.append(Entry(OBJECT_GRAPH, 0, lambda: tracked))
+            gone.add(OBJECT_GRAPH.key)
         entries += checkpoint.entries((k for k in checkpoint.keys if k not in gone), sources)
         return sorted(entries, key=lambda entry: entry.slot.key)
 

@@ -23,7 +23,7 @@ from annc_opt.formats.tensorflow.rewrite import rewrite
 from annc_opt.formats.tensorflow.unpack import unpack
 from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Stored, Tagged
 
-# They describe the old graph. From the last, Keras 2 would rebuild layers around packed weights.
+# They describe the old graph. From the last, Keras 2 would rebuild layers around new weights.
 _OUTDATED = (*SAVED_MODEL_FILES, io.FINGERPRINT, "keras_metadata.pb")
 
 

@@ -13,6 +13,7 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from annc_opt.formats.tensorflow.constants import (
     ARITHMETIC_OPS,
+    Array,
     Blocked,
     Constant,
     Handle,
@@ -54,7 +55,7 @@ def stored_constant(node: Node) -> Constant | None:
     if min(shape, default=0) < 0 or stored not in (0, size * dtype.itemsize):
         raise GraphError(f"the constant {node.name!r} does not hold what its shape says")
 
-    def read() -> np.ndarray[Any, Any]:
+    def read() -> Array:
         return _values(node.name, tensor, shape, dtype)
 
     if not shape or (dtype.kind in "iu" and size <= _MAX_LITERAL_SIZE):
@@ -154,9 +155,7 @@ def _apply(node: Node, operands: Sequence[Constant]) -> list[Constant]:
     raise ValueError(op)
 
 
-def _values(
-    name: str, tensor: TensorProto, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> np.ndarray[Any, Any]:
+def _values(name: str, tensor: TensorProto, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if content := tensor.tensor_content:
         return np.frombuffer(content, dtype).reshape(shape)
     try:

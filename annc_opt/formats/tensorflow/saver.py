@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 from tensorflow.core.framework.variable_pb2 import VariableDef
@@ -63,21 +63,21 @@ def add_variables(frame: Frame, supplier: Supplier) -> None:
     frame.exit.controls += [new for each in assigns.values() for new in each if frame.function]
 
 
-def drop_slots(frame: Frame, node: Node, dropped: Collection[int]) -> None:
-    """Take these positions out of the lists of a SaveV2 or a RestoreV2."""
-    slots = _slots(node)
-    kept = [at for at in range(len(slots)) if at not in dropped]
-    slots = [slots[at] for at in kept]
-    if node.op == "RestoreV2":
-        signatures.keep_outputs(node, kept, "dtypes")
-    else:
-        inputs = [*range(_FIRST_SAVED), *(at + _FIRST_SAVED for at in kept)]
-        signatures.keep_inputs(node, inputs, "dtypes", _FIRST_SAVED)
-        if not kept:  # its file is still merged with the other shards, and cannot be empty
-            slots = [Slot(f"_unused/{node.name}")]
-            node.inputs.append(Builder(frame, node.name).constant(0))
-            node.proto.attr["dtypes"].list.type.append(type_code(tf.int32))
-    _set_slots(frame, node, slots)
+def keep_restored(frame: Frame, restore: Node, outputs: Sequence[int]) -> None:
+    slots = _slots(restore)
+    signatures.keep_outputs(restore, outputs, "dtypes")
+    _set_slots(frame, restore, [slots[at] for at in outputs])
+
+
+def keep_saved(frame: Frame, save: Node, inputs: Sequence[int]) -> None:
+    listed = _slots(save)
+    slots = [listed[at - _FIRST_SAVED] for at in inputs[_FIRST_SAVED:]]
+    signatures.keep_inputs(save, inputs, "dtypes", _FIRST_SAVED)
+    if not slots:  # its file is still merged with the other shards, and cannot be empty
+        slots = [Slot(f"_unused/{save.name}")]
+        save.inputs.append(Builder(frame, save.name).constant(0))
+        save.proto.attr["dtypes"].list.type.append(type_code(tf.int32))
+    _set_slots(frame, save, slots)
 
 
 def describe(frame: Frame, variable: Node, tensor: NewTensor) -> tuple[Node, Node]:

@@ -115,12 +115,8 @@ class Supplier:
         gates: dict[Node, Node] = {}
         for node in frame.nodes:  # which grows: the nodes added for a gate may wait for one too
             for at, control in enumerate(node.controls):
-                if (
-                    control.values
-                    and control.op != "RestoreV2"
-                    and is_going(control)
-                    and not is_going(node)
-                ):
+                is_weight = control.values and control.op != "RestoreV2"
+                if is_weight and is_going(control) and not is_going(node):
                     if control not in gates:
                         gates[control] = self._gate(frame, control)
                     node.controls[at] = gates[control]

@@ -34,8 +34,7 @@ class Sweeper:
         if node.role is Role.IDLE and not node.values:
             return False
         if node.op in ("IdentityN", "RestoreV2") and not node.callees:
-            count = len(node.attr("T" if node.op == "IdentityN" else "dtypes").list.type)
-            return all(self.is_dropped(node.values.get(at)) for at in range(count))
+            return all(self.is_dropped(node.values.get(at)) for at in range(_output_count(node)))
         if node.callees or node.op == "SaveV2":
             return False
         return any(map(self.is_dropped, (*node.values.values(), *(e.value for e in node.inputs))))
@@ -73,13 +72,11 @@ class Sweeper:
         if len(inputs) == len(node.inputs) and not lost:
             return None
         if node.op == "SaveV2":
-            saver.drop_slots(
-                frame, node, {at - 3 for at in set(range(len(node.inputs))) - {*inputs}}
-            )
+            saver.keep_saved(frame, node, inputs)
             return None
         outputs = [at for at in range(_output_count(node)) if at not in lost]
         if node.op == "RestoreV2":
-            saver.drop_slots(frame, node, lost)
+            saver.keep_restored(frame, node, outputs)
         else:
             kind = node.kind
             first, given, results = (
