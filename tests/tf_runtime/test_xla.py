@@ -47,6 +47,7 @@ def test_op_compiles_to_one_custom_call(routed, case):
     outcome = routed.run(case, jit=True)
     assert_close(outcome.value, case.answer())
     assert (outcome.hosts, outcome.warnings) == (["xla"], [])
+    assert "implementation_selector failed" not in outcome.stderr
     hlo = routed.optimized_hlo(case).value
     assert hlo.count('custom_call_target="kpgemm"') == 1
     assert opcodes(hlo) == {"parameter", "custom-call"}

@@ -96,7 +96,8 @@ def call_nodes(
         name=name,
         op="PartitionedCall",
         input=[*(barrier.name + port for barrier in barriers), *controls],
-        device=device,
+        # Grappler logs an error where a call to an `api_implements` function has no device.
+        device=device or "/device:CPU:0",
         attr={
             "f": AttrValue(func={"name": _function_name(op)}),
             "Tin": AttrValue(list={"type": list(types.values())}),
