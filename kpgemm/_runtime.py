@@ -76,7 +76,9 @@ _RIDGE_ROWS = 8
 def speedup(precision: str, m: int, k: int, n: int) -> float:
     """A rough gain over f32 inside a model, where weights stream from beyond L2."""
     format = Format("kn16", k, n, precision)
-    arithmetic = m / _COMPUTE_GAIN[blocking(format, m).precision]
+    ran = blocking(format, m).precision
+    # With 16 registers, Winograd's tile is too small to gain much.
+    arithmetic = m / (1.05 if (ran, isa()) == ("f32-fast", "avx2") else _COMPUTE_GAIN[ran])
     reading = _RIDGE_ROWS * format.dtype.itemsize / 4
     # The two overlap, but not wholly.
     return float(np.hypot(m, _RIDGE_ROWS) / np.hypot(arithmetic, reading))
