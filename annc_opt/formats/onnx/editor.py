@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto
 from annc_opt.formats.onnx.builder import Builder
 from annc_opt.formats.onnx.constants import Constants
 from annc_opt.formats.onnx.index import Index, Node, Scope, Value
-from annc_opt.formats.onnx.protos import Names, assign, remove
+from annc_opt.formats.onnx.protos import assign, remove, value_names
 
 
 class Editor:
@@ -19,7 +19,7 @@ class Editor:
     def __init__(self, index: Index, constants: Constants) -> None:
         self._index = index
         self._constants = constants
-        self.names = Names.of_values(index.model)
+        self.names = value_names(index.model)
         self._replacements: dict[Node, Sequence[NodeProto]] = {}
         self._initializers: list[TensorProto] = []
         self._read_changes: Counter[Value] = Counter()

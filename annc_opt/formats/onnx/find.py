@@ -13,9 +13,16 @@ from annc_opt.formats.onnx import form, origins
 from annc_opt.formats.onnx.constants import QUANTIZED, Constants, Opaque, not_float32
 from annc_opt.formats.onnx.epilogue import CONSTANT_SCALE, Fused, Fuser, Geometry
 from annc_opt.formats.onnx.index import Index, Node, Value
-from annc_opt.formats.onnx.protos import Damage, Names, all_nodes, attribute, last_change, op_of
+from annc_opt.formats.onnx.protos import (
+    Damage,
+    all_nodes,
+    attribute,
+    last_change,
+    op_of,
+)
 from annc_opt.formats.onnx.ranks import Ranks
 from annc_opt.formats.onnx.views import Constant, Shape
+from annc_opt.names import Names
 from annc_opt.products import Finding, Product, Skip, Tagged
 
 _NEWEST_OPSET = 29  # that we have read the definitions of

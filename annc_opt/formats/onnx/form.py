@@ -14,8 +14,15 @@ import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, helper
 
 from annc_opt.formats.onnx.builder import Builder, Integers
-from annc_opt.formats.onnx.protos import Damage, Names, all_nodes, attribute, remove, versions
+from annc_opt.formats.onnx.protos import (
+    Damage,
+    all_nodes,
+    attribute,
+    remove,
+    versions,
+)
 from annc_opt.formats.onnx.views import Shape
+from annc_opt.names import Names
 from kpgemm._op import Format, Op
 
 DOMAIN = "kpgemm"

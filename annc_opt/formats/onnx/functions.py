@@ -15,15 +15,16 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
 from annc_opt.formats.onnx.form import DOMAIN
 from annc_opt.formats.onnx.protos import (
     Damage,
-    Names,
     all_nodes,
     assign,
     defined_names,
     domain_of,
     last_change,
+    node_names,
     op_of,
     remove,
     subgraphs,
+    value_names,
     versions,
 )
 
@@ -142,8 +143,8 @@ class _Inliner:
     def __init__(self, model: ModelProto, functions: Mapping[Key, FunctionProto]) -> None:
         self._model = model
         self._functions = functions
-        self._value_names = Names.of_values(model)
-        self._node_names = Names.of_nodes(model)
+        self._value_names = value_names(model)
+        self._node_names = node_names(model)
 
     def expand(self, nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         for node in nodes:

@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
-from annc_opt.formats.onnx.protos import Damage, Names, op_of, subgraphs, versions
+from annc_opt.formats.onnx.protos import Damage, node_names, op_of, subgraphs, versions
 
 MAX_NESTING = 24  # protobuf parsers give up at about 32
 
@@ -131,7 +131,7 @@ class Index:
         return len(owner.proto.input) - takes_lengths
 
     def _name_nodes(self) -> None:
-        names, seen = Names.of_nodes(self.model), {""}
+        names, seen = node_names(self.model), {""}
         for node in self.nodes:
             name = node.proto.name
             if name in seen:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from typing import Any, TypeVar
 
 import onnx.defs
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
+
+from annc_opt.names import Names
 
 T = TypeVar("T")
 
@@ -108,29 +109,13 @@ def copy_of(model: ModelProto) -> ModelProto:
     return copy
 
 
-class Names:
-    """Hands out names that nothing else has."""
+def value_names(model: ModelProto) -> Names:
+    return Names(
+        name
+        for graph in all_graphs(model.graph)
+        for name in (*defined_names(graph), *(info.name for info in graph.value_info))
+    )
 
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken = set(taken)
-        self._tries: Counter[str] = Counter()
 
-    @classmethod
-    def of_values(cls, model: ModelProto) -> Names:
-        return cls(
-            name
-            for graph in all_graphs(model.graph)
-            for name in (*defined_names(graph), *(info.name for info in graph.value_info))
-        )
-
-    @classmethod
-    def of_nodes(cls, model: ModelProto) -> Names:
-        return cls(node.name for node in all_nodes(model.graph.node))
-
-    def fresh(self, hint: str) -> str:
-        name = hint
-        while name in self._taken:
-            self._tries[hint] += 1
-            name = f"{hint}_{self._tries[hint] + 1}"
-        self._taken.add(name)
-        return name
+def node_names(model: ModelProto) -> Names:
+    return Names(node.name for node in all_nodes(model.graph.node))

@@ -15,13 +15,14 @@ from annc_opt.formats.tensorflow.analysis import Use, uses
 from annc_opt.formats.tensorflow.checkpoint import OBJECT_GRAPH, Entry
 from annc_opt.formats.tensorflow.constants import Slot, Source
 from annc_opt.formats.tensorflow.draft import Draft
-from annc_opt.formats.tensorflow.emit import Names, settle_names
+from annc_opt.formats.tensorflow.emit import settle_names
 from annc_opt.formats.tensorflow.fusion import gradient_only_inputs
 from annc_opt.formats.tensorflow.graph import Frame, Node, Output
 from annc_opt.formats.tensorflow.objects import Objects
 from annc_opt.formats.tensorflow.program import Program, Variables
 from annc_opt.formats.tensorflow.supply import NewTensor, Supplier, holders
 from annc_opt.formats.tensorflow.sweep import Sweeper
+from annc_opt.names import Names
 
 
 class _Request(NamedTuple):
@@ -124,7 +125,7 @@ class Edit:
                 continue
             anchor = tensor.anchors[0]
             assert anchor.slot
-            tensor.name = names.unique(tensor.name)
+            tensor.name = names.fresh(tensor.name)
             if anchor.slot.key in vacant:
                 vacant.remove(anchor.slot.key)
                 tensor.slot = Slot(anchor.slot.key)
@@ -132,7 +133,7 @@ class Edit:
             else:
                 # The loader of object graphs parses keys, and wants this ending.
                 _, *attribute = anchor.slot.key.partition("/.ATTRIBUTES/")
-                tensor.slot = Slot(keys.unique(tensor.name + "".join(attribute)))
+                tensor.slot = Slot(keys.fresh(tensor.name + "".join(attribute)))
 
     def _dropped_keys(self) -> set[str]:
         """A partitioned variable goes only with all of its parts."""

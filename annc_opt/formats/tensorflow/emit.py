@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +13,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from annc_opt.formats.tensorflow.builder import shape_proto, type_code
 from annc_opt.formats.tensorflow.graph import Frame, Node, Output, function_names
 from annc_opt.formats.tensorflow.supply import NewTensor
+from annc_opt.names import Names
 
 # They let TensorFlow swap a function for another with the signature that it used to have.
 _STAND_INS = (
@@ -24,28 +25,12 @@ _STAND_INS = (
 )
 
 
-class Names:
-    """Hands out names that are not yet taken."""
-
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = set(taken)
-        self._tried: Counter[str] = Counter()
-
-    def unique(self, wanted: str) -> str:
-        name = wanted
-        while name in self._taken:
-            self._tried[wanted] += 1
-            name = f"{wanted}_{self._tried[wanted]}"
-        self._taken.add(name)
-        return name
-
-
 def settle_names(frame: Frame) -> None:
     nodes = [*frame.parameters, *frame.nodes]
     names = Names(node.name for node in nodes if node not in frame.added)
     for node in nodes:
         if node in frame.added:
-            node.name = names.unique(node.name)
+            node.name = names.fresh(node.name)
 
 
 def tensor_text(output: Output) -> str:
@@ -102,7 +87,7 @@ class Emitter:
             if key in written:
                 del graph.library.function[-1]
             else:
-                function.signature.name = written[key] = names.unique(name) if written else name
+                function.signature.name = written[key] = names.fresh(name) if written else name
             self._names[frame] = written[key]
 
     def _write_function(self, frame: Frame, function: FunctionDef) -> None:

@@ -22,7 +22,7 @@ typedef struct {
 } task_grid;
 
 static kp_range share_of(size_t total, size_t shares, size_t index) {
-  if (shares == 1) return (kp_range){0, total};
+  if (shares <= 1) return (kp_range){0, total};
   return (kp_range){total * index / shares, total * (index + 1) / shares};
 }
 
@@ -60,8 +60,8 @@ static void shape_grid(task_grid *grid, size_t tasks) {
   size_t tiles = grid->blocking->tiles;
   size_t rows = kp_min(tasks, kp_max(kp_min(grid->problem->m / SHARE_ROWS, tiles), 1));
   while (tasks % rows) rows--;
-  grid->column_shares = kp_min(tasks / rows, grid->strips);
-  grid->row_shares = kp_min(tasks / grid->column_shares, tiles);
+  grid->column_shares = kp_max(kp_min(tasks / rows, grid->strips), 1);
+  grid->row_shares = kp_max(kp_min(tasks / grid->column_shares, tiles), 1);
 }
 
 /* Winograd's scaling reads whole rows of x, and needs a norm that packing found usable. */
@@ -88,7 +88,7 @@ kp_status kp_gemm(const kp_problem *problem, const kp_executor *executor, kp_pre
   task_grid grid = {.problem = problem, .row_shares = 1, .column_shares = 1};
   if (kp_sweep_pays(problem, machine->kernels)) {
     *ran = KP_F32;
-    grid.row_shares = kp_min(tasks, kp_ceil_div(problem->m, SHARE_ROWS));
+    grid.row_shares = kp_max(kp_min(tasks, problem->m / SHARE_ROWS), 1);
     run_tasks(executor, run_sweep_task, &grid);
     return KP_OK;
   }
