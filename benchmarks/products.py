@@ -92,19 +92,24 @@ def _cases(left: bool, k: int, n: int, evicted: bool, threads: int, folder: Path
 
 
 def run(threads: int, folder: Path) -> Iterator[dict]:
-    roofline = Roofline()
     one = np.ones((1, 1), np.float32)
-    # What a host takes for a call with next to no work is not the product's, and is taken off.
-    overhead = race(Hosted([one], False, folder / "empty.onnx", threads).calls(one), threads, 21)
+    empty_calls = Hosted([one], False, folder / "empty.onnx", threads).calls(one)
+    cases, empty_races = [], []
     for left, evicted in itertools.product((False, True), repeat=2):
         for k, n in LEFT_WEIGHTS if left else WEIGHTS:
             if not evicted and 4 * k * n > cache_sizes()[2]:
                 continue  # it cannot be warm
+            empty_races.append(race(empty_calls, threads))
             for case in _cases(left, k, n, evicted, threads, folder):
-                copies, m = case.pop("copies"), case["m"]
-                case["seconds"] = {
-                    name: (seconds - overhead.get(name, 0)) / copies
-                    for name, seconds in case["seconds"].items()
-                }
-                limits = roofline.limits(m, k, n, footprint=4 * k * n * copies)
-                yield {"k": k, "n": n, "left": left, "evicted": evicted, **case, **limits}
+                cases.append({"k": k, "n": n, "left": left, "evicted": evicted, **case})
+
+    # What a host takes for a call with next to no work is not the product's, and is taken off.
+    overhead = {name: min(seconds[name] for seconds in empty_races) for name in empty_calls}
+    roofline = Roofline()
+    for case in cases:
+        m, k, n, copies = case["m"], case["k"], case["n"], case["copies"]
+        case["seconds"] = {
+            name: (seconds - overhead.get(name, 0)) / copies
+            for name, seconds in case["seconds"].items()
+        }
+        yield case | roofline.limits(m, k, n, footprint=4 * k * n * copies)

@@ -59,7 +59,7 @@ def run(threads: int, folder: Path) -> Iterator[dict]:
                 "model": name,
                 "size": size,
                 "onednn": _pywrap_util_port.IsMklEnabled(),
-                "seconds": race(calls, threads, 11, turn=0.01),
+                "seconds": race(calls, threads, 11, turn=0.01, caller_works=False),
             }
         for model in served.values():
             model.session.close()

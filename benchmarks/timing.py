@@ -1,8 +1,11 @@
 """Interleaved timing, so that a noisy machine slows every contestant alike."""
 
-import statistics
+import os
+import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 
 Call = Callable[[], object]
 
@@ -16,6 +19,18 @@ def _wait_for_idle_threads() -> None:
             return
 
 
+def _part_threads() -> None:
+    """Give this thread the first CPU and every pool the others. Left alone, the scheduler wakes a
+    pool on the caller's CPU, and a short turn then measures how soon it moves them apart."""
+    cpus = os.sched_getaffinity(0)
+    for task in Path("/proc/self/task").iterdir():
+        if int(task.name) != threading.get_native_id():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(task.name), cpus - {min(cpus)})
+    os.sched_setaffinity(0, {min(cpus)})
+    os.sched_setaffinity(0, cpus)
+
+
 def _seconds_each(call: Call, repeats: int) -> float:
     start = time.perf_counter()
     for _ in range(repeats):
@@ -24,12 +39,17 @@ def _seconds_each(call: Call, repeats: int) -> float:
 
 
 def race(
-    calls: Mapping[str, Call], threads: int = 1, rounds: int = 7, turn: float = 0.004
+    calls: Mapping[str, Call],
+    threads: int = 1,
+    rounds: int = 7,
+    turn: float = 0.004,
+    caller_works: bool = True,
 ) -> dict[str, float]:
-    """The median seconds for each call, over rounds in which each gets a turn.
+    """The seconds for each call in its fastest turn, since a noisy neighbour only ever slows one.
 
     Every turn starts with an untimed call, which takes back the caches and wakes the threads.
-    Calls that last longer than a few turns get fewer rounds.
+    Calls that last longer than a few turns get fewer rounds. Where a pool does all the work and the
+    caller none, threads are not placed, and get a longer start in which to spread out.
     """
     first = {}
     for name, call in calls.items():
@@ -43,7 +63,11 @@ def race(
         for name in names[start:] + names[:start]:
             if threads > 1:
                 _wait_for_idle_threads()
+                if caller_works:
+                    _part_threads()
+                else:
+                    _seconds_each(calls[name], int(0.04 / first[name]) + 1)
             if quickest < 8 * turn:
                 calls[name]()
             samples[name].append(_seconds_each(calls[name], max(int(turn / first[name]), 1)))
-    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+    return {name: min(seconds) for name, seconds in samples.items()}

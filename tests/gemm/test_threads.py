@@ -74,7 +74,7 @@ def test_the_pool_follows_affinity():
         os.sched_setaffinity(0, cpus[:1])
         print(run(threads=8))
         os.sched_setaffinity(0, cpus[:2])
-        print(run(threads=8), os.sched_getaffinity(workers()[0]) == set(cpus[:2]))
+        print(run(threads=8), os.sched_getaffinity(workers()[0]) < set(cpus[:2]))
     """
     assert printed(script) == ["0", "1", "True"]
 

@@ -44,9 +44,9 @@ static void run_sweep_task(void *arg, size_t index) {
                (kp_range){lines.begin * line, kp_min(lines.end * line, m)});
 }
 
-static size_t task_count(const kp_problem *problem, size_t lanes, size_t threads) {
-  double work = (double)(problem->m + ROWS_PER_READ) * (double)problem->format.k *
-                (double)(problem->format.n + ROWS_PER_READ) / (double)lanes;
+static size_t task_count(const kp_format *format, size_t m, size_t lanes, size_t threads) {
+  double work = (double)(m + ROWS_PER_READ) * (double)format->k *
+                (double)(format->n + ROWS_PER_READ) / (double)lanes;
   if (work < (double)threads * TASK_WORK) return (size_t)(work / TASK_WORK);
   size_t rounds = 1;
   while (rounds < TASKS_PER_THREAD && work >= 2.0 * LONG_TASK_WORK * (double)(rounds * threads)) {
@@ -84,7 +84,10 @@ static void run_tasks(const kp_executor *executor, kp_task task, task_grid *grid
 kp_status kp_gemm(const kp_problem *problem, const kp_executor *executor, kp_precision *ran) {
   const kp_machine *machine = kp_this_machine();
   size_t threads = executor ? executor->threads : 1;
-  size_t tasks = threads > 1 ? kp_max(task_count(problem, machine->kernels->lanes, threads), 1) : 1;
+  size_t tasks =
+      threads > 1
+          ? kp_max(task_count(&problem->format, problem->m, machine->kernels->lanes, threads), 1)
+          : 1;
   task_grid grid = {.problem = problem, .row_shares = 1, .column_shares = 1};
   if (kp_sweep_pays(problem, machine->kernels)) {
     *ran = KP_F32;
@@ -100,6 +103,11 @@ kp_status kp_gemm(const kp_problem *problem, const kp_executor *executor, kp_pre
   if (tasks > 1) shape_grid(&grid, tasks);
   run_tasks(executor, run_task, &grid);
   return grid.out_of_memory ? KP_NO_MEMORY : KP_OK;
+}
+
+bool kp_worth_threads(const kp_format *format, size_t m) {
+  const kp_kernels *kernels = kp_this_machine()->kernels;
+  return kernels && task_count(format, m, kernels->lanes, 2) > 1;
 }
 
 void kp_activate(kp_activation activation, float *values, size_t count) {

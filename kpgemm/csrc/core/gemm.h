@@ -24,6 +24,9 @@ kp_status kp_multiply(const kp_packed *packed, const kp_product *product, kp_pre
 /* The problem is valid, and m and n are not 0. */
 kp_status kp_gemm(const kp_problem *problem, const kp_executor *executor, kp_precision *ran);
 
+/* Whether a product is large enough to be shared, for hosts that pay to count their threads. */
+bool kp_worth_threads(const kp_format *format, size_t m);
+
 void kp_activate(kp_activation activation, float *values, size_t count);
 
 #endif

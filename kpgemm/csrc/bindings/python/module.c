@@ -11,7 +11,7 @@
 
 static const char OP_CAPSULE[] = "kpgemm.op";
 
-/* Below this many multiply-adds, giving up the GIL and asking for CPUs outweigh the product. */
+/* Below this many multiply-adds, giving up the GIL outweighs the product. */
 enum { TINY_PRODUCT = 1 << 15 };
 
 static PyObject *numpy_empty, *numpy_float32;
@@ -159,7 +159,8 @@ static PyObject *run_op(const kp_op *op, operands *held, PyObject *out, size_t t
   const Py_buffer *y = &held->views[input_count];
   bool tiny = (double)y->len / sizeof(float) * (double)op->format.k < TINY_PRODUCT;
   PyThreadState *state = tiny ? NULL : PyEval_SaveThread();
-  kp_executor pool = kp_pool_executor(tiny ? 1 : threads);
+  bool shared = !tiny && kp_worth_threads(&op->format, y->len / sizeof(float) / op->format.n);
+  kp_executor pool = kp_pool_executor(shared ? threads : 1);
   bool ran = kp_op_run(op, held->tensors, input_count, y->buf, &pool, "numpy", &error);
   if (state) PyEval_RestoreThread(state);
   if (ran) return result;

@@ -94,24 +94,30 @@ static void *serve(void *unused) {
   return unused;
 }
 
-/* Starts missing workers, and keeps all of them on the leader's CPUs. */
-static void prepare_workers(size_t wanted) {
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0 && !CPU_EQUAL(&cpus, &pool.cpus)) {
-    pool.cpus = cpus;
-    for (size_t i = 0; i < pool.worker_count; i++) {
-      pthread_setaffinity_np(pool.workers[i], sizeof cpus, &cpus);
-    }
-  }
-  if (pool.worker_count >= wanted) return;
+static void start_workers(size_t wanted) {
   sigset_t all, before; /* signals belong to the program's own threads */
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   while (pool.worker_count < wanted &&
          pthread_create(&pool.workers[pool.worker_count], NULL, serve, NULL) == 0) {
     pthread_setname_np(pool.workers[pool.worker_count++], "kpgemm");
+    CPU_ZERO(&pool.cpus);
   }
   pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* Keeps the workers on the leader's CPUs, but off the one that it is using: the scheduler likes to
+ * wake a thread where its waker runs, and takes milliseconds to part them. */
+static void place_workers(void) {
+  cpu_set_t cpus;
+  int own = sched_getcpu();
+  if (own < 0 || sched_getaffinity(0, sizeof cpus, &cpus) != 0) return;
+  if (CPU_COUNT(&cpus) > 1) CPU_CLR(own, &cpus);
+  if (CPU_EQUAL(&cpus, &pool.cpus)) return;
+  pool.cpus = cpus;
+  for (size_t i = 0; i < pool.worker_count; i++) {
+    pthread_setaffinity_np(pool.workers[i], sizeof cpus, &cpus);
+  }
 }
 
 static void run(void *host, size_t count, kp_task task, void *arg) {
@@ -122,7 +128,8 @@ static void run(void *host, size_t count, kp_task task, void *arg) {
     drain(&work);
     return;
   }
-  prepare_workers(helpers);
+  if (pool.worker_count < helpers) start_workers(helpers);
+  place_workers();
   pool.current = &work;
   pool.left = 0;
   pool.seats = helpers;
