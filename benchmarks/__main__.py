@@ -11,8 +11,8 @@ import click
 
 from benchmarks import machine, plot, tables
 
-SUITES = ("products", "onnx_models", "tensorflow_models", "precisions", "overheads")
-ONE_THREAD_ONLY = ("precisions", "overheads")
+SUITES = ("products", "onnx_models", "tensorflow_models", "keras_ranker", "precisions", "overheads")
+ONE_THREAD_ONLY = ("keras_ranker", "precisions", "overheads")
 HOLD_TO_AVX2 = {
     "KPGEMM_ISA": "avx2",
     "OPENBLAS_CORETYPE": "Haswell",
@@ -31,13 +31,15 @@ def _runs(suite: str, about: dict) -> Iterator[tuple[int, str, dict[str, str]]]:
         if isa == "avx512":
             settings.append((1, "avx2", HOLD_TO_AVX2))
     for threads, isa, environment in settings:
-        if suite != "tensorflow_models":
-            yield threads, isa, environment
-            continue
-        # oneDNN as installed, then the other way.
-        routed = {**environment, "ANNC_FLAGS": "--layout-matmul"}
-        yield threads, isa, routed
-        yield threads, isa, {**routed, "TF_ENABLE_ONEDNN_OPTS": str(int(not about["onednn"]))}
+        if suite in ("tensorflow_models", "keras_ranker"):
+            environment = {**environment, "ANNC_FLAGS": "--layout-matmul"}
+        yield threads, isa, environment
+        if suite == "tensorflow_models":  # once more, with oneDNN the other way
+            yield (
+                threads,
+                isa,
+                {**environment, "TF_ENABLE_ONEDNN_OPTS": str(int(not about["onednn"]))},
+            )
 
 
 def _measure(suite: str, about: dict) -> Iterator[dict]:
@@ -64,7 +66,7 @@ def main(suites: tuple[str, ...], output: Path, report_only: bool) -> None:
     file = output / "results.json"
     results = json.loads(file.read_text()) if file.exists() and (suites or report_only) else {}
     if not report_only:
-        results["machine"] = machine.describe()
+        results["machine"] = results.get("machine") or machine.describe()
         for suite in suites or SUITES:
             results[suite] = list(_measure(suite, results["machine"]))
             file.write_text(json.dumps(results, indent=1))

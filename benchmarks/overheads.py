@@ -1,7 +1,9 @@
 """What surrounds the arithmetic: one Python call, loading a large model, and its memory."""
 
-import multiprocessing
+import subprocess
+import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +18,22 @@ from benchmarks.models import save_graph
 from benchmarks.timing import race
 
 WIDTH, LAYERS, WORKERS = 2048, 24, 4  # 403 MB
+# A process that imports only what serving needs, answers once, and waits to be measured.
+WORKER = f"""
+import sys, numpy, onnxruntime
+_, host, model = sys.argv
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+if host == "ours":
+    import kpgemm.onnxruntime
+    kpgemm.onnxruntime.register(options)
+if host == "ort-unpacked":
+    options.add_session_config_entry("session.disable_prepacking", "1")
+session = onnxruntime.InferenceSession(model, options)
+session.run(None, {{"x": numpy.ones((1, {WIDTH}), "float32")}})
+print("ready", flush=True)
+sys.stdin.read()
+"""
 
 
 def _open(host: str, model: Path):
@@ -25,13 +43,6 @@ def _open(host: str, model: Path):
     return hosts.open_session(model, hosts.session_options(1, **entries))
 
 
-def _serve(host: str, model: Path, barrier) -> None:
-    session = _open(host, model)
-    session.run(None, {"x": np.ones((1, WIDTH), np.float32)})
-    barrier.wait()
-    barrier.wait()
-
-
 def _proportional_bytes(process: int) -> int:
     """Resident memory, with each shared page divided among those who map it."""
     lines = Path(f"/proc/{process}/smaps_rollup").read_text().splitlines()
@@ -39,17 +50,13 @@ def _proportional_bytes(process: int) -> int:
 
 
 def _workers_memory(host: str, model: Path) -> int:
-    context = multiprocessing.get_context("spawn")
-    barrier = context.Barrier(WORKERS + 1, timeout=120)
-    workers = [context.Process(target=_serve, args=(host, model, barrier)) for _ in range(WORKERS)]
-    for worker in workers:
-        worker.start()
-    barrier.wait()
-    total = sum(_proportional_bytes(worker.pid) for worker in workers)
-    barrier.wait()
-    for worker in workers:
-        worker.join()
-    return total
+    command = [sys.executable, "-P", "-c", WORKER, host, str(model)]
+    with ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        workers = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(WORKERS)]
+        if not all(worker.stdout.readline() for worker in workers):
+            raise RuntimeError(f"a worker could not serve {model}")
+        return sum(_proportional_bytes(worker.pid) for worker in workers)
 
 
 def _large_model(path: Path) -> Path:

@@ -68,8 +68,8 @@ def _products(threads: int, folder: Path) -> Iterator[dict]:
 def _embeddings(session, tokenizer: Tokenizer) -> np.ndarray:
     """Mean-pooled and normalized, as sentence-transformers does."""
     rows = []
-    for sentence in SENTENCES:
-        ids = np.array([tokenizer.encode(sentence).ids])
+    for encoding in tokenizer.compile().encode_batch(list(SENTENCES)):
+        ids = np.array([encoding.ids[: sum(encoding.attention_mask)]], np.int64)
         feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
         pooled = session.run(None, feeds)[0][0].mean(axis=0, dtype=np.float64)
         rows.append(pooled / np.linalg.norm(pooled))
@@ -79,7 +79,6 @@ def _embeddings(session, tokenizer: Tokenizer) -> np.ndarray:
 def _minilm(threads: int, folder: Path) -> Iterator[dict]:
     model = models.save_onnx(models.MINILM, folder / "minilm.onnx")
     tokenizer = Tokenizer.from_file(hf_hub_download(models.MINILM_REPOSITORY, "tokenizer.json"))
-    tokenizer.no_padding()
     sessions = {
         p: hosts.our_session(hosts.optimized(model, precision=p), threads) for p in PRECISIONS
     }

@@ -149,6 +149,11 @@ def markdown(results: dict) -> str:
         parts.append(_products(products))
     if onnx or tensorflow:
         parts.append(_models(onnx, tensorflow, about["onednn"]))
+    if ranker := results.get("keras_ranker"):
+        gains = [f"{over(['variables'], 'ours')(case):.2f}" for case in ranker]
+        title = "The demo's Keras 3 ranker on one thread"
+        header = ["Batch", *(case["size"] for case in ranker)]
+        parts.append(_table(title, header, [["Over TensorFlow as installed", *gains]]))
     if "overheads" in results:
         parts += _overheads(*results["overheads"])
     if "precisions" in results:
