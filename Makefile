@@ -17,7 +17,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 .NOTPARALLEL:
 
 demo: install $(VENV)/group-demo
-	$(VENV)/bin/python -P examples/demo.py
+	$(VENV)/bin/python examples/demo.py
 
 # Tests of real models skip where the download fails.
 test: install $(VENV)/group-test
