@@ -109,7 +109,11 @@ static void check_exact(kp_format format, size_t m, size_t k, size_t n) {
   }
   /* Winograd's column terms are shared out between blocks of k, which rounds. */
   float slack = run(&t, 1 + random_below(5)) == KP_F32_FAST ? 1e-3F : 0;
-  if (m) method_uses[kp_plan_blocks(kp_this_machine(), &t.format, m, false).method]++;
+  if (m) {
+    kp_blocking plan;
+    kp_plan_blocks(kp_this_machine(), &t.format, m, false, &plan);
+    method_uses[plan.method]++;
+  }
   for (size_t i = 0; i < m; i++) {
     for (size_t j = 0; j < n; j++) {
       float want = t.product.bias ? t.bias.data[j] : 0, got = *at(t.y, i, j);
@@ -164,11 +168,15 @@ static void check_error_in_norm(kp_format format, size_t m, size_t k, size_t n) 
 static void check_format(kp_format format, size_t effort) {
   kp_machine *machine = test_machine();
   const kp_machine real = *machine;
-  for (size_t m = 0; m <= 8; m++) {
+  for (size_t m = 0; m <= 13; m++) {
     for (size_t n = 0; n <= 35; n++) check_exact(format, m, random_below(70), n);
     for (size_t k = 0; k <= 35; k++) check_exact(format, m, k, 64 + random_below(128));
   }
-  for (size_t m = 7; m <= 58; m++) check_exact(format, m, random_below(20), 40 + random_below(160));
+  for (size_t m = 14; m <= 58; m++)
+    check_exact(format, m, random_below(20), 40 + random_below(160));
+  /* Weights large enough for a lone tile to read its panels far apart. */
+  for (size_t m = 1; m <= 12; m++)
+    check_exact(format, m, 300 + random_below(40), 230 + random_below(50));
   for (size_t i = 0; i < effort; i++) {
     /* Tiny caches put every kind of block edge into a small product. */
     machine->l1 = i % 2 ? real.l1 : 4096;
@@ -180,7 +188,7 @@ static void check_format(kp_format format, size_t effort) {
     check_threads_change_no_bit(format, 30 + random_below(900), 300, 1 + random_below(12));
     check_error_in_norm(format, 16 + random_below(4), 256 + random_below(50), 257);
     check_threads_change_no_bit(format, m, k, 1 + random_below(400));
-    check_threads_change_no_bit(format, 1 + random_below(8), 700, 100 + random_below(300));
+    check_threads_change_no_bit(format, 1 + random_below(12), 700, 100 + random_below(300));
   }
   *machine = real;
 }

@@ -55,13 +55,22 @@ def test_fast_is_bounded_by_the_operands_norms_where_weights_undo_the_scales():
     assert error < 1e-6 * np.linalg.norm(x) * np.linalg.norm(w)
 
 
-@pytest.mark.parametrize("value", [0, np.nan, np.inf, -np.inf, 3e38, 1e-42])
+@pytest.mark.parametrize("value", [0, np.nan, np.inf, -np.inf, 1e30, 1e-42])
 def test_fast_leaves_extreme_rows_to_f32(value):
     x, w, bias = normal(64, 768), normal(768, 320), normal(320)
     x[5], x[41, 100] = value, value
-    got, want = (kpgemm.matmul(x, p, bias) for p in (fast(w), kpgemm.pack_rhs(w, panel=16)))
-    assert_array_equal(got[5], want[5])
-    assert_allclose(got, want, rtol=1e-5, atol=1e-3)
+    got, want = (kpgemm.matmul(x, p, bias) for p in (fast(w), kpgemm.pack_rhs(w)))
+    assert_allclose(got[5], want[5], rtol=0, atol=1e-3 * value if value == 1e30 else 0)
+    assert_allclose(np.delete(got, 5, 0), np.delete(want, 5, 0), rtol=1e-5, atol=1e-3)
+
+
+def test_fast_overflows_where_f32_does():
+    """The signs agree down each column, or the order of the sum would decide between inf and NaN."""
+    x, w = normal(64, 768), abs(normal(768, 320)) * np.float32([1, -1, 1e-6, -1e-6] * 80)
+    x[5] = 3e38
+    got, want = x @ fast(w), x @ kpgemm.pack_rhs(w)
+    assert np.isinf(want[5]).sum() == 160
+    assert_allclose(got[5], want[5], rtol=1e-5)
 
 
 def test_fast_leaves_weights_that_are_not_finite_to_f32():

@@ -8,6 +8,11 @@ enum { TWIN_ROWS = 4, WINOGRAD_ROWS = 16, BF16_DOT_ROWS = 4 };
 /* Rows in a block of x: enough to hide the next weights' arrival, and few enough for y's lines. */
 enum { FAIR_ROWS = 60, MOST_BLOCK_ROWS = 256 };
 
+/* Bytes that a lone tile prefetches ahead of itself. */
+enum { NEAR_AHEAD = 256, FAR_AHEAD = 2560, NEAR_ROWS = 4 };
+/* Fewer rows are all loads, and the hardware's prefetcher does better without help. */
+enum { PREFETCH_ROWS = 3 };
+
 static kp_method plain_method(kp_precision precision) {
   if (kp_element_bytes(precision) == sizeof(float)) return KP_PLAIN_F32;
   return precision == KP_F16_WEIGHTS ? KP_PLAIN_F16 : KP_PLAIN_BF16;
@@ -33,40 +38,52 @@ static kp_method best_method(const kp_machine *machine, const kp_format *format,
   return machine->kernels->methods[wanted].stage ? wanted : plain;
 }
 
+/* A prefetch into L1 holds one of its few miss slots until the line arrives, so on most cores it
+ * must stay near. Taller tiles need more lead than that, and take it in L2. */
+static void plan_lone_prefetch(const kp_machine *machine, kp_blocking *plan) {
+  const bool is_tall = plan->tile_rows > NEAR_ROWS;
+  plan->lone_ahead = is_tall || machine->deep_l1_queue ? FAR_AHEAD : NEAR_AHEAD;
+  plan->lone_level = is_tall && !machine->deep_l1_queue ? KP_INTO_L2 : KP_INTO_L1;
+  if (plan->tile_rows < PREFETCH_ROWS) plan->lone_level = KP_NO_PREFETCH;
+}
+
 static size_t round_down(size_t value, size_t step) { return kp_max(value / step, 1) * step; }
 
-kp_blocking kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m,
-                           bool exact) {
+void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m, bool exact,
+                    kp_blocking *plan) {
   const kp_kernels *kernels = machine->kernels;
   const size_t width = kp_full_panel(format->layout), element = kp_element_bytes(format->precision);
-  kp_blocking plan = {.kernels = kernels,
-                      .method = best_method(machine, format, m, exact),
-                      .plain = plain_method(format->precision),
-                      .m = m};
+  plan->kernels = kernels;
+  plan->method = best_method(machine, format, m, exact);
+  plan->plain = plain_method(format->precision);
+  plan->m = m;
 
   size_t first_width = kp_panel_width(format->layout, kp_max(format->n, 1));
-  plan.rows = kp_split_rows(kernels->shape(plan.method, first_width, 1), m);
-  size_t left_over = m - kp_min(m, kp_split_start(plan.rows, plan.rows.tiles));
-  plan.tiles = plan.rows.tiles + (left_over > 0);
-  plan.tile_rows = kp_split_start(plan.rows, 1);
+  plan->rows = kp_split_rows(kernels->shape(plan->method, first_width, 1), m);
+  size_t left_over = m - kp_min(m, kp_split_start(plan->rows, plan->rows.tiles));
+  plan->tiles = plan->rows.tiles + (left_over > 0);
+  plan->tile_rows = kp_split_start(plan->rows, 1);
 
-  /* Shorter tiles are wider, and all widths are powers of two. */
-  plan.strip = kernels->shape(plan.method, width, plan.rows.steps * plan.rows.step).columns;
-  plan.columns = format->n - (format->n % (plan.method == KP_PAIRS ? plan.strip : width));
+  /* Shorter tiles are wider, and where tiles differ, their widths are powers of two. */
+  plan->strip = kernels->shape(plan->method, width, plan->rows.steps * plan->rows.step).columns;
+  plan->columns = format->n & ~((plan->method == KP_PAIRS ? plan->strip : width) - 1);
   if (left_over) {
-    plan.strip = kp_max(plan.strip, kernels->shape(plan.plain, width, left_over).columns);
+    plan->strip = kp_max(plan->strip, kernels->shape(plan->plain, width, left_over).columns);
   }
 
   /* L2 holds a block of x, the strip of weights in use, and the strip being prefetched. Deep
    * blocks save passes over y and tall ones save passes over w, so rows get a fair share. */
-  const size_t x_floats = machine->l2 / 2 / (kp_staged_copies(plan.method) * sizeof(float));
+  const size_t x_floats = machine->l2 / 2 / sizeof(float);
   size_t depth = x_floats / kp_min(m, FAIR_ROWS);
-  if (plan.tiles > 1) depth = kp_min(depth, machine->l2 / 8 / (plan.strip * element));
-  plan.depth = round_down(depth, KP_DEPTH_STEP);
-  depth = kp_max(kp_min(plan.depth, format->k), 1);
-  plan.block_tiles = kp_max(kp_min(x_floats / depth, MOST_BLOCK_ROWS) / plan.tile_rows, 1);
-  plan.chunk = round_down(machine->l1 / 2 / (depth * element), plan.strip);
-  return plan;
+  if (plan->tiles > 1) depth = kp_min(depth, machine->l2 / 8 / (plan->strip * element));
+  plan->depth = round_down(depth, KP_DEPTH_STEP);
+  plan_lone_prefetch(machine, plan);
+  plan->block_tiles = 1;
+  plan->chunk = plan->strip;
+  if (plan->tiles == 1) return; /* it reads each weight once, and divisions are dear */
+  depth = kp_max(kp_min(plan->depth, format->k), 1);
+  plan->block_tiles = kp_max(kp_min(x_floats / depth, MOST_BLOCK_ROWS) / plan->tile_rows, 1);
+  plan->chunk = round_down(machine->l1 / 2 / (depth * element), plan->strip);
 }
 
 kp_precision kp_blocking_precision(const kp_blocking *blocking) {

@@ -24,14 +24,16 @@ typedef struct {
   size_t block_tiles; /* whose block of x stays in L2 */
   size_t depth;       /* of a block */
   size_t chunk;       /* columns whose block of weights stays close while the tiles pass it */
+  size_t lone_ahead;  /* how a block of one tile prefetches */
+  kp_prefetch_level lone_level;
 } kp_blocking;
 
 /* Block depths are multiples of this: of every kernel's round, and of a cache line. */
 enum { KP_DEPTH_STEP = 48 };
 
 /* `exact` keeps f32-fast from using Winograd's identity. */
-kp_blocking kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m,
-                           bool exact);
+void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m, bool exact,
+                    kp_blocking *plan);
 
 static inline kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows) {
   if (shape.row_step == 1 && rows <= shape.max_rows) return (kp_row_split){1, 1, rows, 0};
@@ -43,8 +45,6 @@ static inline kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows) {
 static inline size_t kp_split_start(kp_row_split split, size_t tile) {
   return split.step * ((tile * split.steps) + kp_min(tile, split.taller));
 }
-
-static inline size_t kp_staged_copies(kp_method method) { return method == KP_TWINS ? 2 : 1; }
 
 /* The first row of a tile, or m for the one past the last. */
 static inline size_t kp_tile_start(const kp_blocking *blocking, size_t tile) {

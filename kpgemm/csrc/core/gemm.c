@@ -95,12 +95,16 @@ kp_status kp_gemm(const kp_problem *problem, const kp_executor *executor, kp_pre
     run_tasks(executor, run_sweep_task, &grid);
     return KP_OK;
   }
-  kp_blocking blocking =
-      kp_plan_blocks(machine, &problem->format, problem->m, needs_exact_kernel(problem));
+  kp_blocking blocking;
+  kp_plan_blocks(machine, &problem->format, problem->m, needs_exact_kernel(problem), &blocking);
   *ran = kp_blocking_precision(&blocking);
   grid.blocking = &blocking;
+  if (tasks == 1) {
+    const kp_range tiles = {0, blocking.tiles}, columns = {0, problem->format.n};
+    return kp_run_region(problem, &blocking, tiles, columns) ? KP_OK : KP_NO_MEMORY;
+  }
   grid.strips = kp_ceil_div(problem->format.n, blocking.strip);
-  if (tasks > 1) shape_grid(&grid, tasks);
+  shape_grid(&grid, tasks);
   run_tasks(executor, run_task, &grid);
   return grid.out_of_memory ? KP_NO_MEMORY : KP_OK;
 }

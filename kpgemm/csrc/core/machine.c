@@ -35,6 +35,7 @@ static size_t detect_cpu(const kp_kernels **choices) {
   unsigned family = ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff);
   machine.winograd_pays = __builtin_cpu_is("amd") && family >= 0x19;
   machine.bf16_dot_pays = __builtin_cpu_is("amd") && (extended & bit_AVX512BF16);
+  machine.deep_l1_queue = __builtin_cpu_is("amd") && family >= 0x1a;
 #elif defined(__aarch64__)
   enum { HAS_BF16 = 1 << 14 };
   choices[count++] = &kp_kernels_neon;

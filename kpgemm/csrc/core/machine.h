@@ -9,6 +9,7 @@ typedef struct {
   size_t l1, l2, l3;         /* bytes of data cache */
   bool winograd_pays, bf16_dot_pays;
   bool verbose;
+  bool deep_l1_queue; /* L1 tracks enough misses for prefetches from far ahead, as from Zen 5 on */
 } kp_machine;
 
 const kp_machine *kp_this_machine(void);

@@ -8,8 +8,8 @@
 
 /* Columns that are finished together: transposed, then activated, while they are in cache. */
 enum { SPAN = 256, TRANSPOSED_SPAN = 64 };
-/* How far a lone tile prefetches ahead: the longer it works on each byte, the further. */
-enum { AHEAD_PER_ROW = 128 };
+/* A shorter run of panels is over before long streams could pay for their dearer output. */
+enum { APART_BYTES = 128 << 10 };
 enum { STACK_SCRATCH = 16384 };
 
 /* A block of rows and of k, and the scratch that serves it. */
@@ -31,6 +31,9 @@ static size_t length(kp_range range) { return range.end - range.begin; }
 static bool x_is_transposed(const kp_problem *problem) { return problem->x_depth != 1; }
 static bool y_is_transposed(const kp_problem *problem) { return problem->y_column != 1; }
 static bool is_staged(const kp_blocking *plan) { return plan->method != plan->plain; }
+
+/* A last odd row is staged as its own twin. */
+static size_t staged_rows(const kp_blocking *plan) { return kp_round_up(plan->tile_rows, 2); }
 
 /* An odd number of cache lines, so that rows fall into different cache sets. */
 static size_t padded_stride(size_t floats) {
@@ -73,7 +76,7 @@ static bool takes_own_method(const block *b, size_t tile) {
 }
 
 static char *staged_tile(const block *b, size_t tile) {
-  return b->staged + ((tile - b->tiles.begin) * b->plan->tile_rows * b->staged_stride);
+  return b->staged + ((tile - b->tiles.begin) * staged_rows(b->plan) * b->staged_stride);
 }
 
 static void stage_x(block *b) {
@@ -110,24 +113,40 @@ static void move_to_rows(kp_tile *tile, const block *b, destination to, kp_range
   tile->addend = to.addend ? to.addend + (rows.begin * tile->y_stride) : NULL;
 }
 
+/* A lone tile prefetches just ahead of itself. */
+static void prefetch_alone(const block *b, kp_tile *tile, size_t panel_bytes) {
+  tile->prefetch = (kp_prefetch){.ahead = kp_min(b->plan->lone_ahead, panel_bytes),
+                                 .step = KP_CACHE_LINE,
+                                 .wraps = true,
+                                 .level = b->plan->lone_level};
+  tile->reads_apart = b->plan->method != KP_PAIRS && panel_bytes * tile->panels >= APART_BYTES;
+}
+
+/* Several share the next run between them, so that memory is busy all the time, and not only under
+ * the first. The rows left over take too little time for a share. */
+static void prefetch_share(const block *b, kp_tile *tile, size_t panel_bytes, size_t index) {
+  const size_t sharers = kp_min(b->tiles.end, b->plan->rows.tiles) - b->tiles.begin;
+  const size_t place = index - b->tiles.begin;
+  tile->reads_apart = false;
+  tile->prefetch =
+      (kp_prefetch){.ahead = (tile->panels * tile->panel_stride) + (panel_bytes / sharers * place),
+                    .step = kp_ceil_div(KP_CACHE_LINE, sharers),
+                    .level = place < sharers ? KP_INTO_L2 : KP_NO_PREFETCH};
+}
+
 /* Runs every tile of the block over the run of equal panels that `tile` points to. */
 static void run_tiles(const block *b, kp_tile *tile, destination to, size_t width,
                       bool in_own_columns) {
   const kp_blocking *plan = b->plan;
   const kp_kernels *kernels = plan->kernels;
   const int slot = __builtin_ctzl(width);
-  const size_t count = length(b->tiles), element = kp_element_bytes(b->problem->format.precision);
-  const size_t bytes = tile->depth * width * element, share = bytes / count;
-  /* A lone tile prefetches just ahead of itself. Several share the next run between them, so that
-   * memory is busy all the time, and not only under the first. */
-  tile->prefetch.wraps = count == 1;
-  tile->prefetch.step = kp_ceil_div(KP_CACHE_LINE, count);
-  tile->prefetch.ahead =
-      count == 1 ? kp_min(AHEAD_PER_ROW * (b->rows + 1) * sizeof(float) / element, bytes)
-                 : tile->panels * tile->panel_stride;
-  const kp_tile_shape plain_shape = kernels->shape(plan->plain, width, 1);
-  for (size_t index = b->tiles.begin; index < b->tiles.end;
-       index++, tile->prefetch.ahead += share) {
+  const size_t panel_bytes = tile->depth * width * kp_element_bytes(b->problem->format.precision);
+  for (size_t index = b->tiles.begin; index < b->tiles.end; index++) {
+    if (length(b->tiles) == 1) {
+      prefetch_alone(b, tile, panel_bytes);
+    } else {
+      prefetch_share(b, tile, panel_bytes, index);
+    }
     kp_range rows = rows_of(b, index);
     if (is_staged(plan) && in_own_columns && takes_own_method(b, index)) {
       move_to_rows(tile, b, to, rows);
@@ -137,7 +156,7 @@ static void run_tiles(const block *b, kp_tile *tile, destination to, size_t widt
       kernels->methods[plan->method].tile[slot](tile);
       continue;
     }
-    kp_row_split split = kp_split_rows(plain_shape, length(rows));
+    kp_row_split split = kp_split_rows(kernels->shape(plan->plain, width, 1), length(rows));
     for (size_t i = 0; i < split.tiles; i++) {
       move_to_rows(tile, b, to,
                    (kp_range){rows.begin + kp_split_start(split, i),
@@ -240,11 +259,10 @@ static void run_blocks(block *b, kp_range tiles, kp_range columns) {
 bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_range tiles,
                    kp_range columns) {
   const size_t most_tiles = kp_min(length(tiles), blocking->block_tiles);
-  const size_t rows = most_tiles * blocking->tile_rows;
+  const size_t rows = most_tiles * staged_rows(blocking);
   const size_t row_bytes =
       padded_stride(kp_min(problem->format.k, blocking->depth) + 16) * sizeof(float);
-  const size_t staged_stride = kp_staged_copies(blocking->method) * row_bytes;
-  const size_t staged = is_staged(blocking) ? rows * staged_stride : 0;
+  const size_t staged = is_staged(blocking) ? rows * row_bytes : 0;
   const size_t upright_x = x_is_transposed(problem) ? rows * row_bytes : 0;
   const size_t upright_y = y_is_transposed(problem)
                                ? rows * padded_stride(span_width(problem, blocking)) * sizeof(float)
@@ -259,7 +277,7 @@ bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_ra
   block b; /* run_blocks sets the rest */
   b.problem = problem;
   b.plan = blocking;
-  b.staged_stride = staged_stride;
+  b.staged_stride = row_bytes;
   b.staged = scratch;
   b.upright_x = (float *)(scratch + staged);
   b.upright_y = (float *)(scratch + staged + upright_x);

@@ -4,6 +4,7 @@
 #define KP_MAX_ROWS 6
 #define KP_MAX_SPREAD_ROWS 5
 #define KP_MAX_WIDE_ROWS 2
+#define KP_TWIN_ROWS 6
 #define KP_WINOGRAD_ROWS 4
 #define KP_HAS_PAIRS 1
 #include "kernels/vec_avx2.h"

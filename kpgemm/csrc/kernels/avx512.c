@@ -1,9 +1,11 @@
 /* 32 registers. 6 rows x 4 vectors = 24 accumulators, which leaves four registers for weights, one
- * for x and one for the shuffle that spreads it. Winograd takes 8 rows x 2 vectors. */
+ * for x and one for the shuffle that spreads it. Twins also take 8 x 3 and 12 x 2, and Winograd
+ * 8 x 2. */
 #define KP_ISA avx512
 #define KP_MAX_ROWS 6
 #define KP_MAX_SPREAD_ROWS 6
 #define KP_MAX_WIDE_ROWS 6
+#define KP_TWIN_ROWS 12
 #define KP_WINOGRAD_ROWS 8
 #define KP_HAS_PAIRS 1
 #define KP_HAS_BF16_DOT 1

@@ -25,12 +25,15 @@ typedef struct {
   float term;           /* the sum of x0 * x1 over the staged block, after scaling */
 } kp_row_terms;
 
+typedef enum { KP_NO_PREFETCH, KP_INTO_L1, KP_INTO_L2 } kp_prefetch_level;
+
 /* Where a tile prefetches. Each panel has a cursor that starts `ahead` bytes past it and moves by
  * `step` for each cache line that the tile consumes. With `wraps`, a cursor that reaches the end
  * of its panel moves on to the panel that the tile reads next. */
 typedef struct {
   size_t ahead, step;
   bool wraps;
+  kp_prefetch_level level;
 } kp_prefetch;
 
 /* y = x @ w + bias + addend for a few rows, `depth` values of k, and a run of equal panels. */
@@ -45,6 +48,9 @@ typedef struct {
   const float *bias;   /* or NULL */
   const float *addend; /* strided like y, which it may be; or NULL */
   bool relu;
+  /* The panels that are read together lie far apart, so that each stream runs on into its next
+   * panel and the hardware's prefetcher never has to start again. */
+  bool reads_apart;
   kp_prefetch prefetch;
   /* KP_WINOGRAD subtracts the row terms and this share of the column terms. */
   const kp_row_terms *row_terms;
@@ -69,7 +75,7 @@ typedef struct {
   const float *x;
   size_t x_stride;
   void *staged;
-  size_t staged_stride; /* bytes for each row: room for depth + 16 floats, twice for KP_TWINS */
+  size_t staged_stride; /* bytes for each row: room for depth + 16 floats */
   kp_row_terms *row_terms;
 } kp_staging;
 

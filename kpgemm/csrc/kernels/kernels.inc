@@ -9,18 +9,24 @@
 #endif
 #include "kernels/sweep.inc"
 #include "kernels/stage.inc"
+#include "kernels/transpose.inc"
 #include "kernels/activations.inc"
 #include "kernels/probes.inc"
 // clang-format on
 
-static kp_tile_shape shape(kp_method method, size_t width, size_t rows) {
+KP_INLINE kp_tile_shape shape_at(kp_method method, size_t width, size_t rows) {
 #ifdef KP_HAS_PAIRS
   if (method == KP_PAIRS)
     return (kp_tile_shape){PAIR_ROWS, PAIR_PADDING, (size_t)MAX_ROW_GROUPS * PAIR_ROWS, KP_LANES};
 #endif
-  const size_t twins = method == KP_TWINS;
-  return (kp_tile_shape){1 + twins, twins, max_rows(method, (int)width),
+  return (kp_tile_shape){1, 0, max_rows(method, (int)width),
                          width * panels_at_once(method, (int)width, (int)rows)};
+}
+
+/* A constant width turns divisions into shifts, which a small product notices. */
+static kp_tile_shape shape(kp_method method, size_t width, size_t rows) {
+  if (width == 4) return shape_at(method, 4, rows);
+  return width == 16 ? shape_at(method, 16, rows) : shape_at(method, width, rows);
 }
 
 #define KP_JOIN(a, b) a##b

@@ -63,6 +63,7 @@ KP_INLINE void write_output(output to, output_shape shape, vec *sums) {
 typedef struct {
   uintptr_t at;
   size_t step, jump, turn;
+  kp_prefetch_level level;
 } cursor;
 
 /* For a loop that counts down from `rounds` and takes `round_bytes` of each panel. The next loop
@@ -74,18 +75,30 @@ KP_INLINE cursor start_cursor(const kp_tile *tile, const char *w, size_t panels,
       .at = (uintptr_t)w + plan.ahead,
       .step = round_bytes >= KP_CACHE_LINE ? plan.step : plan.step * round_bytes / KP_CACHE_LINE,
       .jump = (panels * tile->panel_stride) - (rounds * round_bytes),
-      .turn = plan.wraps ? plan.ahead / round_bytes : 0};
+      .turn = plan.wraps ? plan.ahead / round_bytes : 0,
+      .level = plan.level};
+}
+
+KP_INLINE void prefetch_lines(cursor *next, int lines, int panels, size_t panel_stride,
+                              bool into_l1) {
+  KP_UNROLL for (int line = 0; line < lines; line++) {
+    KP_UNROLL for (int p = 0; p < panels; p++) {
+      const void *at = (const void *)(next->at + (p * panel_stride));  // NOLINT(*-int-to-ptr)
+      if (into_l1) __builtin_prefetch(at, 0, 3);
+      if (!into_l1) __builtin_prefetch(at, 0, 2);
+    }
+    next->at += next->step;
+    __asm__("" : "+r"(next->at));
+  }
 }
 
 KP_INLINE void prefetch_round(cursor *next, size_t rounds_left, int panels, size_t panel_stride,
                               int round_bytes) {
   if (rounds_left == next->turn) next->at += next->jump;
   const int lines = (round_bytes + KP_CACHE_LINE - 1) / KP_CACHE_LINE;
-  KP_UNROLL for (int line = 0; line < lines; line++) {
-    KP_UNROLL for (int p = 0; p < panels; p++) {
-      __builtin_prefetch((const void *)(next->at + (p * panel_stride)));  // NOLINT(*-int-to-ptr)
-    }
-    next->at += next->step;
-    __asm__("" : "+r"(next->at));
+  if (next->level == KP_INTO_L1) {
+    prefetch_lines(next, lines, panels, panel_stride, true);
+  } else if (next->level == KP_INTO_L2) {
+    prefetch_lines(next, lines, panels, panel_stride, false);
   }
 }

@@ -6,7 +6,7 @@
 
 enum { PAIR_ROWS = KP_LANES / 2, PAIR_PANELS = KP_LANES / 4, MAX_ROW_GROUPS = 3 };
 /* With more rows missing, the rest of a group is better left to the plain tile. */
-enum { PAIR_PADDING = PAIR_ROWS / 4 };
+enum { PAIR_PADDING = (PAIR_ROWS / 2) - 1 };
 
 KP_INLINE size_t row_groups(size_t rows) { return rows > 2 * (size_t)PAIR_ROWS ? 3 : 2; }
 
@@ -43,8 +43,8 @@ KP_INLINE void pair_step(size_t groups, pair_sums sums, const float *x, const ch
   x += k / 2 * groups * KP_LANES;
 #ifdef KP_THREE_BY_FOUR
   if (groups == 3) {
-    if (k % 2 == 0) KP_THREE_BY_FOUR(SUM, "vmovsldup", x, "vbroadcastsd", "vbroadcastsd", PAIR);
-    if (k % 2 == 1) KP_THREE_BY_FOUR(SUM, "vmovshdup", x, "vbroadcastsd", "vbroadcastsd", PAIR);
+    if (k % 2 == 0) KP_THREE_BY_FOUR(SUM, "vmovsldup", x, "vpbroadcastq", "vpbroadcastq", PAIR);
+    if (k % 2 == 1) KP_THREE_BY_FOUR(SUM, "vmovshdup", x, "vpbroadcastq", "vpbroadcastq", PAIR);
     return;
   }
 #endif

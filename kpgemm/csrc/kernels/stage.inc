@@ -1,29 +1,4 @@
-/* Passes over x and y. Weights are never staged. */
-
-static void transpose(const float *from, size_t from_stride, size_t rows, size_t columns, float *to,
-                      size_t to_stride, const float *addend) {
-  const size_t full_rows = rows - (rows % KP_LANES), full_columns = columns - (columns % KP_LANES);
-  for (size_t column = 0; column < full_columns; column += KP_LANES) {
-    for (size_t row = 0; row < full_rows; row += KP_LANES) {
-      vec square[KP_LANES];
-      KP_UNROLL for (size_t i = 0; i < KP_LANES; i++) {
-        square[i] = vec_load(from + ((row + i) * from_stride) + column);
-      }
-      vec_transpose(square, 1);
-      KP_UNROLL for (size_t i = 0; i < KP_LANES; i++) {
-        size_t at = ((column + i) * to_stride) + row;
-        vec_store(to + at, addend ? square[i] + vec_load(addend + at) : square[i]);
-      }
-    }
-  }
-  for (size_t row = 0; row < rows; row++) {
-    for (size_t column = row < full_rows ? full_columns : 0; column < columns; column++) {
-      size_t at = (column * to_stride) + row;
-      float value = from[(row * from_stride) + column];
-      to[at] = addend ? value + addend[at] : value;
-    }
-  }
-}
+/* Passes over x. Weights are never staged. */
 
 static float sum_squares(const float *values, size_t count) {
   vec sums[UNROLL] = {{0}};
@@ -42,9 +17,11 @@ static float sum_squares(const float *values, size_t count) {
 }
 
 #ifdef KP_HAS_PAIRS
-#define KP_TWIN_LANE(i, quarter) (((i) % 2 * KP_LANES) + ((quarter) * KP_LANES / 4) + ((i) / 4))
+#define KP_TWIN_LANE(i, half) \
+  (((i) % 2 * KP_LANES) + (((2 * (half)) + ((i) / 2 % 2)) * KP_LANES / 4) + ((i) / 4))
 
-/* For each step, one vector for each two rows: a b a b for each of the step's values of k. */
+/* For each two steps, one vector for each two rows. Every four lanes hold both rows at one value of
+ * k of the first step, then at one of the second. A last odd row is its own twin. */
 static void stage_twins(const kp_staging *staging) {
   const kp_staging from = *staging;
   const size_t twins = (from.rows + 1) / 2, step = twins * KP_LANES;
@@ -52,12 +29,10 @@ static void stage_twins(const kp_staging *staging) {
     const float *first = from.x + (2 * i * from.x_stride);
     const float *second = (2 * i) + 1 < from.rows ? first + from.x_stride : first;
     float *to = (float *)from.staged + (i * KP_LANES);
-    for (size_t k = 0; k < from.depth; k += KP_LANES, to += 4 * step) {
+    for (size_t k = 0; k < from.depth; k += KP_LANES, to += 2 * step) {
       vec a = load_some(first + k, from.depth - k), b = load_some(second + k, from.depth - k);
       vec_store(to, KP_SHUFFLE(a, b, KP_TWIN_LANE, 0));
       vec_store(to + step, KP_SHUFFLE(a, b, KP_TWIN_LANE, 1));
-      vec_store(to + (2 * step), KP_SHUFFLE(a, b, KP_TWIN_LANE, 2));
-      vec_store(to + (3 * step), KP_SHUFFLE(a, b, KP_TWIN_LANE, 3));
     }
   }
 }

@@ -7,7 +7,7 @@
  * Spreading takes a shuffle for each row. KP_TWINS avoids it: x is staged with two rows taking
  * turns in the lanes, and meets first the even columns, each loaded twice, and then the odd. */
 
-enum { MAX_TILE_ROWS = 8, MAX_VECTORS = 4, UNROLL = 4 };
+enum { MAX_TILE_ROWS = 12, MAX_VECTORS = 4, UNROLL = 4 };
 /* The values of k in one round of Winograd's loop: whole steps that fit a vector. */
 enum { WINOGRAD_ROUND = 3 * KP_LANES / 4 };
 
@@ -35,7 +35,7 @@ KP_INLINE variant variant_of(kp_method method, int width, int rows, int panels) 
                    per_panel,
                    groups,
                    step,
-                   .x_size = method == KP_TWINS ? 8 * rows : (method == KP_BF16_DOT ? 2 : 4),
+                   .x_size = method == KP_BF16_DOT ? 2 : 4,
                    .w_size = is_half ? 2 : 4};
 }
 
@@ -44,6 +44,8 @@ KP_INLINE int panels_at_once(kp_method method, int width, int rows) {
   bool comes_in_runs =
       width == 16 || (width == 4 && variant_of(method, width, rows, 1).w_size == 4);
   int vectors = method != KP_WINOGRAD && rows <= KP_MAX_WIDE_ROWS ? MAX_VECTORS : 2;
+  /* A third stream, where it fits, reads memory a quarter faster. */
+  if (method == KP_TWINS && KP_LANES == 16 && vectors == 2 && rows <= 8) vectors = 3;
   int per_panel = variant_of(method, width, rows, 1).per_panel;
   return comes_in_runs && vectors > per_panel ? vectors / per_panel : 1;
 }
@@ -52,7 +54,10 @@ KP_INLINE int max_rows(kp_method method, int width) {
 #ifdef KP_WINOGRAD_ROWS
   if (method == KP_WINOGRAD) return KP_WINOGRAD_ROWS;
 #endif
-  bool spreads = method != KP_TWINS && variant_of(method, width, 1, 1).groups > 1;
+#ifdef KP_HAS_PAIRS
+  if (method == KP_TWINS) return KP_TWIN_ROWS;
+#endif
+  bool spreads = variant_of(method, width, 1, 1).groups > 1;
   return spreads ? KP_MAX_SPREAD_ROWS : KP_MAX_ROWS;  // NOLINT(bugprone-branch-clone)
 }
 
@@ -63,8 +68,11 @@ typedef struct {
   size_t x_stride, panel_stride;
 } position;
 
+/* Twins are staged two steps to a vector, so for them `at` must stand at an even step. */
 KP_INLINE position advanced(variant v, position at, size_t depth) {
-  at.x += depth * v.x_size;
+  const size_t steps = depth / v.step, twins = (v.rows + 1) / 2;
+  at.x += v.method == KP_TWINS ? (steps / 2 * twins * sizeof(vec)) + (steps % 2 * 2 * sizeof(float))
+                               : depth * v.x_size;
   at.w += depth * v.width * v.w_size;
   return at;
 }
@@ -89,12 +97,10 @@ KP_INLINE vec load_x(variant v, position at, size_t row, size_t depth) {
   const char *from =
       at.x + (row * (v.method == KP_WINOGRAD ? WINOGRAD_ROUND * sizeof(float) : at.x_stride));
   if (v.method == KP_BF16_DOT) {
-    uint32_t pair;
-    memcpy(&pair, from, sizeof pair);
-    return (vec)((vec_bits){0} + (depth == 2 ? pair : pair << 16));
+    return depth == 2 ? vec_load_all(from) : (vec)((vec_bits)vec_load_all(from) << 16);
   }
   const float *x = (const float *)from;
-  if (v.groups == 1) return vec_all(*x);
+  if (v.groups == 1) return vec_load_all(x);
   if (v.width == 1) return load_some(x, depth);
   if (depth >= (size_t)v.groups) return vec_spread(x, v.width);
   float padded[KP_LANES];
@@ -109,16 +115,28 @@ KP_INLINE void multiply_add_twins(variant v, accumulators sums, position at, siz
   const bool whole = depth == (size_t)v.step;
 #ifdef KP_THREE_BY_FOUR
   if (v.rows == 6 && v.vectors == 2 && whole) {
-    KP_THREE_BY_FOUR(SUM, "vmovups", at.x, "vmovsldup", "vmovshdup", PANEL);
+    KP_THREE_BY_FOUR(SUM, "vmovddup", at.x, "vmovsldup", "vmovshdup", PANEL);
     return;
   }
 #endif
-  vec x[MAX_TILE_ROWS / 2];
-  KP_UNROLL for (int i = 0; i < v.rows / 2; i++) x[i] = vec_load(at.x + (i * sizeof(vec)));
-  KP_UNROLL for (int j = 0; j < 2 * v.vectors; j++) {
-    vec w =
-        whole ? vec_load_doubled(PANEL(j), j % 2) : vec_doubled(load_w(v, at, j / 2, depth), j % 2);
-    KP_UNROLL for (int i = 0; i < v.rows / 2; i++) SUM(i, j) = vec_accumulate(x[i], w, SUM(i, j));
+  /* Whichever of x and w has fewer vectors is held, and the other passes through one register. */
+  const int twins = v.rows / 2, halves = 2 * v.vectors;
+  vec x[MAX_TILE_ROWS / 2], w[2 * MAX_VECTORS];
+  KP_UNROLL for (int n = 0; n < twins * halves; n++) {
+    const int i = twins > halves ? n / halves : n % twins;
+    const int j = twins > halves ? n % halves : n / twins;
+    if (j == 0) x[i] = vec_load_even_pairs(at.x + (i * sizeof(vec)));
+    if (i == 0) {
+      w[j] = whole ? vec_load_doubled(PANEL(j), j % 2)
+                   : vec_doubled(load_w(v, at, j / 2, depth), j % 2);
+    }
+    SUM(i, j) = vec_accumulate(x[i], w[j], SUM(i, j));
+  }
+  if (v.rows % 2) { /* its own twin, and so spread */
+    vec *last = sums[v.rows - 1], spread = vec_load_even_pairs(at.x + (twins * sizeof(vec)));
+    KP_UNROLL for (int j = 0; j < v.vectors; j++) {
+      last[j] = vec_accumulate(spread, load_w(v, at, j, depth), last[j]);
+    }
   }
 #undef SUM
 #undef PANEL

@@ -1,9 +1,5 @@
 /* The tile body: the loop over k, the way out to y, and a function for each type and width. */
 
-/* Few rows wait on memory. They take panels that lie far apart, so that each stream runs on into
- * its next panel and the hardware's prefetcher never has to start again. */
-KP_INLINE bool reads_apart(variant v) { return v.rows <= 4; }
-
 KP_INLINE void accumulate(variant v, const kp_tile *tile, const char *w, size_t spacing,
                           accumulators sums) {
   /* Two pipes keep eight FMAs in flight, so a small tile deals its steps to several sets. */
@@ -19,10 +15,9 @@ KP_INLINE void accumulate(variant v, const kp_tile *tile, const char *w, size_t 
   const int round_bytes = (int)(unroll * step) * v.width * v.w_size;
   position at = {tile->x, w, tile->x_stride, spacing * tile->panel_stride};
   size_t rounds = tile->depth / (unroll * step), rest = tile->depth % (unroll * step);
-  cursor next = start_cursor(tile, w, reads_apart(v) ? 1 : v.panels, rounds, round_bytes);
+  cursor next = start_cursor(tile, w, tile->reads_apart ? 1 : v.panels, rounds, round_bytes);
   for (; rounds; rounds--) {
-    /* One row is all loads, and the hardware's prefetcher does better without help. */
-    if (v.rows > 1) prefetch_round(&next, rounds, v.panels, at.panel_stride, round_bytes);
+    prefetch_round(&next, rounds, v.panels, at.panel_stride, round_bytes);
     KP_UNROLL for (size_t u = 0; u < unroll; u++) {
       whole_step(v, set[u % sets], advanced(v, at, u * step));
     }
@@ -38,12 +33,13 @@ KP_INLINE void accumulate(variant v, const kp_tile *tile, const char *w, size_t 
     }
   }
 
-  for (; rest >= step; rest -= step, at = advanced(v, at, step)) {
-    whole_step(v, sums, at);
-    __asm__("" : "+r"(rest)); /* not worth unrolling */
+  size_t done = 0;
+  for (; done + step <= rest; done += step) {
+    __asm__("" : "+r"(done)); /* not worth unrolling */
+    whole_step(v, sums, advanced(v, at, done));
   }
-  if (v.groups > 1 && rest) multiply_add(v, sums, at, rest);
-  for (; v.groups == 1 && rest; rest--, at = advanced(v, at, 1)) multiply_add(v, sums, at, 1);
+  if (v.groups > 1 && done < rest) multiply_add(v, sums, advanced(v, at, done), rest - done);
+  for (; v.groups == 1 && done < rest; done++) multiply_add(v, sums, advanced(v, at, done), 1);
 }
 
 /* Writes `panels` neighbouring panels, whose sums start at vector `from` of each row. */
@@ -51,7 +47,7 @@ KP_INLINE void finish(variant v, const kp_tile *tile, accumulators sums, size_t 
                       size_t column) {
   const size_t merged = (size_t)v.groups < panels ? (size_t)v.groups : panels;
   const output_shape shape = {v.rows, panels * v.per_panel / merged,
-                              v.groups > 1 ? merged * v.width : KP_LANES, v.method == KP_TWINS};
+                              v.groups > 1 ? merged * v.width : KP_LANES, 0};
   vec results[MAX_TILE_ROWS * MAX_VECTORS];
   KP_UNROLL for (int i = 0; i < v.rows; i++) {
     KP_UNROLL for (size_t j = 0; j < shape.across; j++) {
@@ -61,7 +57,9 @@ KP_INLINE void finish(variant v, const kp_tile *tile, accumulators sums, size_t 
                             vec_all(tile->column_share), vec_all(tile->row_terms[i].term));
         sum = (sum - terms) * tile->row_terms[i].unscale;
       }
-      results[(i * shape.across) + j] = sum;
+      vec *result = &results[(i * shape.across) + j];
+      *result = sum;
+      if (v.method == KP_TWINS && i % 2) vec_exchange(result - shape.across, result, 1);
     }
   }
   write_output(output_at(tile, column), shape, results);
@@ -71,14 +69,12 @@ KP_INLINE void finish(variant v, const kp_tile *tile, accumulators sums, size_t 
 KP_INLINE void run_panels(variant v, const kp_tile *tile, size_t panel, size_t spacing) {
   accumulators sums;
   accumulate(v, tile, (const char *)tile->w + (panel * tile->panel_stride), spacing, sums);
-  KP_UNROLL for (int i = 0; i < v.rows; i += 2) {
-    KP_UNROLL for (int j = 0; j < v.vectors; j++) {
-      if (v.method == KP_TWINS) vec_exchange(&sums[i][j], &sums[i + 1][j], 1);
-    }
+  if (v.groups > 1 && v.panels > 1 && spacing == 1) { /* neighbours share their additions */
+    finish(v, tile, sums, 0, v.panels, panel * v.width);
+    return;
   }
-  const size_t neighbours = reads_apart(v) ? 1 : v.panels, parts = v.panels / neighbours;
-  KP_UNROLL for (size_t part = 0; part < parts; part++) {
-    finish(v, tile, sums, part * v.per_panel, neighbours, (panel + (part * spacing)) * v.width);
+  KP_UNROLL for (size_t part = 0; part < (size_t)v.panels; part++) {
+    finish(v, tile, sums, part * v.per_panel, 1, (panel + (part * spacing)) * v.width);
   }
 }
 
@@ -86,8 +82,8 @@ KP_INLINE void run_rows(const kp_tile *tile, kp_method method, int width, int ro
   const variant wide = variant_of(method, width, rows, panels_at_once(method, width, rows));
   const size_t runs = wide.panels > 1 ? tile->panels / wide.panels : 0;
   for (size_t run = 0; run < runs; run++) {
-    run_panels(wide, tile, reads_apart(wide) ? run : run * wide.panels,
-               reads_apart(wide) ? runs : 1);
+    run_panels(wide, tile, tile->reads_apart ? run : run * wide.panels,
+               tile->reads_apart ? runs : 1);
   }
   for (size_t panel = runs * wide.panels; panel < tile->panels; panel++) {
     run_panels(variant_of(method, width, rows, 1), tile, panel, 1);
@@ -95,7 +91,7 @@ KP_INLINE void run_rows(const kp_tile *tile, kp_method method, int width, int ro
 }
 
 KP_INLINE void run_tile(const kp_tile *tile, kp_method method, int width) {
-  _Static_assert(MAX_TILE_ROWS == 8, "one line for each row count");
+  _Static_assert(MAX_TILE_ROWS == 12, "one line for each row count");
   const int rows = (int)tile->rows, most = max_rows(method, width);
   if (rows == 1) run_rows(tile, method, width, 1);
   if (rows == 2) run_rows(tile, method, width, 2);
@@ -105,6 +101,10 @@ KP_INLINE void run_tile(const kp_tile *tile, kp_method method, int width) {
   if (most >= 6 && rows == 6) run_rows(tile, method, width, 6);
   if (most >= 7 && rows == 7) run_rows(tile, method, width, 7);
   if (most >= 8 && rows == 8) run_rows(tile, method, width, 8);
+  if (most >= 9 && rows == 9) run_rows(tile, method, width, 9);
+  if (most >= 10 && rows == 10) run_rows(tile, method, width, 10);
+  if (most >= 11 && rows == 11) run_rows(tile, method, width, 11);
+  if (most >= 12 && rows == 12) run_rows(tile, method, width, 12);
 }
 
 static void f32_1(const kp_tile *tile) { run_tile(tile, KP_PLAIN_F32, 1); }
@@ -123,11 +123,7 @@ static void bf16_4(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 4); }
 static void bf16_8(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 8); }
 static void bf16_16(const kp_tile *tile) { run_tile(tile, KP_PLAIN_BF16, 16); }
 #ifdef KP_HAS_PAIRS
-static void twins_4(const kp_tile *tile) {
-  _Static_assert(KP_MAX_ROWS == 6, "four rows or more split into fours and sixes");
-  if (tile->rows <= 4) run_rows(tile, KP_TWINS, 4, 4);
-  if (tile->rows > 4) run_rows(tile, KP_TWINS, 4, 6);
-}
+static void twins_4(const kp_tile *tile) { run_tile(tile, KP_TWINS, 4); }
 #endif
 #ifdef KP_WINOGRAD_ROWS
 static void winograd_16(const kp_tile *tile) { run_tile(tile, KP_WINOGRAD, 16); }

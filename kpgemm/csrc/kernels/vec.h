@@ -53,6 +53,15 @@ KP_INLINE vec vec_load(const void *from) {
   return *(const unaligned *)from;
 }
 
+#ifndef KP_OWN_LOAD_ALL
+/* The same four bytes in every lane. */
+KP_INLINE vec vec_load_all(const void *from) {
+  uint32_t bits;
+  memcpy(&bits, from, sizeof bits);
+  return (vec)((vec_bits){0} + bits);
+}
+#endif
+
 KP_INLINE void vec_store(float *to, vec value) {
   typedef vec unaligned __attribute__((aligned(4)));
   *(unaligned *)to = value;

@@ -44,8 +44,6 @@ KP_INLINE __m256i load_twice(const void *from) {
   return _mm256_broadcastsi128_si256(_mm_loadu_si128(from));
 }
 
-KP_INLINE vec vec_all_pairs(const void *from) { return (vec)_mm256_set1_pd(load_pair(from)); }
-
 /* Two or four values, each over `size` lanes. On Zen the byte shuffle has a pipe that FMAs do not
  * use, and the float one has none. */
 KP_INLINE vec vec_spread(const float *from, int size) {

@@ -15,8 +15,6 @@ KP_INLINE vec vec_load_first(const float *from, size_t count) {
   return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
 }
 
-KP_INLINE vec vec_all_pairs(const void *from) { return (vec)_mm512_set1_pd(load_pair(from)); }
-
 /* Two, four or eight values, each over `size` lanes. */
 KP_INLINE vec vec_spread(const float *from, int size) {
   if (size == 2) {

@@ -4,6 +4,9 @@
 
 #include <immintrin.h>
 
+#ifdef __AVX__
+#define KP_OWN_LOAD_ALL 1
+#endif
 #include "kernels/vec.h"
 
 #define KP_EVEN_OR_ODD(i, odd) (((i) & ~1) + (odd))
@@ -32,18 +35,44 @@ KP_INLINE vec vec_load_doubled(const float *from, bool odd) {
   }
   return doubled;
 }
+
+/* Lanes 0 and 1 of every four, twice. */
+KP_INLINE vec vec_load_even_pairs(const void *from) {
+  vec doubled;
+  __asm__("vmovddup %1, %0" : "=v"(doubled) : "m"(*(const char (*)[sizeof(vec)])from));
+  return doubled;
+}
+
+/* On Zen the integer broadcasts are loads alone. The float ones also take an add pipe. */
+KP_INLINE vec vec_load_all(const void *from) {
+  vec all;
+  __asm__("vpbroadcastd %1, %0" : "=v"(all) : "m"(*(const char (*)[4])from));
+  return all;
+}
+
+KP_INLINE vec vec_all_pairs(const void *from) {
+  vec all;
+  __asm__("vpbroadcastq %1, %0" : "=v"(all) : "m"(*(const char (*)[8])from));
+  return all;
+}
 #else /* the same in C, for running under emulated intrinsics */
 KP_INLINE vec vec_accumulate(vec a, vec b, vec sum) { return (a * b) + sum; }
 
 KP_INLINE vec vec_load_doubled(const float *from, bool odd) {
   return vec_doubled(vec_load(from), odd);
 }
-#endif
 
-KP_INLINE double load_pair(const void *from) {
-  double pair;
-  memcpy(&pair, from, sizeof pair);
-  return pair;
+#define KP_EVEN_PAIR(i, unused) ((i) & ~2)
+KP_INLINE vec vec_load_even_pairs(const void *from) {
+  return KP_SHUFFLE(vec_load(from), vec_load(from), KP_EVEN_PAIR, 0);
 }
+
+#define KP_LANE_OF_FIRST(i, count) ((i) % (count))
+KP_INLINE vec vec_all_pairs(const void *from) {
+  vec first = {0};
+  memcpy(&first, from, 2 * sizeof(float));
+  return KP_SHUFFLE(first, first, KP_LANE_OF_FIRST, 2);
+}
+#endif
 
 #endif

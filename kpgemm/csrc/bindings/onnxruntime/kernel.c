@@ -52,6 +52,16 @@ static OrtStatus *read_type(const OrtValue *value, tensor_type *type) {
   return status;
 }
 
+/* As read_type, without allocating. */
+static OrtStatus *borrow_type(const OrtValue *value, const void *data, kp_tensor *tensor) {
+  ONNXTensorElementDataType element;
+  RETURN_IF_FAILED(
+      ort.GetTensorElementTypeAndShapeDataReference(value, &element, &tensor->dims, &tensor->rank));
+  tensor->dtype = dtype_of(element);
+  tensor->data = data;
+  return NULL;
+}
+
 static bool read_tag(const void *info, const char *name, char *text, size_t size) {
   return succeeded(ort.KernelInfoGetAttribute_string(info, name, text, &size));
 }
@@ -84,13 +94,14 @@ static OrtStatus *read_input(const kernel *self, const OrtKernelContext *context
   const OrtValue *value;
   RETURN_IF_FAILED(ort.KernelContext_GetInput(context, index, &value));
   if (!value) return refuse("an input is missing");
+  void *data;
+  RETURN_IF_FAILED(ort.GetTensorMutableData((OrtValue *)value, &data));
   const tensor_type *type = &self->constant_types[index];
   if (!self->is_constant[index]) {
+    if (ort.GetTensorElementTypeAndShapeDataReference) return borrow_type(value, data, tensor);
     RETURN_IF_FAILED(read_type(value, scratch));
     type = scratch;
   }
-  void *data;
-  RETURN_IF_FAILED(ort.GetTensorMutableData((OrtValue *)value, &data));
   *tensor = (kp_tensor){type->dtype, type->shape.rank, type->shape.dims, data};
   return NULL;
 }

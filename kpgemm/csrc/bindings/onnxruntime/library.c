@@ -1,6 +1,7 @@
 /* The custom-op library. A model holds one stock body for each op type, so every combination
  * that needs a different body is an op type of its own. They all run the same kernel. */
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernel.h"
@@ -101,12 +102,23 @@ static void define(size_t index, op_type *type) {
   };
 }
 
-static OrtStatus *create_domain(const OrtApi *api, OrtCustomOpDomain **created) {
-  void *const *table = (void *const *)api;
-#define SLOT(position, result, name, ...) memcpy(&ort.name, &table[position], sizeof ort.name);
+/* Asking for a version that is missing prints a complaint, so the release's number is read first.
+ */
+static void find_functions(const OrtApiBase *base) {
+  const char *release = base->GetVersionString();
+  const bool newer =
+      strncmp(release, "1.", 2) == 0 && strtol(release + 2, NULL, 10) >= KP_ORT_NEWER_VERSION;
+  void *const *table =
+      (void *const *)base->GetApi(newer ? KP_ORT_NEWER_VERSION : KP_ORT_API_VERSION);
+#define SLOT(position, result, name, ...)       \
+  if (newer || (position) < KP_ORT_NEWER_SLOTS) \
+    memcpy(&ort.name, &table[position], sizeof ort.name);
 #include "ort_slots.inc"
 #undef SLOT
+}
 
+static OrtStatus *create_domain(const OrtApiBase *base, OrtCustomOpDomain **created) {
+  find_functions(base);
   static op_type types[OP_TYPES];
   OrtCustomOpDomain *domain;
   RETURN_IF_FAILED(ort.CreateCustomOpDomain(DOMAIN, &domain));
@@ -119,14 +131,14 @@ static OrtStatus *create_domain(const OrtApi *api, OrtCustomOpDomain **created) 
 }
 
 KP_API OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase *base) {
-  const OrtApi *api = base->GetApi(KP_ORT_API_VERSION);
-  if (!api) return NULL; /* too old: it has said so, and will run the stock bodies */
+  /* One that is too old has said so, and will run the stock bodies. */
+  if (!base->GetApi(KP_ORT_API_VERSION)) return NULL;
 
   /* Sessions keep pointers into the domain, so one serves the whole process. */
   static OrtCustomOpDomain *domain;
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_lock(&lock);
-  OrtStatus *status = domain ? NULL : create_domain(api, &domain);
+  OrtStatus *status = domain ? NULL : create_domain(base, &domain);
   pthread_mutex_unlock(&lock);
   if (status) return status;
 

@@ -6,7 +6,7 @@
 
 #include "ort_types.h"
 
-enum { KP_ORT_API_VERSION = 17 };
+enum { KP_ORT_API_VERSION = 17, KP_ORT_NEWER_VERSION = 24, KP_ORT_NEWER_SLOTS = 414 };
 
 typedef struct {
 #define SLOT(position, result, name, ...) result (*name)(__VA_ARGS__);

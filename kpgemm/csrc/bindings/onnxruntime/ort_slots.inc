@@ -1,4 +1,5 @@
-/* SLOT(position in OrtApi, result, name, parameters...) */
+/* SLOT(position in OrtApi, result, name, parameters...). From KP_ORT_NEWER_SLOTS on, an older
+ * ONNX Runtime leaves them NULL. */
 SLOT(0, OrtStatus *, CreateStatus, OrtErrorCode, const char *)
 SLOT(26, OrtStatus *, CreateCustomOpDomain, const char *, OrtCustomOpDomain **)
 SLOT(27, OrtStatus *, CustomOpDomain_Add, OrtCustomOpDomain *, const OrtCustomOp *)
@@ -35,3 +36,5 @@ SLOT(271, OrtStatus *, SetSymbolicDimensions, OrtTensorTypeAndShapeInfo *, const
 SLOT(272, OrtStatus *, ReadOpAttr, const OrtOpAttr *, OrtOpAttrType, void *, size_t, size_t *)
 SLOT(274, OrtStatus *, KernelContext_ParallelFor, const OrtKernelContext *,
      void (*)(void *, size_t), size_t, size_t, void *)
+SLOT(414, OrtStatus *, GetTensorElementTypeAndShapeDataReference, const OrtValue *,
+     ONNXTensorElementDataType *, const int64_t **, size_t *)

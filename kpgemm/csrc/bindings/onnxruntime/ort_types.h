@@ -30,6 +30,7 @@ typedef enum {
 
 typedef struct {
   const OrtApi *(*GetApi)(uint32_t version);
+  const char *(*GetVersionString)(void);
 } OrtApiBase;
 
 struct OrtCustomOp {

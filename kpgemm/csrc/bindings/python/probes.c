@@ -20,7 +20,8 @@ static PyObject *blocking(PyObject *Py_UNUSED(module), PyObject *args) {
   if (!chosen_kernels() || !PyArg_ParseTuple(args, "O&n", kp_format_of, &format, &rows))
     return NULL;
   size_t m = rows > 0 ? (size_t)rows : 1;
-  kp_blocking plan = kp_plan_blocks(kp_this_machine(), &format, m, false);
+  kp_blocking plan;
+  kp_plan_blocks(kp_this_machine(), &format, m, false, &plan);
   return Py_BuildValue(
       "nnnnni", kp_tile_start(&plan, kp_next_block(plan.tiles, plan.block_tiles, 1)),
       kp_next_block(format.k, plan.depth, KP_DEPTH_STEP), format.n, kp_min(plan.tile_rows, m),
