@@ -39,10 +39,12 @@ static kp_method best_method(const kp_machine *machine, const kp_format *format,
 }
 
 /* A prefetch into L1 holds one of its few miss slots until the line arrives, so on most cores it
- * must stay near. Taller tiles need more lead than that, and take it in L2. */
-static void plan_lone_prefetch(const kp_machine *machine, kp_blocking *plan) {
+ * must stay near. Taller tiles need more lead than that, and take it in L2. For short ones the lead
+ * pays only from memory, where a large weight is likely to be. */
+static void plan_lone_prefetch(const kp_machine *machine, size_t weight_bytes, kp_blocking *plan) {
   const bool is_tall = plan->tile_rows > NEAR_ROWS;
-  plan->lone_ahead = is_tall || machine->deep_l1_queue ? FAR_AHEAD : NEAR_AHEAD;
+  const bool is_large = weight_bytes > machine->l3 / 8;
+  plan->lone_ahead = is_tall || (is_large && machine->deep_l1_queue) ? FAR_AHEAD : NEAR_AHEAD;
   plan->lone_level = is_tall && !machine->deep_l1_queue ? KP_INTO_L2 : KP_INTO_L1;
   if (plan->tile_rows < PREFETCH_ROWS) plan->lone_level = KP_NO_PREFETCH;
 }
@@ -77,7 +79,7 @@ void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m
   size_t depth = x_floats / kp_min(m, FAIR_ROWS);
   if (plan->tiles > 1) depth = kp_min(depth, machine->l2 / 8 / (plan->strip * element));
   plan->depth = round_down(depth, KP_DEPTH_STEP);
-  plan_lone_prefetch(machine, plan);
+  plan_lone_prefetch(machine, format->k * format->n * element, plan);
   plan->block_tiles = 1;
   plan->chunk = plan->strip;
   if (plan->tiles == 1) return; /* it reads each weight once, and divisions are dear */
