@@ -65,7 +65,7 @@ def test_fast_leaves_extreme_rows_to_f32(value):
 
 
 def test_fast_overflows_where_f32_does():
-    """The signs agree down each column, or the order of the sum would decide between inf and NaN."""
+    """Signs agree down each column, or the order of the sum would decide between inf and NaN."""
     x, w = normal(64, 768), abs(normal(768, 320)) * np.float32([1, -1, 1e-6, -1e-6] * 80)
     x[5] = 3e38
     got, want = x @ fast(w), x @ kpgemm.pack_rhs(w)
