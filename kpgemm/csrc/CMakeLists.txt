@@ -8,6 +8,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
   set_source_files_properties(kernels/avx512.c PROPERTIES COMPILE_OPTIONS
                               "-mavx512f;-mavx512bw;-mavx512bf16;-mfma")
+  # Skylake and Cascade Lake decode a loop anew on every round if a jump in it crosses 32 bytes.
+  include(CheckCCompilerFlag)
+  check_c_compiler_flag(-Wa,-mbranches-within-32B-boundaries can_align_jumps)
+  if(can_align_jumps)
+    set_property(SOURCE kernels/avx2.c kernels/avx512.c APPEND PROPERTY COMPILE_OPTIONS
+                 -Wa,-mbranches-within-32B-boundaries)
+  endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   list(APPEND kernel_sources kernels/neon.c)
 endif()

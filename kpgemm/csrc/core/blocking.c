@@ -1,15 +1,18 @@
 #include "core/blocking.h"
 
 /* Staging x costs about as much as a few columns, so it needs this many to pay. */
-enum { STAGED_COLUMNS = 48, WINOGRAD_COLUMNS = 256, WINOGRAD_DEPTH = 256 };
+enum { STAGED_COLUMNS = 32, WINOGRAD_COLUMNS = 256, WINOGRAD_DEPTH = 256 };
 /* Fewer rows wait on memory, and gain nothing from faster arithmetic. */
 enum { TWIN_ROWS = 4, WINOGRAD_ROWS = 16, BF16_DOT_ROWS = 4 };
 
 /* Rows in a block of x: enough to hide the next weights' arrival, and few enough for y's lines. */
 enum { FAIR_ROWS = 60, MOST_BLOCK_ROWS = 256 };
 
+/* Multiplying this many rows takes longer than fetching the next weights, even from memory. */
+enum { SHARING_ROWS = 48 };
+
 /* Bytes that a lone tile prefetches ahead of itself. */
-enum { NEAR_AHEAD = 256, FAR_AHEAD = 2560, NEAR_ROWS = 4 };
+enum { NEAR_AHEAD = 256, MIDDLE_AHEAD = 1280, FAR_AHEAD = 2560, NEAR_ROWS = 4 };
 /* Fewer rows are all loads, and the hardware's prefetcher does better without help. */
 enum { PREFETCH_ROWS = 3 };
 
@@ -42,6 +45,11 @@ static kp_method best_method(const kp_machine *machine, const kp_format *format,
  * must stay near. Taller tiles need more lead than that, and take it in L2. For short ones the lead
  * pays only from memory, where a large weight is likely to be. */
 static void plan_lone_prefetch(const kp_machine *machine, size_t weight_bytes, kp_blocking *plan) {
+  if (machine->prefetch_is_dear) { /* and so kept for weights that cannot stay in L2 */
+    plan->lone_ahead = MIDDLE_AHEAD;
+    plan->lone_level = weight_bytes > machine->l2 / 2 ? KP_INTO_L1 : KP_NO_PREFETCH;
+    return;
+  }
   const bool is_tall = plan->tile_rows > NEAR_ROWS;
   const bool is_large = weight_bytes > machine->l3 / 8;
   plan->lone_ahead = is_tall || (is_large && machine->deep_l1_queue) ? FAR_AHEAD : NEAR_AHEAD;
@@ -49,7 +57,9 @@ static void plan_lone_prefetch(const kp_machine *machine, size_t weight_bytes, k
   if (plan->tile_rows < PREFETCH_ROWS) plan->lone_level = KP_NO_PREFETCH;
 }
 
-static size_t round_down(size_t value, size_t step) { return kp_max(value / step, 1) * step; }
+static size_t round_down(size_t value, size_t step) {
+  return kp_max(kp_div(value, step), 1) * step;
+}
 
 void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m, bool exact,
                     kp_blocking *plan) {
@@ -76,16 +86,19 @@ void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m
   /* L2 holds a block of x, the strip of weights in use, and the strip being prefetched. Deep
    * blocks save passes over y and tall ones save passes over w, so rows get a fair share. */
   const size_t x_floats = machine->l2 / 2 / sizeof(float);
-  size_t depth = x_floats / kp_min(m, FAIR_ROWS);
-  if (plan->tiles > 1) depth = kp_min(depth, machine->l2 / 8 / (plan->strip * element));
+  size_t depth = kp_div(x_floats, kp_min(m, FAIR_ROWS));
+  const size_t strip_bytes = kp_min(plan->strip, kp_max(format->n, 1)) * element;
+  if (plan->tiles > 1) depth = kp_min(depth, kp_div(machine->l2 / 8, strip_bytes));
   plan->depth = round_down(depth, KP_DEPTH_STEP);
   plan_lone_prefetch(machine, format->k * format->n * element, plan);
-  plan->block_tiles = 1;
+  plan->block_tiles = plan->sharers = 1;
   plan->chunk = plan->strip;
   if (plan->tiles == 1) return; /* it reads each weight once, and divisions are dear */
   depth = kp_max(kp_min(plan->depth, format->k), 1);
-  plan->block_tiles = kp_max(kp_min(x_floats / depth, MOST_BLOCK_ROWS) / plan->tile_rows, 1);
-  plan->chunk = round_down(machine->l1 / 2 / (depth * element), plan->strip);
+  const size_t block_rows = kp_min(kp_div(x_floats, depth), MOST_BLOCK_ROWS);
+  plan->block_tiles = kp_max(kp_div(block_rows, plan->tile_rows), 1);
+  plan->chunk = round_down(kp_div(machine->l1 / 2, depth * element), plan->strip);
+  plan->sharers = kp_ceil_div(SHARING_ROWS, plan->tile_rows);
 }
 
 kp_precision kp_blocking_precision(const kp_blocking *blocking) {

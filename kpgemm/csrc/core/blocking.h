@@ -24,6 +24,7 @@ typedef struct {
   size_t block_tiles; /* whose block of x stays in L2 */
   size_t depth;       /* of a block */
   size_t chunk;       /* columns whose block of weights stays close while the tiles pass it */
+  size_t sharers;     /* the most tiles of a block that prefetch the next chunk */
   size_t lone_ahead;  /* how a block of one tile prefetches */
   kp_prefetch_level lone_level;
 } kp_blocking;
@@ -37,9 +38,10 @@ void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m
 
 static inline kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows) {
   if (shape.row_step == 1 && rows <= shape.max_rows) return (kp_row_split){1, 1, rows, 0};
-  size_t steps = (rows + shape.most_padding) / shape.row_step;
-  size_t tiles = kp_ceil_div(steps, shape.max_rows / shape.row_step);
-  return (kp_row_split){tiles, shape.row_step, steps / tiles, steps % tiles};
+  size_t steps = kp_div(rows + shape.most_padding, shape.row_step);
+  size_t tiles = kp_ceil_div(steps, kp_div(shape.max_rows, shape.row_step));
+  size_t each = kp_div(steps, tiles);
+  return (kp_row_split){tiles, shape.row_step, each, steps - (each * tiles)};
 }
 
 static inline size_t kp_split_start(kp_row_split split, size_t tile) {

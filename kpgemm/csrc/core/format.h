@@ -2,6 +2,8 @@
 #ifndef KPGEMM_CORE_FORMAT_H
 #define KPGEMM_CORE_FORMAT_H
 
+#include <stdint.h>
+
 #include "kpgemm.h"
 
 enum { KP_LAYOUTS = KP_KN16 + 1, KP_PRECISIONS = KP_BF16 + 1, KP_ACTIVATIONS = KP_SILU + 1 };
@@ -17,7 +19,11 @@ extern const char *const kp_activation_names[KP_ACTIVATIONS];
 
 static inline size_t kp_min(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t kp_max(size_t a, size_t b) { return a > b ? a : b; }
-static inline size_t kp_ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
+/* Before Ice Lake, Intel's 64-bit division takes 90 cycles, and a small product has a dozen. */
+static inline size_t kp_div(size_t a, size_t b) {
+  return (a | b) <= UINT32_MAX ? (uint32_t)a / (uint32_t)b : a / b;
+}
+static inline size_t kp_ceil_div(size_t a, size_t b) { return kp_div(a + b - 1, b); }
 static inline size_t kp_round_up(size_t a, size_t b) { return kp_ceil_div(a, b) * b; }
 
 static inline size_t kp_full_panel(kp_layout layout) { return layout == KP_KN16 ? 16 : 4; }

@@ -36,6 +36,7 @@ static size_t detect_cpu(const kp_kernels **choices) {
   machine.winograd_pays = __builtin_cpu_is("amd") && family >= 0x19;
   machine.bf16_dot_pays = __builtin_cpu_is("amd") && (extended & bit_AVX512BF16);
   machine.deep_l1_queue = __builtin_cpu_is("amd") && family >= 0x1a;
+  machine.prefetch_is_dear = __builtin_cpu_is("intel");
 #elif defined(__aarch64__)
   enum { HAS_BF16 = 1 << 14 };
   choices[count++] = &kp_kernels_neon;

@@ -10,6 +10,7 @@ typedef struct {
   bool winograd_pays, bf16_dot_pays;
   bool verbose;
   bool deep_l1_queue; /* L1 tracks enough misses for prefetches from far ahead, as from Zen 5 on */
+  bool prefetch_is_dear; /* it costs Intel's cores a tenth of their speed on weights in L2 */
 } kp_machine;
 
 const kp_machine *kp_this_machine(void);

@@ -153,7 +153,7 @@ bool kp_op_output_shape(const kp_op *op, const kp_tensor *inputs, size_t input_c
 static kp_status multiply_batch(const kp_op *op, const checked_call *call, kp_product all,
                                 kp_precision *ran) {
   size_t k = op->format.k, n = op->format.n, m = call->m;
-  size_t count = call->product_size / (m * n);
+  size_t count = kp_div(call->product_size, m * n);
   kp_packed packed = {op->format, call->weight->data, call->matrix_bytes};
   bool left = op->format.layout == KP_K4M4;
   if (op->stack.rank == 0 && !left && !op->transposed) {
@@ -229,6 +229,7 @@ bool kp_op_run(const kp_op *op, const kp_tensor *inputs, size_t input_count, flo
                                         : multiply_then_broadcast(op, &call, all, &ran);
   }
   if (status != KP_OK) return kp_fail(error, "%s", kp_status_message(status));
-  kp_trace_end(began, host, &op->format, op->format.n ? call.product_size / op->format.n : 0, ran);
+  const size_t rows = op->format.n ? kp_div(call.product_size, op->format.n) : 0;
+  kp_trace_end(began, host, &op->format, rows, ran);
   return true;
 }

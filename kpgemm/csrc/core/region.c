@@ -18,6 +18,7 @@ typedef struct {
   const kp_blocking *plan;
   kp_range tiles, depth;
   size_t first_row, rows;
+  size_t sharers; /* the first tiles, which prefetch */
   const float *x; /* at the block's corner, with its rows dense in k */
   size_t x_stride;
   size_t staged_stride;
@@ -122,16 +123,15 @@ static void prefetch_alone(const block *b, kp_tile *tile, size_t panel_bytes) {
   tile->reads_apart = b->plan->method != KP_PAIRS && panel_bytes * tile->panels >= APART_BYTES;
 }
 
-/* Several share the next run between them, so that memory is busy all the time, and not only under
- * the first. The rows left over take too little time for a share. */
-static void prefetch_share(const block *b, kp_tile *tile, size_t panel_bytes, size_t index) {
-  const size_t sharers = kp_min(b->tiles.end, b->plan->rows.tiles) - b->tiles.begin;
-  const size_t place = index - b->tiles.begin;
+/* Several share the next run between them, so that memory is busy for longer than the first one
+ * takes. Returns how far each starts past the one before. */
+static size_t prefetch_shared(const block *b, kp_tile *tile, size_t panel_bytes) {
   tile->reads_apart = false;
-  tile->prefetch =
-      (kp_prefetch){.ahead = (tile->panels * tile->panel_stride) + (panel_bytes / sharers * place),
-                    .step = kp_ceil_div(KP_CACHE_LINE, sharers),
-                    .level = place < sharers ? KP_INTO_L2 : KP_NO_PREFETCH};
+  tile->prefetch = (kp_prefetch){.ahead = tile->panels * tile->panel_stride,
+                                 .step = kp_ceil_div(KP_CACHE_LINE, b->sharers),
+                                 .outputs = true,
+                                 .level = KP_INTO_L2};
+  return kp_div(panel_bytes, b->sharers);
 }
 
 /* Runs every tile of the block over the run of equal panels that `tile` points to. */
@@ -141,12 +141,15 @@ static void run_tiles(const block *b, kp_tile *tile, destination to, size_t widt
   const kp_kernels *kernels = plan->kernels;
   const int slot = __builtin_ctzl(width);
   const size_t panel_bytes = tile->depth * width * kp_element_bytes(b->problem->format.precision);
+  size_t share = 0;
+  if (length(b->tiles) == 1) {
+    prefetch_alone(b, tile, panel_bytes);
+  } else {
+    share = prefetch_shared(b, tile, panel_bytes);
+  }
   for (size_t index = b->tiles.begin; index < b->tiles.end; index++) {
-    if (length(b->tiles) == 1) {
-      prefetch_alone(b, tile, panel_bytes);
-    } else {
-      prefetch_share(b, tile, panel_bytes, index);
-    }
+    if (index > b->tiles.begin) tile->prefetch.ahead += share;
+    if (index == b->tiles.begin + b->sharers) tile->prefetch.level = KP_NO_PREFETCH;
     kp_range rows = rows_of(b, index);
     if (is_staged(plan) && in_own_columns && takes_own_method(b, index)) {
       move_to_rows(tile, b, to, rows);
@@ -243,6 +246,9 @@ static void run_blocks(block *b, kp_range tiles, kp_range columns) {
         (kp_range){tiles.begin, tiles.begin + kp_next_block(length(tiles), plan->block_tiles, 1)};
     b->first_row = kp_tile_start(plan, b->tiles.begin);
     b->rows = kp_tile_start(plan, b->tiles.end) - b->first_row;
+    /* The rows left over take too little time for a share. */
+    const size_t full_tiles = kp_min(b->tiles.end, plan->rows.tiles) - b->tiles.begin;
+    b->sharers = kp_max(kp_min(full_tiles, plan->sharers), 1);
     if (plan->method == KP_WINOGRAD) scale_rows(b);
     b->depth.end = 0;
     do {

@@ -33,6 +33,7 @@ typedef enum { KP_NO_PREFETCH, KP_INTO_L1, KP_INTO_L2 } kp_prefetch_level;
 typedef struct {
   size_t ahead, step;
   bool wraps;
+  bool outputs; /* it also fetches the lines of y that it is going to write */
   kp_prefetch_level level;
 } kp_prefetch;
 

@@ -25,6 +25,7 @@ KP_INLINE kp_tile_shape shape_at(kp_method method, size_t width, size_t rows) {
 
 /* A constant width turns divisions into shifts, which a small product notices. */
 static kp_tile_shape shape(kp_method method, size_t width, size_t rows) {
+  if (width == 1) return shape_at(method, 1, rows);
   if (width == 4) return shape_at(method, 4, rows);
   return width == 16 ? shape_at(method, 16, rows) : shape_at(method, width, rows);
 }

@@ -64,6 +64,7 @@ typedef struct {
   uintptr_t at;
   size_t step, jump, turn;
   kp_prefetch_level level;
+  bool is_slow; /* it moves by a line a round at most, so one prefetch a round is enough */
 } cursor;
 
 /* For a loop that counts down from `rounds` and takes `round_bytes` of each panel. The next loop
@@ -71,12 +72,14 @@ typedef struct {
 KP_INLINE cursor start_cursor(const kp_tile *tile, const char *w, size_t panels, size_t rounds,
                               size_t round_bytes) {
   kp_prefetch plan = tile->prefetch;
-  return (cursor){
-      .at = (uintptr_t)w + plan.ahead,
-      .step = round_bytes >= KP_CACHE_LINE ? plan.step : plan.step * round_bytes / KP_CACHE_LINE,
-      .jump = (panels * tile->panel_stride) - (rounds * round_bytes),
-      .turn = plan.wraps ? plan.ahead / round_bytes : 0,
-      .level = plan.level};
+  const size_t round_step = plan.step * round_bytes / KP_CACHE_LINE;
+  const bool is_slow = round_step <= KP_CACHE_LINE;
+  return (cursor){.at = (uintptr_t)w + plan.ahead,
+                  .step = is_slow ? round_step : plan.step,
+                  .is_slow = is_slow,
+                  .jump = (panels * tile->panel_stride) - (rounds * round_bytes),
+                  .turn = plan.wraps ? plan.ahead / round_bytes : 0,
+                  .level = plan.level};
 }
 
 KP_INLINE void prefetch_lines(cursor *next, int lines, int panels, size_t panel_stride,
@@ -94,11 +97,23 @@ KP_INLINE void prefetch_lines(cursor *next, int lines, int panels, size_t panel_
 
 KP_INLINE void prefetch_round(cursor *next, size_t rounds_left, int panels, size_t panel_stride,
                               int round_bytes) {
+  if (next->level == KP_NO_PREFETCH) return;
   if (rounds_left == next->turn) next->at += next->jump;
   const int lines = (round_bytes + KP_CACHE_LINE - 1) / KP_CACHE_LINE;
   if (next->level == KP_INTO_L1) {
     prefetch_lines(next, lines, panels, panel_stride, true);
-  } else if (next->level == KP_INTO_L2) {
+  } else if (lines > 1 && next->is_slow) {
+    prefetch_lines(next, 1, panels, panel_stride, false);
+  } else {
     prefetch_lines(next, lines, panels, panel_stride, false);
   }
+}
+
+/* Stores leave in order, so a tile's misses in y can take as long as its arithmetic. */
+KP_INLINE void prefetch_output(const kp_tile *tile, size_t row, size_t column, size_t count) {
+  const float *y = tile->y + (row * tile->y_stride) + column;
+  KP_UNROLL for (size_t i = 0; i < count; i += KP_CACHE_LINE / sizeof *y) {
+    __builtin_prefetch(y + i, 0, 2);
+  }
+  __builtin_prefetch(y + count - 1, 0, 2);
 }

@@ -68,8 +68,11 @@ KP_INLINE void run_pair_strip(size_t groups, const kp_tile *tile, size_t panel) 
   const float *x = tile->x;
   const char *w = (const char *)tile->w + (panel * panel_stride);
   size_t rounds = tile->depth / UNROLL;
+  /* The first rounds fetch a row of y each, since so many at once would stall the loads. */
+  const size_t fetched = tile->prefetch.outputs && rounds > rows ? rounds - tile->rows : rounds;
   for (cursor next = start_cursor(tile, w, PAIR_PANELS, rounds, KP_CACHE_LINE); rounds; rounds--) {
     prefetch_round(&next, rounds, PAIR_PANELS, panel_stride, KP_CACHE_LINE);
+    if (rounds > fetched) prefetch_output(tile, rounds - fetched - 1, panel * 4, KP_LANES);
     KP_UNROLL for (size_t k = 0; k < UNROLL; k++) {
       pair_step(groups, sums, x, w, panel_stride, k);
     }

@@ -68,6 +68,9 @@ KP_INLINE void finish(variant v, const kp_tile *tile, accumulators sums, size_t 
 /* Takes every `spacing`-th panel from `panel` on. */
 KP_INLINE void run_panels(variant v, const kp_tile *tile, size_t panel, size_t spacing) {
   accumulators sums;
+  for (size_t i = 0; tile->prefetch.outputs && i < (size_t)v.rows; i++) {
+    prefetch_output(tile, i, panel * v.width, (size_t)v.panels * v.width);
+  }
   accumulate(v, tile, (const char *)tile->w + (panel * tile->panel_stride), spacing, sums);
   if (v.groups > 1 && v.panels > 1 && spacing == 1) { /* neighbours share their additions */
     finish(v, tile, sums, 0, v.panels, panel * v.width);
