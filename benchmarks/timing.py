@@ -5,7 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from operator import truediv
 from pathlib import Path
+from statistics import geometric_mean, median
 
 Call = Callable[[], object]
 
@@ -38,14 +40,26 @@ def _seconds_each(call: Call, repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
+def _at_best_pace(samples: Mapping[str, list[float]]) -> dict[str, float]:
+    """Each call's median share of a round, at the pace of the fastest round.
+
+    A busy neighbour can halve the machine's speed for seconds. Comparing each call's fastest turn
+    would reward whichever happened to catch a quiet moment.
+    """
+    paces = [geometric_mean(turns) for turns in zip(*samples.values(), strict=True)]
+    return {
+        name: min(paces) * median(map(truediv, seconds, paces)) for name, seconds in samples.items()
+    }
+
+
 def race(
     calls: Mapping[str, Call],
     threads: int = 1,
-    rounds: int = 7,
+    rounds: int = 9,
     turn: float = 0.004,
     caller_works: bool = True,
 ) -> dict[str, float]:
-    """The seconds for each call in its fastest turn, since a noisy neighbour only ever slows one.
+    """The seconds for each call, from rounds in which each gets one turn.
 
     Every turn starts with an untimed call, which takes back the caches and wakes the threads.
     Calls that last longer than a few turns get fewer rounds. Where a pool does all the work and the
@@ -58,7 +72,7 @@ def race(
     quickest = min(first.values())
     samples: dict[str, list[float]] = {name: [] for name in calls}
     names = list(calls)
-    for round_ in range(rounds if quickest < 8 * turn else rounds // 2):
+    for round_ in range(rounds if quickest < 8 * turn else (rounds + 1) // 2):
         start = round_ % len(names)
         for name in names[start:] + names[:start]:
             if threads > 1:
@@ -70,4 +84,4 @@ def race(
             if quickest < 8 * turn:
                 calls[name]()
             samples[name].append(_seconds_each(calls[name], max(int(turn / first[name]), 1)))
-    return {name: min(seconds) for name, seconds in samples.items()}
+    return _at_best_pace(samples)
