@@ -45,12 +45,13 @@ static kp_method best_method(const kp_machine *machine, const kp_format *format,
  * must stay near. Taller tiles need more lead than that, and take it in L2. For short ones the lead
  * pays only from memory, where a large weight is likely to be. */
 static void plan_lone_prefetch(const kp_machine *machine, size_t weight_bytes, kp_blocking *plan) {
+  const bool is_tall = plan->tile_rows > NEAR_ROWS;
   if (machine->prefetch_is_dear) { /* and so kept for weights that cannot stay in L2 */
+    const size_t least_bytes = is_tall ? machine->l2 / 2 : 2 * machine->l2;
     plan->lone_ahead = MIDDLE_AHEAD;
-    plan->lone_level = weight_bytes > machine->l2 / 2 ? KP_INTO_L1 : KP_NO_PREFETCH;
+    plan->lone_level = weight_bytes > least_bytes ? KP_INTO_L1 : KP_NO_PREFETCH;
     return;
   }
-  const bool is_tall = plan->tile_rows > NEAR_ROWS;
   const bool is_large = weight_bytes > machine->l3 / 8;
   plan->lone_ahead = is_tall || (is_large && machine->deep_l1_queue) ? FAR_AHEAD : NEAR_AHEAD;
   plan->lone_level = is_tall && !machine->deep_l1_queue ? KP_INTO_L2 : KP_INTO_L1;
