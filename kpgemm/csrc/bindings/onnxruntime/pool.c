@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-/* Workers may only have been busy, so "no pool" takes several runs to conclude and is retried. */
-enum { LONELY_RUNS_TO_GIVE_UP = 3, CALLS_BETWEEN_RETRIES = 64 };
+/* Workers may only have been busy, so "no pool" is retried, after pauses that double up to this. */
+enum { LONGEST_PAUSE = 63 };
 
 typedef struct {
   kp_task task;
@@ -36,16 +36,22 @@ static void run_all(void *host, size_t count, kp_task task, void *arg) {
     for (size_t i = 0; i < count; i++) task(arg, i);
   }
   size_t threads = run.threads;
-  if (threads > pool->census->most_threads) pool->census->most_threads = threads;
-  if (threads == 1 && count > 1) ++pool->census->lonely_runs;
+  kp_ort_census *census = pool->census;
+  if (threads > census->most_threads) census->most_threads = threads;
+  if (threads == 1 && count > 1) {
+    const int pause = census->next_pause;
+    census->pause = pause;
+    if (pause < LONGEST_PAUSE) census->next_pause = (2 * pause) + 1;
+  }
 }
 
 static size_t estimate_threads(kp_ort_census *census) {
   size_t cpus = online_cpus(), seen = census->most_threads;
   /* Asking for twice what we saw lets the count grow to the pool's size. */
   if (seen > 1) return 2 * seen < cpus ? 2 * seen : cpus;
-  if (census->lonely_runs < LONELY_RUNS_TO_GIVE_UP) return cpus;
-  return ++census->lonely_calls % CALLS_BETWEEN_RETRIES ? 1 : cpus;
+  if (census->pause <= 0) return cpus;
+  --census->pause;
+  return 1;
 }
 
 kp_executor kp_ort_executor(kp_ort_pool *pool) {

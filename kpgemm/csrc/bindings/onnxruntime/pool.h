@@ -11,8 +11,8 @@
 /* What one kernel has learnt of its session's pool. Starts zeroed. */
 typedef struct {
   atomic_size_t most_threads; /* in any one parallel run */
-  atomic_size_t lonely_runs;  /* parallel runs that no other thread joined */
-  atomic_size_t lonely_calls; /* calls since we took the pool to be absent */
+  atomic_int next_pause;      /* in calls, should no other thread join the next parallel run */
+  atomic_int pause;           /* calls left that run alone, since the pool seems to be absent */
 } kp_ort_census;
 
 typedef struct {
