@@ -40,6 +40,7 @@ def save(results: dict, path: Path) -> None:
         axes.set(title=title, xscale="log", xlabel="rows", xticks=rows, xticklabels=rows)
         axes.minorticks_off()
     figure.axes[0].set(ylabel="GFLOP/s", ylim=0)
-    figure.axes[0].legend(frameon=False)
+    legend = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=len(LINES) + 1, frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "annc-opt"}):
         figure.savefig(path, metadata={"Date": None})
