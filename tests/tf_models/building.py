@@ -84,7 +84,9 @@ def save_session(path, build, tag_sets=(("serve",),), **options):
             if number:
                 builder.add_meta_graph(list(tags), **arguments)
             else:
-                session.run(v1.global_variables_initializer())
+                # In order: run at once, a moving average's initializer races with its variable's.
+                for variable in v1.global_variables():
+                    session.run(variable.initializer)
                 builder.add_meta_graph_and_variables(session, list(tags), **arguments)
     builder.save()
     return path
