@@ -176,6 +176,7 @@ class Checker:
             return result
 
         result.plain = unpack(result.path, self.path(source))
+        assert not any("_grappler_do_not_remove" in node.attr for node in nodes(result.plain))
         assert_same(serving.run(result.plain, loaders[-1]), expected, tolerance)
         if restores:
             assert weights(result.plain) == weights(source)

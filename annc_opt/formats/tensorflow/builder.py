@@ -63,7 +63,9 @@ class Builder:
         """Nodes made elsewhere, whose inputs are each other and the `given` names."""
         known = dict(given)
         for proto in protos:
-            result = self._insert(proto, [known[text.partition(":")[0]] for text in proto.input])
+            data = [known[text.partition(":")[0]] for text in proto.input if text[0] != "^"]
+            result = self._insert(proto, data)
+            result.node.controls += [known[text[1:]].node for text in proto.input[len(data) :]]
             known[proto.name] = result
             result.node.name = f"{self._scope}/{proto.name.rpartition('/')[2]}"
         return result

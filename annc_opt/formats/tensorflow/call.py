@@ -73,29 +73,33 @@ def reference_function(op: Op) -> FunctionDef:
 def call_nodes(
     name: str, op: Op, inputs: Sequence[str], *, in_function: bool, device: str = ""
 ) -> list[NodeDef]:
-    """A barrier for each data input, in order, and then the call, which is named `name`.
+    """A barrier for each data input, in order, a pivot, and the call, which is named `name`.
 
     `inputs` are (x, weight[, bias][, residual]), then any control inputs. Inside a function the
     result is `name:output:0`.
     """
     types = _input_types(op)
     data, controls = inputs[: len(types)], inputs[len(types) :]
-    # Without a barrier, Grappler moves a constant input into the function, out of our reach.
-    barriers = [
-        NodeDef(
+
+    def barrier(role: str, dtype: int, source: str) -> NodeDef:
+        return NodeDef(
             name=f"{name}/kpgemm_{role}",
             op="Identity",
             input=[source, *controls],
             device=device,
             attr={"T": AttrValue(type=dtype), "_grappler_do_not_remove": _TRUE},
         )
-        for (role, dtype), source in zip(types.items(), data, strict=True)
-    ]
+
+    # Without a barrier, Grappler moves a constant input into the function, out of our reach.
+    barriers = [barrier(*typed, source) for typed, source in zip(types.items(), data, strict=True)]
+    # Inlining makes each call that waits for nothing wait for a node outside its loop, if that
+    # loop is already lowered, and the graph then cannot run. Grappler drops any other control edge.
+    pivot = barrier("pivot", _FLOAT.type, data[0])
     port = ":output:0" if in_function else ""
     call = NodeDef(
         name=name,
         op="PartitionedCall",
-        input=[*(barrier.name + port for barrier in barriers), *controls],
+        input=[*(each.name + port for each in barriers), f"^{pivot.name}", *controls],
         # Grappler logs an error where a call to an `api_implements` function has no device.
         device=device or "/device:CPU:0",
         attr={
@@ -108,7 +112,7 @@ def call_nodes(
             **_tags(op),
         },
     )
-    nodes = [*barriers, call]
+    nodes = [*barriers, pivot, call]
     for node in nodes:
         keep_out_of_clusters(node)
     return nodes

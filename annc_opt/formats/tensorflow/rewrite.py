@@ -78,7 +78,7 @@ class _Rewriter:
         result = builder.adopt(protos, inputs)
         call = result.node
         inside = set(fusion.nodes)
-        call.controls = [c for node in fusion.nodes for c in node.controls if c not in inside]
+        call.controls += [c for node in fusion.nodes for c in node.controls if c not in inside]
         self._calls[weight].append((name, call, stock_op))
 
         if product.split is not None:

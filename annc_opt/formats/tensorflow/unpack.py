@@ -118,9 +118,10 @@ def _replace(edit: Edit, call: _Call, tensor: NewTensor) -> None:
     node, op = call.node, call.op
     barriers = [each.node for each in node.inputs if _is_barrier(each.node)]
     x, via, *rest = (e.node.inputs[0] if _is_barrier(e.node) else e for e in node.inputs)
+    barriers += [pivot for pivot in node.controls if _is_barrier(pivot) and pivot.inputs[0] == x]
     builder = Builder(call.frame, node.name.removesuffix("/kpgemm"), node.proto.device, x.node)
     y = _product(builder, call, x, edit.request(call.frame, via, tensor))
-    y.node.controls = [control for each in (*barriers, node) for control in each.controls]
+    y.node.controls = [c for each in (*barriers, node) for c in each.controls if c not in barriers]
     if op.bias and op.format.is_left:
         y = builder.add("AddV2", y, builder.reshape(rest[0], (op.format.n, 1)))
     elif op.bias:
