@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from annc_opt import auto, destination, formats, plan, report
+from annc_opt import auto, destination, formats, plan, report, sizes
 from annc_opt.formats import Source
 from annc_opt.options import AUTO, CheckOptions, OptionError, Options
 from annc_opt.products import Product
@@ -78,6 +78,7 @@ def run(input: Path, output: Path | None, options: Options, observer: Observer) 
     if target and not options.dry_run:
         with staged(target) as draft:
             copy = source.save_copy(model, draft.folder / target.entry, observer)
+            _warn_of_growth(draft.folder, sizes.limit(model.files, stored), result)
             _check(source, copy, options, result, observer)
             observer.step("Publishing")
             draft.publish(result)
@@ -98,6 +99,15 @@ def unpack(input: Path, output: Path, force: bool, observer: Observer) -> Report
         source.save_copy(model, draft.folder / target.entry, observer)
         draft.publish(result)
     return result
+
+
+def _warn_of_growth(folder: Path, limit: int, result: Report) -> None:
+    excess = sizes.total(path for path in folder.rglob("*") if path.is_file()) - limit
+    if excess > 0:
+        result["warnings"].append(
+            f"the output is {excess:,} bytes past the input's size plus 1% and 100 KB, "
+            "since each shape of product has its own tags; --exclude the smallest to avoid that"
+        )
 
 
 def _check(

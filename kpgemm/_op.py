@@ -59,6 +59,10 @@ class Format:
         return self.layout == "k4m4"
 
     @property
+    def panel_width(self) -> int:
+        return 16 if self.layout == "kn16" else 4
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The plain weight's shape."""
         return (*self.stack, self.n, self.k) if self.is_left else (*self.stack, self.k, self.n)
@@ -89,7 +93,7 @@ class Format:
     def panel_runs(self) -> list[PanelRun]:
         """One matrix from left to right: the full panels, then one for each set bit of the rest."""
         runs, column = [], 0
-        width = 16 if self.layout == "kn16" else 4
+        width = self.panel_width
         while width:
             if panels := (self.n - column) // width:
                 end = column + panels * width

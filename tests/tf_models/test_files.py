@@ -236,7 +236,7 @@ def test_a_model_that_annc_permuted_is_known_by_its_text_copy(saved):
         ("_annc_spec", b"k=5", b"k=6", "does not match its tag"),
         ("_annc_origin", b"[5,7]", b"[7,5]", "damaged"),
         ("_annc_origin", b"MatMul", b"PyFunc", "damaged"),
-        ("_annc_origin", b"[]", b'[["Transpose",[0,0]]]', "damaged"),
+        ("_annc_origin", b"}", b',"views":[["Transpose",[0,0]]]}', "damaged"),
         ("_annc_origin", b"{", b"[", "damaged"),
     ],
 )

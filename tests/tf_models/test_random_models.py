@@ -15,6 +15,8 @@ from tf_models import building, serving
 from tf_models.building import placeholder, signature, spec, v1
 from tf_models.checking import assert_same, content, optimize, unpack
 
+from annc_opt import sizes
+
 SEEDS = range(*map(int, os.environ.get("ANNC_TEST_SEEDS", "0:14").split(":")))
 N = 5  # every matrix is square, so that a wrong orientation or axis still runs
 
@@ -205,10 +207,23 @@ KINDS = [
 ]
 
 
+def original_answers(source, loader):
+    """TensorFlow breaks about one program in a hundred by itself, mostly as it freezes it."""
+    try:
+        answers = serving.run(source, loader)
+    except tf.errors.OpError as error:
+        pytest.skip(f"TensorFlow cannot run the original: {error.message}")
+    if any(value.shape[-1] != N for value in answers.values()):
+        pytest.skip("TensorFlow gives the original's output the wrong shape")
+    return answers
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_answers_do_not_change(check, worker, tmp_path, seed):
+def test_answers_do_not_change(check, worker, tmp_path, monkeypatch, seed):
     source, loaders = KINDS[seed % len(KINDS)](seed, tmp_path)
-    expected = serving.run(source, loaders[0])
+    expected = original_answers(source, loaders[0])
+    if seed % 3 == 0:
+        monkeypatch.setattr(sizes, "limit", lambda *_: 0)  # which asks for the compact form
 
     # Half the time in two passes, so that only some of a weight's products are decided at once.
     path = source

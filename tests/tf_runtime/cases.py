@@ -1,7 +1,7 @@
 """Tagged ops with inputs, and their answers in float64."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -30,9 +30,11 @@ class Case:
     op: Op
     x_shape: tuple[int, ...]
     residual_shape: tuple[int, ...] = ()
+    compact: bool = False
 
     def __str__(self):
-        return f"{self.op.format.layout},{self.op.spec},x={self.x_shape}".replace(" ", "")
+        text = f"{self.op.format.layout},{self.op.spec},x={self.x_shape}".replace(" ", "")
+        return text + ",compact" * self.compact
 
     @property
     def x(self):
@@ -85,3 +87,6 @@ EVERY_KIND = [
     Case(Op(Format("kn16", 6, 19, "f32-fast", (3, 2))), (4, 1, 2, 5, 6)),
     Case(Op(Format("k4m4", 6, 7, stack=(3,)), bias=True), (6, 2)),
 ]
+COMPACT = replace(DENSE, compact=True)
+EVERY_KIND += [replace(case, compact=True) for case in EVERY_KIND if not case.op.activation]
+EVERY_KIND.append(COMPACT)

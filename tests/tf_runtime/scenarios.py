@@ -11,7 +11,7 @@ from tensorflow.python.eager.context import collect_graphs
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from annc_opt.cli import COMMANDS
-from annc_opt.formats.tensorflow import call
+from annc_opt.formats.tensorflow import body, call, compact
 
 tf.config.threading.set_intra_op_parallelism_threads(3)
 tf.get_logger().setLevel("ERROR")
@@ -22,7 +22,7 @@ def _graph(case, tamper):
     op, names = case.op, [f"input{i}" for i in range(1 + len(case.constants))]
     graph = tf.compat.v1.GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
     graph.node.extend(call.call_nodes("y", op, names, in_function=False))
-    function = call.reference_function(op)
+    function = body.reference_function(op)
     if tamper:
         function.signature.name += f"_tampered{uuid4().hex}"
         graph.node[-1].attr["f"].func.name = function.signature.name
@@ -36,6 +36,16 @@ def _graph(case, tamper):
     return graph
 
 
+def _make_compact(graph, op):
+    general = body.general_functions(body.sizeless(op))
+    thin = body.thin_function(op, general[0])
+    graph.node[-1].attr["f"].func.name = thin.signature.name
+    del graph.library.function[:]
+    graph.library.function.extend([thin, *general])
+    compact.share_calls(graph)
+    assert len(graph.node) == 1
+
+
 class Layer(tf.Module):
     """A case's op as a function of x, with its other inputs in variables or frozen."""
 
@@ -44,6 +54,8 @@ class Layer(tf.Module):
         values = [tf.bitcast(weight, case.op.format.element), *map(tf.constant, others)]
         self.inputs = values if frozen else [tf.Variable(value) for value in values]
         graph = _graph(case, tamper or {})
+        if case.compact:
+            _make_compact(graph, case.op)
         # Unlike a plain tf.function, this makes an imported graph's functions known to the runtime.
         library = tf.compat.v1.GraphDef(library=graph.library)
         tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(library), [])

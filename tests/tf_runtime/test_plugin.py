@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import ROUTED, python
-from tf_runtime.cases import DENSE, EVERY_KIND, LARGE, SQUARE, Case, assert_close, values
+from tf_runtime.cases import COMPACT, DENSE, EVERY_KIND, LARGE, SQUARE, Case, assert_close, values
 from tf_runtime.hosts import HAS_XLA, Host
 
 from kpgemm._op import Format, Op
@@ -50,15 +50,17 @@ def test_kernel_and_stock_body_give_the_answer(routed, stock, case):
         assert outcome.hosts == calls
 
 
-def test_constant_inputs_still_reach_the_kernel(routed):
-    outcome = routed.run(DENSE, frozen=True)
+@pytest.mark.parametrize("case", [DENSE, COMPACT], ids=str)
+def test_constant_inputs_still_reach_the_kernel(routed, case):
+    outcome = routed.run(case, frozen=True)
     assert_close(outcome.value, DENSE.answer())
     assert outcome.hosts == ["tensorflow"]
 
 
-def test_tags_survive_saving_twice_at_any_batch_size(routed):
+@pytest.mark.parametrize("case", [DENSE, COMPACT], ids=str)
+def test_tags_survive_saving_twice_at_any_batch_size(routed, case):
     inputs = [values(rows, 13) for rows in (0, 1, 37)]
-    outcome = routed.run_saved(DENSE, inputs)
+    outcome = routed.run_saved(case, inputs)
     for x, y in zip(inputs, outcome.value, strict=True):
         assert_close(y, DENSE.answer(x))
     assert outcome.hosts == ["tensorflow"] * 3
@@ -92,11 +94,12 @@ def test_more_callers_than_threads(routed):
 
 
 @pytest.mark.parametrize("x_shape", [[8, 13], [None, 4, 13]])
-def test_static_shapes_pass_through_the_call(stock, x_shape):
-    assert stock.static_shape(DENSE, x_shape).value == [*x_shape[:-1], 7]
+@pytest.mark.parametrize("case", [DENSE, COMPACT], ids=str)
+def test_static_shapes_pass_through_the_call(stock, case, x_shape):
+    assert stock.static_shape(case, x_shape).value == [*x_shape[:-1], 7]
 
 
-@pytest.mark.parametrize("case", [DENSE, Case(Op(Format("kn4", 4, 4)), (4, 4))], ids=str)
+@pytest.mark.parametrize("case", [DENSE, COMPACT, Case(Op(Format("kn4", 4, 4)), (4, 4))], ids=str)
 def test_gradients_are_right(routed, case):
     passes = case.answer() > 0 if case.op.activation else np.ones((4, 4))
     for gradient in routed.gradients(case).value:

@@ -6,7 +6,17 @@ import re
 import numpy as np
 import pytest
 from support import ROUTED, annc_opt_command
-from tf_runtime.cases import DENSE, EVERY_KIND, LAYOUTS, LEFT, SQUARE, Case, assert_close, values
+from tf_runtime.cases import (
+    COMPACT,
+    DENSE,
+    EVERY_KIND,
+    LAYOUTS,
+    LEFT,
+    SQUARE,
+    Case,
+    assert_close,
+    values,
+)
 from tf_runtime.hosts import HAS_XLA, Host
 
 from kpgemm._op import Format, Op
@@ -60,11 +70,12 @@ def test_frozen_weight_is_read_in_place(routed, case):
     assert opcodes(hlo) == {"parameter", "constant", "custom-call"}
 
 
-def test_flag_off_compiles_the_stock_body(stock):
-    outcome = stock.run(DENSE, jit=True)
+@pytest.mark.parametrize("case", [DENSE, COMPACT], ids=str)
+def test_flag_off_compiles_the_stock_body(stock, case):
+    outcome = stock.run(case, jit=True)
     assert_close(outcome.value, DENSE.answer())
     assert outcome.hosts == outcome.warnings == []
-    assert "custom_call_target" not in stock.optimized_hlo(DENSE).value
+    assert "custom_call_target" not in stock.optimized_hlo(case).value
 
 
 @pytest.mark.parametrize("where", ["saved_jit", "wrapped_jit"])
@@ -86,7 +97,7 @@ def test_loops_and_branches(routed):
     assert not re.search(r"f32\[121\]\S* (copy|fusion)\(", hlo)
 
 
-@pytest.mark.parametrize(("case", "axis"), [(DENSE, 0), (LEFT, 1)], ids=["right", "left"])
+@pytest.mark.parametrize(("case", "axis"), [(DENSE, 0), (COMPACT, 0), (LEFT, 1)], ids=str)
 @pytest.mark.parametrize("mask", [[1, 0, 1, 1, 0], [0, 0, 0, 0, 1], [1] * 5], ids=str)
 def test_data_dependent_rows(routed, case, axis, mask):
     outcome = routed.run_on_chosen(case, mask, axis)
@@ -112,11 +123,12 @@ def test_data_dependent_rows_in_control_flow(routed, stock, within):
         assert outcome.hosts == calls
 
 
-def test_auto_jit_leaves_the_call_to_the_executor(routed):
+@pytest.mark.parametrize("case", [DENSE, COMPACT], ids=str)
+def test_auto_jit_leaves_the_call_to_the_executor(routed, case):
     def stretch(x):
         return np.abs(np.square(x + 1) * 0.5 - 1)
 
-    outcome = routed.run_with_auto_jit(DENSE)
+    outcome = routed.run_with_auto_jit(case)
     y, ops = outcome.value
     assert_close(y, stretch(DENSE.answer(stretch(DENSE.x))))
     assert "_XlaRun" in ops

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from annc_opt import sizes
 from annc_opt.formats.onnx import functions, reading, writing
 from annc_opt.formats.onnx.constants import Constants
 from annc_opt.formats.onnx.find import PRODUCT_OPS, Finder
@@ -21,6 +23,7 @@ class OnnxModel:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._is_changed = False
+        self._size_limit = math.inf
         with self._naming_the_file():
             self._loaded = reading.read(path)
             proto = self._loaded.proto
@@ -43,9 +46,11 @@ class OnnxModel:
         self._is_changed = True
         self.find()  # The decisions may come from another load of the same file.
         with self._naming_the_file():
-            return Rewriter(self._index, self._constants, self._loaded.store).rewrite(
+            stored = Rewriter(self._index, self._constants, self._loaded.store).rewrite(
                 (self._finder.match(decision.product), decision.format) for decision in decisions
             )
+        self._size_limit = sizes.limit(self.files, stored)
+        return stored
 
     def unpack(self) -> int:
         with self._naming_the_file():
@@ -57,7 +62,10 @@ class OnnxModel:
         loaded = self._loaded
         with self._naming_the_file():
             if self._is_changed:
-                writing.write(loaded.proto, loaded.store, path, progress, bool(loaded.data_files))
+                external = bool(loaded.data_files)
+                writing.write(
+                    loaded.proto, loaded.store, path, progress, external, self._size_limit
+                )
             else:
                 writing.copy(self._path, loaded.data_files, path, progress)
 

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from annc_opt.formats import require_content
+from annc_opt.formats.onnx import compact
 from annc_opt.formats.onnx.protos import Damage, all_nodes, copy_of, defined_names, nested_graphs
 from annc_opt.formats.onnx.tensors import FLOAT_TYPES, FileRange, Store, all_tensors, stored_size
 from annc_opt.products import ModelError
@@ -27,6 +28,7 @@ class Loaded:
 
 def read(path: Path) -> Loaded:
     proto = _parse(path)
+    compact.expand(proto)
     store, files = Store(), _DataFiles(path)
     for tensor, is_movable in all_tensors(proto):
         if tensor.data_location == TensorProto.EXTERNAL:

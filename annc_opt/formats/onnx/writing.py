@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePath
 
 from onnx import ModelProto, TensorProto
 
+from annc_opt import sizes
+from annc_opt.formats.onnx import compact
 from annc_opt.formats.onnx.protos import Damage, copy_of
 from annc_opt.formats.onnx.tensors import Blob, FileRange, Store, all_tensors
 from annc_opt.products import Progress
@@ -17,13 +20,24 @@ ALIGNMENT = 64
 MIN_EXTERNAL_BYTES = 1024
 # A model with less data than this gains nothing from mapping, and stays one file.
 MIN_DATA_FILE_BYTES = 1 << 20
+# Its entry and its padding add over 1% to a smaller tensor, so very many of those stay inline.
+SMALL_BYTES = 16 << 10
+MAX_SMALL_EXTERNAL = 256
+MAX_SMALL_INLINE_BYTES = 256 << 20
 
 
-def write(model: ModelProto, store: Store, path: Path, progress: Progress, external: bool) -> None:
+def write(
+    model: ModelProto,
+    store: Store,
+    path: Path,
+    progress: Progress,
+    external: bool,
+    size_limit: float = math.inf,
+) -> None:
     """`external` asks for a data file however small it would be."""
     model = copy_of(model)
     detached = [(tensor, blob) for tensor, _ in all_tensors(model) if (blob := store.blob(tensor))]
-    large = dict.fromkeys(blob for _, blob in detached if blob.size >= MIN_EXTERNAL_BYTES)
+    large = _worth_mapping(dict.fromkeys(blob for _, blob in detached))
     location, offsets = "", dict[Blob, int]()
     if large and (external or sum(blob.size for blob in large) >= MIN_DATA_FILE_BYTES):
         location, offsets = _write_data(large, path, progress)
@@ -36,6 +50,9 @@ def write(model: ModelProto, store: Store, path: Path, progress: Progress, exter
             tensor.ClearField("data_location")
             tensor.raw_data = blob.read().tobytes()
     path.write_bytes(model.SerializeToString(deterministic=True))
+    if sizes.total([path, path.with_name(location)] if location else [path]) > size_limit:
+        compact.share_calls(model)
+        path.write_bytes(model.SerializeToString(deterministic=True))
 
 
 def copy(source: Path, data: Mapping[PurePath, Path], path: Path, progress: Progress) -> None:
@@ -52,6 +69,14 @@ def copy(source: Path, data: Mapping[PurePath, Path], path: Path, progress: Prog
             for chunk in whole.chunks():
                 done += file.write(chunk.data)
                 progress(done, total)
+
+
+def _worth_mapping(blobs: Iterable[Blob]) -> list[Blob]:
+    candidates = [blob for blob in blobs if blob.size >= MIN_EXTERNAL_BYTES]
+    small = [blob.size for blob in candidates if blob.size < SMALL_BYTES]
+    if len(small) > MAX_SMALL_EXTERNAL and sum(small) <= MAX_SMALL_INLINE_BYTES:
+        return [blob for blob in candidates if blob.size >= SMALL_BYTES]
+    return candidates
 
 
 def _write_data(

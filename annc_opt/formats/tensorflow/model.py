@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from google.protobuf.message import Message
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from annc_opt import sizes
 from annc_opt.formats import SAVED_MODEL_FILES
-from annc_opt.formats.tensorflow import checkpoint, io
+from annc_opt.formats.tensorflow import checkpoint, compact, io
 from annc_opt.formats.tensorflow.checkpoint import Checkpoint
 from annc_opt.formats.tensorflow.edit import Edit
 from annc_opt.formats.tensorflow.find import Found, find
@@ -25,6 +28,7 @@ from annc_opt.products import Decision, Finding, Model, ModelError, Progress, St
 
 # They describe the old graph. From the last, Keras 2 would rebuild layers around new weights.
 _OUTDATED = (*SAVED_MODEL_FILES, io.FINGERPRINT, "keras_metadata.pb")
+_FINGERPRINT_BYTES = 128  # at most
 
 
 def load(path: Path) -> Model:
@@ -47,10 +51,15 @@ def _open(path: Path) -> _SavedModel | _FrozenGraph:
 class _Graphs:
     """What both kinds of model do alike."""
 
+    files: Sequence[Path]
+
     def __init__(self, entry: Path, metas: Sequence[MetaGraphDef], variables: Variables) -> None:
         self._entry = entry
         self._variables = variables
         self._edit: Edit | None = None
+        self._size_limit = math.inf
+        for meta in metas:
+            compact.expand(meta.graph_def)
         with self._naming_file():
             self._programs = [Program(meta, variables) for meta in metas]
         self._frames = [frame for program in self._programs for frame in program.frames]
@@ -64,7 +73,9 @@ class _Graphs:
         with self._naming_file():
             matches = {each.finding.name: each.matches for each in self.found}
             self._edit = Edit(self._programs, self._variables)
-            return rewrite(self._edit, decisions, matches)
+            stored = rewrite(self._edit, decisions, matches)
+        self._size_limit = sizes.limit(self.files, stored)
+        return stored
 
     def unpack(self) -> int:
         count = sum(isinstance(finding, Tagged) for finding in self.find())
@@ -79,6 +90,15 @@ class _Graphs:
         with self._naming_file():
             return find(self._frames)
 
+    def _write(self, path: Path, proto: Message, metas: Sequence[MetaGraphDef], spent: int) -> None:
+        """`proto` holds these graphs, and the model's other files take `spent` bytes."""
+        io.write_proto(path, proto)
+        for shrink in compact.STEPS:
+            if spent + path.stat().st_size > self._size_limit:
+                for meta in metas:
+                    shrink(meta.graph_def)
+                io.write_proto(path, proto)
+
     @contextlib.contextmanager
     def _naming_file(self) -> Iterator[None]:
         try:
@@ -91,18 +111,15 @@ class _FrozenGraph(_Graphs):
     def __init__(self, path: Path) -> None:
         self._meta = MetaGraphDef()
         io.read_graph_def(path, self._meta.graph_def)
+        self.files = [path]
         super().__init__(path, [self._meta], Variables(None))
-
-    @property
-    def files(self) -> Sequence[Path]:
-        return [self._entry]
 
     def save(self, path: Path, progress: Progress) -> None:
         if self._edit:
             meta = MetaGraphDef()
             with self._naming_file():
                 self._edit.write_graphs([meta])
-            io.write_proto(path, meta.graph_def)
+            self._write(path, meta.graph_def, [meta], spent=0)
         elif io.is_text(path) == io.is_text(self._entry):
             shutil.copyfile(self._entry, path)
         else:
@@ -147,7 +164,8 @@ class _SavedModel(_Graphs):
     def _write_graphs(self, edit: Edit, folder: Path) -> None:
         saved = SavedModel(saved_model_schema_version=self._saved.saved_model_schema_version)
         edit.write_graphs([saved.meta_graphs.add() for _ in self._programs])
-        io.write_proto(folder / self._entry.name, saved)
+        spent = sizes.total(io.files_in(folder)) + _FINGERPRINT_BYTES
+        self._write(folder / self._entry.name, saved, saved.meta_graphs, spent)
         if self._folder / io.FINGERPRINT in self.files and not io.is_text(self._entry):
             io.write_fingerprint(folder)
 

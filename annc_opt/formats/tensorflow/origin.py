@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from annc_opt.formats.tensorflow.constants import FLOAT32, Array, Constant, Sour
 from annc_opt.formats.tensorflow.graph import GraphError, Node
 from kpgemm._op import Op
 
-_ATTR = "_annc_origin"
+ORIGIN_ATTR = "_annc_origin"
 _STOCK_OPS = ("MatMul", "BatchMatMulV2", "Einsum")
 _DTYPES = ("float32", "float16", "bfloat16")
 
@@ -38,20 +38,21 @@ class Origin:
 
     @classmethod
     def read(cls, call: Node, op: Op) -> Origin:
-        if _ATTR not in call.proto.attr:
+        if ORIGIN_ATTR not in call.proto.attr:
             takes_vectors = not (op.format.is_left or op.format.stack or op.transposed)
             return cls("Einsum" if takes_vectors else "BatchMatMulV2", list(op.format.shape))
         try:
-            origin = cls(**json.loads(call.attr(_ATTR).s))
+            origin = cls(**json.loads(call.attr(ORIGIN_ATTR).s))
             known = origin.op in _STOCK_OPS and origin.dtype in _DTYPES
             if known and origin.operand().shape == op.format.shape:
                 return origin
         except (ValueError, TypeError, KeyError, RecursionError):
             pass
-        raise GraphError(f"{call.name!r}: the attribute {_ATTR} is damaged")
+        raise GraphError(f"{call.name!r}: the attribute {ORIGIN_ATTR} is damaged")
 
     def write(self, call: Node) -> None:
-        call.proto.attr[_ATTR].s = json.dumps(asdict(self), separators=(",", ":")).encode()
+        given = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}
+        call.proto.attr[ORIGIN_ATTR].s = json.dumps(given, separators=(",", ":")).encode()
 
     @property
     def stored_type(self) -> np.dtype[Any]:

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from annc_opt.formats.tensorflow.analysis import Use
+from annc_opt.formats.tensorflow.body import reference_function
 from annc_opt.formats.tensorflow.builder import Builder, numpy_dtype, type_code
-from annc_opt.formats.tensorflow.call import call_nodes, reference_function
+from annc_opt.formats.tensorflow.call import call_nodes
 from annc_opt.formats.tensorflow.constants import FLOAT32, Constant, Source
 from annc_opt.formats.tensorflow.edit import Edit
 from annc_opt.formats.tensorflow.find import Match, main_source

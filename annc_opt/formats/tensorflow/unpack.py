@@ -13,8 +13,9 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from annc_opt.formats.tensorflow.analysis import tagged_op
+from annc_opt.formats.tensorflow.body import activation_nodes
 from annc_opt.formats.tensorflow.builder import Builder, type_attr
-from annc_opt.formats.tensorflow.call import activation_nodes
+from annc_opt.formats.tensorflow.call import is_barrier
 from annc_opt.formats.tensorflow.constants import Array, Constant, Source, last_axes_swapped
 from annc_opt.formats.tensorflow.edit import Edit
 from annc_opt.formats.tensorflow.find import main_source
@@ -135,7 +136,7 @@ def _replace(edit: Edit, call: _Call, tensor: NewTensor) -> None:
 
 
 def _is_barrier(node: Node) -> bool:
-    return node.op == "Identity" and node.attr("_grappler_do_not_remove").b and bool(node.inputs)
+    return is_barrier(node.proto) and bool(node.inputs)
 
 
 def _product(builder: Builder, call: _Call, x: Output, weight: Output) -> Output:

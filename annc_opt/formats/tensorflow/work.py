@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from annc_opt import steps
-from annc_opt.formats.tensorflow import io, run
+from annc_opt.formats.tensorflow import compact, io, run
 from annc_opt.formats.tensorflow.call import read_call
 from annc_opt.formats.tensorflow.graph import attr, tensor_name
 from annc_opt.formats.tensorflow.model import product_sites
@@ -68,6 +68,7 @@ def _open(path: Path, signature: str, sites: Sequence[tuple[str, str]]) -> tuple
 
 def _prepare(graph: Any, sites: Sequence[tuple[str, str]]) -> bool:
     """Mark the products and let every function be inlined. Says whether any was to be compiled."""
+    compact.expand(graph)
     numbers = {site: number for number, site in enumerate(sites)}
     functions = graph.library.function
     bodies = {"": graph.node} | {
