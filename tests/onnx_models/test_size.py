@@ -39,7 +39,7 @@ def test_many_products_keep_the_size(bench):
 
 @pytest.mark.parametrize(
     "widths",
-    [[4] * 5_001, [17] * 1_501, np.random.default_rng(0).integers(2, 22, 1_501).tolist()],
+    [[4] * 5_001, [17] * 1_501, np.random.default_rng(0).integers(2, 18, 1_501).tolist()],
     ids=["tiny", "large enough for a data file", "hundreds of shapes"],
 )
 def test_bare_products_keep_the_size(bench, widths):

@@ -41,11 +41,6 @@ class Builder:
             result = self.add("Constant", value=self.integer_tensor(values))
         return result if self.opset >= 9 else self.add("Cast", result, to=TensorProto.INT64)
 
-    def appended(self, values: Integers, last: int) -> str:
-        if isinstance(values, str):
-            return self.add("Concat", self.integers(values), self.integers((last,)), axis=0)
-        return self.integers((*values, last))
-
     def integer_tensor(self, values: Shape) -> TensorProto:
         """Before opset 9 a Constant holds only floats."""
         element = TensorProto.INT64 if self.opset >= 9 else TensorProto.DOUBLE

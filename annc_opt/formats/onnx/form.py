@@ -133,7 +133,10 @@ def _define(calls: Sequence[NodeProto], opset: int) -> FunctionProto:
 def _sizes(stored: Format, widths: Sequence[int], has_tail: bool) -> dict[str, Shape]:
     """What a body needs to know of one weight. A width that the weight lacks is an empty run."""
     matrices = math.prod(stored.stack)
-    sizes: dict[str, Shape] = {"panels": (matrices, -1, stored.k), "shape": stored.shape}
+    sizes: dict[str, Shape] = {
+        f"panels{width}": (matrices, -1, stored.k, width) for width in widths
+    }
+    sizes["shape"] = stored.shape
     if has_tail or len(widths) > 1:
         lengths = {run.width: run.stop - run.start for run in stored.panel_runs()}
         tail = [stored.matrix_size - stored.k * stored.n] if has_tail else []
@@ -149,7 +152,7 @@ def _join(
     # From (matrices, panels, k, width), bring the panels next to their columns or rows.
     order, joined = ((0, 1, 3, 2), (0, -1)) if is_left else ((0, 2, 1, 3), (0, 0, -1))
     parts = [
-        body.transpose(body.add("Reshape", run, body.appended(sizes["panels"], width)), order)
+        body.transpose(body.reshape(run, sizes[f"panels{width}"]), order)
         for width, run in runs.items()
     ]
     if len(parts) > 1:
