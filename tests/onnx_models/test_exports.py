@@ -63,17 +63,16 @@ def network(torch):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("options", "split_reason"),
+    "options",
     [
-        ({"dynamo": False, "opset_version": 14}, "sizes depend on the inputs"),
-        ({"dynamo": False, "opset_version": 20, "do_constant_folding": False}, "sizes depend"),
-        ({"dynamo": True, "opset_version": 18}, None),
-        ({"dynamo": True, "opset_version": 20, "optimize": False}, "computed by SplitToSequence"),
+        {"dynamo": False, "opset_version": 14},
+        {"dynamo": False, "opset_version": 20, "do_constant_folding": False},
+        {"dynamo": True, "opset_version": 18},
+        {"dynamo": True, "opset_version": 20, "optimize": False},
     ],
     ids=["script", "script, unfolded", "dynamo", "dynamo, unoptimized"],
 )
-def test_pytorch(bench, options, split_reason):
-    """`split_reason` is why the two parts of the cross-attention's weight are left alone."""
+def test_pytorch(bench, options):
     torch = pytest.importorskip("torch")
     pytest.importorskip("onnxscript")
     axes = {"dynamic_shapes": [{0: "N"}]} if options["dynamo"] else {"dynamic_axes": {"x": [0]}}
@@ -82,9 +81,8 @@ def test_pytorch(bench, options, split_reason):
     torch.onnx.export(network(torch), example, path, input_names=["x"], **axes, **options)
 
     feeds = [{"x": normal(batch, 5, 12)} for batch in (2, 5)]
-    result = bench.check(path, 10 if split_reason else 12, feeds)
-    reasons = [reason for reason in result.reasons if reason != "neither operand is constant"]
-    assert [split_reason in reason for reason in reasons] == ([True] * 2 if split_reason else [])
+    result = bench.check(path, 12, feeds)
+    assert set(result.reasons) == {"neither operand is constant"}
     assert not any(stored.copy_reason for stored in result.stored)
     activations = [product.activation for product in result.products if product.activation]
     assert activations == ["gelu", "relu", "silu", "gelu-tanh", "tanh", "sigmoid"]

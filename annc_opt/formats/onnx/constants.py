@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
+from annc_opt.formats.onnx.form import DOMAIN
 from annc_opt.formats.onnx.index import Index, Node, Value
+from annc_opt.formats.onnx.integers import Integers
+from annc_opt.formats.onnx.shapes import Shapes
 from annc_opt.formats.onnx.tensors import Store, stored_size
-from annc_opt.formats.onnx.views import VIEWS, Constant, Source
+from annc_opt.formats.onnx.views import INVALID, VIEWS, Constant, Source, sequence_item
 
 QUANTIZED = "it is quantized"
 MAX_STEPS = 16
@@ -42,6 +45,10 @@ class Constants:
 
     def __init__(self, index: Index, store: Store) -> None:
         self._store = store
+        self.shapes = Shapes(index)
+        # Packing can make more of them known, yet a second run must find nothing new.
+        self.is_packed = any(node.proto.domain == DOMAIN for node in index.nodes)
+        self._integers = Integers(self.shapes, self._constant)
         self._origins: dict[Value, Origin] = {}
         # Several values hold one source where a function with a constant is called repeatedly.
         self.holders: dict[Source, list[Value]] = defaultdict(list)
@@ -61,10 +68,8 @@ class Constants:
         return self._origins.get(value) if value else None
 
     def float32(self, value: Value | None) -> Constant | None:
-        origin = self.origin(value)
-        if isinstance(origin, Constant) and origin.element == TensorProto.FLOAT:
-            return origin
-        return None
+        constant = self._constant(value)
+        return constant if constant and constant.element == TensorProto.FLOAT else None
 
     def name_of(self, constant: Constant) -> str:
         return self.holders[constant.source][0].name
@@ -88,6 +93,10 @@ class Constants:
                 if operand and isinstance(behind, Constant) and behind.source == origin.source:
                     waiting.append(operand)
         return True
+
+    def _constant(self, value: Value | None) -> Constant | None:
+        origin = self.origin(value)
+        return origin if isinstance(origin, Constant) else None
 
     def _of_stored(self, value: Value) -> Origin:
         if value.is_input:
@@ -113,6 +122,11 @@ class Constants:
         if node.op == "Constant" and node.result and len(node.proto.attribute) == 1:
             return [self._of_literal(node.proto.attribute[0], node.result)]
         operands = [self.origin(value) for value in node.inputs if value]
+        if pieces := self._computed_pieces(node):
+            reason = "its weight's sizes are only taken from a model with nothing packed yet"
+            return [Opaque(reason)] * len(pieces) if self.is_packed else pieces
+        if node.op == "SequenceAt" and (item := _attempt(lambda: self._sequence_item(node))):
+            return item
         if node.op in _SIZED_VIEWS and None in operands and self.is_fixed(node.input(0)):
             reason = f"its weight goes through a {node.op} whose sizes depend on the inputs"
             return [Opaque(reason, is_fixed=False)] * len(node.outputs)
@@ -127,15 +141,29 @@ class Constants:
             return []
         if opaque:
             return [min(opaque, key=lambda origin: origin.is_fixed)] * len(node.outputs)
-        if node.op in VIEWS and node.input(0):
-            try:
-                results = VIEWS[node.op](node, *map(self.origin, node.inputs))
-            except (ValueError, TypeError, IndexError, ZeroDivisionError, OverflowError):
-                results = []  # The node is invalid or beyond us, so it is left to the host.
-            if results and all(_is_simple(result) for result in results):
-                return results
+        view = VIEWS.get(node.op) if node.input(0) else None
+        if view and (results := _attempt(lambda: view(node, *map(self.origin, node.inputs)))):
+            return results
         reason = f"its weight is computed by {node.op}; fold constants when you export the model"
         return [Opaque(reason)] * len(node.outputs)
+
+    def _computed_pieces(self, node: Node) -> list[Constant]:
+        """A weight cut or reshaped by sizes that are not stored, yet never vary."""
+        x, given = self.float32(node.input(0)), node.inputs[1:]
+        if node.op not in _SIZED_VIEWS or not x or all(map(self._constant, filter(None, given))):
+            return []
+        sizes = [self._integers.constant(value) for value in given]
+        if any(value and not size for value, size in zip(given, sizes, strict=True)):
+            return []
+        return _attempt(lambda: VIEWS[node.op](node, x, *sizes))
+
+    def _sequence_item(self, node: Node) -> list[Constant]:
+        sequence, position = node.inputs
+        maker = sequence.producer if sequence else None
+        if not maker or maker.op != "SplitToSequence":
+            return []
+        x, split, at = map(self._constant, (*maker.inputs, position))
+        return [sequence_item(maker, at, x, split)] if x and split and at else []
 
     def _of_literal(self, literal: AttributeProto, value: Value) -> Origin:
         if literal.type == AttributeProto.TENSOR:
@@ -151,6 +179,14 @@ def not_float32(element: int) -> str:
     names = {number: name.lower() for name, number in TensorProto.DataType.items()}
     name = names.get(element, "of an unknown type").replace("double", "float64")
     return f"its weight is {name}, not float32"
+
+
+def _attempt(view: Callable[[], list[Constant]]) -> list[Constant]:
+    try:
+        results = view()
+    except INVALID:
+        return []
+    return results if all(map(_is_simple, results)) else []
 
 
 def _is_simple(constant: Constant) -> bool:

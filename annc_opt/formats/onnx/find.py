@@ -20,7 +20,6 @@ from annc_opt.formats.onnx.protos import (
     last_change,
     op_of,
 )
-from annc_opt.formats.onnx.ranks import Ranks
 from annc_opt.formats.onnx.views import Constant, Shape
 from annc_opt.names import Names
 from annc_opt.products import Finding, Product, Skip, Tagged
@@ -67,10 +66,8 @@ class Finder:
     ) -> None:
         self._index = index
         self._constants = constants
-        self._ranks = Ranks(index)
         self._fuser = Fuser(constants, index.opset)
         self._kept_functions = kept_functions
-        self._is_packed = any(node.proto.domain == form.DOMAIN for node in index.nodes)
         self._matches: dict[str, Match] = {}
 
     def match(self, product: Product) -> Match:
@@ -149,7 +146,7 @@ class Finder:
         is_matrix = node.op == "Gemm" and (is_left or self._index.opset < _GEMM_ANY_RANK_OPSET)
 
         def x_rank() -> int | None:
-            return 2 if is_matrix else self._ranks.of(x)
+            return 2 if is_matrix else self._constants.shapes.rank(x)
 
         flips = [attribute(node.proto, name, 0) for name in ("transA", "transB")]
         flips_x, flips_weight = reversed(flips) if is_left else flips
@@ -158,8 +155,7 @@ class Finder:
         is_vector = len(fused.weight.shape) == 1
         # Opset 11 brought negative axes.
         needs_rank = flips_x or (is_vector and (is_left or self._index.opset < 11))
-        # Packing can make more ranks known, yet a second run must find nothing new.
-        rank = x_rank() if needs_rank and (is_matrix or not self._is_packed) else None
+        rank = x_rank() if needs_rank and (is_matrix or not self._constants.is_packed) else None
         if needs_rank and not rank:
             return "packing it needs the other operand's rank, which is unknown"
 

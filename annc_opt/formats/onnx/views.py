@@ -17,6 +17,8 @@ from annc_opt.formats.onnx.tensors import FLOAT_TYPES, STORED_TYPES
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+# What a view raises where its node is invalid or beyond us, and so is left to the host.
+INVALID = (ValueError, TypeError, IndexError, ZeroDivisionError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,18 @@ def _split(node: Node, x: Constant, split: Constant | None = None) -> list[Const
     sizes = _integers(node, "split", split) or (-(-x.shape[axis] // count),) * count
     stops = np.cumsum(sizes).tolist()
     return [x.sliced(axis, stop - size, stop) for size, stop in zip(sizes, stops, strict=True)]
+
+
+def sequence_item(node: Node, position: Constant, x: Constant, split: Constant) -> Constant:
+    """One of the pieces that this SplitToSequence makes."""
+    axis = attribute(node.proto, "axis", 0)
+    [at], sizes, length = _integers(node, "", position), _integers(node, "", split), x.shape[axis]
+    if not split.shape:
+        start = range(0, length, sizes[0])[at]
+        return x.sliced(axis, start, start + sizes[0])
+    if min(sizes) < 0 or sum(sizes) != length:
+        raise ValueError("the pieces do not make the whole")
+    return x.sliced(axis, sum(sizes[:at]), sum(sizes[:at]) + sizes[at])
 
 
 def _cast(node: Node, x: Constant, like: Constant | None = None) -> list[Constant]:

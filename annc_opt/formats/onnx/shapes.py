@@ -1,4 +1,4 @@
-"""The ranks that follow from the model's inputs."""
+"""The shapes that follow from the model's inputs."""
 
 from __future__ import annotations
 
@@ -10,18 +10,24 @@ from onnx import GraphProto, ValueInfoProto
 from annc_opt.formats.onnx.index import Index, Scope, Value
 from annc_opt.formats.onnx.protos import copy_of, nested_graphs, remove, subgraphs
 
+Sizes = tuple[int | None, ...]
 
-class Ranks:
+
+class Shapes:
     """Inferred on first use. A host checks only the inputs, so no other declared shape counts."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
 
-    def of(self, value: Value) -> int | None:
-        return self._ranks.get(value)
+    def sizes(self, value: Value) -> Sizes | None:
+        return self._sizes.get(value)
+
+    def rank(self, value: Value) -> int | None:
+        sizes = self.sizes(value)
+        return None if sizes is None else len(sizes)
 
     @cached_property
-    def _ranks(self) -> dict[Value, int]:
+    def _sizes(self) -> dict[Value, Sizes]:
         model = copy_of(self._index.model)
         del model.graph.value_info[:], model.graph.output[:]
         for graph in nested_graphs(model.graph.node):
@@ -34,13 +40,13 @@ class Ranks:
         values = self._index.main.values
         remove(model.graph.initializer, lambda tensor: values[tensor.name].is_input)
 
-        ranks: dict[Value, int] = {}
+        found: dict[Value, Sizes] = {}
         try:
             inferred = onnx.shape_inference.infer_shapes(model)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-            return ranks
-        _collect(self._index.main, inferred.graph, ranks)
-        return ranks
+            return found
+        _collect(self._index.main, inferred.graph, found)
+        return found
 
 
 def _forget_shape(declared: ValueInfoProto) -> None:
@@ -48,10 +54,13 @@ def _forget_shape(declared: ValueInfoProto) -> None:
         declared.type.tensor_type.ClearField("shape")
 
 
-def _collect(scope: Scope, graph: GraphProto, ranks: dict[Value, int]) -> None:
+def _collect(scope: Scope, graph: GraphProto, found: dict[Value, Sizes]) -> None:
     for declared in (*graph.input, *graph.value_info, *graph.output):
         if declared.name in scope.values and declared.type.tensor_type.HasField("shape"):
-            ranks[scope.values[declared.name]] = len(declared.type.tensor_type.shape.dim)
+            found[scope.values[declared.name]] = tuple(
+                axis.dim_value if axis.dim_value > 0 else None
+                for axis in declared.type.tensor_type.shape.dim
+            )
     for node, proto in zip(scope.nodes, graph.node, strict=True):
         for inner, body in zip(node.inner, subgraphs(proto), strict=True):
-            _collect(inner, body, ranks)
+            _collect(inner, body, found)
