@@ -159,7 +159,6 @@ LEFT_ALONE = [
     ("computed by Relu", build("v = Relu(w) y = MatMul(x, v)", w=(7, 5))),
     ("computed by Transpose", build("v = Transpose<perm=[0,0]>(w) y = MatMul(x, v)", w=(7, 5))),
     ("empty", build("y = MatMul(x, w)", w=(7, 0))),
-    ("Einsum", build('y = Einsum<equation="ij,jk">(x, w)', w=(7, 5))),
     ("opset 999", dense(opset=999)),
     ("rank, which is unknown", build("y = MatMul(w, x)", "float[] x", w=(7,))),
 ]

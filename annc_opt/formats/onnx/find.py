@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from onnx import FunctionProto, TensorProto
 
-from annc_opt.formats.onnx import form, origins
+from annc_opt.formats.onnx import einsum, form, origins
 from annc_opt.formats.onnx.constants import QUANTIZED, Constants, Opaque, not_float32
+from annc_opt.formats.onnx.einsum import UNKNOWN_RANK, Moves
 from annc_opt.formats.onnx.epilogue import CONSTANT_SCALE, Fused, Fuser, Geometry
 from annc_opt.formats.onnx.index import Index, Node, Value
 from annc_opt.formats.onnx.protos import (
@@ -26,11 +27,10 @@ from annc_opt.products import Finding, Product, Skip, Tagged
 
 _NEWEST_OPSET = 29  # that we have read the definitions of
 _GEMM_ANY_RANK_OPSET = 29
-_PACKABLE = ("MatMul", "Gemm")
+_PACKABLE = ("MatMul", "Gemm", "Einsum")
 _RECURRENT = "the products inside a recurrent op belong to the host's own kernel"
 _HOST_FUSED = "ONNX Runtime's optimizer has already fused it; pack the model before that step"
 _OTHER_PRODUCTS = {
-    "Einsum": "an Einsum; only MatMul and Gemm are packed",
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _RECURRENT),
     **dict.fromkeys(("MatMulInteger", "QLinearMatMul"), QUANTIZED),
     **{
@@ -48,13 +48,14 @@ class Match:
 
     product: Product
     x: Value
-    x_axes: Shape  # how x is transposed first, if at all
+    before: Moves
     fused: Fused
     # Stock nodes follow the tagged one for these, so that the weight keeps its bits.
-    dropped_axis: int | None  # a vector is packed as a matrix
-    alpha: float
-    addend: Value | None
-    beta: float
+    after: Moves = field(default_factory=Moves)
+    dropped_axis: int | None = None  # a vector is packed as a matrix
+    alpha: float = 1.0
+    addend: Value | None = None
+    beta: float = 1.0
 
 
 class Finder:
@@ -107,6 +108,8 @@ class Finder:
 
     def _match(self, node: Node) -> Match | str:
         """Gives the reason where there is no match."""
+        if node.op == "Einsum" and len(node.inputs) != 2:
+            return einsum.NO_PRODUCT
         a, b, result = node.input(0), node.input(1), node.result
         if not (a and b and result) or len(node.inputs) > (3 if node.op == "Gemm" else 2):
             raise Damage(f"the {node.op} node {node.name!r} has the wrong inputs or outputs")
@@ -123,7 +126,8 @@ class Finder:
         fused = Fused(weight, [node], result)
         if any(step.kind == "scale" for step in weight.steps):
             fused.folded.append(CONSTANT_SCALE)
-        return self._plan(node, x, fused, is_left, fold=self._constants.is_private(operand))
+        plan = self._plan_einsum if node.op == "Einsum" else self._plan
+        return plan(node, x, fused, is_left, fold=self._constants.is_private(operand))
 
     def _obstacle(self, node: Node, weight: Constant) -> str | None:
         opset = self._index.opset
@@ -157,7 +161,7 @@ class Finder:
         needs_rank = flips_x or (is_vector and (is_left or self._index.opset < 11))
         rank = x_rank() if needs_rank and (is_matrix or not self._constants.is_packed) else None
         if needs_rank and not rank:
-            return "packing it needs the other operand's rank, which is unknown"
+            return UNKNOWN_RANK
 
         dropped_axis = None
         alpha, beta = attribute(node.proto, "alpha", 1.0), attribute(node.proto, "beta", 1.0)
@@ -170,7 +174,25 @@ class Finder:
             addend = None
         x_axes = _swapping_last_axes(rank) if flips_x and rank else ()
         product = self._product(node, fused, is_left)
-        return Match(product, x, x_axes, fused, dropped_axis, alpha, addend, beta)
+        return Match(product, x, Moves(x_axes), fused, Moves(), dropped_axis, alpha, addend, beta)
+
+    def _plan_einsum(
+        self, node: Node, x: Value, fused: Fused, is_first: bool, fold: bool
+    ) -> Match | str:
+        equation, sizes = attribute(node.proto, "equation", ""), self._constants.shapes.sizes(x)
+        lowered = einsum.lower(equation, fused.weight, is_first, sizes)
+        if isinstance(lowered, str):
+            return lowered
+        if self._constants.is_packed and isinstance(
+            blind := einsum.lower(equation, fused.weight, is_first, None), str
+        ):
+            return blind
+        fused.weight = lowered.weight
+        if lowered.after == Moves():
+            geometry = Geometry(lowered.is_left, fused.weight.shape, lambda: lowered.rank)
+            self._fuser.extend(fused, geometry, None, fold)
+        product = self._product(node, fused, lowered.is_left)
+        return Match(product, x, lowered.before, fused, lowered.after)
 
     def _product(self, node: Node, fused: Fused, is_left: bool) -> Product:
         def largest_magnitude() -> float:

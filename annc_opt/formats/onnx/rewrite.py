@@ -10,10 +10,11 @@ from annc_opt.formats.onnx import form, origins
 from annc_opt.formats.onnx.builder import Builder
 from annc_opt.formats.onnx.constants import Constants
 from annc_opt.formats.onnx.editor import Editor
+from annc_opt.formats.onnx.einsum import Moves
 from annc_opt.formats.onnx.find import Match
 from annc_opt.formats.onnx.index import Index, Value
 from annc_opt.formats.onnx.tensors import STORED_TYPES, Store
-from annc_opt.formats.onnx.views import Constant, Source
+from annc_opt.formats.onnx.views import Constant, Shape, Source
 from annc_opt.products import Stored
 from kpgemm import _packing
 from kpgemm._op import Format, Op
@@ -43,10 +44,12 @@ class Rewriter:
 
     def _replace(self, match: Match, stored: Format) -> None:
         product, fused = match.product, match.fused
-        transposed = match.x_axes == (1, 0)
+        before, after = match.before, match.after
+        transposed = before == Moves((1, 0))
         op = Op(stored, transposed, product.bias, product.residual, product.activation)
         builder = self._editor.builder(fused.nodes[0])
-        x = match.x.name if transposed else builder.transpose(match.x.name, match.x_axes)
+        x = match.x.name if transposed else builder.transpose(match.x.name, before.axes)
+        x = _reshaped(builder, x, before.shape)
         inputs = [x, self._pack(fused.weight, stored, product.name)]
         if op.bias:
             inputs.append(self._bias(match, builder))
@@ -54,6 +57,7 @@ class Rewriter:
             inputs.append(fused.residual.name)
 
         y = form.add_call(builder, op, product.name, *inputs)
+        y = builder.transpose(_reshaped(builder, y, after.shape), after.axes)
         if match.dropped_axis is not None:
             y = builder.squeeze(y, match.dropped_axis)
         y = _times(builder, y, match.alpha)
@@ -120,6 +124,10 @@ class Rewriter:
                     waiting.append(reader.result)
                     break
         return reason
+
+
+def _reshaped(builder: Builder, x: str, shape: Shape | None) -> str:
+    return x if shape is None else builder.reshape(x, shape)
 
 
 def _times(builder: Builder, x: str, factor: float) -> str:
