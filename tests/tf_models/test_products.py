@@ -58,6 +58,10 @@ PLAIN = {
     "hij,hjk->hik": ((3, None, 5), (3, 5, 7)),
     "hbij,jhk->hbik": ((3, 2, None, 5), (5, 3, 7)),
     "...ij,...jk->...ik": ((2, 3, None, 5), (3, 5, 7)),
+    "bij,jk->ibk": ((None, 3, 5), (5, 7)),
+    "bhd,hdk->bhk": ((None, 3, 5), (3, 5, 7)),
+    "btd,dnh->bnth": ((None, 3, 5), (5, 2, 3)),
+    "bnth,nhd->btd": ((None, 2, 4, 3), (2, 3, 7)),
 }
 
 
@@ -75,10 +79,33 @@ def test_einsums_that_are_plain_products(check, tmp_path, weight_first):
     check(freeze(tmp_path / "m.pb", build), calls=len(PLAIN))
 
 
+def test_random_einsums(check):
+    """All axes have one size, so that a misplaced one still runs."""
+    rng, cases = np.random.default_rng(0), []
+    places = [(0, 1), (0, 2), (0, 2), (1, 2), (1, 2), (0, 1, 2), ()]
+    for _ in range(30):
+        terms = ["ab", "a", "b"]
+        for label in "cde":
+            for at in places[rng.integers(len(places))]:
+                terms[at] += label
+        x, w, y = ("".join(rng.permutation(list(term))) for term in terms)
+        cases.append((f"{x},{w}->{y}", (3,) * len(x), variable(*(3,) * len(w))))
+    scale, bias = variable(3), variable(3)
+
+    def model(seed):
+        for equation, shape, w in cases:
+            x = tf.reshape(seed[: 3 ** len(shape)], shape) * scale
+            yield tf.tanh(tf.raw_ops.Einsum(inputs=[x, w], equation=equation) * scale + bias)
+
+    held = [scale, bias, [w for _, _, w in cases]]
+    source = save_module(check.path(), lambda x: list(model(x)), [spec(3**5)], held)
+    check(source, calls=len(cases), restores=False)
+
+
 def test_other_einsums_are_left_alone(check, tmp_path):
     others = {
-        "bij,jk->ibk": ((2, 3, 5), (5, 7)),
-        "bhd,hdk->bhk": ((2, 3, 5), (3, 5, 7)),
+        "hd,hdk->hk": ((3, 5), (3, 5, 7)),
+        "...j,jk->k...": ((2, 3, 5), (5, 7)),
         "ij,jj->ij": ((3, 5), (5, 5)),
         "ij,kl->ijkl": ((3, 5), (2, 7)),
         "ij,jk->k": ((3, 5), (5, 7)),

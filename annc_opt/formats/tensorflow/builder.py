@@ -78,6 +78,10 @@ class Builder:
         sizes = self.constant(list(shape), np.int64)
         return self.add("Reshape", x, sizes, T=type_attr(dtype), Tshape=type_attr(np.int64))
 
+    def transpose(self, x: Output, order: Sequence[int]) -> Output:
+        """An empty order leaves x as it is."""
+        return self.add("Transpose", x, self.constant(list(order))) if order else x
+
     def reshape_end(self, x: Output, axes: int, sizes: Shape) -> Output:
         """x with its last `axes` axes given these sizes instead."""
         shape = self.add("Shape", x, out_type=type_attr(np.int32))

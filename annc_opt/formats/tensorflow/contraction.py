@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
@@ -38,6 +40,8 @@ class Contraction:
     stock_op: str  # the simplest op that can stand for it
     merged_axes: int = 1  # the last axes of x that make up k
     split: Shape | None = None  # the last axes of the output, where they are not just (n,)
+    x_order: Shape = ()  # a transposition of x before all else
+    y_order: Shape = ()  # and one of the output after all else
 
     @property
     def k(self) -> int:
@@ -61,7 +65,8 @@ class Contraction:
     @property
     def takes_rows(self) -> bool:
         """Whether it is x @ w with one matrix, and the last axis of x is k."""
-        return not (self.is_left or self.transposed or self.stack) and self.merged_axes == 1
+        moves = self.is_left or self.transposed or self.x_order
+        return not (moves or self.stack) and self.merged_axes == 1
 
 
 def is_product(node: Node) -> bool:
@@ -137,15 +142,13 @@ def _constant_side(node: Node) -> tuple[int, Constant]:
 
 
 def _einsum(node: Node, side: int, weight: Constant) -> Contraction:
-    """The weight may be rearranged in any way, but x and the output must already be in order."""
     equation = node.attr("equation").s.decode(errors="replace").replace("...", "*")
     match = _EQUATION.fullmatch(equation)
     if not match or any(len(set(labels)) < len(labels) for labels in match.groups()):
         raise Refusal(_NOT_PLAIN)
     w, x, out = match[1 + side], match[2 - side], match[3]
     axes = _axes(w, len(weight.shape))
-    summed = "".join(label for label in x if label not in out)
-    new = "".join(label for label in out if label not in x)
+    summed, new = _only_in(x, out), _only_in(out, x)
     if (
         not summed
         or "*" in summed + new
@@ -153,6 +156,34 @@ def _einsum(node: Node, side: int, weight: Constant) -> Contraction:
         or set(summed) - set(axes)
     ):
         raise Refusal(_NOT_PLAIN)
+    with contextlib.suppress(Refusal):
+        return _ordered_einsum(node, side, weight, axes, x, out)
+    if "*" in x + out:
+        raise Refusal(_NOT_PLAIN)
+
+    # A stack of matrices lines up with the axes just before the last row axis.
+    rows = _only_in(x, axes)
+    kept = rows[:-1] + _only_in(out, rows + new) + rows[-1:]
+    return replace(
+        _ordered_einsum(node, side, weight, axes, kept + summed, kept + new),
+        x_order=_transposition(x, kept + summed),
+        y_order=_transposition(kept + new, out),
+    )
+
+
+def _only_in(labels: str, others: Container[str]) -> str:
+    return "".join(label for label in labels if label not in others)
+
+
+def _transposition(old: str, new: str) -> Shape:
+    return tuple(map(old.index, new)) if old != new else ()
+
+
+def _ordered_einsum(
+    node: Node, side: int, weight: Constant, axes: Mapping[str, range], x: str, out: str
+) -> Contraction:
+    """The weight may be rearranged in any way, but x and the output must already be in order."""
+    summed, new = _only_in(x, out), _only_in(out, x)
 
     def sizes(labels: str) -> Shape:
         return tuple(weight.shape[axis] for label in labels for axis in axes[label])

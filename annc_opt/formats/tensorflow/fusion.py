@@ -64,6 +64,9 @@ class Fuser:
         if fold_scales and product.takes_rows:
             with contextlib.suppress(ValueError):
                 state = self._with_input_folded(node, product, state)
+        if product.y_order:
+            self._claimed.update(state.nodes)
+            return state
 
         best = state
         for _ in range(_MAX_STEPS):

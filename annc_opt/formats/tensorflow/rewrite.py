@@ -62,6 +62,7 @@ class _Rewriter:
             self._edit.functions[function.signature.name] = function
 
         x, stock_op, reshapes = fusion.x, product.stock_op, fusion.reshapes
+        x = builder.transpose(x, product.x_order)
         if product.merged_axes > 1:
             x = builder.reshape_end(x, product.merged_axes, (product.k,))
         if fusion.residual and reshapes:
@@ -84,6 +85,7 @@ class _Rewriter:
 
         if product.split is not None:
             result = builder.reshape_end(result, 1, product.split)
+        result = builder.transpose(result, product.y_order)
         for reshape in reshapes:
             result = builder.add("Reshape", result, reshape.inputs[1], **reshape.proto.attr)
         self._edit.replace(match.frame, fusion.nodes, result)

@@ -150,7 +150,7 @@ def _product(builder: Builder, call: _Call, x: Output, weight: Output) -> Output
         elif step.op == "Reshape":
             weight = builder.reshape(weight, step.shape)
         else:
-            weight = builder.add("Transpose", weight, builder.constant(step.parameters[0]))
+            weight = builder.transpose(weight, step.parameters[0])
     if call.origin.op == "Einsum":
         equation = b"...k,nk->...n" if is_swapped else b"...k,kn->...n"
         return builder.add("Einsum", x, weight, equation=AttrValue(s=equation), N=AttrValue(i=2))
