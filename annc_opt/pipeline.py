@@ -81,7 +81,7 @@ def run(input: Path, output: Path | None, options: Options, observer: Observer) 
             _warn_of_growth(draft.folder, sizes.limit(model.files, stored), result)
             _check(source, copy, options, result, observer)
             observer.step("Publishing")
-            draft.publish(result)
+            draft.publish(result, model.hashed)
     elif options.runs_check:
         with TemporaryDirectory(prefix="annc-opt-") as folder:
             copy = source.save_copy(model, Path(folder, "draft", source.entry.name), observer)
@@ -97,7 +97,7 @@ def unpack(input: Path, output: Path, force: bool, observer: Observer) -> Report
     result = report.of_unpacking(source.kind, model.unpack())
     with staged(target) as draft:
         source.save_copy(model, draft.folder / target.entry, observer)
-        draft.publish(result)
+        draft.publish(result, model.hashed)
     return result
 
 

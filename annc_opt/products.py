@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from annc_opt.manifest import FileEntry
 from kpgemm._op import Format, Op
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -84,6 +85,10 @@ class Model(Protocol):
     @property
     def files(self) -> Sequence[Path]:
         """Every file that the model is read from."""
+
+    @property
+    def hashed(self) -> Mapping[Path, FileEntry]:
+        """The files that `save` hashed as it wrote them."""
 
     def find(self) -> list[Finding]:
         """Every matrix product, in a stable order. Changes nothing."""

@@ -11,7 +11,8 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,10 +20,12 @@ from pathlib import Path
 from annc_opt import manifest
 from annc_opt.destination import Destination
 from annc_opt.formats import SAVED_MODEL_FILES
+from annc_opt.manifest import FileEntry
 from annc_opt.products import ModelError
 from annc_opt.report import Report, to_json
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_HASHING_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,15 @@ class Draft:
     destination: Destination
     folder: Path  # made by whoever saves into it
 
-    def publish(self, report: Report) -> None:
-        """Add the list of files to the report, and put the draft in its place."""
+    def publish(self, report: Report, known: Mapping[Path, FileEntry]) -> None:
+        """Add the list of files to the report, and put the draft in its place.
+
+        The files `known` were hashed as they were written.
+        """
         destination = self.destination
         # A SavedModel that was copied whole brings its old report along.
         (self.folder / destination.report).unlink(missing_ok=True)
-        files = {
-            file.relative_to(self.folder).as_posix(): manifest.describe(file)
-            for file in sorted(self.folder.rglob("*"))
-            if file.is_file()
-        }
+        files = self._settle_files(known)
         entry = next(name for name in (destination.entry, *SAVED_MODEL_FILES) if name in files)
         earlier = destination.earlier_files()
         # An identical file of somebody else's, such as the input's data, stays theirs.
@@ -48,7 +50,8 @@ class Draft:
         report["model"] = entry
         report["files"] = {name: new for name, new in files.items() if name not in borrowed}
         (self.folder / destination.report).write_text(to_json(report), encoding="ascii")
-        for path in (*self.folder.rglob("*"), self.folder):
+        folders = [path for path in self.folder.rglob("*") if path.is_dir()]
+        for path in (self.folder / destination.report, *folders, self.folder):
             _flush(path)
 
         if not destination.folder.exists():
@@ -69,6 +72,16 @@ class Draft:
             # The old graph must never be read with new weights, so for a moment there is none.
             (destination.folder / entry).unlink(missing_ok=True)
         self._move_in([*companions, entry], stale)
+
+    def _settle_files(self, known: Mapping[Path, FileEntry]) -> dict[str, FileEntry]:
+        """Flush the files and describe them. Hashing takes the longest, so it runs meanwhile."""
+        paths = sorted(path for path in self.folder.rglob("*") if path.is_file())
+        with ThreadPoolExecutor(_HASHING_THREADS) as pool:
+            entries = pool.map(lambda path: known.get(path) or manifest.describe(path), paths)
+            for path in paths:
+                _flush(path)
+            names = (path.relative_to(self.folder).as_posix() for path in paths)
+            return dict(zip(names, entries, strict=True))
 
     def _move_in(self, names: list[str], stale: set[str]) -> None:
         """Nothing reads a new file until the entry file, which names it, has been renamed."""

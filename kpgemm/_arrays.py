@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 def aligned_empty(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """A flat array that starts on a cache line, so that no vector load straddles two."""
     nbytes = size * dtype.itemsize
-    raw = np.empty(nbytes + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+    raw = np.empty(nbytes + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + nbytes].view(dtype)
 
 

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import pty
@@ -201,3 +202,14 @@ def test_growth_that_cannot_be_avoided_draws_a_warning(tmp_path, out):
     excess = (out / "model.onnx").stat().st_size - source.stat().st_size * 101 // 100 - 100_000
     assert warning.startswith(f"the output is {excess:,} bytes past the input's size")
     assert annc_opt.optimize(source, out, exclude=["y?.*", "y1?.*"])["warnings"] == []
+
+
+def test_the_report_has_each_file_s_size_and_hash(tmp_path, out):
+    source = chain(tmp_path / "in" / "m.onnx", [weight(13, 37), weight(37, 11)], external=True)
+    listed = annc_opt.optimize(source, out)["files"]
+    written = {name: data for name, data in tree(out).items() if name != "annc-report.json"}
+    assert len(written) == 2
+    assert listed == {
+        name: {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+        for name, data in written.items()
+    }

@@ -164,7 +164,7 @@ def publish(tmp_path):
             for name, content in files.items():
                 (draft.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (draft.folder / name).write_bytes(content)
-            draft.publish({})
+            draft.publish({}, {})
 
     return publish
 

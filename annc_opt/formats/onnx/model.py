@@ -16,6 +16,7 @@ from annc_opt.formats.onnx.protos import Damage
 from annc_opt.formats.onnx.rewrite import Rewriter
 from annc_opt.formats.onnx.unpack import Unpacker
 from annc_opt.formats.onnx.views import VIEWS
+from annc_opt.manifest import FileEntry
 from annc_opt.products import Decision, Finding, ModelError, Progress, Stored
 
 
@@ -24,6 +25,7 @@ class OnnxModel:
         self._path = path
         self._is_changed = False
         self._size_limit = math.inf
+        self.hashed: dict[Path, FileEntry] = {}
         with self._naming_the_file():
             self._loaded = reading.read(path)
             proto = self._loaded.proto
@@ -63,7 +65,7 @@ class OnnxModel:
         with self._naming_the_file():
             if self._is_changed:
                 external = bool(loaded.data_files)
-                writing.write(
+                self.hashed = writing.write(
                     loaded.proto, loaded.store, path, progress, external, self._size_limit
                 )
             else:

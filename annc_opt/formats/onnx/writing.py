@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
 from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePath
 
 from onnx import ModelProto, TensorProto
@@ -13,6 +15,7 @@ from annc_opt import sizes
 from annc_opt.formats.onnx import compact
 from annc_opt.formats.onnx.protos import Damage, copy_of
 from annc_opt.formats.onnx.tensors import Blob, FileRange, Store, all_tensors
+from annc_opt.manifest import FileEntry
 from annc_opt.products import Progress
 
 ALIGNMENT = 64
@@ -33,26 +36,28 @@ def write(
     progress: Progress,
     external: bool,
     size_limit: float = math.inf,
-) -> None:
-    """`external` asks for a data file however small it would be."""
+) -> dict[Path, FileEntry]:
+    """`external` asks for a data file however small it would be. Returns that file, if any."""
     model = copy_of(model)
     detached = [(tensor, blob) for tensor, _ in all_tensors(model) if (blob := store.blob(tensor))]
     large = _worth_mapping(dict.fromkeys(blob for _, blob in detached))
-    location, offsets = "", dict[Blob, int]()
+    data, offsets = dict[Path, FileEntry](), dict[Blob, int]()
     if large and (external or sum(blob.size for blob in large) >= MIN_DATA_FILE_BYTES):
-        location, offsets = _write_data(large, path, progress)
+        file, entry, offsets = _write_data(large, path, progress)
+        data = {file: entry}
 
     for tensor, blob in detached:
         del tensor.external_data[:]
         if blob in offsets:
-            _point_at(tensor, location=location, offset=offsets[blob], length=blob.size)
+            _point_at(tensor, location=file.name, offset=offsets[blob], length=blob.size)
         else:
             tensor.ClearField("data_location")
             tensor.raw_data = blob.read().tobytes()
     path.write_bytes(model.SerializeToString(deterministic=True))
-    if sizes.total([path, path.with_name(location)] if location else [path]) > size_limit:
+    if sizes.total([path, *data]) > size_limit:
         compact.share_calls(model)
         path.write_bytes(model.SerializeToString(deterministic=True))
+    return data
 
 
 def copy(source: Path, data: Mapping[PurePath, Path], path: Path, progress: Progress) -> None:
@@ -81,25 +86,28 @@ def _worth_mapping(blobs: Iterable[Blob]) -> list[Blob]:
 
 def _write_data(
     blobs: Collection[Blob], model: Path, progress: Progress
-) -> tuple[str, dict[Blob, int]]:
+) -> tuple[Path, FileEntry, dict[Blob, int]]:
     """The file is named after its content, so no model can ever meet another version's data."""
     draft = model.with_name(f"{model.name}.data")
     digest, offsets = hashlib.sha256(), {}
     done, total = 0, sum(blob.size for blob in blobs)
-    with draft.open("wb") as file:
+    with draft.open("wb") as file, ThreadPoolExecutor(1) as hasher:
         for blob in blobs:
-            file.write(bytes(-file.tell() % ALIGNMENT))
+            digest.update(padding := bytes(-file.tell() % ALIGNMENT))
+            file.write(padding)
             offsets[blob] = file.tell()
-            digest.update(offsets[blob].to_bytes(8, "little"))
             for chunk in blob.chunks():
-                digest.update(chunk.data)
+                hashing = hasher.submit(digest.update, chunk.data)
                 done += file.write(chunk.data)
+                if done == total:  # publishing waits for the disk, which can work meanwhile
+                    file.flush()
+                    os.fsync(file)
+                hashing.result()
                 progress(done, total)
                 del chunk  # or it lives on while the next weight is packed
     name = model.name.encode(errors="replace").decode()  # a location must be UTF-8
-    location = f"{name}.{digest.hexdigest()[:16]}.data"
-    draft.replace(model.with_name(location))
-    return location, offsets
+    path = draft.replace(model.with_name(f"{name}.{digest.hexdigest()[:16]}.data"))
+    return path, FileEntry(bytes=path.stat().st_size, sha256=digest.hexdigest()), offsets
 
 
 def _point_at(tensor: TensorProto, **entries: str | int) -> None:

@@ -16,7 +16,7 @@ from tensorflow.python.eager import context
 from annc_opt.formats import require_content
 from annc_opt.formats.tensorflow.constants import Array, Shape, Slot
 from annc_opt.products import ModelError
-from kpgemm._arrays import aligned_empty
+from kpgemm._arrays import CACHE_LINE, aligned_empty
 
 OBJECT_GRAPH = Slot("_CHECKPOINTABLE_OBJECT_GRAPH")
 
@@ -165,11 +165,13 @@ def write(folder: Path, entries: Sequence[Entry], written: Callable[[int], None]
 
 
 def _tensor(value: Any) -> tf.Tensor:
-    """convert_to_tensor would hold two more copies of an array; this holds one."""
+    """convert_to_tensor would hold two more copies of an array; this holds one at most."""
     if not isinstance(value, np.ndarray):
         return tf.convert_to_tensor(value)
-    shared = aligned_empty(value.size, value.dtype).reshape(value.shape)
-    shared[...] = value
+    shared = value
+    if not (value.flags.carray and value.ctypes.data % CACHE_LINE == 0):
+        shared = aligned_empty(value.size, value.dtype).reshape(value.shape)
+        shared[...] = value
     bits = shared.view(f"int{8 * value.itemsize}")  # NumPy cannot export bfloat16
     return tf.bitcast(tf.experimental.dlpack.from_dlpack(bits.__dlpack__()), value.dtype)
 

@@ -24,6 +24,7 @@ from annc_opt.formats.tensorflow.graph import GraphError
 from annc_opt.formats.tensorflow.program import Program, Variables
 from annc_opt.formats.tensorflow.rewrite import rewrite
 from annc_opt.formats.tensorflow.unpack import unpack
+from annc_opt.manifest import FileEntry
 from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Stored, Tagged
 
 # They describe the old graph. From the last, Keras 2 would rebuild layers around new weights.
@@ -58,6 +59,7 @@ class _Graphs:
         self._variables = variables
         self._edit: Edit | None = None
         self._size_limit = math.inf
+        self.hashed: dict[Path, FileEntry] = {}
         for meta in metas:
             compact.expand(meta.graph_def)
         with self._naming_file():
