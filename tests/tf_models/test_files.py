@@ -20,10 +20,10 @@ from tf_models.building import (
     variable,
     write_graph,
 )
-from tf_models.checking import optimize, unpack, variables
+from tf_models.checking import nodes, optimize, unpack, variables
 
 from annc_opt import ModelError
-from annc_opt.formats.tensorflow import analysis, checkpoint
+from annc_opt.formats.tensorflow import analysis, checkpoint, emit, io
 
 DATA = "variables/variables.data-00000-of-00001"
 
@@ -105,6 +105,27 @@ def test_a_large_checkpoint_is_written_in_batches(check, monkeypatch):
     result = check(source, calls=2)
     assert len(list(result.path.glob("variables/*.data-*"))) == 3
     assert len(variables(result.path)) == 3
+
+
+@pytest.mark.routing
+@pytest.mark.parametrize("precision", ["f32", "bf16-weights"])
+def test_large_constants_of_a_frozen_graph_are_streamed(check, tmp_path, monkeypatch, precision):
+    def build():
+        h = tf.matmul(placeholder(None, 515), np.sign(random(1031, 515)), transpose_b=True)
+        return h @ np.sign(random(1031, 513))
+
+    source = freeze(tmp_path / "m.pb", build)
+    streamed = check(source, calls=2, precision=precision).path
+    monkeypatch.setattr(emit, "_LARGE_BYTES", 1 << 40)
+    whole = optimize(source, check.path(source), precision=precision).path
+    assert streamed.read_bytes() != whole.read_bytes()
+    assert {n.name: n for n in nodes(streamed)} == {n.name: n for n in nodes(whole)}
+
+    monkeypatch.undo()
+    monkeypatch.setattr(io, "MAX_PROTO_BYTES", source.stat().st_size)
+    if precision == "f32":
+        with pytest.raises(ModelError, match="would pass 2 GB"):
+            optimize(source, check.path(source))
 
 
 def test_unknown_ops_pass_through(tmp_path, graph):

@@ -15,6 +15,7 @@ from annc_opt.formats.tensorflow.emit import Emitter, called_functions
 from annc_opt.formats.tensorflow.graph import Node, Output, Role
 from annc_opt.formats.tensorflow.objects import Objects
 from annc_opt.formats.tensorflow.program import Program
+from annc_opt.formats.tensorflow.streaming import LargeConst
 from annc_opt.formats.tensorflow.supply import NewTensor, Supplier
 from annc_opt.formats.tensorflow.sweep import IdleRules
 
@@ -95,13 +96,15 @@ class Draft:
         initializers = program.nodes(each.initializer_name for each in listed)
         return IdleRules(packed, stale, {n for n in initializers if n.role is Role.IDLE}, protected)
 
-    def write(self, meta: MetaGraphDef, functions: dict[str, FunctionDef]) -> None:
+    def write(
+        self, meta: MetaGraphDef, functions: dict[str, FunctionDef], aside: list[LargeConst] | None
+    ) -> None:
         program = self.program
         old = program.meta
         _copy_without(old, meta, "graph_def")
         _copy_without(old.graph_def, meta.graph_def, "node", "library", "debug_info")
         library = {**functions, **program.library}
-        Emitter(self.supplier.contents, library).write(program.frames, meta.graph_def)
+        Emitter(self.supplier.contents, library, aside).write(program.frames, meta.graph_def)
 
         for number, node in self._constants.items():
             meta.object_graph_def.nodes[number].constant.operation = node.name

@@ -20,6 +20,7 @@ from annc_opt.formats.tensorflow.fusion import gradient_only_inputs
 from annc_opt.formats.tensorflow.graph import Frame, Node, Output
 from annc_opt.formats.tensorflow.objects import Objects
 from annc_opt.formats.tensorflow.program import Program, Variables
+from annc_opt.formats.tensorflow.streaming import LargeConst
 from annc_opt.formats.tensorflow.supply import NewTensor, Supplier, holders
 from annc_opt.formats.tensorflow.sweep import Sweeper
 from annc_opt.names import Names
@@ -86,9 +87,11 @@ class Edit:
                 heirs[anchor].append(tensor)
         self._drafts = [self._apply(program, Supplier(dict(heirs))) for program in self._programs]
 
-    def write_graphs(self, metas: Iterable[MetaGraphDef]) -> None:
+    def write_graphs(
+        self, metas: Iterable[MetaGraphDef], aside: list[LargeConst] | None = None
+    ) -> None:
         for draft, meta in zip(self._drafts, metas, strict=True):
-            draft.write(meta, self.functions)
+            draft.write(meta, self.functions, aside)
 
     def checkpoint_entries(self) -> list[Entry] | None:
         """All that the new checkpoint holds; None if it is the old one."""

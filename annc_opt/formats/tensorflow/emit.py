@@ -12,9 +12,11 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from annc_opt.formats.tensorflow.builder import shape_proto, type_code
 from annc_opt.formats.tensorflow.graph import Frame, Node, Output, function_names
+from annc_opt.formats.tensorflow.streaming import LargeConst
 from annc_opt.formats.tensorflow.supply import NewTensor
 from annc_opt.names import Names
 
+_LARGE_BYTES = 1 << 20
 # They let TensorFlow swap a function for another with the signature that it used to have.
 _STAND_INS = (
     "_implements",
@@ -51,11 +53,18 @@ def called_functions(protos: Iterable[NodeDef], library: Mapping[str, FunctionDe
 
 
 class Emitter:
-    """`contents` fills the new Const nodes; `library` has every function that has no frame."""
+    """`contents` fills the new Const nodes; `library` has every function that has no frame.
+
+    Given a list `aside`, the main graph's large new Const nodes go there instead, still empty.
+    """
 
     def __init__(
-        self, contents: Mapping[Node, NewTensor], library: Mapping[str, FunctionDef]
+        self,
+        contents: Mapping[Node, NewTensor],
+        library: Mapping[str, FunctionDef],
+        aside: list[LargeConst] | None,
     ) -> None:
+        self._aside = aside
         self._contents = contents
         self._library = library
         self._names: dict[Frame, str] = {}
@@ -122,7 +131,10 @@ class Emitter:
                 stored = proto.attr["value"].tensor
                 stored.dtype = type_code(tensor.dtype)
                 stored.tensor_shape.CopyFrom(shape_proto(tensor.shape))
-                stored.tensor_content = tensor.compute().tobytes()
+                if self._aside is None or frame.function or tensor.nbytes < _LARGE_BYTES:
+                    stored.tensor_content = tensor.compute().tobytes()
+                else:
+                    self._aside.append(LargeConst(protos.pop(), tensor.nbytes, tensor.compute))
 
     def _rename_callees(self, node: Node, proto: NodeDef) -> None:
         names = {old: self._names[frame] for old, frame in node.callees.items()}

@@ -21,6 +21,7 @@ from annc_opt.products import ModelError
 MAX_PROTO_BYTES = 2**31 - 1
 FINGERPRINT = "fingerprint.pb"
 
+_TOO_LARGE = "the graph would pass 2 GB; use --exclude for weights that are copied"
 _ANNC_TAG = re.compile(rb"""key\s*:\s*["'][lr]hs_format["']""")
 
 M = TypeVar("M", bound=Message)
@@ -52,14 +53,17 @@ def read_graph_def(path: Path, into: GraphDef | None = None) -> GraphDef:
 
 
 def write_proto(path: Path, proto: Message) -> None:
-    too_large = f"{path.name}: the graph would pass 2 GB; use --exclude for weights that are copied"
     try:
         data = proto.SerializeToString(deterministic=True)
     except (EncodeError, ValueError) as error:
-        raise ModelError(too_large) from error
-    if len(data) > MAX_PROTO_BYTES:
-        raise ModelError(too_large)
+        raise ModelError(f"{path.name}: {_TOO_LARGE}") from error
+    require_fit(path, len(data))
     path.write_bytes(text_format.MessageToBytes(proto) if is_text(path) else data)
+
+
+def require_fit(path: Path, size: int) -> None:
+    if size > MAX_PROTO_BYTES:
+        raise ModelError(f"{path.name}: {_TOO_LARGE}")
 
 
 def refuse_if_permuted(text_graph: Path) -> None:

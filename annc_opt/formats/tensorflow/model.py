@@ -16,7 +16,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from annc_opt import sizes
 from annc_opt.formats import SAVED_MODEL_FILES
-from annc_opt.formats.tensorflow import checkpoint, compact, io
+from annc_opt.formats.tensorflow import checkpoint, compact, io, streaming
 from annc_opt.formats.tensorflow.checkpoint import Checkpoint
 from annc_opt.formats.tensorflow.edit import Edit
 from annc_opt.formats.tensorflow.find import Found, find
@@ -93,7 +93,7 @@ class _Graphs:
             return find(self._frames)
 
     def _write(self, path: Path, proto: Message, metas: Sequence[MetaGraphDef], spent: int) -> None:
-        """`proto` holds these graphs, and the model's other files take `spent` bytes."""
+        """`proto` holds these graphs, and the rest of the model takes `spent` bytes."""
         io.write_proto(path, proto)
         for shrink in compact.STEPS:
             if spent + path.stat().st_size > self._size_limit:
@@ -118,10 +118,13 @@ class _FrozenGraph(_Graphs):
 
     def save(self, path: Path, progress: Progress) -> None:
         if self._edit:
-            meta = MetaGraphDef()
+            meta, large = MetaGraphDef(), list[streaming.LargeConst]()
             with self._naming_file():
-                self._edit.write_graphs([meta])
-            self._write(path, meta.graph_def, [meta], spent=0)
+                self._edit.write_graphs([meta], None if io.is_text(path) else large)
+                spent = sum(const.size for const in large)
+                self._write(path, meta.graph_def, [meta], spent)
+                io.require_fit(path, path.stat().st_size + spent)
+                streaming.append(path, large)
         elif io.is_text(path) == io.is_text(self._entry):
             shutil.copyfile(self._entry, path)
         else:
