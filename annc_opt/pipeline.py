@@ -106,7 +106,7 @@ def _warn_of_growth(folder: Path, limit: int, result: Report) -> None:
     if excess > 0:
         result["warnings"].append(
             f"the output is {excess:,} bytes past the input's size plus 1% and 100 KB, "
-            "since each shape of product has its own tags; --exclude the smallest to avoid that"
+            "for the tags of so many small products; --exclude the smallest to avoid that"
         )
 
 

@@ -1,6 +1,6 @@
 """How annc-opt's time and memory grow with a model's nodes and bytes.
 
-    python benchmarks/scaling.py [--formats onnx savedmodel] [--json FILE]
+    python benchmarks/scaling.py [--formats onnx savedmodel graphdef] [--json FILE]
 
 Models are built in the temporary folder, one at a time; the largest needs 6 GB there.
 """
@@ -95,10 +95,24 @@ def build_savedmodel(folder: Path, case: Case) -> None:
     tf.saved_model.save(root, str(folder))
 
 
+def build_graphdef(folder: Path, case: Case) -> None:
+    import tensorflow as tf
+
+    # A layer is two constants, MatMul, BiasAdd and Relu.
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [None, case.width])
+        for layer in range(case.layers or case.nodes // 5):
+            values = _weight(case.width, layer)
+            x = tf.nn.relu(tf.nn.bias_add(x @ values, values[0]))
+    (folder / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
+
+
 BUILDERS: dict[str, Callable[[Path, Case], None]] = {
     "onnx": build_onnx,
     "savedmodel": build_savedmodel,
+    "graphdef": build_graphdef,
 }
+IMPOSSIBLE = {("graphdef", "3 GB")}
 
 
 def measure(kind: str, case: Case) -> dict[str, str | float]:
@@ -136,7 +150,8 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-    results = [measure(kind, case) for kind in options.formats for case in CASES]
+    trials = [(kind, case) for kind in options.formats for case in CASES]
+    results = [measure(kind, case) for kind, case in trials if (kind, case.name) not in IMPOSSIBLE]
     table = Table("Format", "Case", "Packed", "CPU s", "Wall s", "Peak MB")
     for result in results:
         table.add_row(*(f"{v:.2f}" if isinstance(v, float) else str(v) for v in result.values()))

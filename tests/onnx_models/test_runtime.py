@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
-from onnx_models.harness import HostError, build, dense, feeds_for, normal, run_stock
+from onnx_models.harness import HostError, assert_close, build, dense, feeds_for, normal, run_stock
 from support import ROUTED, parse_trace, python
 
 import kpgemm.onnxruntime
@@ -177,3 +177,12 @@ def test_golden_model(bench):
     for (outputs,) in (routed, run_stock(golden / "v1.onnx", [feed]), unpacked):
         for got, expected in zip(outputs, recorded.values(), strict=True):
             np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_golden_compact_model(bench):
+    golden = Path(__file__).with_name("golden") / "v1-compact.onnx"
+    w, x = (np.arange(49, dtype=np.float32) * 7 % 11 - 5).reshape(7, 7) / 8, normal(3, 7)
+    routed, calls = bench.routed.run(golden, [{"x": x}])
+    assert len(calls) == 2
+    for answers in (routed, *(run_stock(p, [{"x": x}]) for p in (golden, bench.unpack(golden)))):
+        assert_close(answers, [[x @ w @ w.T]])

@@ -35,6 +35,7 @@ def expected(x):
         ("f16-weights.pb", "frozen"),
         ("bf16-weights.pb", "frozen"),
         ("f32-fast.pb", "frozen"),
+        ("compact.pb", "frozen"),
     ],
 )
 def test_version_1(check, name, loader):

@@ -13,7 +13,7 @@ enum { SHARING_ROWS = 48 };
 
 /* Bytes that a lone tile prefetches ahead of itself. */
 enum { NEAR_AHEAD = 256, MIDDLE_AHEAD = 1280, FAR_AHEAD = 2560, NEAR_ROWS = 4 };
-/* Fewer rows are all loads, and the hardware's prefetcher does better without help. */
+/* Fewer rows are all loads, and but on Intel the hardware's prefetcher does better alone. */
 enum { PREFETCH_ROWS = 3 };
 
 static kp_method plain_method(kp_precision precision) {
