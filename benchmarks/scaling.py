@@ -8,9 +8,12 @@ Models are built in the temporary folder, one at a time; the largest needs 6 GB 
 from __future__ import annotations
 
 import argparse
+import hashlib
 import json
 import multiprocessing
 import os
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -113,6 +116,7 @@ BUILDERS: dict[str, Callable[[Path, Case], None]] = {
     "graphdef": build_graphdef,
 }
 IMPOSSIBLE = {("graphdef", "3 GB")}
+ROUNDS = 9
 
 
 def measure(kind: str, case: Case) -> dict[str, str | float]:
@@ -143,6 +147,33 @@ def measure(kind: str, case: Case) -> dict[str, str | float]:
     }
 
 
+def weight_cost(kind: str) -> tuple[float, float]:
+    """The seconds that one 4096×4096 weight adds, and those that its SHA-256 alone takes.
+
+    That is less than a process's start varies, so both models take turns in this one.
+    """
+    import annc_opt
+
+    def seconds(action: Callable[..., object], *arguments: object) -> float:
+        start = time.perf_counter()
+        action(*arguments)
+        return time.perf_counter() - start
+
+    added, hashing, values = [], [], _weight(CASES[1].width, 0)
+    with tempfile.TemporaryDirectory() as scratch:
+        models = [Path(scratch, name) for name in ("small", "large")]
+        for model, case in zip(models, CASES, strict=False):
+            model.mkdir()
+            BUILDERS[kind](model, case)
+        for _ in range(ROUNDS):
+            small, large = (seconds(annc_opt.optimize, m, f"{m}-output") for m in models)
+            added.append(large - small)
+            hashing.append(seconds(hashlib.sha256, values))
+            for model in models:
+                shutil.rmtree(f"{model}-output")
+    return statistics.median(added), statistics.median(hashing)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--formats", nargs="+", choices=BUILDERS, default=list(BUILDERS))
@@ -156,6 +187,9 @@ def main() -> None:
     for result in results:
         table.add_row(*(f"{v:.2f}" if isinstance(v, float) else str(v) for v in result.values()))
     Console().print(table)
+    for kind in options.formats:
+        added, hashing = weight_cost(kind)
+        print(f"{kind}: a 4096×4096 weight adds {added:.2f} s; its SHA-256 takes {hashing:.2f} s")
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
 
