@@ -142,8 +142,8 @@ def verify(
     expect_packed: bool = True,
     tolerance: float | None = None,
 ) -> Report:
-    """With `expect_packed`, a model that could be packed but is not fails. `tolerance` stands in
-    for the default rtol on the user's own inputs."""
+    """With `expect_packed`, a model that could be packed but is not fails; without, it is taken
+    for a copy. `tolerance` stands in for the default rtol on the user's own inputs."""
     original.require_same_host(optimized)
     observer.step("Loading both models")
     with started(original, STOCK) as stock, started(original, TRACED) as traced:
@@ -181,6 +181,8 @@ def verify(
             warnings.append(f"these inputs never reached KPGEMM for {_listed(not_run)}")
         elif is_packable and expect_packed and not tagged:
             failures.append("nothing in it is packed, so KPGEMM did not run")
+    if not (tagged or expect_packed):  # it is the original, whatever its runs showed
+        failures, warnings = [], warnings + failures
     return {
         "passed": not failures,
         "failures": failures,

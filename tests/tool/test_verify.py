@@ -124,6 +124,10 @@ def test_a_random_model_is_called_so(tmp_path, out):
     with pytest.raises(CheckError, match="another answer on each run"):
         optimize(path, out, check=True)
 
+    copied = optimize(path, out, check=True, exclude="*")["check"]
+    assert (copied["passed"], copied["failures"]) == (True, [])
+    assert "another answer on each run" in copied["warnings"][0]
+
 
 def test_minilm_passes_on_generated_inputs(out):
     check = optimize(minilm(), out, check=True)["check"]

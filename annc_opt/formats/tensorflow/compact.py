@@ -63,6 +63,8 @@ def share_calls(graph: GraphDef) -> None:
     """Replace each call and its barriers with one node, which calls an alias of them all."""
     aliases: dict[tuple[object, ...], FunctionDef] = {}
     for nodes, function in _node_lists(graph):
+        if function and DIGEST_NAME.search(function.signature.name):
+            continue  # or an alias that `expand` could not take away would come to call itself
         spare, gone = _spare_barriers(nodes, function), set[str]()
         has_loops = any(node.op.endswith("Enter") for node in nodes)
         for node in nodes:
@@ -73,10 +75,14 @@ def share_calls(graph: GraphDef) -> None:
             if key not in aliases:
                 aliases[key] = _alias(node, op)
             inputs = [spare[name].input[0] for name in data]
-            if has_loops:  # a pivot, until Grappler has inlined the alias
-                inputs.append(f"^{_producer(inputs[0])}")
-            inputs += [t for t in node.input if _producer(t) not in spare and t not in inputs]
-            gone.update(name for name in map(_producer, node.input) if name in spare)
+            controls = list(map(_producer, node.input[len(data) :]))
+            pivots = [
+                name for name in controls if name in spare and spare[name].input == inputs[:1]
+            ]
+            gone.update(data, pivots)
+            if has_loops:  # in the pivot's place, until Grappler has inlined the alias
+                controls.append(_producer(inputs[0]))
+            inputs += dict.fromkeys(f"^{name}" for name in controls if name not in pivots)
             attrs = call_attrs(aliases[key])
             node.CopyFrom(NodeDef(name=node.name, op=node.op, input=inputs, attr=attrs))
         _remove(nodes, gone, lambda node: node.name)
