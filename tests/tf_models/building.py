@@ -12,6 +12,11 @@ v1 = tf.compat.v1
 _seeds = itertools.count()
 
 
+def restart_seeds():
+    global _seeds
+    _seeds = itertools.count()
+
+
 def random(*shape, dtype=np.float32):
     """Different on every call, and small enough for activations not to saturate."""
     return (np.random.default_rng(next(_seeds)).standard_normal(shape) * 0.4).astype(dtype)

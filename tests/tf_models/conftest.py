@@ -2,7 +2,13 @@ import pytest
 
 pytest.importorskip("tensorflow")
 
+from tf_models.building import restart_seeds
 from tf_models.checking import Checker, Worker
+
+
+@pytest.fixture(autouse=True)
+def same_weights_in_any_order():
+    restart_seeds()
 
 
 @pytest.fixture(scope="session")

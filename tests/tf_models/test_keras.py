@@ -15,7 +15,8 @@ def export(path, inputs, outputs):
     model = keras.Model(inputs, outputs)
     for weight in model.weights:
         if weight.dtype == "float32":
-            values = random(*weight.shape)
+            # A wide layer's sums would saturate a sigmoid, which magnifies their rounding.
+            values = random(*weight.shape) * min(1, 4 / weight.shape[0] ** 0.5)
             weight.assign(np.abs(values) + 0.1 if "variance" in weight.name else values)
     model.export(path, verbose=False)
     return path
