@@ -115,8 +115,9 @@ def _check(
 ) -> None:
     if not options.runs_check:
         return
+    packed = result["summary"]["packed"] > 0
     check = result["check"] = verify(
-        source, copy, options.checking, observer, expect_packed=False, tolerance=options.tolerance
+        source, copy, options.checking, observer, expect_packed=packed, tolerance=options.tolerance
     )
     if not check["passed"]:
         cause = check["failures"][0]

@@ -10,7 +10,6 @@ NUMBERS = {
     "one": integers(1),
     "two": integers(2),
     "last": integers(-1),
-    "first": integers(0)[0],
     "second": integers(1)[0],
     "seven": integers(7)[0],
 }
@@ -33,9 +32,9 @@ CUTS = {
 }
 
 
-def cut(body, inputs="float[N,7] x", **weights):
+def cut(body, **weights):
     extra = {"far": integers(2**63 - 1), "pieces": integers(5, 7, 9), "back": integers(-2)[0]}
-    return build(f"{body} y = MatMul(x, v)", inputs, w=(21, 7), **NUMBERS, **extra, **weights)
+    return build(f"{body} y = MatMul(x, v)", w=(21, 7), **NUMBERS, **extra, **weights)
 
 
 @pytest.mark.parametrize("name", CUTS)

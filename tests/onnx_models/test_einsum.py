@@ -8,8 +8,8 @@ from onnx_models.harness import build, normal
 SIZES = dict(zip("bsijeoh", (None, 4, 7, 3, 2, 5, 6), strict=True))
 
 
-def shape(term, batch="N", sizes=SIZES):
-    return tuple(sizes[label] or batch for label in term.replace("...", "bs"))
+def shape(term, batch="N"):
+    return tuple(SIZES[label] or batch for label in term.replace("...", "bs"))
 
 
 def einsum(equation, weight_first=False, then="Neg(p)", declared=None, **weights):

@@ -149,11 +149,12 @@ class Constants:
 
     def _computed_pieces(self, node: Node) -> list[Constant]:
         """A weight cut or reshaped by sizes that are not stored, yet never vary."""
-        x, given = self.float32(node.input(0)), node.inputs[1:]
-        if node.op not in _SIZED_VIEWS or not x or all(map(self._constant, filter(None, given))):
+        if node.op not in _SIZED_VIEWS or not (x := self.float32(node.input(0))):
             return []
-        sizes = [self._integers.constant(value) for value in given]
-        if any(value and not size for value, size in zip(given, sizes, strict=True)):
+        given = node.inputs[1:]
+        if all(map(self._constant, filter(None, given))):
+            return []
+        if (sizes := self._integers.constants(given)) is None:
             return []
         return _attempt(lambda: VIEWS[node.op](node, x, *sizes))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from annc_opt.formats.onnx.shapes import Sizes
 from annc_opt.formats.onnx.views import Constant, Shape
@@ -63,7 +63,7 @@ def lower(equation: str, weight: Constant, is_first: bool, x_sizes: Sizes | None
     is_plain = lowered.before == lowered.after == Moves() and len(lowered.weight.shape) == 2
     if not (is_plain and x[0] == y[0] == extra):
         return UNKNOWN_RANK
-    return Lowered(lowered.weight, lowered.is_left, Moves(), Moves(), None)
+    return replace(lowered, rank=None)
 
 
 def _terms(equation: str, is_first: bool) -> tuple[str, str, str] | None:

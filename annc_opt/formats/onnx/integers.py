@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from onnx import TensorProto
@@ -32,7 +32,15 @@ class Integers:
         self._stored = stored
         self._known: dict[Value, Array | None] = {}
 
-    def constant(self, value: Value | None, depth: int = 0) -> Constant | None:
+    def constants(
+        self, values: Sequence[Value | None], depth: int = 0
+    ) -> list[Constant | None] | None:
+        """None unless each of these optional inputs is absent or known."""
+        found = [self._constant(value, depth) for value in values]
+        is_known = all(each or not value for value, each in zip(values, found, strict=True))
+        return found if is_known else None
+
+    def _constant(self, value: Value | None, depth: int) -> Constant | None:
         if stored := self._stored(value):
             return stored
         values = self._of(value, depth)
@@ -85,8 +93,7 @@ class Integers:
     def _picked(self, node: Node, x: Array, depth: int) -> Array | None:
         if node.op == "Cast":
             return x if attribute(node.proto, "to", 0) == TensorProto.INT64 else None
-        others = [self.constant(each, depth) for each in node.inputs[1:]]
-        if any(each and not other for each, other in zip(node.inputs[1:], others, strict=True)):
+        if (others := self.constants(node.inputs[1:], depth)) is None:
             return None
         if node.op != "Gather":
             return VIEWS[node.op](node, _literal(x), *others)[0].read()

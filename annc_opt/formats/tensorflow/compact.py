@@ -68,8 +68,10 @@ def share_calls(graph: GraphDef) -> None:
         spare, gone = _spare_barriers(nodes, function), set[str]()
         has_loops = any(node.op.endswith("Enter") for node in nodes)
         for node in nodes:
+            if not (op := _op_of(node)):
+                continue
             data = list(map(_producer, _data_inputs(node)))
-            if not (op := _op_of(node)) or not all(name in spare for name in data):
+            if not all(name in spare for name in data):
                 continue
             key = op, node.device, attr(node, "f").func.name, attr(node, ORIGIN_ATTR).s
             if key not in aliases:

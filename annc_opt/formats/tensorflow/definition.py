@@ -70,8 +70,10 @@ class Body:
             node_def=self.nodes,
             ret={"y": result},
         )
-        digest = hashlib.sha256(function.SerializeToString(deterministic=True)).digest()
-        function.signature.name = name or "kp" + base64.b32encode(digest).decode()[:12]
+        if not name:
+            digest = hashlib.sha256(function.SerializeToString(deterministic=True)).digest()
+            name = "kp" + base64.b32encode(digest).decode()[:12]
+        function.signature.name = name
         return function
 
 
