@@ -98,7 +98,8 @@ class Search:
         report["auto"] = {"trials": self.trials, "error": self.error}
         reasons = {n: g.reason for g in self.groups if g.mode == "f32" for n in g.names}
         for product in report["products"]:
-            product["precision_reason"] = reasons.get(product["name"])
+            if product["status"] == "packed":
+                product["precision_reason"] = reasons.get(product["name"])
 
 
 def tune(
@@ -161,7 +162,9 @@ def _measuring(
             model.rewrite(plan.decide(products, options.panel, precisions).decisions)
             differences = [Difference()]
             with TemporaryDirectory(prefix="annc-opt-") as folder:
-                copy = source.save_copy(model, Path(folder, "draft", source.entry.name), Observer())
+                copy, _ = source.save_copy(
+                    model, Path(folder, "draft", source.entry.name), Observer()
+                )
                 for host in (traced, stock):
                     session = host.open(copy)
                     for signature, feed in feeds.items():

@@ -7,10 +7,10 @@ from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from annc_opt import auto, destination, formats, plan, report, sizes
+from annc_opt import auto, destination, fitting, formats, plan, report
 from annc_opt.formats import Source
 from annc_opt.options import AUTO, CheckOptions, OptionError, Options
-from annc_opt.products import Product
+from annc_opt.products import Saved
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 from annc_opt.staging import staged
@@ -59,34 +59,40 @@ def run(input: Path, output: Path | None, options: Options, observer: Observer) 
     target = destination.choose(output, source, model.files, options.force) if output else None
 
     found = model.find()
-    findings = plan.exclude(found, options.exclude)
-    products = [finding for finding in findings if isinstance(finding, Product)]
+    findings = fitting.keep_floor(plan.exclude(found, options.exclude), model.floor)
+    products = fitting.products_in(findings)
     search = None
     if options.precision == AUTO:
         search = auto.tune(source, products, options, observer)
     precisions = search.precisions if search else {p.name: options.precision for p in products}
-    chosen = plan.decide(products, options.panel, precisions)
-    stored = model.rewrite(chosen.decisions)
+    job = fitting.Job(findings, options.panel, precisions)
 
-    result = report.of_optimization(source.kind, options, findings, chosen, stored)
-    result["warnings"] += [
-        f"--exclude {glob} matches no product or weight"
-        for glob in plan.unmatched(found, options.exclude)
-    ]
-    if search:
-        search.explain(result)
+    def describe(done: fitting.Rewritten) -> Report:
+        result = report.of_optimization(source.kind, options, done.findings, done.plan, done.stored)
+        result["warnings"] += [
+            f"--exclude {glob} matches no product or weight"
+            for glob in plan.unmatched(found, options.exclude)
+        ]
+        if search:
+            search.explain(result)
+        return result
+
+    def write(entry: Path) -> tuple[Report, Saved]:
+        done, copy, saved = job.write(source, model, entry, observer)
+        report.add_saved(result := describe(done), saved)
+        _check(source, copy, options, result, observer)
+        return result, saved
+
     if target and not options.dry_run:
         with staged(target) as draft:
-            copy = source.save_copy(model, draft.folder / target.entry, observer)
-            _warn_of_growth(draft.folder, sizes.limit(model.files, stored), result)
-            _check(source, copy, options, result, observer)
+            result, saved = write(draft.folder / target.entry)
             observer.step("Publishing")
-            draft.publish(result, model.hashed)
-    elif options.runs_check:
+            draft.publish(result, saved.hashed)
+        return result
+    if options.runs_check or job.may_not_fit(model):
         with TemporaryDirectory(prefix="annc-opt-") as folder:
-            copy = source.save_copy(model, Path(folder, "draft", source.entry.name), observer)
-            _check(source, copy, options, result, observer)
-    return result
+            return write(Path(folder, "draft", target.entry if target else source.entry.name))[0]
+    return describe(job.rewrite(model))
 
 
 def unpack(input: Path, output: Path, force: bool, observer: Observer) -> Report:
@@ -96,18 +102,9 @@ def unpack(input: Path, output: Path, force: bool, observer: Observer) -> Report
     target = destination.choose(output, source, model.files, force)
     result = report.of_unpacking(source.kind, model.unpack())
     with staged(target) as draft:
-        source.save_copy(model, draft.folder / target.entry, observer)
-        draft.publish(result, model.hashed)
+        _, saved = source.save_copy(model, draft.folder / target.entry, observer)
+        draft.publish(result, saved.hashed)
     return result
-
-
-def _warn_of_growth(folder: Path, limit: int, result: Report) -> None:
-    excess = sizes.total(path for path in folder.rglob("*") if path.is_file()) - limit
-    if excess > 0:
-        result["warnings"].append(
-            f"the output is {excess:,} bytes past the input's size plus 1% and 100 KB, "
-            "for the tags of so many small products; --exclude the smallest to avoid that"
-        )
 
 
 def _check(

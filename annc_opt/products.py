@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annc_opt.manifest import FileEntry
-from kpgemm._op import Format, Op
+from kpgemm._op import VERSION, Format, Op
 
 Arrays = Mapping[str, NDArray[Any]]
 # Called with the bytes written so far and their total.
@@ -79,6 +79,15 @@ class Stored:
     )
 
 
+@dataclass(frozen=True)
+class Saved:
+    """What became of a model that was written."""
+
+    format_version: int = VERSION
+    excess: int = 0  # bytes past `sizes.limit`
+    hashed: Mapping[Path, FileEntry] = field(default_factory=dict)  # as the files were written
+
+
 class Model(Protocol):
     """A loaded model. Each format's package has `load(path: Path) -> Model`."""
 
@@ -87,19 +96,22 @@ class Model(Protocol):
         """Every file that the model is read from."""
 
     @property
-    def hashed(self) -> Mapping[Path, FileEntry]:
-        """The files that `save` hashed as it wrote them."""
+    def floor(self) -> int:
+        """The one that an earlier `rewrite` was given, or 0."""
 
     def find(self) -> list[Finding]:
         """Every matrix product, in a stable order. Changes nothing."""
 
-    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
-        """Tag these products, once. Large weights are read and packed only by `save`."""
+    def rewrite(self, decisions: Sequence[Decision], floor: int = 0) -> list[Stored]:
+        """Tag these products, once. Large weights are read and packed only by `save`.
+
+        The model remembers `floor`: weights of fewer bytes were left alone to keep its size.
+        """
 
     def unpack(self) -> int:
         """Turn every tagged product back into stock ops, and count them."""
 
-    def save(self, path: Path, progress: Progress) -> None:
+    def save(self, path: Path, progress: Progress) -> Saved:
         """Write the model: a SavedModel as the folder `path`, any other as the file `path` with
         its data beside it. An unchanged model is copied byte for byte."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from annc_opt.products import Stored
@@ -14,7 +14,14 @@ def total(files: Iterable[Path]) -> int:
     return sum(file.stat().st_size for file in files)
 
 
-def limit(input_files: Iterable[Path], stored: Iterable[Stored]) -> int:
-    """The input's size within 1% plus 100 KB, and the copies that the report lists."""
+def allowance(input_files: Iterable[Path]) -> int:
+    return total(input_files) // 100 + _SLACK_BYTES
+
+
+def limit(input_files: Sequence[Path], stored: Iterable[Stored], per_byte: int = 1) -> int:
+    """The input's size within 1% plus 100 KB, and the copies that the report lists.
+
+    The format spends `per_byte` bytes on each byte of a copy.
+    """
     copies = sum(weight.format.nbytes for weight in stored if weight.copy_reason)
-    return total(input_files) * 101 // 100 + _SLACK_BYTES + copies
+    return total(input_files) + allowance(input_files) + copies * per_byte

@@ -1,21 +1,25 @@
-"""The description of a packed weight and of a tagged op: format version 1."""
+"""The description of a packed weight and of a tagged op; docs/layouts.md has the format."""
 
 from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-VERSION = 1
+# Version 2 adds only the op that takes its sizes as an input. Every other op is of version 1.
+VERSION, SIZELESS_VERSION = 1, 2
+SIZELESS_PREFIX = f"v{SIZELESS_VERSION},"
 
 # Positions are the enum values in kpgemm.h.
 LAYOUTS = ("kn4", "k4m4", "kn16")
 PRECISIONS = ("f32", "f32-fast", "f16-weights", "bf16-weights", "bf16")
 ACTIVATIONS = (None, "relu", "gelu", "gelu-tanh", "sigmoid", "tanh", "silu")
 
+_MAX_VALUES = 1 << 59
 _ELEMENTS = {"f16-weights": "float16", "bf16-weights": "bfloat16", "bf16": "bfloat16"}
 _SPEC = re.compile(
     r"v1,k=(?P<k>\d{1,10}),n=(?P<n>\d{1,10}),precision=(?P<precision>[\w-]+)"
@@ -132,13 +136,25 @@ class Op:
     def spec(self) -> str:
         """The value of the `spec` tag, which holds everything but the layout."""
         stored = self.format
-        fields = [f"v{VERSION}", f"k={stored.k}", f"n={stored.n}", f"precision={stored.precision}"]
-        if stored.stack:
-            fields.append("stack=" + "x".join(map(str, stored.stack)))
+        return _sized((*stored.stack, stored.k, stored.n), self.sizeless_spec)
+
+    @property
+    def sizeless_spec(self) -> str:
+        """For an op with one more input, of shape (0, *stack, k, n)."""
+        fields = [f"precision={self.format.precision}"]
         fields += [flag for flag in ("transposed", "bias", "residual") if getattr(self, flag)]
         if self.activation:
             fields.append(f"activation={self.activation}")
-        return ",".join(fields)
+        return SIZELESS_PREFIX + ",".join(fields)
+
+    @classmethod
+    def parse_sizeless(cls, layout: str, spec: str, shape: Sequence[int]) -> Op:
+        """`shape` is that of the last input."""
+        if len(shape) >= 3 and shape[0] == 0 and math.prod(shape[1:]) <= _MAX_VALUES:
+            op = cls.parse(layout, _sized(shape[1:], spec))
+            if op.sizeless_spec == spec:
+                return op
+        raise ValueError(f"the tag {spec[:80]!r} or its sizes are damaged")
 
     @classmethod
     def parse(cls, layout: str, spec: str) -> Op:
@@ -154,3 +170,10 @@ class Op:
             residual=bool(match["residual"]),
             activation=match["activation"],
         )
+
+
+def _sized(sizes: Sequence[int], sizeless_spec: str) -> str:
+    *stack, k, n = sizes
+    precision, *flags = sizeless_spec.removeprefix(SIZELESS_PREFIX).split(",")
+    stacked = ["stack=" + "x".join(map(str, stack))] if stack else []
+    return ",".join([f"v{VERSION}", f"k={k}", f"n={n}", precision, *stacked, *flags])

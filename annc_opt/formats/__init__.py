@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Literal
 
 from annc_opt import manifest
-from annc_opt.products import Model, ModelError, Product, Tagged
+from annc_opt.products import Model, ModelError, Product, Saved, Tagged
 from annc_opt.progress import Observer
 
 Kind = Literal["onnx", "graphdef", "savedmodel"]
@@ -69,13 +69,12 @@ class Source:
         tagged = [finding for finding in findings if isinstance(finding, Tagged)]
         return tagged, any(isinstance(finding, Product) for finding in findings)
 
-    def save_copy(self, model: Model, entry: Path, observer: Observer) -> Source:
+    def save_copy(self, model: Model, entry: Path, observer: Observer) -> tuple[Source, Saved]:
         """Save what was loaded from here into a folder that does not exist yet."""
         observer.step("Writing the model")
         copy = Source(self.kind, entry, f"{self.name}, once optimized")
         copy.path.parent.mkdir(exist_ok=True)
-        model.save(copy.path, observer.advance)
-        return copy
+        return copy, model.save(copy.path, observer.advance)
 
     def module(self, *part: str) -> ModuleType:
         """The format's package or a part of it. Only now is its framework imported."""

@@ -7,7 +7,7 @@
 #include "core/op.h"
 #include "support.h"
 
-enum { CHOICES = 48, MOST_VALUES = 1 << 14, MOST_AXES = 5, INPUTS = 4 };
+enum { CHOICES = 64, MOST_VALUES = 1 << 14, MOST_AXES = 5, INPUTS = 5 };
 
 static const uint8_t *choice;
 
@@ -22,6 +22,15 @@ static void *allocate(size_t rank, const int64_t *dims, size_t element) {
   double values = 1;
   for (size_t i = 0; i < rank; i++) values *= (double)dims[i];
   return values <= MOST_VALUES ? calloc((size_t)values, element) : NULL;
+}
+
+/* The sizes that the inputs are made to fit: the tag's, or some for the last input to give. */
+static kp_op with_some_sizes(kp_op op) {
+  if (!op.takes_sizes) return op;
+  op.format.k = *choice++ % 20;
+  op.format.n = *choice++ % 40;
+  op.stack = (kp_shape){*choice++ % 3, {2, 3}};
+  return op;
 }
 
 static size_t describe_inputs(const kp_op *op, kp_tensor *inputs, int64_t dims[INPUTS][MOST_AXES]) {
@@ -42,13 +51,23 @@ static size_t describe_inputs(const kp_op *op, kp_tensor *inputs, int64_t dims[I
     inputs[2].rank = mostly(1) & 3;
     dims[2][0] = mostly((int64_t)op->format.n);
   }
-  return (size_t)mostly(2 + op->has_bias + op->has_residual) % (INPUTS + 1);
+  size_t count = 2 + (size_t)op->has_bias + op->has_residual;
+  if (op->takes_sizes) {
+    int64_t *size = dims[count];
+    inputs[count++].rank = (size_t)mostly(3 + (int64_t)op->stack.rank) % (MOST_AXES + 1);
+    *size++ = mostly(0);
+    for (size_t i = 0; i < op->stack.rank; i++) *size++ = mostly(op->stack.dims[i]);
+    *size++ = mostly((int64_t)op->format.k);
+    *size = mostly((int64_t)op->format.n);
+  }
+  return (size_t)mostly((int64_t)count) % (INPUTS + 1);
 }
 
 static void run(const kp_op *op) {
   int64_t dims[INPUTS][MOST_AXES];
   kp_tensor inputs[INPUTS];
-  size_t count = describe_inputs(op, inputs, dims);
+  const kp_op sized = with_some_sizes(*op);
+  size_t count = describe_inputs(&sized, inputs, dims);
   kp_shape shape;
   kp_error error;
   if (!kp_op_output_shape(op, inputs, count, &shape, &error)) return;

@@ -78,12 +78,16 @@ def test_python_and_c_read_the_same_tags():
             op = Op(Format("kn16", 3, 5, precision, (2, 1)), True, True, True, activation)
             assert Op.parse("kn16", op.spec) == op
             assert _native.parse_op("kn16", op.spec)
+            assert Op.parse_sizeless("kn16", op.sizeless_spec, (0, 2, 1, 3, 5)) == op
+            assert _native.parse_op("kn16", op.sizeless_spec)
 
 
 @pytest.mark.parametrize(
     ("layout", "spec"),
     [
+        ("kn4", "v3,k=3,n=5,precision=f32"),
         ("kn4", "v2,k=3,n=5,precision=f32"),
+        ("kn4", "v2,precision=f32,stack=2"),
         ("kn8", "v1,k=3,n=5,precision=f32"),
         ("kn4", "v1,k=3,n=5,precision=bf16"),
         ("kn4", "v1,k=-3,n=5,precision=f32"),

@@ -127,7 +127,8 @@ def replace_weight(array):
 
 SPEC = "v1,k=7,n=5,precision=f32,bias,activation=relu"
 TAMPERED = {
-    "newer version": retag(spec=SPEC.replace("v1", "v2")),
+    "newer version": retag(spec=SPEC.replace("v1", "v3")),
+    "no sizes": retag(spec="v2,precision=f32,bias,activation=relu"),
     "larger k": retag(spec=SPEC.replace("k=7", "k=7000")),
     "larger n": retag(spec=SPEC.replace("n=5", "n=9999999999")),
     "a stack": retag(spec=SPEC.replace(",bias", ",stack=4294967296x4294967296,bias")),
@@ -179,8 +180,9 @@ def test_golden_model(bench):
             np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-5)
 
 
-def test_golden_compact_model(bench):
-    golden = Path(__file__).with_name("golden") / "v1-compact.onnx"
+@pytest.mark.parametrize("name", ["v1-compact.onnx", "v1-compact-gemm.onnx"])
+def test_golden_compact_model(bench, name):
+    golden = Path(__file__).with_name("golden") / name
     w, x = (np.arange(49, dtype=np.float32) * 7 % 11 - 5).reshape(7, 7) / 8, normal(3, 7)
     routed, calls = bench.routed.run(golden, [{"x": x}])
     assert len(calls) == 2

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx_models.harness import assert_close, build, feeds_for, run_stock, weights_of
 from support import tree
 
-from annc_opt import sizes
+from annc_opt import ModelError, sizes
 
 
 def chain(widths, layer="p{i} = MatMul(h{i}, w{i}) h{j} = Tanh(p{i})", **options):
@@ -39,12 +39,23 @@ def test_many_products_keep_the_size(bench):
 
 @pytest.mark.parametrize(
     "widths",
-    [[4] * 5_001, [17] * 1_501, np.random.default_rng(0).integers(2, 18, 1_501).tolist()],
-    ids=["tiny", "large enough for a data file", "hundreds of shapes"],
+    [[4] * 5_001, [17] * 1_501, np.random.default_rng(0).integers(2, 34, 1_201).tolist()],
+    ids=["tiny", "large enough for a data file", "700 shapes"],
 )
 def test_bare_products_keep_the_size(bench, widths):
     result = bench.optimize(chain(widths, "h{j} = MatMul(h{i}, w{i})"))
     assert len(result.products) == len(widths) - 1
+    assert size(result.path) <= size(result.source) * 1.01 + 100_000
+
+
+@pytest.mark.parametrize(
+    "layer",
+    ["h{j} = Gemm<alpha=0.5>(h{i}, w{i})", "h{j} = Gemm<alpha=0.{j}>(h{i}, w{i})"],
+    ids=["equal", "not"],
+)
+def test_the_ops_beside_a_product_are_shared_too(bench, layer):
+    result = bench.optimize(chain([4] * 2_001, layer))
+    assert len(result.products) == 2_000
     assert size(result.path) <= size(result.source) * 1.01 + 100_000
 
 
@@ -66,6 +77,24 @@ def test_aliases_at_any_opset(bench, always_compact, opset):
         feeds = feeds_for(model := onnx.load(result.path))
         answers = [ReferenceEvaluator(model).run(None, feed) for feed in feeds]
         assert_close(answers, run_stock(result.source, feeds))
+
+
+@pytest.mark.routing
+@pytest.mark.parametrize("opset", [7, 12, 17])
+def test_aliases_hold_the_ops_beside_a_product(bench, always_compact, opset):
+    layer = "h{j} = Gemm<alpha=0.{j}, beta=2.0>(h{i}, w{i}, c)"
+    result = bench.check(chain([7, 5, 3, 7], layer, opset=opset, c=(1,)), calls=3)
+    assert result.ops == ["p0"] * 3
+    np.testing.assert_equal(weights_of(bench.unpack(result.path)), weights_of(result.source))
+    again = bench.optimize(result.path)
+    assert [each.name for each in again.findings] == ["h1", "h2", "h3"]
+
+
+def test_a_call_of_an_alias_must_have_its_arguments(bench, always_compact):
+    model = onnx.load(bench.optimize(chain([7] * 3)).path)
+    model.graph.node[0].input.pop()
+    with pytest.raises(ModelError, match="wrong number of arguments"):
+        bench.unpack(bench.save(model))
 
 
 @pytest.mark.routing

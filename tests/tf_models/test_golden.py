@@ -1,4 +1,4 @@
-"""Models written in format version 1, which every later release must run and unpack.
+"""Models written in each format version, which every later release must run and unpack.
 
 Never regenerate these files. Each holds the function `expected`, on the weights below.
 """
@@ -36,9 +36,10 @@ def expected(x):
         ("bf16-weights.pb", "frozen"),
         ("f32-fast.pb", "frozen"),
         ("compact.pb", "frozen"),
+        ("v2.pb", "frozen"),
     ],
 )
-def test_version_1(check, name, loader):
+def test_golden_model(check, name, loader):
     model = GOLDEN / name
     answers = {
         key: expected(serving.make_input("x", np.float32, (None, 5), batch=key[-1]))

@@ -11,7 +11,7 @@ from tensorflow.python.eager.context import collect_graphs
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from annc_opt.cli import COMMANDS
-from annc_opt.formats.tensorflow import body, call, compact
+from annc_opt.formats.tensorflow import body, call, compact, sizeless
 
 tf.config.threading.set_intra_op_parallelism_threads(3)
 tf.get_logger().setLevel("ERROR")
@@ -36,16 +36,6 @@ def _graph(case, tamper):
     return graph
 
 
-def _make_compact(graph, op):
-    general = body.general_functions(body.sizeless(op))
-    thin = body.thin_function(op, general[0])
-    graph.node[-1].attr["f"].func.name = thin.signature.name
-    del graph.library.function[:]
-    graph.library.function.extend([thin, *general])
-    compact.share_calls(graph)
-    assert len(graph.node) == 1
-
-
 class Layer(tf.Module):
     """A case's op as a function of x, with its other inputs in variables or frozen."""
 
@@ -55,7 +45,9 @@ class Layer(tf.Module):
         self.inputs = values if frozen else [tf.Variable(value) for value in values]
         graph = _graph(case, tamper or {})
         if case.compact:
-            _make_compact(graph, case.op)
+            compact.share_bodies(graph)
+            assert len(graph.node) == 1
+            assert sizeless.is_used(graph)
         # Unlike a plain tf.function, this makes an imported graph's functions known to the runtime.
         library = tf.compat.v1.GraphDef(library=graph.library)
         tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(library), [])

@@ -109,7 +109,9 @@ def test_gradients_are_right(routed, case):
 TAMPERED = [
     {"_annc_spec": None},
     {"_annc_spec": b""},
-    {"_annc_spec": b"v2,k=13,n=7,precision=f32,bias"},
+    {"_annc_spec": b"v3,k=13,n=7,precision=f32,bias"},
+    {"_annc_spec": b"v2,precision=f32"},
+    {"_annc_spec": b"v2,precision=f32,bias"},
     {"_annc_spec": DENSE.op.spec.encode() + b"\0more"},
     {"_annc_spec": b"v1,k=13,n=7,precision=f32"},
     {"_annc_spec": b"v1,k=13,n=7,precision=f32,bias,residual"},

@@ -60,7 +60,8 @@ def test_op_compiles_to_one_custom_call(routed, case):
     assert "implementation_selector failed" not in outcome.stderr
     hlo = routed.optimized_hlo(case).value
     assert hlo.count('custom_call_target="kpgemm"') == 1
-    assert opcodes(hlo) == {"parameter", "custom-call"}
+    sizes = {"constant"} if case.compact else set()
+    assert opcodes(hlo) == {"parameter", "custom-call", *sizes}
 
 
 @pytest.mark.parametrize("case", LAYOUTS, ids=str)

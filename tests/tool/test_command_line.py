@@ -191,19 +191,6 @@ def test_a_terminal_gets_progress_and_lines_that_fit(tmp_path, out, columns):
     assert "encoder/" * 12 not in shown.decode()
 
 
-def test_growth_that_cannot_be_avoided_draws_a_warning(tmp_path, out):
-    shapes = [(k, n) for k in range(1, 31) for n in range(1, 31)]
-    nodes = [node("MatMul", [f"x{k}", f"w{k}.{n}"], [f"y{k}.{n}"]) for k, n in shapes]
-    inputs = [value(f"x{k}", [1, k]) for k in range(1, 31)]
-    outputs = [value(f"y{k}.{n}", [1, n]) for k, n in shapes]
-    weights = {f"w{k}.{n}": weight(k, n) for k, n in shapes}
-    source = save_graph(tmp_path / "in" / "model.onnx", nodes, inputs, outputs, weights)
-    (warning,) = annc_opt.optimize(source, out)["warnings"]
-    excess = (out / "model.onnx").stat().st_size - source.stat().st_size * 101 // 100 - 100_000
-    assert warning.startswith(f"the output is {excess:,} bytes past the input's size")
-    assert annc_opt.optimize(source, out, exclude=["y?.*", "y1?.*"])["warnings"] == []
-
-
 def test_the_report_has_each_file_s_size_and_hash(tmp_path, out):
     source = chain(tmp_path / "in" / "m.onnx", [weight(13, 37), weight(37, 11)], external=True)
     listed = annc_opt.optimize(source, out)["files"]

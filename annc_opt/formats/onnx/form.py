@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, helper
@@ -30,6 +30,7 @@ MIN_OPSET = 7
 MIN_IR_VERSION = 8  # for local functions
 FORMAT_TAGS = ("rhs_format", "lhs_format")
 _TAGS = (*FORMAT_TAGS, "spec")
+_SPLITS = ("runs", "tail")
 
 # Opsets before 13 have no bfloat16, so its bits are stored as uint16.
 _ELEMENTS = {
@@ -93,9 +94,8 @@ def _define(calls: Sequence[NodeProto], opset: int) -> FunctionProto:
     each step that it folds. Sizes on which the calls differ become their attributes."""
     ops = [read_tags(call) for call in calls]
     formats = {op.format for op in ops}
-    widths = sorted({run.width for stored in formats for run in stored.panel_runs()}, reverse=True)
-    has_tail = any(stored.matrix_size > stored.k * stored.n for stored in formats)
-    sizes = {stored: _sizes(stored, widths, has_tail) for stored in formats}
+    unpacking = _Unpacking(formats)
+    sizes = {stored: unpacking.sizes(stored) for stored in formats}
     first = sizes[ops[0].format]
     varying = [key for key in first if any(other[key] != first[key] for other in sizes.values())]
 
@@ -104,7 +104,7 @@ def _define(calls: Sequence[NodeProto], opset: int) -> FunctionProto:
         remove(call.attribute, lambda found: found.name not in _TAGS)
         for key in varying:
             values = sizes[op.format][key]
-            is_list = key == "runs" and not body.axes_are_inputs
+            is_list = key in _SPLITS and not body.axes_are_inputs
             call.attribute.append(
                 helper.make_attribute(key, values if is_list else body.integer_tensor(values))
             )
@@ -112,12 +112,7 @@ def _define(calls: Sequence[NodeProto], opset: int) -> FunctionProto:
     op = ops[0]
     addends = [name for name in ("bias", "residual") if getattr(op, name)]
     parameters = {key: key if key in varying else values for key, values in first.items()}
-    runs = [_widen(body, "packed", op.format.element)]
-    if "runs" in first:
-        is_stacked = any(stored.stack for stored in formats)
-        whole = body.reshape(runs[0], parameters["matrices"]) if is_stacked else runs[0]
-        runs = body.split(whole, int(is_stacked), parameters["runs"], len(first["runs"]))
-    weight = _join(body, dict(zip(widths, runs, strict=False)), op.format.is_left, parameters)
+    weight = unpacking.add(body, _widen(body, "packed", op.format.element), parameters)
     body.product(op, "x", weight, *addends)
     return helper.make_function(
         DOMAIN,
@@ -130,35 +125,47 @@ def _define(calls: Sequence[NodeProto], opset: int) -> FunctionProto:
     )
 
 
-def _sizes(stored: Format, widths: Sequence[int], has_tail: bool) -> dict[str, Shape]:
-    """What a body needs to know of one weight. A width that the weight lacks is an empty run."""
-    matrices = math.prod(stored.stack)
-    sizes: dict[str, Shape] = {
-        f"panels{width}": (matrices, -1, stored.k, width) for width in widths
-    }
-    sizes["shape"] = stored.shape
-    if has_tail or len(widths) > 1:
-        lengths = {run.width: run.stop - run.start for run in stored.panel_runs()}
-        tail = [stored.matrix_size - stored.k * stored.n] if has_tail else []
-        sizes["runs"] = (*(lengths.get(width, 0) for width in widths), *tail)
-        sizes["matrices"] = (matrices, -1)
-    return sizes
+class _Unpacking:
+    """The stock ops that turn a flat weight in any of these formats into the plain one."""
 
+    def __init__(self, formats: Collection[Format]) -> None:
+        self._widths = sorted({r.width for f in formats for r in f.panel_runs()}, reverse=True)
+        self._has_tail = any(stored.matrix_size > stored.k * stored.n for stored in formats)
+        self._is_stacked = any(stored.stack for stored in formats)
+        self._is_left = any(stored.is_left for stored in formats)
 
-def _join(
-    body: Builder, runs: Mapping[int, str], is_left: bool, sizes: Mapping[str, Integers]
-) -> str:
-    """The plain weight, from its run of panels of each width."""
-    # From (matrices, panels, k, width), bring the panels next to their columns or rows.
-    order, joined = ((0, 1, 3, 2), (0, -1)) if is_left else ((0, 2, 1, 3), (0, 0, -1))
-    parts = [
-        body.transpose(body.reshape(run, sizes[f"panels{width}"]), order)
-        for width, run in runs.items()
-    ]
-    if len(parts) > 1:
-        parts = [body.reshape(part, joined) for part in parts]
-        parts = [body.add("Concat", *parts, axis=len(joined) - 1)]
-    return body.reshape(parts[0], sizes["shape"])
+    def sizes(self, stored: Format) -> dict[str, Shape]:
+        """What the ops need to know of one weight. A width that it lacks is an empty run."""
+        matrices, values = math.prod(stored.stack), stored.k * stored.n
+        sizes: dict[str, Shape] = {}
+        if self._has_tail:
+            sizes.update(matrices=(matrices, -1), tail=(values, stored.matrix_size - values))
+        if len(self._widths) == 1:
+            sizes.update(panels=(matrices, -1, stored.k, *self._widths), shape=stored.shape)
+            return sizes
+        columns = {run.width: run.panels * run.width for run in stored.panel_runs()}
+        sizes.update(rows=(matrices, -1, stored.k))
+        sizes.update(runs=tuple(columns.get(width, 0) for width in self._widths))
+        return {**sizes, "shape": stored.shape} if self._is_stacked else sizes
+
+    def add(self, body: Builder, flat: str, sizes: Mapping[str, Integers]) -> str:
+        # From (matrices, panels, k, width), bring the panels next to their columns or rows.
+        order = (0, 1, 3, 2) if self._is_left else (0, 2, 1, 3)
+        if self._has_tail:
+            flat, _ = body.split(body.reshape(flat, sizes["matrices"]), 1, sizes["tail"], 2)
+        if "panels" in sizes:
+            panels = body.reshape(flat, sizes["panels"])
+            return body.reshape(body.transpose(panels, order), sizes["shape"])
+
+        # Cut into rows of k values, a run hands k on to its Reshape, where 0 keeps a size.
+        runs = body.split(body.reshape(flat, sizes["rows"]), 1, sizes["runs"], len(self._widths))
+        joined, axis = (sizes["rows"], 1) if self._is_left else ((0, 0, -1), 2)
+        parts = [
+            body.reshape(body.transpose(body.reshape(run, (0, -1, 0, width)), order), joined)
+            for width, run in zip(self._widths, runs, strict=True)
+        ]
+        plain = body.add("Concat", *parts, axis=axis)
+        return body.reshape(plain, sizes["shape"]) if self._is_stacked else body.squeeze(plain, 0)
 
 
 def _widen(body: Builder, packed: str, element: str) -> str:

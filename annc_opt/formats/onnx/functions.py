@@ -53,20 +53,7 @@ def inline(
     Returns the functions that had to stay, each with the reason.
     """
     functions = {_key(function): function for function in model.functions}
-    summaries: dict[Key, _Summary] = {}
-    for key in functions:
-        _summarize(key, functions, summaries, 0)
-
-    # Those that stay count too, since shape inference expands them.
-    calls = [
-        summaries[key] for key in _calls(model.graph.node) if key in summaries and key[0] != DOMAIN
-    ]
-    if (
-        sum(call.nodes for call in calls) > MAX_INLINED_NODES
-        or sum(call.size for call in calls) > MAX_INLINED_BYTES
-    ):
-        raise Damage(f"its functions expand to over {MAX_INLINED_NODES:,} nodes or 512 MiB")
-
+    summaries = _summaries(model)
     chosen, kept = {}, []
     for key, function in functions.items():
         ops = summaries[key].ops
@@ -80,6 +67,29 @@ def inline(
         needed = _reachable(functions.keys() - chosen.keys(), functions)
         remove(model.functions, lambda function: _key(function) not in needed)
     return kept
+
+
+def require_bounded(model: ModelProto) -> None:
+    _summaries(model)
+
+
+def _summaries(model: ModelProto) -> dict[Key, _Summary]:
+    """Refuses a model whose functions would expand too far."""
+    functions = {_key(function): function for function in model.functions}
+    summaries: dict[Key, _Summary] = {}
+    for key in functions:
+        _summarize(key, functions, summaries, 0)
+
+    # Those that stay count too, since shape inference expands them.
+    calls = [
+        summaries[key] for key in _calls(model.graph.node) if key in summaries and key[0] != DOMAIN
+    ]
+    if (
+        sum(call.nodes for call in calls) > MAX_INLINED_NODES
+        or sum(call.size for call in calls) > MAX_INLINED_BYTES
+    ):
+        raise Damage(f"its functions expand to over {MAX_INLINED_NODES:,} nodes or 512 MiB")
+    return summaries
 
 
 def _key(function: FunctionProto) -> Key:
@@ -177,7 +187,7 @@ class _Inliner:
         arguments = {found.name: found for found in (*function.attribute_proto, *call.attribute)}
         self._rename(body, ChainMap(names, {"": ""}), prefix)
         for node in all_nodes(body):
-            _bind_attributes(node, arguments)
+            bind_attributes(node, arguments)
         return [*body, *forwarded]
 
     def _rename(self, nodes: Iterable[NodeProto], names: ChainMap[str, str], prefix: str) -> None:
@@ -201,7 +211,7 @@ class _Inliner:
                 self._rename(graph.node, inner, prefix)
 
 
-def _bind_attributes(node: NodeProto, arguments: Mapping[str, AttributeProto]) -> None:
+def bind_attributes(node: NodeProto, arguments: Mapping[str, AttributeProto]) -> None:
     remove(node.attribute, lambda a: bool(a.ref_attr_name) and a.ref_attr_name not in arguments)
     for found in node.attribute:
         if found.ref_attr_name:

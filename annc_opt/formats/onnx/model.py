@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from annc_opt import sizes
-from annc_opt.formats.onnx import functions, reading, writing
+from annc_opt.formats.onnx import functions, origins, reading, writing
 from annc_opt.formats.onnx.constants import Constants
 from annc_opt.formats.onnx.find import PRODUCT_OPS, Finder
 from annc_opt.formats.onnx.index import Index
@@ -16,8 +16,7 @@ from annc_opt.formats.onnx.protos import Damage
 from annc_opt.formats.onnx.rewrite import Rewriter
 from annc_opt.formats.onnx.unpack import Unpacker
 from annc_opt.formats.onnx.views import VIEWS
-from annc_opt.manifest import FileEntry
-from annc_opt.products import Decision, Finding, ModelError, Progress, Stored
+from annc_opt.products import Decision, Finding, ModelError, Progress, Saved, Stored
 
 
 class OnnxModel:
@@ -25,7 +24,6 @@ class OnnxModel:
         self._path = path
         self._is_changed = False
         self._size_limit = math.inf
-        self.hashed: dict[Path, FileEntry] = {}
         with self._naming_the_file():
             self._loaded = reading.read(path)
             proto = self._loaded.proto
@@ -38,11 +36,15 @@ class OnnxModel:
     def files(self) -> Sequence[Path]:
         return [self._path, *self._loaded.data_files.values()]
 
+    @property
+    def floor(self) -> int:
+        return origins.noted_floor(self._loaded.proto)
+
     def find(self) -> list[Finding]:
         with self._naming_the_file():
             return list(self._finder.findings)
 
-    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
+    def rewrite(self, decisions: Sequence[Decision], floor: int = 0) -> list[Stored]:
         if not decisions:
             return []
         self._is_changed = True
@@ -51,25 +53,27 @@ class OnnxModel:
             stored = Rewriter(self._index, self._constants, self._loaded.store).rewrite(
                 (self._finder.match(decision.product), decision.format) for decision in decisions
             )
+        origins.note_floor(self._loaded.proto, floor)
         self._size_limit = sizes.limit(self.files, stored)
         return stored
 
     def unpack(self) -> int:
         with self._naming_the_file():
             count = Unpacker(self._index, self._constants, self._loaded.store).unpack()
+        origins.note_floor(self._loaded.proto, 0)
         self._is_changed = count > 0
         return count
 
-    def save(self, path: Path, progress: Progress) -> None:
+    def save(self, path: Path, progress: Progress) -> Saved:
         loaded = self._loaded
         with self._naming_the_file():
             if self._is_changed:
                 external = bool(loaded.data_files)
-                self.hashed = writing.write(
+                return writing.write(
                     loaded.proto, loaded.store, path, progress, external, self._size_limit
                 )
-            else:
-                writing.copy(self._path, loaded.data_files, path, progress)
+            writing.copy(self._path, loaded.data_files, path, progress)
+        return Saved()
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

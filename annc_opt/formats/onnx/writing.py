@@ -16,7 +16,7 @@ from annc_opt.formats.onnx import compact
 from annc_opt.formats.onnx.protos import Damage, copy_of
 from annc_opt.formats.onnx.tensors import Blob, FileRange, Store, all_tensors
 from annc_opt.manifest import FileEntry
-from annc_opt.products import Progress
+from annc_opt.products import Progress, Saved
 
 ALIGNMENT = 64
 # Shape inference reads small tensors, and cannot read external ones.
@@ -36,8 +36,8 @@ def write(
     progress: Progress,
     external: bool,
     size_limit: float = math.inf,
-) -> dict[Path, FileEntry]:
-    """`external` asks for a data file however small it would be. Returns that file, if any."""
+) -> Saved:
+    """`external` asks for a data file however small it would be."""
     model = copy_of(model)
     detached = [(tensor, blob) for tensor, _ in all_tensors(model) if (blob := store.blob(tensor))]
     large = _worth_mapping(dict.fromkeys(blob for _, blob in detached))
@@ -53,11 +53,13 @@ def write(
         else:
             tensor.ClearField("data_location")
             tensor.raw_data = blob.read().tobytes()
-    path.write_bytes(model.SerializeToString(deterministic=True))
-    if sizes.total([path, *data]) > size_limit:
+    room = size_limit - sizes.total(data)
+    content = model.SerializeToString(deterministic=True)
+    if len(content) > room:
         compact.share_calls(model)
-        path.write_bytes(model.SerializeToString(deterministic=True))
-    return data
+        content = model.SerializeToString(deterministic=True)
+    path.write_bytes(content)
+    return Saved(excess=int(max(0, len(content) - room)), hashed=data)
 
 
 def copy(source: Path, data: Mapping[PurePath, Path], path: Path, progress: Progress) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,12 +13,13 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from annc_opt.formats.tensorflow.builder import type_attr
-from annc_opt.formats.tensorflow.call import function_name, input_types, tags
+from annc_opt.formats.tensorflow.call import SPEC_TAG, function_name, input_types, tags
 from annc_opt.formats.tensorflow.definition import Body
 from kpgemm._op import Format, Op
 
 _TRUE = AttrValue(b=True)
 _FLOAT = type_attr(np.float32)
+_INT32 = type_attr(np.int32)
 _INT64 = type_attr(np.int64)
 
 
@@ -27,30 +29,29 @@ def reference_function(op: Op) -> FunctionDef:
     x may be a vector only where the weight is one right operand and x is not transposed.
     """
     body = Body()
-    y = _result(body, op, _unpacked(body, op.format), op.format.n)
-    return _marked(body, op, y, function_name(op))
-
-
-def thin_function(op: Op, general: FunctionDef) -> FunctionDef:
-    """A reference function that only hands its sizes to `general_functions(sizeless(op))[0]`."""
-    stored, body = op.format, Body(terse=True)
-    sizes = body.constant([math.prod(stored.stack), stored.k, stored.n], np.int64)
-    return _marked(body, op, body.call(general, *input_types(op), sizes))
+    y = _activated(body, op.activation, _linear(body, op, _unpacked(body, op.format), op.format.n))
+    return _marked(body, input_types(op), tags(op), y, function_name(op))
 
 
 def sizeless(op: Op) -> Op:
-    return replace(op, format=replace(op.format, k=0, n=0))
+    """Ops that give the same one share their `general_functions`."""
+    stack = (0,) if op.format.stack else ()
+    return replace(op, format=replace(op.format, k=0, n=0, stack=stack))
 
 
 def general_functions(op: Op) -> list[FunctionDef]:
-    """The op for any k and n, and then the function with which that one unpacks."""
-    stored, body = op.format, Body(terse=True)
-    unpacking = _general_unpacking(stored.panel_width)
-    weight = body.call(unpacking, _widened(body, stored), "sizes")
-    _, k, n = body.unstack("sizes", 3)
-    weight = body.add("Reshape", weight, body.vector(*stored.stack, k, n), Tshape=_INT64)
-    y = _result(body, op, weight, -1)
-    return [body.define({**input_types(op), "sizes": _INT64.type}, y), unpacking]
+    """The op for any sizes, and then the functions that that one calls."""
+    body, called = Body(terse=True), [_general_unpacking(op.format.panel_width)]
+    y = _linear(body, op, body.call(called[0], _widened(body, op.format), "sizes"), -1)
+    if op.activation:
+        activation = Body(terse=True)
+        called.append(
+            activation.define({"z": _FLOAT.type}, _activated(activation, op.activation, "z"))
+        )
+        y = body.call(called[-1], y)
+    inputs = {**input_types(op), "sizes": _FLOAT.type}
+    sizeless_tags = {**tags(op), SPEC_TAG: AttrValue(s=op.sizeless_spec.encode())}
+    return [_marked(body, inputs, sizeless_tags, y), *called]
 
 
 def activation_nodes(activation: str, y: str) -> list[NodeDef]:
@@ -60,21 +61,20 @@ def activation_nodes(activation: str, y: str) -> list[NodeDef]:
     return body.nodes
 
 
-def _result(body: Body, op: Op, weight: str, features: int) -> str:
+def _linear(body: Body, op: Op, weight: str, features: int) -> str:
     y = _product(body, op, weight)
     if op.bias:
         bias = body.reshape("bias", features, 1) if op.format.is_left else "bias"
         y = body.add("AddV2", y, bias)
-    if op.residual:
-        y = body.add("AddV2", y, "residual")
-    y = _activated(body, op.activation, y)
+    return body.add("AddV2", y, "residual") if op.residual else y
+
+
+def _marked(
+    body: Body, inputs: Mapping[str, int], marks: Mapping[str, AttrValue], y: str, name: str = ""
+) -> FunctionDef:
     # Taking a gradient gives the call more outputs, and Grappler then drops the unused ones, maybe
     # y itself. Every gradient needs this condition, and a bool output rules out our kernel.
-    return body.add("Select", body.constant(True, np.bool_), y, y)
-
-
-def _marked(body: Body, op: Op, y: str, name: str = "") -> FunctionDef:
-    inputs = input_types(op)
+    y = body.add("Select", body.constant(True, np.bool_), y, y)
     # XLA inlines the call, so it is this node that shows our extension the op and its inputs.
     marker = body.add(
         "IdentityN",
@@ -83,7 +83,7 @@ def _marked(body: Body, op: Op, y: str, name: str = "") -> FunctionDef:
         T=AttrValue(list={"type": [_FLOAT.type, *inputs.values()]}),
         _annc_marker=_TRUE,
         _grappler_do_not_remove=_TRUE,
-        **tags(op),
+        **marks,
     )
     function = body.define(inputs, marker, name)
     # This keeps the executor from inlining the call, but not XLA. With _noinline, XLA would take a
@@ -114,7 +114,10 @@ def _unpacked(body: Body, stored: Format) -> str:
 
 
 def _general_unpacking(width: int) -> FunctionDef:
-    """From a flat weight and (matrices, k, n) to that shape. A width that it lacks is empty."""
+    """From a flat weight, and sizes of shape (0, *stack, k, n), to the shape (*stack, k, n).
+
+    A width that the weight lacks is an empty run.
+    """
     body = Body(terse=True)
 
     def reshaped(value: str, *shape: int | str) -> str:
@@ -123,7 +126,15 @@ def _general_unpacking(width: int) -> FunctionDef:
     def integer(kind: str, *operands: int | str) -> str:
         return body.add(kind, *map(body.integer, operands), T=_INT64)
 
-    matrices, k, n = body.unstack("sizes", 3)
+    def part(begin: int, end: int) -> str:
+        """An `end` of 0 stands for the end."""
+        bounds = (body.constant([each], np.int32) for each in (begin, end, 1))
+        open_end = AttrValue(i=int(end == 0))
+        return body.add("StridedSlice", sizes, *bounds, T=_INT64, Index=_INT32, end_mask=open_end)
+
+    sizes = body.add("Shape", "sizes", out_type=_INT64)
+    matrices = body.add("Prod", part(1, -2), body.constant(0, np.int32), T=_INT64)
+    k, n = body.unstack(part(-2, 0), 2)
     weight, done, parts = reshaped("weight", matrices, -1), body.integer(0), []
     while width:
         count = integer("FloorDiv", integer("Sub", n, done), width)
@@ -135,7 +146,8 @@ def _general_unpacking(width: int) -> FunctionDef:
         panels = body.add("Transpose", panels, body.constant([0, 2, 1, 3], np.int32))
         parts.append(reshaped(panels, matrices, k, columns))
         done, width = integer("AddV2", done, columns), width // 2
-    return body.define({"weight": _FLOAT.type, "sizes": _INT64.type}, _joined(body, parts))
+    plain = body.add("Reshape", _joined(body, parts), part(1, 0), Tshape=_INT64)
+    return body.define({"weight": _FLOAT.type, "sizes": _FLOAT.type}, plain)
 
 
 def _joined(body: Body, columns: list[str]) -> str:

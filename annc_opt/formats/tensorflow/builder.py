@@ -44,11 +44,15 @@ class Builder:
     """Nodes are named under `scope`, and each method returns the first output of the last one."""
 
     def __init__(
-        self, frame: Frame, scope: str, device: str = "", beside: Node | None = None
+        self, frame: Frame, scope: str, device: str = "", beside: Node | None = None, mark: str = ""
     ) -> None:
-        """In a TensorFlow 1 loop, a node with no input must wait for one `beside` it."""
+        """In a TensorFlow 1 loop, a node with no input must wait for one `beside` it.
+
+        `mark` goes before the op in each name that is made here.
+        """
         self._frame = frame
         self._scope = scope
+        self._mark = mark
         self._device = device
         self._beside = [beside] if beside and frame.has_flow_ops else []
 
@@ -56,7 +60,9 @@ class Builder:
         """The attribute T, where the op has one, is float32 unless given."""
         if any(attr.name == "T" for attr in op_def_registry.get(op).attr):
             attrs.setdefault("T", type_attr(tf.float32))
-        proto = NodeDef(name=f"{self._scope}/{op}", op=op, device=self._device, attr=attrs)
+        proto = NodeDef(
+            name=f"{self._scope}/{self._mark}{op}", op=op, device=self._device, attr=attrs
+        )
         return self._insert(proto, inputs)
 
     def adopt(self, protos: Iterable[NodeDef], given: Mapping[str, Output]) -> Output:

@@ -1,4 +1,4 @@
-"""The nodes of a tagged op, format version 1; docs/tensorflow-plugin.md explains them."""
+"""The nodes of a tagged op; docs/tensorflow-plugin.md explains them."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.config_pb2 import ConfigProto
 
 from annc_opt.formats.tensorflow.graph import attr
-from kpgemm._op import Op
+from kpgemm._op import SIZELESS_PREFIX, Op
 
 # The plugin's kernel is registered for exactly these bytes.
 SELECTOR: bytes = ConfigProto(
     experimental={"session_metadata": {"name": "kpgemm.v1"}}
 ).SerializeToString()
 
-_SPEC_TAG = "_annc_spec"
+# In the name of each node and body that stands for a product.
+STEM = "kpgemm"
+SPEC_TAG = "_annc_spec"
 _FORMAT_TAGS = ("_annc_rhs_format", "_annc_lhs_format")
 _TRUE = AttrValue(b=True)
 _FLOAT = AttrValue(type=tf.float32.as_datatype_enum)
@@ -35,20 +37,13 @@ def call_nodes(
     types = input_types(op)
     data, controls = inputs[: len(types)], inputs[len(types) :]
 
-    def barrier(role: str, dtype: int, source: str) -> NodeDef:
-        return NodeDef(
-            name=f"{name}/kpgemm_{role}",
-            op="Identity",
-            input=[source, *controls],
-            device=device,
-            attr={"T": AttrValue(type=dtype), "_grappler_do_not_remove": _TRUE},
-        )
+    def guarded(role: str, dtype: int, source: str) -> NodeDef:
+        return barrier(f"{name}/{STEM}_{role}", dtype, [source, *controls], device)
 
-    # Without a barrier, Grappler moves a constant input into the function, out of our reach.
-    barriers = [barrier(*typed, source) for typed, source in zip(types.items(), data, strict=True)]
+    barriers = [guarded(*typed, source) for typed, source in zip(types.items(), data, strict=True)]
     # Inlining makes each call that waits for nothing wait for a node outside its loop, if that
     # loop is already lowered, and the graph then cannot run. Grappler drops any other control edge.
-    pivot = barrier("pivot", _FLOAT.type, data[0])
+    pivot = guarded("pivot", _FLOAT.type, data[0])
     port = ":output:0" if in_function else ""
     call = NodeDef(
         name=name,
@@ -66,33 +61,55 @@ def call_nodes(
             **tags(op),
         },
     )
-    nodes = [*barriers, pivot, call]
-    for node in nodes:
-        keep_out_of_clusters(node)
-    return nodes
+    keep_out_of_clusters(call)
+    return [*barriers, pivot, call]
+
+
+def barrier(name: str, dtype: int, inputs: Sequence[str], device: str = "") -> NodeDef:
+    """Without it, Grappler moves a constant input into the function, out of our reach."""
+    attrs = {"T": AttrValue(type=dtype), "_grappler_do_not_remove": _TRUE}
+    node = NodeDef(name=name, op="Identity", input=inputs, device=device, attr=attrs)
+    keep_out_of_clusters(node)
+    return node
 
 
 def read_call(node: NodeDef) -> Op | None:
     """The op that a tagged call runs, or None for any other node. ValueError on damaged tags."""
     if node.op != "PartitionedCall":
         return None
-    text = {
-        key: node.attr[key].s.decode(errors="replace")
-        for key in (*_FORMAT_TAGS, _SPEC_TAG)
-        if key in node.attr
-    }
-    selected = "config_proto" in node.attr and node.attr["config_proto"].s == SELECTOR
-    if not text and not selected:
+    present = {key for key in (*_FORMAT_TAGS, SPEC_TAG) if key in node.attr}
+    if not present and attr(node, "config_proto").s != SELECTOR:
         return None
-    layouts = [text[key] for key in _FORMAT_TAGS if key in text]
-    if len(layouts) != 1:
-        raise ValueError("a tagged call needs exactly one of rhs_format and lhs_format")
-    op = Op.parse(layouts[0], text.get(_SPEC_TAG, ""))
-    if tags(op).keys() != text.keys():
+    op = Op.parse(layout_of(node), spec_of(node))
+    if tags(op).keys() != present:
         raise ValueError(f"the layout {op.format.layout} needs the tag {op.format_tag}")
     if sum(not source.startswith("^") for source in node.input) != len(input_types(op)):
         raise ValueError(f"the call's inputs do not match its tag {op.spec!r}")
     return op
+
+
+def layout_of(call: NodeDef) -> str:
+    layouts = [call.attr[key].s for key in _FORMAT_TAGS if key in call.attr]
+    if len(layouts) != 1:
+        raise ValueError("a tagged call needs exactly one of rhs_format and lhs_format")
+    return str(layouts[0].decode(errors="replace"))
+
+
+def spec_of(call: NodeDef) -> str:
+    return str(attr(call, SPEC_TAG).s.decode(errors="replace"))
+
+
+def is_selected(node: NodeDef) -> bool:
+    """Whether our kernel takes it. Taking a gradient gives a call more outputs."""
+    return bool(
+        node.op == "PartitionedCall"
+        and attr(node, "config_proto").s == SELECTOR
+        and attr(node, "Tout").list.type == [_FLOAT.type]
+    )
+
+
+def is_sizeless(node: NodeDef) -> bool:
+    return is_selected(node) and spec_of(node).startswith(SIZELESS_PREFIX)
 
 
 def is_barrier(node: NodeDef) -> bool:
@@ -106,13 +123,13 @@ def keep_out_of_clusters(node: NodeDef) -> None:
 
 
 def function_name(op: Op) -> str:
-    return re.sub(r"\W", "_", f"kpgemm_{op.format.layout}_{op.spec}")
+    return re.sub(r"\W", "_", f"{STEM}_{op.format.layout}_{op.spec}")
 
 
 def tags(op: Op) -> dict[str, AttrValue]:
     return {
         f"_annc_{op.format_tag}": AttrValue(s=op.format.layout.encode()),
-        _SPEC_TAG: AttrValue(s=op.spec.encode()),
+        SPEC_TAG: AttrValue(s=op.spec.encode()),
     }
 
 

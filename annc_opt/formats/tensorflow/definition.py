@@ -20,7 +20,7 @@ from annc_opt.formats.tensorflow.builder import type_attr
 _FLOAT = type_attr(np.float32)
 _INT64 = type_attr(np.int64)
 # Saving a model again puts more around a function's name.
-DIGEST_NAME = re.compile(r"kp[A-Z2-7]{12}")
+DIGEST_NAME = re.compile(r"kp[A-Z2-7]{10}")
 
 
 class Body:
@@ -30,7 +30,7 @@ class Body:
         self.nodes: list[NodeDef] = []
         self._terse = terse
 
-    def add(self, kind: str, *inputs: str, **attrs: AttrValue) -> str:
+    def add(self, kind: str, /, *inputs: str, **attrs: AttrValue) -> str:
         """The attribute T, where the op has one, is float32 unless given."""
         definition = op_def_registry.get(kind)
         if any(attr.name == "T" for attr in definition.attr):
@@ -72,7 +72,7 @@ class Body:
         )
         if not name:
             digest = hashlib.sha256(function.SerializeToString(deterministic=True)).digest()
-            name = "kp" + base64.b32encode(digest).decode()[:12]
+            name = "kp" + base64.b32encode(digest).decode()[:10]
         function.signature.name = name
         return function
 

@@ -53,12 +53,20 @@ def read_graph_def(path: Path, into: GraphDef | None = None) -> GraphDef:
 
 
 def write_proto(path: Path, proto: Message) -> None:
+    path.write_bytes(encode(path, proto))
+
+
+def encode(path: Path, proto: Message) -> bytes:
     try:
         data = proto.SerializeToString(deterministic=True)
     except (EncodeError, ValueError) as error:
         raise ModelError(f"{path.name}: {_TOO_LARGE}") from error
     require_fit(path, len(data))
-    path.write_bytes(text_format.MessageToBytes(proto) if is_text(path) else data)
+    return bytes(text_format.MessageToBytes(proto)) if is_text(path) else data
+
+
+def unindented(text: bytes) -> bytes:
+    return re.sub(rb"\n +", b"\n", text)
 
 
 def require_fit(path: Path, size: int) -> None:

@@ -16,20 +16,21 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from annc_opt import sizes
 from annc_opt.formats import SAVED_MODEL_FILES
-from annc_opt.formats.tensorflow import checkpoint, compact, io, streaming
+from annc_opt.formats.tensorflow import checkpoint, compact, io, sizeless, streaming
 from annc_opt.formats.tensorflow.checkpoint import Checkpoint
 from annc_opt.formats.tensorflow.edit import Edit
 from annc_opt.formats.tensorflow.find import Found, find
-from annc_opt.formats.tensorflow.graph import GraphError
+from annc_opt.formats.tensorflow.graph import GraphError, attr
 from annc_opt.formats.tensorflow.program import Program, Variables
-from annc_opt.formats.tensorflow.rewrite import rewrite
+from annc_opt.formats.tensorflow.rewrite import FLOOR_ATTR, rewrite
 from annc_opt.formats.tensorflow.unpack import unpack
-from annc_opt.manifest import FileEntry
-from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Stored, Tagged
+from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Saved, Stored, Tagged
+from kpgemm._op import SIZELESS_VERSION, VERSION
 
 # They describe the old graph. From the last, Keras 2 would rebuild layers around new weights.
 _OUTDATED = (*SAVED_MODEL_FILES, io.FINGERPRINT, "keras_metadata.pb")
 _FINGERPRINT_BYTES = 128  # at most
+_TEXT_PER_BYTE = 4  # at most, as an octal escape
 
 
 def load(path: Path) -> Model:
@@ -58,26 +59,29 @@ class _Graphs:
         self._entry = entry
         self._variables = variables
         self._edit: Edit | None = None
-        self._size_limit = math.inf
-        self.hashed: dict[Path, FileEntry] = {}
-        for meta in metas:
-            compact.expand(meta.graph_def)
+        self._stored: list[Stored] = []
+        self._as_copy = Saved(_format_version(metas))
         with self._naming_file():
+            for meta in metas:
+                compact.expand(meta.graph_def)
             self._programs = [Program(meta, variables) for meta in metas]
         self._frames = [frame for program in self._programs for frame in program.frames]
+
+    @property
+    def floor(self) -> int:
+        return max((attr(n.proto, FLOOR_ATTR).i for f in self._frames for n in f.nodes), default=0)
 
     def find(self) -> list[Finding]:
         return [each.finding for each in self.found]
 
-    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
+    def rewrite(self, decisions: Sequence[Decision], floor: int = 0) -> list[Stored]:
         if not decisions:
             return []
         with self._naming_file():
             matches = {each.finding.name: each.matches for each in self.found}
             self._edit = Edit(self._programs, self._variables)
-            stored = rewrite(self._edit, decisions, matches)
-        self._size_limit = sizes.limit(self.files, stored)
-        return stored
+            self._stored = rewrite(self._edit, decisions, matches, floor)
+        return self._stored
 
     def unpack(self) -> int:
         count = sum(isinstance(finding, Tagged) for finding in self.find())
@@ -92,14 +96,26 @@ class _Graphs:
         with self._naming_file():
             return find(self._frames)
 
-    def _write(self, path: Path, proto: Message, metas: Sequence[MetaGraphDef], spent: int) -> None:
+    def _write(
+        self, path: Path, proto: Message, metas: Sequence[MetaGraphDef], spent: int
+    ) -> Saved:
         """`proto` holds these graphs, and the rest of the model takes `spent` bytes."""
-        io.write_proto(path, proto)
+        room = self._size_limit(path) - spent
+        data = io.encode(path, proto)
         for shrink in compact.STEPS:
-            if spent + path.stat().st_size > self._size_limit:
+            if len(data) > room:
                 for meta in metas:
                     shrink(meta.graph_def)
-                io.write_proto(path, proto)
+                data = io.encode(path, proto)
+        if len(data) > room and io.is_text(path):
+            data = io.unindented(data)
+        path.write_bytes(data)
+        return Saved(_format_version(metas), int(max(0, len(data) - room)))
+
+    def _size_limit(self, path: Path) -> float:
+        if not self._stored or (io.is_text(path) and not io.is_text(self._entry)):
+            return math.inf
+        return sizes.limit(self.files, self._stored, _TEXT_PER_BYTE if io.is_text(path) else 1)
 
     @contextlib.contextmanager
     def _naming_file(self) -> Iterator[None]:
@@ -116,20 +132,22 @@ class _FrozenGraph(_Graphs):
         self.files = [path]
         super().__init__(path, [self._meta], Variables(None))
 
-    def save(self, path: Path, progress: Progress) -> None:
+    def save(self, path: Path, progress: Progress) -> Saved:
+        saved = self._as_copy
         if self._edit:
             meta, large = MetaGraphDef(), list[streaming.LargeConst]()
             with self._naming_file():
                 self._edit.write_graphs([meta], None if io.is_text(path) else large)
                 spent = sum(const.size for const in large)
-                self._write(path, meta.graph_def, [meta], spent)
+                saved = self._write(path, meta.graph_def, [meta], spent)
                 io.require_fit(path, path.stat().st_size + spent)
                 streaming.append(path, large)
         elif io.is_text(path) == io.is_text(self._entry):
             shutil.copyfile(self._entry, path)
         else:
-            io.write_proto(path, self._meta.graph_def)
+            io.write_proto(path, io.read_graph_def(self._entry))
         progress(path.stat().st_size, path.stat().st_size)
+        return saved
 
 
 class _SavedModel(_Graphs):
@@ -145,7 +163,7 @@ class _SavedModel(_Graphs):
         self._checkpoint = Checkpoint(folder)
         super().__init__(entry, self._saved.meta_graphs, Variables(self._checkpoint))
 
-    def save(self, path: Path, progress: Progress) -> None:
+    def save(self, path: Path, progress: Progress) -> Saved:
         entries = self._edit.checkpoint_entries() if self._edit else None
         rewritten = {self._folder / name for name in _OUTDATED} if self._edit else set()
         if entries is None:
@@ -163,16 +181,20 @@ class _SavedModel(_Graphs):
         with self._naming_file():
             if entries is not None:
                 checkpoint.write(path, entries, advance)
-            if self._edit:
-                self._write_graphs(self._edit, path)
+            return self._write_graphs(self._edit, path) if self._edit else self._as_copy
 
-    def _write_graphs(self, edit: Edit, folder: Path) -> None:
-        saved = SavedModel(saved_model_schema_version=self._saved.saved_model_schema_version)
-        edit.write_graphs([saved.meta_graphs.add() for _ in self._programs])
+    def _write_graphs(self, edit: Edit, folder: Path) -> Saved:
+        proto = SavedModel(saved_model_schema_version=self._saved.saved_model_schema_version)
+        edit.write_graphs([proto.meta_graphs.add() for _ in self._programs])
         spent = sizes.total(io.files_in(folder)) + _FINGERPRINT_BYTES
-        self._write(folder / self._entry.name, saved, saved.meta_graphs, spent)
+        saved = self._write(folder / self._entry.name, proto, proto.meta_graphs, spent)
         if self._folder / io.FINGERPRINT in self.files and not io.is_text(self._entry):
             io.write_fingerprint(folder)
+        return saved
+
+
+def _format_version(metas: Sequence[MetaGraphDef]) -> int:
+    return SIZELESS_VERSION if any(sizeless.is_used(m.graph_def) for m in metas) else VERSION
 
 
 def _counter(progress: Progress, total: int) -> Callable[[int], None]:

@@ -51,8 +51,12 @@ class Origin:
         raise GraphError(f"{call.name!r}: the attribute {ORIGIN_ATTR} is damaged")
 
     def write(self, call: Node) -> None:
+        call.proto.attr[ORIGIN_ATTR].s = self.text
+
+    @property
+    def text(self) -> bytes:
         given = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}
-        call.proto.attr[ORIGIN_ATTR].s = json.dumps(given, separators=(",", ":")).encode()
+        return json.dumps(given, separators=(",", ":")).encode()
 
     @property
     def stored_type(self) -> np.dtype[Any]:

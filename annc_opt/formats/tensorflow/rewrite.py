@@ -11,7 +11,7 @@ import numpy as np
 from annc_opt.formats.tensorflow.analysis import Use
 from annc_opt.formats.tensorflow.body import reference_function
 from annc_opt.formats.tensorflow.builder import Builder, numpy_dtype, type_code
-from annc_opt.formats.tensorflow.call import call_nodes
+from annc_opt.formats.tensorflow.call import STEM, call_nodes
 from annc_opt.formats.tensorflow.constants import FLOAT32, Constant, Source
 from annc_opt.formats.tensorflow.edit import Edit
 from annc_opt.formats.tensorflow.find import Match, main_source
@@ -23,15 +23,20 @@ from kpgemm import _packing
 from kpgemm._op import Format, Op
 
 PACKED_SUFFIX = "/packed"
+FLOOR_ATTR = "_annc_floor"  # on any one call
 
 
 def rewrite(
-    edit: Edit, decisions: Sequence[Decision], matches: Mapping[str, Sequence[Match]]
+    edit: Edit, decisions: Sequence[Decision], matches: Mapping[str, Sequence[Match]], floor: int
 ) -> list[Stored]:
     rewriter = _Rewriter(edit)
-    for decision in decisions:
-        for match in matches[decision.product.name]:
-            rewriter.replace(decision.product.name, match, decision.format)
+    calls = [
+        rewriter.replace(decision.product.name, match, decision.format)
+        for decision in decisions
+        for match in matches[decision.product.name]
+    ]
+    if floor:
+        calls[0].proto.attr[FLOOR_ATTR].i = floor
     edit.finish()
     return rewriter.stored()
 
@@ -46,9 +51,10 @@ class _Rewriter:
         # For each packed weight: its products' names, their calls and the stock ops of those.
         self._calls: dict[NewTensor, list[tuple[str, Node, str]]] = defaultdict(list)
 
-    def replace(self, name: str, match: Match, stored: Format) -> None:
+    def replace(self, name: str, match: Match, stored: Format) -> Node:
+        """Returns the call."""
         product, fusion, device = match.product, match.fusion, match.node.proto.device
-        builder = Builder(match.frame, match.node.name, device, beside=fusion.x.node)
+        builder = Builder(match.frame, match.node.name, device, fusion.x.node, mark=f"{STEM}_")
         op = Op(
             stored,
             product.transposed,
@@ -76,7 +82,7 @@ class _Rewriter:
         if fusion.residual:
             inputs["residual"] = fusion.residual
 
-        protos = call_nodes("kpgemm", op, list(inputs), in_function=False, device=device)
+        protos = call_nodes(STEM, op, list(inputs), in_function=False, device=device)
         result = builder.adopt(protos, inputs)
         call = result.node
         inside = set(fusion.nodes)
@@ -89,6 +95,7 @@ class _Rewriter:
         for reshape in reshapes:
             result = builder.add("Reshape", result, reshape.inputs[1], **reshape.proto.attr)
         self._edit.replace(match.frame, fusion.nodes, result)
+        return call
 
     def stored(self) -> list[Stored]:
         """Also notes on each call how to undo it, which depends on what else the model keeps."""

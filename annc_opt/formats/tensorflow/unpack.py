@@ -15,7 +15,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from annc_opt.formats.tensorflow.analysis import tagged_op
 from annc_opt.formats.tensorflow.body import activation_nodes
 from annc_opt.formats.tensorflow.builder import Builder, type_attr
-from annc_opt.formats.tensorflow.call import is_barrier
+from annc_opt.formats.tensorflow.call import STEM, is_barrier
 from annc_opt.formats.tensorflow.constants import Array, Constant, Source, last_axes_swapped
 from annc_opt.formats.tensorflow.edit import Edit
 from annc_opt.formats.tensorflow.find import main_source
@@ -120,7 +120,7 @@ def _replace(edit: Edit, call: _Call, tensor: NewTensor) -> None:
     barriers = [each.node for each in node.inputs if _is_barrier(each.node)]
     x, via, *rest = (e.node.inputs[0] if _is_barrier(e.node) else e for e in node.inputs)
     barriers += [pivot for pivot in node.controls if _is_barrier(pivot) and pivot.inputs[0] == x]
-    builder = Builder(call.frame, node.name.removesuffix("/kpgemm"), node.proto.device, x.node)
+    builder = Builder(call.frame, node.name.removesuffix(f"/{STEM}"), node.proto.device, x.node)
     y = _product(builder, call, x, edit.request(call.frame, via, tensor))
     y.node.controls = [c for each in (*barriers, node) for c in each.controls if c not in barriers]
     if op.bias and op.format.is_left:

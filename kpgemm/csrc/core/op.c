@@ -73,12 +73,34 @@ static kp_dtype stored_type(kp_precision precision) {
   return precision == KP_F16_WEIGHTS ? KP_FLOAT16 : KP_BFLOAT16;
 }
 
-static bool check_tensors(const kp_op *op, const kp_tensor *inputs, size_t input_count,
-                          checked_call *call, kp_error *error) {
-  size_t expected = 2 + (size_t)op->has_bias + (size_t)op->has_residual, size = 0;
+/* The op as if its sizes were in its tag: itself, or `scratch`. NULL after a fault. */
+static const kp_op *with_sizes(const kp_op *op, const kp_tensor *inputs, size_t input_count,
+                               kp_op *scratch, kp_error *error) {
+  size_t expected = 2 + (size_t)op->has_bias + (size_t)op->has_residual + (size_t)op->takes_sizes;
   if (input_count != expected) {
-    return kp_fail(error, "the op has %zu inputs, but its tag says %zu", input_count, expected);
+    kp_describe(error, "the op has %zu inputs, but its tag says %zu", input_count, expected);
+    return NULL;
   }
+  if (!op->takes_sizes) return op;
+  axes sizes = tensor_axes(&inputs[input_count - 1]);
+  size_t count = 0;
+  if (sizes.rank < 3 || sizes.rank > KP_MAX_RANK || sizes.dims[0] != 0 ||
+      !count_elements(sizes, &count)) {
+    kp_describe(error, "the last input must have shape (0, ..., k, n)");
+    return NULL;
+  }
+  *scratch = *op;
+  scratch->takes_sizes = false;
+  scratch->format.k = (size_t)from_end(sizes, 1);
+  scratch->format.n = (size_t)from_end(sizes, 0);
+  scratch->stack.rank = sizes.rank - 3;
+  for (size_t i = 0; i < scratch->stack.rank; i++) scratch->stack.dims[i] = sizes.dims[1 + i];
+  return scratch;
+}
+
+static bool check_tensors(const kp_op *op, const kp_tensor *inputs, checked_call *call,
+                          kp_error *error) {
+  size_t input_count = 2 + (size_t)op->has_bias + (size_t)op->has_residual, size = 0;
   for (size_t i = 0; i < input_count; i++) {
     if (inputs[i].dtype != (i == 1 ? stored_type(op->format.precision) : KP_FLOAT32)) {
       return kp_fail(error, "input %zu has the wrong type for the op's tag", i);
@@ -90,7 +112,7 @@ static bool check_tensors(const kp_op *op, const kp_tensor *inputs, size_t input
   call->x = &inputs[0];
   call->weight = &inputs[1];
   call->bias = op->has_bias ? &inputs[2] : NULL;
-  call->residual = op->has_residual ? &inputs[expected - 1] : NULL;
+  call->residual = op->has_residual ? &inputs[input_count - 1] : NULL;
 
   if (kp_packed_bytes(&op->format, &call->matrix_bytes) != KP_OK ||
       !count_elements(axes_of(&op->stack), &size) ||
@@ -107,9 +129,9 @@ static bool check_tensors(const kp_op *op, const kp_tensor *inputs, size_t input
   return true;
 }
 
-static bool check_call(const kp_op *op, const kp_tensor *inputs, size_t input_count,
-                       checked_call *call, kp_error *error) {
-  if (!check_tensors(op, inputs, input_count, call, error)) return false;
+static bool check_call(const kp_op *op, const kp_tensor *inputs, checked_call *call,
+                       kp_error *error) {
+  if (!check_tensors(op, inputs, call, error)) return false;
   axes x = tensor_axes(call->x);
   if (x.rank < 1 + (size_t)op->transposed) return kp_fail(error, "the input has too few axes");
   bool left = op->format.layout == KP_K4M4, has_m = x.rank > 1;
@@ -142,8 +164,10 @@ static bool check_call(const kp_op *op, const kp_tensor *inputs, size_t input_co
 
 bool kp_op_output_shape(const kp_op *op, const kp_tensor *inputs, size_t input_count,
                         kp_shape *output, kp_error *error) {
+  kp_op sized;
   checked_call call;
-  if (!check_call(op, inputs, input_count, &call, error)) return false;
+  op = with_sizes(op, inputs, input_count, &sized, error);
+  if (!op || !check_call(op, inputs, &call, error)) return false;
   output->rank = call.output.rank;
   for (size_t i = 0; i < output->rank; i++) output->dims[i] = call.output.dims[i];
   return true;
@@ -211,8 +235,10 @@ static bool residual_fits_tiles(const checked_call *call) {
 
 bool kp_op_run(const kp_op *op, const kp_tensor *inputs, size_t input_count, float *output,
                const kp_executor *executor, const char *host, kp_error *error) {
+  kp_op sized;
   checked_call call;
-  if (!check_call(op, inputs, input_count, &call, error)) return false;
+  op = with_sizes(op, inputs, input_count, &sized, error);
+  if (!op || !check_call(op, inputs, &call, error)) return false;
   double began = kp_trace_begin();
   kp_product all = {.m = call.m,
                     .x = call.x->data,
@@ -229,7 +255,7 @@ bool kp_op_run(const kp_op *op, const kp_tensor *inputs, size_t input_count, flo
                                         : multiply_then_broadcast(op, &call, all, &ran);
   }
   if (status != KP_OK) return kp_fail(error, "%s", kp_status_message(status));
-  const size_t rows = op->format.n ? kp_div(call.product_size, op->format.n) : 0;
+  const size_t rows = began != 0 && op->format.n ? call.product_size / op->format.n : 0;
   kp_trace_end(began, host, &op->format, rows, ran);
   return true;
 }

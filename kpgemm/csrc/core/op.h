@@ -38,6 +38,7 @@ typedef struct {
   kp_activation activation;
   kp_shape stack;
   bool transposed, has_bias, has_residual;
+  bool takes_sizes; /* from one more input, of shape (0, *stack, k, n); those above are unset */
 } kp_op;
 
 /* Each function returns false after describing the fault in `error`. */
@@ -46,7 +47,8 @@ typedef struct {
 bool kp_op_parse(const char *rhs_format, const char *lhs_format, const char *spec, kp_op *op,
                  kp_error *error);
 
-/* Checks the inputs (x, weight[, bias][, residual]) and gives the output's shape. Reads no data. */
+/* Checks the inputs (x, weight[, bias][, residual][, sizes]) and gives the output's shape. Reads no
+ * data. */
 bool kp_op_output_shape(const kp_op *op, const kp_tensor *inputs, size_t input_count,
                         kp_shape *output, kp_error *error);
 

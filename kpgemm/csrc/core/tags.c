@@ -38,14 +38,19 @@ static bool take_stack(const char **text, kp_shape *stack) {
   return true;
 }
 
+static bool take_sizes(const char **text, kp_format *format) {
+  return take(text, "k=") && take_number(text, &format->k) && take(text, ",n=") &&
+         take_number(text, &format->n) && take(text, ",");
+}
+
 static bool read_spec(const char *text, kp_op *op) {
   int precision = 0, activation = 0;
-  if (!take(&text, "k=") || !take_number(&text, &op->format.k) || !take(&text, ",n=") ||
-      !take_number(&text, &op->format.n) || !take(&text, ",precision=") ||
+  const bool sized = !op->takes_sizes;
+  if ((sized && !take_sizes(&text, &op->format)) || !take(&text, "precision=") ||
       !take_name(&text, kp_precision_names, 0, KP_PRECISIONS, &precision)) {
     return false;
   }
-  if (take(&text, ",stack=") && !take_stack(&text, &op->stack)) return false;
+  if (sized && take(&text, ",stack=") && !take_stack(&text, &op->stack)) return false;
   op->transposed = take(&text, ",transposed");
   op->has_bias = take(&text, ",bias");
   op->has_residual = take(&text, ",residual");
@@ -74,8 +79,10 @@ bool kp_op_parse(const char *rhs_format, const char *lhs_format, const char *spe
   }
   op->format.layout = (kp_layout)layout;
   rest = spec;
-  if (!take(&rest, "v1,")) {
-    return kp_fail(error, "the tag '%.80s' is not of format version 1; upgrade annc-opt", spec);
+  op->takes_sizes = take(&rest, "v2,");
+  if (!op->takes_sizes && !take(&rest, "v1,")) {
+    return kp_fail(error, "the tag '%.80s' is not of format version 1 or 2; upgrade annc-opt",
+                   spec);
   }
   return read_spec(rest, op) || kp_fail(error, "the tag '%.160s' is damaged", spec);
 }

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/error.h"
+
 enum { TAG_SIZE = 512 };
 
 void kp_ort_op_type(const kp_op *op, char name[KP_ORT_NAME_SIZE]) {
@@ -28,9 +30,9 @@ bool kp_ort_read_tags(kp_ort_tag_reader read, const void *node, const char *op_t
                    read(node, "spec", spec, TAG_SIZE - 1) ? spec : NULL, op, error)) {
     return false;
   }
+  if (op->takes_sizes) return kp_fail(error, "the tag of an ONNX node must give its sizes");
   char described[KP_ORT_NAME_SIZE];
   kp_ort_op_type(op, described);
-  if (strcmp(described, op_type) == 0) return true;
-  snprintf(error->text, sizeof error->text, "a %s node has the tags of a %s", op_type, described);
-  return false;
+  return strcmp(described, op_type) == 0 ||
+         kp_fail(error, "a %s node has the tags of a %s", op_type, described);
 }

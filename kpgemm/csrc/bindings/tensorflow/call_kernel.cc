@@ -11,7 +11,7 @@ namespace {
 
 // ConfigProto{experimental{session_metadata{name: "kpgemm.v1"}}}: SELECTOR in call.py.
 constexpr char kSelector[] = "\x82\x01\x0d\x5a\x0b\x0a\x09kpgemm.v1";
-constexpr int kMaxInputs = 4;
+constexpr int kMaxInputs = 5;
 
 struct DeleteTensor {
   void operator()(TF_Tensor *tensor) const { tf.TF_DeleteTensor(tensor); }

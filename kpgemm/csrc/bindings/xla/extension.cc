@@ -1,6 +1,6 @@
 // Compiles a tagged op into one CustomCall. XLA inlines the op's function, which ends in the marker
-// IdentityN(reference, x, weight[, bias][, residual]). Once the marker's first output no longer
-// comes from the reference, the whole stock body is dead code.
+// IdentityN(reference, x, weight[, bias][, residual][, sizes]). Once the marker's first output no
+// longer comes from the reference, the whole stock body is dead code.
 #include <memory>
 #include <optional>
 #include <string>
@@ -60,7 +60,7 @@ struct Tags {
 
 ffi::Error Execute(ffi::ThreadPool pool, std::string_view layout, bool left, std::string_view spec,
                    ffi::RemainingArgs args, ffi::Result<ffi::Buffer<ffi::F32>> y) {
-  absl::InlinedVector<kp_tensor, 4> inputs;
+  absl::InlinedVector<kp_tensor, 5> inputs;
   for (size_t i = 0; i < args.size(); i++) {
     ffi::AnyBuffer buffer = args.get<ffi::AnyBuffer>(i).value();
     inputs.push_back({ElementType(static_cast<int>(buffer.element_type())),
@@ -124,8 +124,11 @@ class Marker : public tensorflow::XlaOpKernel {
  private:
   // Whether this axis of x only counts rows, so that padding along it cannot reach a real row.
   // The result then has the same axis.
-  bool CountsRows(size_t axis, size_t rank) const {
-    if (op_.stack.rank > 0 || op_.has_residual || op_.transposed || rank < 2) return false;
+  bool CountsRows(tensorflow::XlaOpKernelContext *context, size_t axis, size_t rank) const {
+    absl::StatusOr<xla::Shape> last = context->InputXlaShape(context->num_inputs() - 1);
+    if (!last.ok()) return false;
+    bool stacked = op_.takes_sizes ? last->dimensions().size() > 3 : op_.stack.rank > 0;
+    if (stacked || op_.has_residual || op_.transposed || rank < 2) return false;
     return axis != rank - (tags_.left ? 2 : 1);
   }
 
@@ -141,7 +144,7 @@ class Marker : public tensorflow::XlaOpKernel {
       size_t rank = shape->dimensions().size();
       for (int axis = 0; axis < static_cast<int>(rank); axis++) {
         if (!shape->is_dynamic_dimension(axis)) continue;
-        if (i != 1 || !CountsRows(axis, rank)) return std::nullopt;
+        if (i != 1 || !CountsRows(context, axis, rank)) return std::nullopt;
         dynamic_axes.push_back(axis);
         operand = xla::RemoveDynamicDimension(operand, axis);
       }

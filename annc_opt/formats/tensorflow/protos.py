@@ -1,0 +1,98 @@
+"""Small helpers for editing a GraphDef as it is written, with no frames."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tensorflow.core.framework.function_pb2 import FunctionDef
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.python.framework import op_def_registry
+
+from annc_opt.names import Names
+
+
+@dataclass
+class Scope:
+    """The main graph, or a function."""
+
+    nodes: Any
+    function: FunctionDef | None = None
+
+    @cached_property
+    def named(self) -> dict[str, NodeDef]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def names(self) -> Names:
+        arguments = self.function.signature.input_arg if self.function else ()
+        return Names([*self.named, *(arg.name for arg in arguments)])
+
+    @cached_property
+    def has_loops(self) -> bool:
+        """Those of TensorFlow 1, where only a control edge puts a Const inside the loop."""
+        return any(node.op.endswith("Enter") for node in self.nodes)
+
+    def references(self) -> Iterator[str]:
+        """The name of the node at the start of each edge."""
+        yield from (producer(text) for node in self.nodes for text in node.input)
+        if self.function:
+            yield from map(producer, self.function.ret.values())
+            yield from self.function.control_ret.values()
+
+    def output(self, node: NodeDef) -> str:
+        """How this scope names the first output of a stock op."""
+        if not self.function:
+            return str(node.name)
+        return f"{node.name}:{op_def_registry.get(node.op).output_arg[0].name}:0"
+
+    def respell(self, changed: Iterable[NodeDef]) -> None:
+        """Follow nodes whose op has changed: a function names an output after the op's port."""
+        if not self.function:
+            return
+        outputs = {node.name: self.output(node) for node in changed}
+        for node in self.nodes:
+            node.input[:] = [outputs.get(text.partition(":")[0], text) for text in node.input]
+        for key, text in list(self.function.ret.items()):
+            self.function.ret[key] = outputs.get(producer(text), text)
+
+    def remove(self, names: Collection[str]) -> None:
+        _remove(self.nodes, names, lambda node: node.name)
+
+
+def scopes(graph: GraphDef) -> list[Scope]:
+    return [Scope(graph.node), *(Scope(each.node_def, each) for each in graph.library.function)]
+
+
+def producer(text: str) -> str:
+    return text.removeprefix("^").partition(":")[0]
+
+
+def split_inputs(node: NodeDef) -> tuple[list[str], list[str]]:
+    """Data, and control inputs."""
+    data = [text for text in node.input if not text.startswith("^")]
+    return data, [text for text in node.input if text.startswith("^")]
+
+
+def library_of(graph: GraphDef) -> dict[str, FunctionDef]:
+    return {function.signature.name: function for function in graph.library.function}
+
+
+def add_functions(graph: GraphDef, functions: Iterable[FunctionDef]) -> None:
+    named = {function.signature.name: function for function in functions}
+    missing = named.keys() - library_of(graph)
+    graph.library.function.extend(named[name] for name in sorted(missing))
+
+
+def remove_functions(graph: GraphDef, names: Collection[str]) -> None:
+    _remove(graph.library.function, names, lambda function: function.signature.name)
+
+
+def _remove(field: Any, names: Collection[str], name_of: Callable[[Any], str]) -> None:
+    """In place, since building the field anew would copy the weights in it."""
+    if count := sum(name_of(item) in names for item in field) if names else 0:
+        field.sort(key=lambda item: name_of(item) in names)
+        del field[-count:]
