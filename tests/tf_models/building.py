@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf import text_format
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 v1 = tf.compat.v1
@@ -53,7 +54,9 @@ def freeze_function(path, function, specs, lower_control_flow=True):
 
 
 def write_graph(path, graph):
-    tf.io.write_graph(graph, str(path.parent), path.name, as_text=path.suffix == ".pbtxt")
+    """TensorFlow 2.20's own cannot write text with a newer protobuf."""
+    is_text = path.suffix == ".pbtxt"
+    path.write_bytes(text_format.MessageToBytes(graph) if is_text else graph.SerializeToString())
     return path
 
 

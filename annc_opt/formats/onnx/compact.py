@@ -203,13 +203,14 @@ def _spell_out(call: NodeProto, alias: FunctionProto, names: Names) -> Iterable[
         raise Damage(f"the packed product {call.name!r} has the wrong number of arguments")
     name = call.name or call.output[0]
     actual = dict(zip((*alias.input, *alias.output), (*call.input, *call.output), strict=True))
+    arguments = {found.name: found for found in (*alias.attribute_proto, *call.attribute)}
     nodes = FunctionProto(node=alias.node).node
     for node in nodes:
         if node.output[0] not in actual:
             actual[node.output[0]] = names.fresh(f"{name}/{node.op_type}")
         assign(node.input, (actual[each] for each in node.input))
         node.output[0] = actual[node.output[0]]
-        functions.bind_attributes(node, {found.name: found for found in call.attribute})
+        functions.bind_attributes(node, arguments)
         if node.domain == DOMAIN and (call.name or node.output != call.output):
             node.name = name
     return nodes
@@ -224,7 +225,8 @@ def _is_alias(function: FunctionProto, opset: int) -> bool:
             return False
         known.add(node.output[0])
     return (
-        function.output == function.node[-1].output
+        not function.overload
+        and function.output == function.node[-1].output
         and versions(function.opset_import).get("", opset) == opset
     )
 

@@ -136,36 +136,42 @@ class _Unpacking:
 
     def sizes(self, stored: Format) -> dict[str, Shape]:
         """What the ops need to know of one weight. A width that it lacks is an empty run."""
-        matrices, values = math.prod(stored.stack), stored.k * stored.n
+        matrices, values = (math.prod(stored.stack),) * self._is_stacked, stored.k * stored.n
         sizes: dict[str, Shape] = {}
         if self._has_tail:
-            sizes.update(matrices=(matrices, -1), tail=(values, stored.matrix_size - values))
+            sizes["tail"] = (values, stored.matrix_size - values)
+        if self._has_tail and self._is_stacked:
+            sizes["matrices"] = (*matrices, -1)
         if len(self._widths) == 1:
-            sizes.update(panels=(matrices, -1, stored.k, *self._widths), shape=stored.shape)
-            return sizes
-        columns = {run.width: run.panels * run.width for run in stored.panel_runs()}
-        sizes.update(rows=(matrices, -1, stored.k))
-        sizes.update(runs=tuple(columns.get(width, 0) for width in self._widths))
-        return {**sizes, "shape": stored.shape} if self._is_stacked else sizes
+            sizes["panels"] = (*matrices, -1, stored.k, *self._widths)
+        else:
+            columns = {run.width: run.panels * run.width for run in stored.panel_runs()}
+            sizes["rows"] = (*matrices, -1, stored.k)
+            sizes["runs"] = tuple(columns.get(width, 0) for width in self._widths)
+        if len(self._widths) == 1 or self._is_stacked:
+            sizes["shape"] = stored.shape
+        return sizes
 
     def add(self, body: Builder, flat: str, sizes: Mapping[str, Integers]) -> str:
-        # From (matrices, panels, k, width), bring the panels next to their columns or rows.
-        order = (0, 1, 3, 2) if self._is_left else (0, 2, 1, 3)
-        if self._has_tail:
-            flat, _ = body.split(body.reshape(flat, sizes["matrices"]), 1, sizes["tail"], 2)
+        """If any weight is a stack, each step has one more axis in front, for the matrices."""
+        axis, same = int(self._is_stacked), (0,) * self._is_stacked
+        # From (panels, k, width), bring the panels next to their rows or columns.
+        order = (*same, *(axis + each for each in ((0, 2, 1) if self._is_left else (1, 0, 2))))
+        if "matrices" in sizes:
+            flat = body.reshape(flat, sizes["matrices"])
+        if "tail" in sizes:
+            flat, _ = body.split(flat, axis, sizes["tail"], 2)
         if "panels" in sizes:
-            panels = body.reshape(flat, sizes["panels"])
-            return body.reshape(body.transpose(panels, order), sizes["shape"])
-
-        # Cut into rows of k values, a run hands k on to its Reshape, where 0 keeps a size.
-        runs = body.split(body.reshape(flat, sizes["rows"]), 1, sizes["runs"], len(self._widths))
-        joined, axis = (sizes["rows"], 1) if self._is_left else ((0, 0, -1), 2)
-        parts = [
-            body.reshape(body.transpose(body.reshape(run, (0, -1, 0, width)), order), joined)
-            for width, run in zip(self._widths, runs, strict=True)
-        ]
-        plain = body.add("Concat", *parts, axis=axis)
-        return body.reshape(plain, sizes["shape"]) if self._is_stacked else body.squeeze(plain, 0)
+            plain = body.transpose(body.reshape(flat, sizes["panels"]), order)
+        else:
+            # Cut into rows of k values, a run hands k on to its Reshape, where 0 keeps a size.
+            rows, parts = body.reshape(flat, sizes["rows"]), []
+            runs = body.split(rows, axis, sizes["runs"], len(self._widths))
+            for width, run in zip(self._widths, runs, strict=True):
+                part = body.transpose(body.reshape(run, (*same, -1, 0, width)), order)
+                parts.append(body.reshape(part, sizes["rows"] if self._is_left else (*same, 0, -1)))
+            plain = body.add("Concat", *parts, axis=axis + (not self._is_left))
+        return body.reshape(plain, sizes["shape"]) if "shape" in sizes else plain
 
 
 def _widen(body: Builder, packed: str, element: str) -> str:

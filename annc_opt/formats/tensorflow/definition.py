@@ -78,7 +78,7 @@ class Body:
 
 
 def call_attrs(function: FunctionDef) -> dict[str, AttrValue]:
-    """For a PartitionedCall. `tf.saved_model.load` fails on a function that is called as an op."""
+    """For a PartitionedCall. Inside a function, naming another as an op can break the loader."""
     signature = function.signature
     return {
         "f": AttrValue(func={"name": signature.name}),
