@@ -112,6 +112,7 @@ def test_products_written_without_default_attributes_keep_the_size(check, tmp_pa
     result = optimize(write_graph(source, graph), check.path(source))
     assert len(result.products) == 2_001
     assert_small(result.path, source)
+    assert [node.attr["_annc_spec"].s[:2] for node in tagged(result.path)] == [b"v1"]
 
 
 @pytest.fixture

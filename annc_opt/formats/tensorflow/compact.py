@@ -27,5 +27,5 @@ def share_bodies(graph: GraphDef) -> None:
     remove_functions(graph, ours - called_functions([*graph.node, *others], library))
 
 
-# Each is taken only if the model is still too large.
-STEPS = (aliases.share, share_bodies, aliases.call_as_ops)
+# Each is taken only if the model is still too large. Version 1 serves for as long as it can.
+STEPS = (aliases.share, aliases.call_as_ops, share_bodies, aliases.call_as_ops)
