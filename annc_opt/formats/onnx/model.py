@@ -51,7 +51,7 @@ class OnnxModel:
         self.find()  # The decisions may come from another load of the same file.
         with self._naming_the_file():
             stored = Rewriter(self._index, self._constants, self._loaded.store).rewrite(
-                (self._finder.match(decision.product), decision.format) for decision in decisions
+                [(self._finder.match(decision.product), decision.format) for decision in decisions]
             )
         origins.note_floor(self._loaded.proto, floor)
         self._size_limit = sizes.limit(self.files, stored)

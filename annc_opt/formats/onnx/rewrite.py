@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from annc_opt.formats.onnx import form, origins
+from annc_opt.formats.onnx import form, origins, scales
 from annc_opt.formats.onnx.builder import Builder
 from annc_opt.formats.onnx.constants import Constants
 from annc_opt.formats.onnx.editor import Editor
@@ -29,14 +29,17 @@ class _Packed:
 class Rewriter:
     def __init__(self, index: Index, constants: Constants, store: Store) -> None:
         self._model = index.model
+        self._opset = index.opset
         self._constants = constants
         self._store = store
         self._editor = Editor(index, constants)
         self._packed: dict[tuple[Constant, Format], _Packed] = {}
 
-    def rewrite(self, chosen: Iterable[tuple[Match, Format]]) -> list[Stored]:
+    def rewrite(self, chosen: Sequence[tuple[Match, Format]]) -> list[Stored]:
         for match, stored in chosen:
             self._replace(match, stored)
+        if self._opset >= scales.FIRST_MERGING_OPSET:
+            scales.keep_added_axes([match for match, _ in chosen], self._constants, self._editor)
         self._editor.apply()
         self._model.ir_version = max(self._model.ir_version, form.MIN_IR_VERSION)
         form.define_functions(self._model)
