@@ -21,13 +21,13 @@ from annc_opt.products import Product, Skip, Tagged
 
 
 class Worker:
-    """One TensorFlow process with the flag on."""
+    """One TensorFlow process, by default with the flag on."""
 
-    def __init__(self, log):
+    def __init__(self, log, variables=ROUTED):
         with log.open("wb") as stderr:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", serving.__file__],
-                env={**os.environ, **ROUTED},
+                env={**os.environ, **variables},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,

@@ -45,7 +45,7 @@ FUSED = {
     ],
     "residual": [
         lambda y: y + placeholder(None, 7),
-        lambda y: y + random(1, 1, 7),
+        lambda y: y + random(2, 1, 7),
         lambda y: y + placeholder(None, 1),
         lambda y: tf.reshape(y, (-1, 1, 7)) + placeholder(3, 7),
     ],

@@ -42,13 +42,13 @@ class CallKind(NamedTuple):
     output_types: str = "Tout"
 
 
-_PLAIN = CallKind(("f",))
+PLAIN = CallKind(("f",))
 _IF = CallKind(("then_branch", "else_branch"), 1)
 _CASE = CallKind(("branches",), 1)
 LOOP = CallKind(("body", "cond"), 0, "T", "T")
 DIRECT = CallKind((), 0, "", "")  # the op's name is the function's
 CALL_KINDS = {
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _PLAIN),
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), PLAIN),
     **dict.fromkeys(("If", "StatelessIf"), _IF),
     **dict.fromkeys(("Case", "StatelessCase"), _CASE),
     **dict.fromkeys(("While", "StatelessWhile"), LOOP),

@@ -12,14 +12,14 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from annc_opt.formats.tensorflow.analysis import tagged_op
+from annc_opt.formats.tensorflow.analysis import reachable, tagged_op
 from annc_opt.formats.tensorflow.body import activation_nodes
 from annc_opt.formats.tensorflow.builder import Builder, type_attr
 from annc_opt.formats.tensorflow.call import STEM, is_barrier
 from annc_opt.formats.tensorflow.constants import Array, Constant, Source, last_axes_swapped
 from annc_opt.formats.tensorflow.edit import Edit
 from annc_opt.formats.tensorflow.find import main_source
-from annc_opt.formats.tensorflow.graph import Frame, GraphError, Node, Output, Role
+from annc_opt.formats.tensorflow.graph import DIRECT, PLAIN, Frame, GraphError, Node, Output, Role
 from annc_opt.formats.tensorflow.origin import Origin, view_steps
 from annc_opt.formats.tensorflow.rewrite import PACKED_SUFFIX
 from annc_opt.formats.tensorflow.supply import NewTensor, holders
@@ -45,11 +45,11 @@ def unpack(edit: Edit, frames: Sequence[Frame]) -> None:
         origin = call.origin
         key = call.packed, call.op.format, repr((origin.shape, origin.dtype, origin.views))
         by_weight[key].append(call)
-    tensors = _Tensors()
+    tensors, nested = _Tensors(), _under_control_flow(frames)
     for calls in sorted(by_weight.values(), key=lambda calls: calls[0].origin.copy):
         tensor = tensors.plain(calls)
         for call in calls:
-            _replace(edit, call, tensor)
+            _replace(edit, call, tensor, _stock_op(call, call.frame in nested))
     edit.finish()
 
 
@@ -63,6 +63,21 @@ def _calls(frames: Sequence[Frame]) -> Iterator[_Call]:
                 if packed.shape != (op.format.size,) or packed.dtype.name != op.format.element:
                     raise GraphError(f"the packed weight of {node.name!r} does not match its tag")
                 yield _Call(frame, node, op, Origin.read(node, op), packed)
+
+
+def _under_control_flow(frames: Sequence[Frame]) -> set[Frame]:
+    nodes = (node for frame in frames for node in frame.nodes if node.kind not in (PLAIN, DIRECT))
+    return set(reachable(callee for node in nodes for callee in node.callees.values()))
+
+
+def _stock_op(call: _Call, under_control_flow: bool) -> str:
+    """With oneDNN, TensorFlow fuses what follows a MatMul, and can then fail or drop axes.
+
+    The original may have escaped that by a scale that is now folded, or by its spelling.
+    """
+    op = call.op
+    is_at_risk = op.residual or (under_control_flow and op.activation not in (None, "relu"))
+    return "BatchMatMulV2" if call.origin.op == "MatMul" and is_at_risk else call.origin.op
 
 
 class _Tensors:
@@ -115,18 +130,18 @@ def _digest(read: Callable[[], Array]) -> bytes:
     return hashlib.sha256(read().reshape(-1).view(np.uint8).data).digest()
 
 
-def _replace(edit: Edit, call: _Call, tensor: NewTensor) -> None:
+def _replace(edit: Edit, call: _Call, tensor: NewTensor, stock_op: str) -> None:
     node, op = call.node, call.op
     barriers = [each.node for each in node.inputs if _is_barrier(each.node)]
     x, via, *rest = (e.node.inputs[0] if _is_barrier(e.node) else e for e in node.inputs)
     barriers += [pivot for pivot in node.controls if _is_barrier(pivot) and pivot.inputs[0] == x]
     builder = Builder(call.frame, node.name.removesuffix(f"/{STEM}"), node.proto.device, x.node)
-    y = _product(builder, call, x, edit.request(call.frame, via, tensor))
+    y = _product(builder, call, stock_op, x, edit.request(call.frame, via, tensor))
     y.node.controls = [c for each in (*barriers, node) for c in each.controls if c not in barriers]
     if op.bias and op.format.is_left:
         y = builder.add("AddV2", y, builder.reshape(rest[0], (op.format.n, 1)))
     elif op.bias:
-        y = builder.add("AddV2" if call.origin.op == "Einsum" else "BiasAdd", y, rest[0])
+        y = builder.add("AddV2" if stock_op == "Einsum" else "BiasAdd", y, rest[0])
     if op.residual:
         y = builder.add("AddV2", y, rest[-1])
     if op.activation:
@@ -139,7 +154,7 @@ def _is_barrier(node: Node) -> bool:
     return is_barrier(node.proto) and bool(node.inputs)
 
 
-def _product(builder: Builder, call: _Call, x: Output, weight: Output) -> Output:
+def _product(builder: Builder, call: _Call, stock_op: str, x: Output, weight: Output) -> Output:
     steps = view_steps(call.origin.operand())
     swap = last_axes_swapped(len(call.op.format.shape))
     is_swapped = bool(steps) and (steps[-1].op, steps[-1].parameters) == ("Transpose", (swap,))
@@ -151,11 +166,11 @@ def _product(builder: Builder, call: _Call, x: Output, weight: Output) -> Output
             weight = builder.reshape(weight, step.shape)
         else:
             weight = builder.transpose(weight, step.parameters[0])
-    if call.origin.op == "Einsum":
+    if stock_op == "Einsum":
         equation = b"...k,nk->...n" if is_swapped else b"...k,kn->...n"
         return builder.add("Einsum", x, weight, equation=AttrValue(s=equation), N=AttrValue(i=2))
     operands = [(x, call.op.transposed), (weight, is_swapped)]
     (a, flag_a), (b, flag_b) = operands[::-1] if call.op.format.is_left else operands
-    names = ("transpose_a", "transpose_b") if call.origin.op == "MatMul" else ("adj_x", "adj_y")
+    names = ("transpose_a", "transpose_b") if stock_op == "MatMul" else ("adj_x", "adj_y")
     flags = {names[0]: AttrValue(b=flag_a), names[1]: AttrValue(b=flag_b)}
-    return builder.add(call.origin.op, a, b, **flags)
+    return builder.add(stock_op, a, b, **flags)
