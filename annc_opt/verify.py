@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from annc_opt.compare import Difference, difference, is_finite
@@ -112,8 +113,8 @@ class _Trial:
             if not side.is_within(rtol, atol):
                 excess = f"differs by {side.relative:.2g}, past the limit of {rtol:g}"
                 fault = f"{where} {side.fault or excess}"
-        if fault and self._is_random(signature, output):
-            fault += "; the original itself gives another answer on each run"
+        if fault and (unsteadiness := self._unsteadiness(signature, output, rtol, atol)):
+            fault += f"; the original itself {unsteadiness}"
         is_numeric = not (routed.fault or routed.is_count)
         return {
             "signature": signature,
@@ -127,10 +128,22 @@ class _Trial:
             "fault": fault,
         }
 
-    def _is_random(self, signature: str, output: str) -> bool:
+    def _unsteadiness(self, signature: str, output: str, rtol: float, atol: float) -> str | None:
+        """Why even right products could not reproduce an output. It excuses no failure."""
         feed, expected = self.latest[signature]
-        again = self.original.run(signature, feed)
-        return output in expected and difference(expected[output], again.get(output)).relative > 0
+        if output not in expected:
+            return None
+
+        def drift(arrays: Arrays) -> Difference:
+            return difference(expected[output], self.original.run(signature, arrays).get(output))
+
+        if drift(feed).relative > 0:
+            return "gives another answer on each run"
+        with suppress(HostError):
+            moved = drift(inputs.nudged(feed))
+            if not moved.fault and not moved.is_within(rtol, atol):
+                return f"moves by {moved.relative:.2g} when its inputs change in their last bit"
+        return None
 
 
 def verify(

@@ -210,3 +210,13 @@ def with_batch(inputs: Arrays, specs: Specs, batch: int) -> Arrays:
         if inputs[name].ndim
     }
     return {**inputs, **resized}
+
+
+def nudged(inputs: Arrays) -> Arrays:
+    """The same inputs with float32 values one step larger. Whole numbers may be ids, and stay."""
+    moved = {
+        name: np.where(array == np.rint(array), array, np.nextafter(array, np.float32(np.inf)))
+        for name, array in inputs.items()
+        if array.dtype == np.float32
+    }
+    return {**inputs, **moved}

@@ -35,6 +35,7 @@ def test_one_wrong_value_in_a_weight_fails(cli, tmp_path, out, scale):
     optimize(chain(tmp_path / "b.onnx", [w]), out)
     result = cli("verify", original, out)
     assert "output y on KPGEMM differs by" in result.error
+    assert "the original itself" not in result.error
     assert "FAILED" in result.stdout
     assert cli("verify", original, out, "--rtol", 0, "--atol", 0.1 * scale).code == 0
 
@@ -127,6 +128,21 @@ def test_a_random_model_is_called_so(tmp_path, out):
     copied = optimize(path, out, check=True, exclude="*")["check"]
     assert (copied["passed"], copied["failures"]) == (True, [])
     assert "another answer on each run" in copied["warnings"][0]
+
+
+@pytest.mark.parametrize(("x", "is_blamed"), [(weight(8, 6), True), (np.ones((8, 6)), False)])
+def test_a_model_that_amplifies_rounding_is_called_so(cli, tmp_path, out, x, is_blamed):
+    def oscillator(path, w):
+        nodes = [node("MatMul", ["x", "w"], ["phase"]), node("Sin", ["phase"], ["y"])]
+        return save_graph(path, nodes, [value("x", ["n", 6])], [value("y", None)], {"w": w})
+
+    w = weight(6, 7) * np.float32(1e6)
+    original = oscillator(tmp_path / "a.onnx", w)
+    optimize(oscillator(tmp_path / "b.onnx", w + 1), out)  # fails whatever the kernels round to
+    np.savez(tmp_path / "f.npz", x=x)
+    error = cli("verify", original, out, "--inputs", tmp_path / "f.npz").error
+    assert "output y on KPGEMM differs by" in error
+    assert ("when its inputs change in their last bit" in error) == is_blamed
 
 
 def test_minilm_passes_on_generated_inputs(out):
