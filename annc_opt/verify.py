@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from annc_opt.compare import Difference, difference, is_finite
@@ -57,6 +56,7 @@ class _Trial:
         default_factory=lambda: defaultdict(lambda: [Difference(), Difference()])
     )
     latest: dict[str, tuple[Arrays, Arrays]] = field(default_factory=dict)
+    reruns: dict[str, tuple[Arrays, Arrays]] = field(default_factory=dict)
     mismatched: list[str] = field(default_factory=list)  # signatures that differ
     unfed: list[str] = field(default_factory=list)  # and those that take none of our inputs
 
@@ -130,20 +130,28 @@ class _Trial:
 
     def _unsteadiness(self, signature: str, output: str, rtol: float, atol: float) -> str | None:
         """Why even right products could not reproduce an output. It excuses no failure."""
-        feed, expected = self.latest[signature]
+        _, expected = self.latest[signature]
         if output not in expected:
             return None
-
-        def drift(arrays: Arrays) -> Difference:
-            return difference(expected[output], self.original.run(signature, arrays).get(output))
-
-        if drift(feed).relative > 0:
+        again, nudged = self._rerun(signature)
+        if difference(expected[output], again.get(output)).relative > 0:
             return "gives another answer on each run"
-        with suppress(HostError):
-            moved = drift(inputs.nudged(feed))
-            if not moved.fault and not moved.is_within(rtol, atol):
-                return f"moves by {moved.relative:.2g} when its inputs change in their last bit"
-        return None
+        moved = difference(expected[output], nudged.get(output))
+        if moved.fault or moved.is_within(rtol, atol):
+            return None
+        return f"moves by {moved.relative:.2g} when its inputs change in their last bit"
+
+    def _rerun(self, signature: str) -> tuple[Arrays, Arrays]:
+        """The original's outputs for its latest inputs, and for those nudged if it takes them."""
+        if signature not in self.reruns:
+            feed, _ = self.latest[signature]
+            again = self.original.run(signature, feed)
+            try:
+                nudged = self.original.run(signature, inputs.nudged(feed))
+            except HostError:
+                nudged = {}
+            self.reruns[signature] = again, nudged
+        return self.reruns[signature]
 
 
 def verify(
