@@ -22,7 +22,7 @@ class ModelError(Exception):
     """Input that cannot be used. The message is one line that names the file and the cause."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Product:
     """A float32 product whose constant operand is proved safe to pack."""
 
@@ -61,13 +61,13 @@ class Tagged:
 Finding = Product | Skip | Tagged
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Decision:
     product: Product
     format: Format
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Stored:
     """A packed weight in the output. Products that see it the same way share it."""
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from annc_opt.options import Options
 from annc_opt.plan import Plan
@@ -90,8 +90,9 @@ def product_rows(
     return rows
 
 
-def to_json(report: Mapping[str, Any]) -> str:
-    return json.dumps(report, indent=2, allow_nan=False) + "\n"
+def write_json(report: Mapping[str, Any], file: TextIO) -> None:
+    json.dump(report, file, indent=2, allow_nan=False)
+    file.write("\n")
 
 
 def _header(command: str, kind: str) -> Report:

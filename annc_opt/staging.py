@@ -22,7 +22,7 @@ from annc_opt.destination import Destination
 from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.manifest import FileEntry
 from annc_opt.products import ModelError
-from annc_opt.report import Report, to_json
+from annc_opt.report import Report, write_json
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _HASHING_THREADS = 4
@@ -49,7 +49,8 @@ class Draft:
         borrowed = present - earlier - {entry}
         report["model"] = entry
         report["files"] = {name: new for name, new in files.items() if name not in borrowed}
-        (self.folder / destination.report).write_text(to_json(report), encoding="ascii")
+        with (self.folder / destination.report).open("w", encoding="ascii") as file:
+            write_json(report, file)
         folders = [path for path in self.folder.rglob("*") if path.is_dir()]
         for path in (self.folder / destination.report, *folders, self.folder):
             _flush(path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from io import StringIO
 from typing import Any, NoReturn
 
 import click
@@ -23,7 +24,7 @@ from rich.text import Text
 from annc_opt.options import OptionError
 from annc_opt.products import ModelError
 from annc_opt.progress import Observer
-from annc_opt.report import to_json
+from annc_opt.report import write_json
 
 _PIPE_WIDTH = 10_000  # a pipe gets one line for each row, for grep
 _MAX_ROWS = 500
@@ -48,7 +49,8 @@ def fail(line: str) -> NoReturn:
 
 
 def print_json(report: Mapping[str, Any]) -> None:
-    click.echo(to_json(report), nl=False)
+    write_json(report, text := StringIO())
+    click.echo(text.getvalue(), nl=False)
 
 
 def print_table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> None:

@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -115,6 +117,29 @@ def test_memory_is_bounded_by_the_largest_tensor(bench):
     finally:
         tracemalloc.stop()
     assert peak < 3 * 512 * 512 * 4
+
+
+def added_memory(imports, statement, *arguments):
+    """The kilobytes that a statement adds to a new process's peak."""
+    show = "print(open('/proc/self/status').read())"
+    script = f"import sys, {imports}; {show}; {statement}; {show}"
+    printed = subprocess.check_output([sys.executable, "-P", "-c", script, *arguments], text=True)
+    before, after = map(int, re.findall(r"VmHWM:\s*(\d+)", printed))
+    return after - before
+
+
+def test_many_nodes_take_about_the_memory_of_a_session(bench):
+    layers = range(2000)
+    body = "h0 = Relu(x) " + " ".join(
+        f"p{i} = MatMul(h{i}, w{i}) s{i} = Add(p{i}, b{i}) h{i + 1} = Relu(s{i})" for i in layers
+    )
+    weights = {f"w{i}": (8, 8) for i in layers} | {f"b{i}": (8,) for i in layers}
+    source = bench.save(build(body, "float[N,8] x", f"h{len(layers)}", **weights), **EXTERNAL)
+    output = bench.new_path()
+    ours = added_memory("annc_opt.formats.onnx", "annc_opt.optimize(*sys.argv[1:])", source, output)
+    hosts = added_memory("onnxruntime", "onnxruntime.InferenceSession(sys.argv[1])", source)
+    assert output.exists()
+    assert ours < 1.3 * hosts  # they are level, but allocators differ
 
 
 def with_entry(bench, **changes):

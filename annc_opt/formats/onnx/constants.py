@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper
@@ -112,9 +113,8 @@ class Constants:
         if len(tensor.dims) > MAX_RANK:
             return Opaque(f"its weight has more than {MAX_RANK} axes")
         data = self._store.blob(tensor) or value
-        source = Source(
-            data, tensor.data_type, tuple(tensor.dims), lambda: self._store.array(tensor)
-        )
+        read = partial(Store.array, self._store, tensor)
+        source = Source(data, tensor.data_type, tuple(tensor.dims), read)
         self.holders[source].append(value)
         return Constant(source, source.element, source.shape)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from onnx import NodeProto, TensorProto
+from onnx import GraphProto, TensorProto
 
 from annc_opt.formats.onnx.builder import Builder
 from annc_opt.formats.onnx.constants import Constants
 from annc_opt.formats.onnx.index import Index, Node, Scope, Value
-from annc_opt.formats.onnx.protos import assign, remove, value_names
+from annc_opt.formats.onnx.protos import remove, value_names
 
 
 class Editor:
@@ -20,8 +20,9 @@ class Editor:
         self._index = index
         self._constants = constants
         self.names = value_names(index.model)
-        self._replacements: dict[Node, Sequence[NodeProto]] = {}
-        self._initializers: list[TensorProto] = []
+        # Serialized graphs, to be merged in: a message of its own takes kilobytes however small.
+        self._replacements: dict[Node, bytes] = {}
+        self._initializers = bytearray()
         self._read_changes: Counter[Value] = Counter()
         self._gone: set[Value] = set()
 
@@ -30,7 +31,7 @@ class Editor:
 
     def add_initializer(self, tensor: TensorProto) -> str:
         """Adds it to the main graph, where every subgraph can read it."""
-        self._initializers.append(tensor)
+        self._initializers += GraphProto(initializer=[tensor]).SerializeToString()
         return tensor.name
 
     def replace(self, nodes: Sequence[Node], builder: Builder) -> None:
@@ -39,7 +40,8 @@ class Editor:
         for node in inner:
             self._remove(node)
         self._read_changes.subtract(filter(None, last.inputs))
-        self._replacements[last] = builder.finish(last.proto.output[0])
+        added = GraphProto(node=builder.finish(last.proto.output[0]))
+        self._replacements[last] = added.SerializeToString()
         for name in (name for node in builder.nodes for name in node.input):
             if value := last.scope.find(name):
                 self._read_changes[value] += 1
@@ -57,7 +59,7 @@ class Editor:
                 waiting += filter(None, node.inputs)
         for scope in reversed(self._index.scopes):
             self._rebuild(scope)
-        self._index.model.graph.initializer.extend(self._initializers)
+        self._index.model.graph.MergeFromString(bytes(self._initializers))
 
     def is_gone(self, value: Value) -> bool:
         return value in self._gone
@@ -69,16 +71,18 @@ class Editor:
         return value.is_output or len(value.readers) + self._read_changes[value] > 0
 
     def _remove(self, node: Node) -> None:
-        self._replacements[node] = ()
+        self._replacements[node] = b""
         self._gone.update(filter(None, node.outputs))
         self._read_changes.subtract(filter(None, node.inputs))
 
     def _rebuild(self, scope: Scope) -> None:
         graph = scope.graph
-        assign(
-            graph.node,
-            (new for node in scope.nodes for new in self._replacements.get(node, [node.proto])),
-        )
+        del graph.node[:]
+        for node in scope.nodes:
+            if node in self._replacements:
+                graph.MergeFromString(self._replacements[node])
+            else:
+                graph.node.append(node.proto)
         remove(graph.initializer, lambda tensor: scope.values[tensor.name] in self._gone)
         remove(graph.sparse_initializer, lambda pair: scope.values[pair.values.name] in self._gone)
         remove(graph.value_info, lambda declared: scope.find(declared.name) in self._gone)

@@ -20,7 +20,7 @@ _ELLIPSIS = "..."
 _FIRST_EXTRA_LABEL = 0x100  # past those that an equation can hold
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Moves:
     """What happens to a tensor beside the product. In a shape, 0 keeps an axis as it is."""
 

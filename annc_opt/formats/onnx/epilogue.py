@@ -18,7 +18,7 @@ BATCH_NORMALIZATION = "batch normalization"
 CONSTANT_SCALE = "constant scale"
 
 
-@dataclass
+@dataclass(slots=True)
 class Fused:
     """A product, and the nodes that it replaces. The last of them gives `result`."""
 
@@ -101,7 +101,7 @@ class Fuser:
         if found and (found.name != "gelu" or self._opset >= 9):  # its stock form needs Erf
             fused.activation = found.name
             fused.absorb(*found.nodes)
-        self._taken.update(fused.nodes)
+        self._taken.update(node for node in fused.nodes if node.op == "Add")
 
     def _added_to(self, value: Value) -> Value | None:
         node = value.sole_reader

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from onnx import FunctionProto, TensorProto
@@ -42,7 +42,7 @@ _OTHER_PRODUCTS = {
 PRODUCT_OPS = frozenset((*_PACKABLE, *_OTHER_PRODUCTS))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Match:
     """What it takes to rewrite a product."""
 
@@ -195,22 +195,23 @@ class Finder:
         return Match(product, x, lowered.before, fused, lowered.after)
 
     def _product(self, node: Node, fused: Fused, is_left: bool) -> Product:
-        def largest_magnitude() -> float:
-            values = fused.weight.read()
-            return float(np.maximum(values.max(), -values.min()))
-
         return Product(
             node.name,
             (self._constants.name_of(fused.weight),),
             is_left,
             fused.weight.shape,
-            largest_magnitude,
+            partial(_largest_magnitude, fused.weight),
             bias=fused.bias is not None,
             residual=fused.residual is not None,
             activation=fused.activation,
             folded=tuple(dict.fromkeys(fused.folded)),
             folding_rounds=fused.folding_rounds,
         )
+
+
+def _largest_magnitude(weight: Constant) -> float:
+    values = weight.read()
+    return float(np.maximum(values.max(), -values.min()))
 
 
 def _swapping_last_axes(rank: int) -> Shape:

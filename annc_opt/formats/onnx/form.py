@@ -92,8 +92,9 @@ def define_functions(model: ModelProto) -> None:
 def _define(calls: Sequence[NodeProto], opset: int) -> FunctionProto:
     """A body that is only as general as its calls need: a host keeps a copy of the weight for
     each step that it folds. Sizes on which the calls differ become their attributes."""
-    ops = [read_tags(call) for call in calls]
-    formats = {op.format for op in ops}
+    distinct: dict[Op, Op] = {}
+    ops = [distinct.setdefault(op, op) for op in map(read_tags, calls)]
+    formats = {op.format for op in distinct}
     unpacking = _Unpacking(formats)
     sizes = {stored: unpacking.sizes(stored) for stored in formats}
     first = sizes[ops[0].format]

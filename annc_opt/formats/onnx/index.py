@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
@@ -37,9 +38,9 @@ class Node:
     scope: Scope
     op: str
     name: str = ""  # unique in the model
-    inputs: list[Value | None] = field(default_factory=list)
-    outputs: list[Value | None] = field(default_factory=list)
-    inner: list[Scope] = field(default_factory=list)
+    inputs: tuple[Value | None, ...] = ()
+    outputs: tuple[Value | None, ...] = ()
+    inner: tuple[Scope, ...] = ()
 
     def input(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None
@@ -96,10 +97,12 @@ class Index:
         self._define_values(scope, owner)
         for node in scope.nodes:
             self.nodes.append(node)
-            node.inputs = [scope.lookup(name) if name else None for name in node.proto.input]
+            node.inputs = tuple(scope.lookup(name) if name else None for name in node.proto.input)
             for value in filter(None, node.inputs):
                 value.readers.append(node)
-            node.inner = [self._add_scope(body, node, depth + 1) for body in subgraphs(node.proto)]
+            node.inner = tuple(
+                self._add_scope(body, node, depth + 1) for body in subgraphs(node.proto)
+            )
         scope.outputs = [scope.lookup(output.name) for output in graph.output]
         for value in scope.outputs:
             value.is_output = True
@@ -118,8 +121,8 @@ class Index:
             elif self.model.ir_version >= 4 or position < self._arguments_given(owner):
                 scope.values[declared.name].is_input = True
         for proto in graph.node:
-            node = Node(proto, scope, op_of(proto))
-            node.outputs = [scope.define(name) if name else None for name in proto.output]
+            node = Node(proto, scope, sys.intern(op_of(proto)))
+            node.outputs = tuple(scope.define(name) if name else None for name in proto.output)
             for value in filter(None, node.outputs):
                 value.producer = node
             scope.nodes.append(node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -55,6 +56,7 @@ class OnnxModel:
             )
         origins.note_floor(self._loaded.proto, floor)
         self._size_limit = sizes.limit(self.files, stored)
+        self._drop_analysis()
         return stored
 
     def unpack(self) -> int:
@@ -74,6 +76,11 @@ class OnnxModel:
                 )
             writing.copy(self._path, loaded.data_files, path, progress)
         return Saved()
+
+    def _drop_analysis(self) -> None:
+        """It is stale once the model is edited, and larger than the graph. It has cycles."""
+        del self._index, self._constants, self._finder
+        gc.collect()
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

@@ -98,9 +98,11 @@ def assign(field: MutableSequence[T], items: Iterable[T]) -> None:
     field.extend(items)
 
 
-def remove(field: MutableSequence[T], unwanted: Callable[[T], bool]) -> None:
-    if any(map(unwanted, field)):
-        assign(field, (item for item in field if not unwanted(item)))
+def remove(field: Any, unwanted: Callable[[Any], bool]) -> None:
+    """Sorting a repeated field moves its messages, where assigning would copy them."""
+    if count := sum(map(unwanted, field)):
+        field.sort(key=unwanted)
+        del field[len(field) - count :]
 
 
 def copy_of(model: ModelProto) -> ModelProto:

@@ -20,7 +20,7 @@ from kpgemm import _packing
 from kpgemm._op import Format, Op
 
 
-@dataclass
+@dataclass(slots=True)
 class _Packed:
     name: str
     products: list[str] = field(default_factory=list)

@@ -45,7 +45,7 @@ FLOAT_TYPES = frozenset(_TYPED_FIELDS)
 _CHUNK_BYTES = 8 << 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FileRange:
     """Read and never mapped, so that it takes memory only while it is in use."""
 
@@ -67,7 +67,7 @@ class FileRange:
             yield FileRange(self.path, self.offset + start, size).read()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Computed:
     compute: Callable[[], NDArray[Any]]
     size: int

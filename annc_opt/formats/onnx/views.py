@@ -21,7 +21,7 @@ Shape = tuple[int, ...]
 INVALID = (ValueError, TypeError, IndexError, ZeroDivisionError, OverflowError)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Source:
     """A stored tensor. Those that hold the same bytes in the same way compare equal."""
 
@@ -35,14 +35,14 @@ class Source:
         return math.prod(self.shape)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Step:
     kind: str
     argument: Any
     apply: Callable[[Array], Array] = field(compare=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Constant:
     """Equal constants have equal values."""
 
