@@ -49,7 +49,7 @@ def fail(line: str) -> NoReturn:
 
 
 def print_json(report: Mapping[str, Any]) -> None:
-    write_json(report, text := StringIO())
+    write_json(report, text := StringIO())  # an unbuffered stdout would write each token
     click.echo(text.getvalue(), nl=False)
 
 

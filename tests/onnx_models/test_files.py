@@ -2,8 +2,6 @@
 
 import os
 import re
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
@@ -11,7 +9,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 from onnx_models.harness import build, dense, function, integers, normal
-from support import tree
+from support import python, tree
 
 from annc_opt.formats.onnx import load
 from annc_opt.products import ModelError
@@ -123,8 +121,9 @@ def added_memory(imports, statement, *arguments):
     """The kilobytes that a statement adds to a new process's peak."""
     show = "print(open('/proc/self/status').read())"
     script = f"import sys, {imports}; {show}; {statement}; {show}"
-    printed = subprocess.check_output([sys.executable, "-P", "-c", script, *arguments], text=True)
-    before, after = map(int, re.findall(r"VmHWM:\s*(\d+)", printed))
+    result = python("-c", script, *arguments)
+    assert result.returncode == 0, result.stderr
+    before, after = map(int, re.findall(r"VmHWM:\s*(\d+)", result.stdout))
     return after - before
 
 

@@ -92,7 +92,7 @@ def define_functions(model: ModelProto) -> None:
 def _define(calls: Sequence[NodeProto], opset: int) -> FunctionProto:
     """A body that is only as general as its calls need: a host keeps a copy of the weight for
     each step that it folds. Sizes on which the calls differ become their attributes."""
-    distinct: dict[Op, Op] = {}
+    distinct: dict[Op, Op] = {}  # equal calls share one, to save memory
     ops = [distinct.setdefault(op, op) for op in map(read_tags, calls)]
     formats = {op.format for op in distinct}
     unpacking = _Unpacking(formats)
