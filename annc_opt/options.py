@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kpgemm._op import PRECISIONS
+from kpgemm._format import PRECISIONS
 
 PANELS = (4, 16)
 AUTO = "auto"

@@ -7,14 +7,16 @@ from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from annc_opt import auto, destination, fitting, formats, plan, report
+from annc_opt import fitting, formats, plan, report
+from annc_opt.check import auto
+from annc_opt.check.verify import CheckError, verify
 from annc_opt.formats import Source
 from annc_opt.options import AUTO, CheckOptions, OptionError, Options
+from annc_opt.output import destination
+from annc_opt.output.staging import staged
 from annc_opt.products import Saved
 from annc_opt.progress import Observer
 from annc_opt.report import Report
-from annc_opt.staging import staged
-from annc_opt.verify import CheckError, verify
 
 
 def optimize(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from annc_opt.products import Decision, Finding, Product, Skip
-from kpgemm._op import Format
+from kpgemm._format import Format
 
 # The magnitudes that a weight's largest value may have. Under float16's lower limit the whole
 # weight is subnormal or nearly so; f32-fast sums products of two weights.

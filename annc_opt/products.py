@@ -10,8 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from annc_opt.manifest import FileEntry
-from kpgemm._op import VERSION, Format, Op
+from annc_opt.output.manifest import FileEntry
+from kpgemm._format import VERSION, Format
+from kpgemm._ops.matmul import Op
 
 Arrays = Mapping[str, NDArray[Any]]
 # Called with the bytes written so far and their total.

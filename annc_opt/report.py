@@ -12,7 +12,8 @@ from typing import Any, TextIO
 from annc_opt.options import Options
 from annc_opt.plan import Plan
 from annc_opt.products import Finding, Product, Saved, Skip, Stored, Tagged
-from kpgemm._op import VERSION, Format, Op
+from kpgemm._format import VERSION, Format
+from kpgemm._ops.matmul import Op
 
 Report = dict[str, Any]
 

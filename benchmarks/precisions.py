@@ -13,7 +13,7 @@ from benchmarks import hosts, models
 from benchmarks.products import Hosted, in_turn
 from benchmarks.timing import race
 from kpgemm import _runtime
-from kpgemm._op import PRECISIONS, Format
+from kpgemm._format import PRECISIONS, Format
 
 # (m, k, n, whether the weights are more than the cache holds)
 CASES = (

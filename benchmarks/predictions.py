@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from annc_opt import formats, optimize
-from annc_opt.bench import BenchOptions, bench
-from annc_opt.inspection import InspectOptions, inspect
+from annc_opt.measure.bench import BenchOptions, bench
+from annc_opt.measure.inspection import InspectOptions, inspect
+from annc_opt.measure.sample import SampleOptions
 from annc_opt.progress import Observer
-from annc_opt.running.sample import SampleOptions
 from benchmarks import models, networks
 
 HOSTS = ("onnx", "tensorflow")

@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from benchmarks import ratios
 from benchmarks.ratios import Case, over, where
-from kpgemm._op import PRECISIONS
+from kpgemm._format import PRECISIONS
 
 
 def _table(title: str, header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from kpgemm import _native, _packing
 from kpgemm._arrays import aligned_empty, as_float32
-from kpgemm._op import ACTIVATIONS, Format
+from kpgemm._format import ACTIVATIONS, Format
 
 _ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
 

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from kpgemm import _native
 from kpgemm._arrays import aligned_empty, as_float32
-from kpgemm._op import Format, Op
+from kpgemm._format import Format
+from kpgemm._ops.matmul import Op
 
 
 def handle(format: Format) -> _native.OpHandle:

@@ -10,8 +10,8 @@ import numpy as np
 
 from kpgemm import _native, _packing
 from kpgemm._arrays import aligned_empty
+from kpgemm._format import PRECISIONS, Format
 from kpgemm._native import cache_sizes, isa, routing_enabled
-from kpgemm._op import PRECISIONS, Format
 
 __all__ = ["cache_sizes", "isa", "routing_enabled"]
 

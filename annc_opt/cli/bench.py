@@ -7,15 +7,15 @@ from typing import Any
 
 import click
 
-from annc_opt import bench as timing
 from annc_opt import formats
-from annc_opt.bench import SIDES, BenchOptions
 from annc_opt.cli import parameters
 from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
 from annc_opt.cli.parameters import HELP, PATH, POSITIVE, counts
 from annc_opt.cli.units import counted, plain, si
+from annc_opt.measure import bench as timing
+from annc_opt.measure.bench import SIDES, BenchOptions
+from annc_opt.measure.sample import SampleOptions
 from annc_opt.report import Report
-from annc_opt.running.sample import SampleOptions
 
 
 @click.command(context_settings=HELP)

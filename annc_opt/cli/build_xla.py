@@ -6,7 +6,7 @@ import click
 
 from annc_opt.cli.console import fail, say, working
 from annc_opt.cli.parameters import HELP
-from annc_opt.xla import build_extension
+from annc_opt.doctor.xla import build_extension
 from kpgemm._xla import BuildError
 
 

@@ -9,14 +9,15 @@ from typing import Any
 
 import click
 
-from annc_opt import formats, inspection
+from annc_opt import formats
 from annc_opt.cli import findings, page, parameters
 from annc_opt.cli.console import print_json, print_table, say, warn, working
 from annc_opt.cli.parameters import HELP, PATH
 from annc_opt.cli.units import PREFIXES
-from annc_opt.inspection import InspectOptions
-from annc_opt.roofline import Device
-from annc_opt.running.sample import SampleOptions
+from annc_opt.measure import inspection
+from annc_opt.measure.inspection import InspectOptions
+from annc_opt.measure.roofline import Device
+from annc_opt.measure.sample import SampleOptions
 
 _DEVICE_EXAMPLE = "peak=67T,bandwidth=3.35T,link=128G,launch=10us"
 _SETTING = re.compile(

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from annc_opt import pipeline
+from annc_opt.check.verify import CheckError
 from annc_opt.cli import parameters
 from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
 from annc_opt.cli.parameters import HELP, PATH
@@ -16,8 +17,7 @@ from annc_opt.cli.units import counted, dimensions, si
 from annc_opt.cli.verify import print_check
 from annc_opt.options import AUTO, PANELS, CheckOptions, Options
 from annc_opt.report import Report
-from annc_opt.verify import CheckError
-from kpgemm._op import PRECISIONS
+from kpgemm._format import PRECISIONS
 
 PASSES = ("layout_matmul",)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from annc_opt.running.sample import DEFAULT_LENGTH
+from annc_opt.measure.sample import DEFAULT_LENGTH
 
 # Whether a path exists is a matter of exit code 1, not of usage.
 PATH = click.Path(path_type=Path, readable=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from annc_opt import formats
-from annc_opt import verify as verification
+from annc_opt.check import verify as verification
 from annc_opt.cli import parameters
 from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
 from annc_opt.cli.parameters import HELP, PATH

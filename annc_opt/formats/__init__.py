@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
-from annc_opt import manifest
+from annc_opt.output import manifest
 from annc_opt.products import Model, ModelError, Product, Saved, Tagged
 from annc_opt.progress import Observer
 

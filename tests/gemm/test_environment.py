@@ -5,7 +5,8 @@ from gemm.arrays import machine_isas
 from support import parse_trace, python
 
 from kpgemm import _native, _runtime
-from kpgemm._op import ACTIVATIONS, PRECISIONS, Format, Op
+from kpgemm._format import ACTIVATIONS, PRECISIONS, Format
+from kpgemm._ops.matmul import Op
 
 PRODUCTS = """
 import kpgemm, numpy as np

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import kpgemm
 from kpgemm import _packing
-from kpgemm._op import Format
+from kpgemm._format import Format
 
 SHAPES = [(k, n) for k in (1, 2, 3, 4, 7, 16, 33) for n in (*range(1, 36), 64, 95)]
 

@@ -23,7 +23,9 @@ from tf_models.building import (
 from tf_models.checking import nodes, optimize, unpack, variables
 
 from annc_opt import ModelError
-from annc_opt.formats.tensorflow import analysis, checkpoint, emit, io
+from annc_opt.formats.tensorflow.analysis import dataflow
+from annc_opt.formats.tensorflow.edit import emit
+from annc_opt.formats.tensorflow.io import checkpoint, model_files
 
 DATA = "variables/variables.data-00000-of-00001"
 
@@ -122,7 +124,7 @@ def test_large_constants_of_a_frozen_graph_are_streamed(check, tmp_path, monkeyp
     assert {n.name: n for n in nodes(streamed)} == {n.name: n for n in nodes(whole)}
 
     monkeypatch.undo()
-    monkeypatch.setattr(io, "MAX_PROTO_BYTES", source.stat().st_size)
+    monkeypatch.setattr(model_files, "MAX_PROTO_BYTES", source.stat().st_size)
     if precision == "f32":
         with pytest.raises(ModelError, match="would pass 2 GB"):
             optimize(source, check.path(source))
@@ -226,9 +228,9 @@ def test_a_graph_that_cannot_be_used(tmp_path, graph, damage, cause):
 def test_the_limits_themselves_are_allowed(tmp_path, graph, monkeypatch):
     add_functions(graph, [*range(1, 64), None])
     source = write_graph(tmp_path / "m.pb", graph)
-    monkeypatch.setattr(analysis, "MAX_STEPS", 5 + 63)
+    monkeypatch.setattr(dataflow, "MAX_STEPS", 5 + 63)
     assert optimize(source, tmp_path / "fits.pb").products
-    monkeypatch.setattr(analysis, "MAX_STEPS", 5 + 62)
+    monkeypatch.setattr(dataflow, "MAX_STEPS", 5 + 62)
     assert "over 67 nodes" in refusal(source)
 
 

@@ -16,7 +16,7 @@ from tf_models.building import placeholder, signature, spec, v1
 from tf_models.checking import assert_same, content, optimize, unpack
 
 from annc_opt import sizes
-from annc_opt.formats.tensorflow import compact
+from annc_opt.formats.tensorflow.legacy import compact
 
 SEEDS = range(*map(int, os.environ.get("ANNC_TEST_SEEDS", "0:14").split(":")))
 N = 5  # every matrix is square, so that a wrong orientation or axis still runs

@@ -21,7 +21,7 @@ from tf_models.building import (
 from tf_models.checking import assert_same, graphs, nodes, optimize, size, unpack, weights
 
 from annc_opt import sizes
-from annc_opt.formats.tensorflow import aliases
+from annc_opt.formats.tensorflow.legacy import aliases
 from annc_opt.products import ModelError
 
 SHAPES = [width for pair in itertools.combinations(range(1, 18), 2) for width in pair]

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from kpgemm import _packing
-from kpgemm._op import ACTIVATIONS, PRECISIONS, Format, Op
+from kpgemm._format import ACTIVATIONS, PRECISIONS, Format
+from kpgemm._ops.matmul import Op
 
 _ACTIVATE = {
     None: lambda y: y,

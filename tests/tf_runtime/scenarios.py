@@ -11,7 +11,8 @@ from tensorflow.python.eager.context import collect_graphs
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from annc_opt.cli import COMMANDS
-from annc_opt.formats.tensorflow import body, call, compact, sizeless
+from annc_opt.formats.tensorflow.legacy import compact, sizeless
+from annc_opt.formats.tensorflow.ops import body, call
 
 tf.config.threading.set_intra_op_parallelism_threads(3)
 tf.get_logger().setLevel("ERROR")

@@ -13,7 +13,8 @@ from support import ROUTED, python
 from tf_runtime.cases import COMPACT, DENSE, EVERY_KIND, LARGE, SQUARE, Case, assert_close, values
 from tf_runtime.hosts import HAS_XLA, Host
 
-from kpgemm._op import Format, Op
+from kpgemm._format import Format
+from kpgemm._ops.matmul import Op
 from kpgemm.tensorflow import plugin_path
 
 pytestmark = pytest.mark.routing

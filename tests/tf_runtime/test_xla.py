@@ -19,7 +19,8 @@ from tf_runtime.cases import (
 )
 from tf_runtime.hosts import HAS_XLA, Host
 
-from kpgemm._op import Format, Op
+from kpgemm._format import Format
+from kpgemm._ops.matmul import Op
 
 pytestmark = [pytest.mark.routing, pytest.mark.skipif(not HAS_XLA, reason="TensorFlow is too old")]
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from tool.models import mlp, weight
 
-from annc_opt import bench, optimize
-from annc_opt.running.sample import Sample
+from annc_opt import optimize
+from annc_opt.measure import bench
+from annc_opt.measure.sample import Sample
 
 QUICK = ("--seconds", 0.02)
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from annc_opt.compare import difference
+from annc_opt.check import inputs
+from annc_opt.check.compare import difference
 from annc_opt.products import ModelError, TensorSpec
-from annc_opt.running import inputs
 
 NAN, INF = np.nan, np.inf
 

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import python, tree
 from tool.models import mlp, weight
 
-from annc_opt import ModelError, destination, formats, optimize, staging
+from annc_opt import ModelError, formats, optimize
+from annc_opt.output import destination, staging
 
 X = weight(3, 13)
 OUTPUTS = ["out", "out.onnx"]

@@ -3,9 +3,9 @@ import pytest
 from tool.models import chain, node, save_graph, value, weight
 
 from annc_opt import ModelError, optimize, plan
-from annc_opt.auto import Group, Search
+from annc_opt.check.auto import Group, Search
 from annc_opt.products import Product
-from kpgemm._op import PRECISIONS, Format
+from kpgemm._format import PRECISIONS, Format
 
 
 def product(name, *weights, largest=1.0, is_left=False, **others):

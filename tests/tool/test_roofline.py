@@ -1,10 +1,10 @@
 import pytest
 from pytest import approx
 
-from annc_opt import roofline
 from annc_opt.cli.units import si
-from annc_opt.roofline import Device, Roof, Workload, amdahl
-from annc_opt.steps import einsum_depth
+from annc_opt.formats.steps import einsum_depth
+from annc_opt.measure import roofline
+from annc_opt.measure.roofline import Device, Roof, Workload, amdahl
 from kpgemm import _runtime
 
 CORE = Roof(peak=66.9e9, bandwidth=24e9)

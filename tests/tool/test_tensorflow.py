@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from tool.models import weight
 
-from annc_opt import auto, inspection, optimize, verify
-from annc_opt.running import host
+from annc_opt import optimize
+from annc_opt.check import auto, host, verify
+from annc_opt.measure import inspection
 
 tf = pytest.importorskip("tensorflow")
 v1 = tf.compat.v1

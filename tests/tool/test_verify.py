@@ -5,7 +5,7 @@ from support import minilm, tree
 from tool.models import chain, node, save_graph, value, weight
 
 from annc_opt import CheckError, optimize
-from annc_opt import verify as verification
+from annc_opt.check import verify as verification
 
 
 def then_product(path, nodes, inputs, constants=None):

@@ -9,14 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from annc_opt import sizes
-from annc_opt.formats.onnx import functions, origins, reading, writing
-from annc_opt.formats.onnx.constants import Constants
-from annc_opt.formats.onnx.find import PRODUCT_OPS, Finder
-from annc_opt.formats.onnx.index import Index
-from annc_opt.formats.onnx.protos import Damage
-from annc_opt.formats.onnx.rewrite import Rewriter
-from annc_opt.formats.onnx.unpack import Unpacker
-from annc_opt.formats.onnx.views import VIEWS
+from annc_opt.formats.onnx.analysis.constants import Constants
+from annc_opt.formats.onnx.analysis.find import PRODUCT_OPS, Finder
+from annc_opt.formats.onnx.analysis.index import Index
+from annc_opt.formats.onnx.analysis.views import VIEWS
+from annc_opt.formats.onnx.edit import functions, origins
+from annc_opt.formats.onnx.edit.rewrite import Rewriter
+from annc_opt.formats.onnx.edit.unpack import Unpacker
+from annc_opt.formats.onnx.io import reading, writing
+from annc_opt.formats.onnx.io.protos import Damage
 from annc_opt.products import Decision, Finding, ModelError, Progress, Saved, Stored
 
 

@@ -16,19 +16,20 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from annc_opt import sizes
 from annc_opt.formats import SAVED_MODEL_FILES
-from annc_opt.formats.tensorflow import checkpoint, compact, io, sizeless, streaming
-from annc_opt.formats.tensorflow.checkpoint import Checkpoint
-from annc_opt.formats.tensorflow.edit import Edit
-from annc_opt.formats.tensorflow.find import Found, find
-from annc_opt.formats.tensorflow.graph import GraphError, attr
-from annc_opt.formats.tensorflow.program import Program, Variables
-from annc_opt.formats.tensorflow.rewrite import FLOOR_ATTR, rewrite
-from annc_opt.formats.tensorflow.unpack import unpack
+from annc_opt.formats.tensorflow.analysis.find import Found, find
+from annc_opt.formats.tensorflow.analysis.graph import GraphError, attr
+from annc_opt.formats.tensorflow.analysis.program import Program, Variables
+from annc_opt.formats.tensorflow.edit.editor import Edit
+from annc_opt.formats.tensorflow.edit.rewrite import FLOOR_ATTR, rewrite
+from annc_opt.formats.tensorflow.edit.unpack import unpack
+from annc_opt.formats.tensorflow.io import checkpoint, model_files, streaming
+from annc_opt.formats.tensorflow.io.checkpoint import Checkpoint
+from annc_opt.formats.tensorflow.legacy import compact, sizeless
 from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Saved, Stored, Tagged
-from kpgemm._op import SIZELESS_VERSION, VERSION
+from kpgemm._format import SIZELESS_VERSION, VERSION
 
 # They describe the old graph. From the last, Keras 2 would rebuild layers around new weights.
-_OUTDATED = (*SAVED_MODEL_FILES, io.FINGERPRINT, "keras_metadata.pb")
+_OUTDATED = (*SAVED_MODEL_FILES, model_files.FINGERPRINT, "keras_metadata.pb")
 _FINGERPRINT_BYTES = 128  # at most
 _TEXT_PER_BYTE = 4  # at most, as an octal escape
 
@@ -101,21 +102,23 @@ class _Graphs:
     ) -> Saved:
         """`proto` holds these graphs, and the rest of the model takes `spent` bytes."""
         room = self._size_limit(path) - spent
-        data = io.encode(path, proto)
+        data = model_files.encode(path, proto)
         for shrink in compact.STEPS:
             if len(data) > room:
                 for meta in metas:
                     shrink(meta.graph_def)
-                data = io.encode(path, proto)
-        if len(data) > room and io.is_text(path):
-            data = io.unindented(data)
+                data = model_files.encode(path, proto)
+        if len(data) > room and model_files.is_text(path):
+            data = model_files.unindented(data)
         path.write_bytes(data)
         return Saved(_format_version(metas), int(max(0, len(data) - room)))
 
     def _size_limit(self, path: Path) -> float:
-        if not self._stored or (io.is_text(path) and not io.is_text(self._entry)):
+        if not self._stored or (model_files.is_text(path) and not model_files.is_text(self._entry)):
             return math.inf
-        return sizes.limit(self.files, self._stored, _TEXT_PER_BYTE if io.is_text(path) else 1)
+        return sizes.limit(
+            self.files, self._stored, _TEXT_PER_BYTE if model_files.is_text(path) else 1
+        )
 
     @contextlib.contextmanager
     def _naming_file(self) -> Iterator[None]:
@@ -128,7 +131,7 @@ class _Graphs:
 class _FrozenGraph(_Graphs):
     def __init__(self, path: Path) -> None:
         self._meta = MetaGraphDef()
-        io.read_graph_def(path, self._meta.graph_def)
+        model_files.read_graph_def(path, self._meta.graph_def)
         self.files = [path]
         super().__init__(path, [self._meta], Variables(None))
 
@@ -137,15 +140,15 @@ class _FrozenGraph(_Graphs):
         if self._edit:
             meta, large = MetaGraphDef(), list[streaming.LargeConst]()
             with self._naming_file():
-                self._edit.write_graphs([meta], None if io.is_text(path) else large)
+                self._edit.write_graphs([meta], None if model_files.is_text(path) else large)
                 spent = sum(const.size for const in large)
                 saved = self._write(path, meta.graph_def, [meta], spent)
-                io.require_fit(path, path.stat().st_size + spent)
+                model_files.require_fit(path, path.stat().st_size + spent)
                 streaming.append(path, large)
-        elif io.is_text(path) == io.is_text(self._entry):
+        elif model_files.is_text(path) == model_files.is_text(self._entry):
             shutil.copyfile(self._entry, path)
         else:
-            io.write_proto(path, io.read_graph_def(self._entry))
+            model_files.write_proto(path, model_files.read_graph_def(self._entry))
         progress(path.stat().st_size, path.stat().st_size)
         return saved
 
@@ -153,13 +156,13 @@ class _FrozenGraph(_Graphs):
 class _SavedModel(_Graphs):
     def __init__(self, folder: Path) -> None:
         binary, text = (folder / name for name in SAVED_MODEL_FILES)
-        io.refuse_if_permuted(text)
+        model_files.refuse_if_permuted(text)
         entry = binary if binary.exists() else text
         self._folder = folder
-        self._saved = io.read_proto(entry, SavedModel(), "SavedModel")
+        self._saved = model_files.read_proto(entry, SavedModel(), "SavedModel")
         if not any(meta.graph_def.node for meta in self._saved.meta_graphs):
             raise ModelError(f"{entry}: not a SavedModel: it holds no graph")
-        self.files = io.files_in(folder)
+        self.files = model_files.files_in(folder)
         self._checkpoint = Checkpoint(folder)
         super().__init__(entry, self._saved.meta_graphs, Variables(self._checkpoint))
 
@@ -177,7 +180,7 @@ class _SavedModel(_Graphs):
         for name in ("", "assets", "variables"):
             if (self._folder / name).is_dir():
                 (path / name).mkdir(exist_ok=True)
-        io.copy(copied, self._folder, path, advance)
+        model_files.copy(copied, self._folder, path, advance)
         with self._naming_file():
             if entries is not None:
                 checkpoint.write(path, entries, advance)
@@ -186,10 +189,12 @@ class _SavedModel(_Graphs):
     def _write_graphs(self, edit: Edit, folder: Path) -> Saved:
         proto = SavedModel(saved_model_schema_version=self._saved.saved_model_schema_version)
         edit.write_graphs([proto.meta_graphs.add() for _ in self._programs])
-        spent = sizes.total(io.files_in(folder)) + _FINGERPRINT_BYTES
+        spent = sizes.total(model_files.files_in(folder)) + _FINGERPRINT_BYTES
         saved = self._write(folder / self._entry.name, proto, proto.meta_graphs, spent)
-        if self._folder / io.FINGERPRINT in self.files and not io.is_text(self._entry):
-            io.write_fingerprint(folder)
+        if self._folder / model_files.FINGERPRINT in self.files and not model_files.is_text(
+            self._entry
+        ):
+            model_files.write_fingerprint(folder)
         return saved
 
 

@@ -1,4 +1,4 @@
-/* A node's op type and attributes, as annc_opt/formats/onnx/form.py writes them. */
+/* A node's op type and attributes, as annc_opt/formats/onnx/ops/form.py writes them. */
 #ifndef KPGEMM_ONNXRUNTIME_TAGS_H
 #define KPGEMM_ONNXRUNTIME_TAGS_H
 

@@ -1,0 +1,1 @@
+"""Runs models in their hosts and compares their answers."""

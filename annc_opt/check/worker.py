@@ -1,0 +1,97 @@
+"""The process in which a host runs models, on orders from `check.host`."""
+
+from __future__ import annotations
+
+import importlib
+import re
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from annc_opt.formats import Source
+from annc_opt.products import Arrays, ModelError, Session, Step, TensorSpec
+
+_MESSAGE_LIMIT = 400
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._sessions: dict[int, Session] = {}
+
+    def open(self, key: int, source: Source, threads: int | None) -> float:
+        """Load a model, and give the seconds taken once its framework was imported."""
+        open_session = source.module("host.run").open_session
+        start = time.perf_counter()
+        self._sessions[key] = open_session(source.path, threads)
+        return time.perf_counter() - start
+
+    def close(self, key: int) -> None:
+        del self._sessions[key]
+
+    def signatures(self, key: int) -> Mapping[str, Mapping[str, TensorSpec]]:
+        return self._sessions[key].signatures
+
+    def run(self, key: int, signature: str, inputs: Arrays) -> Arrays:
+        return self._sessions[key].run(signature, inputs)
+
+    def time(self, key: int, signature: str, inputs: Arrays, seconds: float) -> list[float]:
+        """The duration of each call, over at least one call and at least `seconds`."""
+        run, durations = self._sessions[key].run, []
+        end = time.perf_counter() + seconds
+        while True:
+            start = time.perf_counter()
+            run(signature, inputs)
+            now = time.perf_counter()
+            durations.append(now - start)
+            if now >= end:
+                return durations
+
+    def typical_time(self, key: int, signature: str, inputs: Arrays, seconds: float) -> float:
+        """Of one call on one thread. On a busy machine the CPU time is the truer figure."""
+        start = time.process_time()
+        durations = sorted(self.time(key, signature, inputs, seconds))
+        return min(durations[len(durations) // 4], (time.process_time() - start) / len(durations))
+
+    def memory(self) -> tuple[int, int]:
+        status = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
+        return int(status["VmHWM"]) * 1024, int(status["RssAnon"]) * 1024
+
+    def profile(self, source: Source, signature: str, inputs: Arrays) -> list[Step]:
+        steps: list[Step] = source.module("host.work").profile(source.path, signature, inputs)
+        return steps
+
+
+def _one_line(error: Exception) -> str:
+    """Frameworks wrap the cause in pages of context; TensorFlow's comes last."""
+    text = re.sub(r"(?s)Original stack trace.*|\[\[.*?\]\]|\[Op:.*", "", str(error))
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if len(lines) > 4:
+        lines = lines[-1:]
+    return " ".join(lines)[-_MESSAGE_LIMIT:] or type(error).__name__
+
+
+def serve(connection: Connection) -> None:
+    """Answers each (method, arguments) with (result, failure), until the other end closes."""
+    worker = Worker()
+    while True:
+        try:
+            method, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send((getattr(worker, method)(*arguments), None))
+        except ModelError as error:
+            connection.send((None, error))
+        except Exception as error:  # frameworks raise classes of their own for a bad model or input
+            connection.send((None, _one_line(error)))
+
+
+if __name__ == "__main__":
+    descriptor, module = sys.argv[1:]
+    # Unasked, so that several hosts start side by side. A failure comes again with the first order.
+    with suppress(ImportError):
+        importlib.import_module(module)
+    serve(Connection(int(descriptor)))

@@ -1,0 +1,106 @@
+"""What each node of an ONNX model does in one run, from ONNX Runtime's profiler."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import onnxruntime
+
+from annc_opt.formats import steps
+from annc_opt.formats.onnx.analysis.find import PRODUCT_OPS
+from annc_opt.formats.onnx.analysis.index import Index, Node
+from annc_opt.formats.onnx.analysis.views import VIEWS
+from annc_opt.formats.onnx.edit import functions
+from annc_opt.formats.onnx.host.run import session_options
+from annc_opt.formats.onnx.io import reading, writing
+from annc_opt.formats.onnx.io.protos import attribute
+from annc_opt.formats.onnx.ops import form
+from annc_opt.formats.steps import Shape
+from annc_opt.products import Arrays, Step
+
+# They give a tensor another shape, or describe it, without touching its values.
+_FREE = ("Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze")
+_CONTROL = ("If", "Loop", "Scan")  # their time is that of the nodes inside
+_WEIGHT_POSITION = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "FusedConv": 1}
+
+
+def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
+    # The profiler knows nodes by name only, so it runs a copy in which they have their findings'.
+    loaded = reading.read(path)
+    functions.inline(loaded.proto, PRODUCT_OPS, {"Constant", *VIEWS})
+    nodes = {node.name: node for node in Index(loaded.proto).nodes}
+    for name, node in nodes.items():
+        node.proto.name = name
+    with TemporaryDirectory(dir=".") as folder:
+        copy = Path(folder, "model.onnx")
+        writing.write(loaded.proto, loaded.store, copy, lambda done, total: None, True)
+        options = session_options(threads=1)
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(folder, "profile"))
+        session = onnxruntime.InferenceSession(copy, options, providers=["CPUExecutionProvider"])
+        for _ in range(steps.PROFILED_RUNS):
+            session.run(None, inputs)
+        events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+    return steps.fastest(_runs(events, nodes))
+
+
+def _runs(events: Iterable[Any], nodes: Mapping[str, Node]) -> Iterator[list[tuple[str, Step]]]:
+    run: list[tuple[str, Step]] = []
+    for event in events:
+        name, is_kernel, _ = event["name"].rpartition("_kernel_time")
+        if event["name"] == "model_run":
+            yield run
+            run = []
+        elif is_kernel and event["args"]["op_name"] not in _CONTROL:
+            run.append((name, _step(event, nodes.get(name))))
+
+
+def _step(event: Any, node: Node | None) -> Step:
+    details = event["args"]
+    op = details["op_name"]
+    operands, results = (
+        [shape for typed in details.get(key, ()) for shape in typed.values()]
+        for key in ("input_type_shape", "output_type_shape")
+    )
+    result = results[0] if results else [0]
+    outputs = 0 if op in _FREE else math.prod(result)
+    depth = _depth(op, node, operands, result) if node and operands and outputs else 0
+    columns = result[-1] if result else 1
+    read = outputs
+    if depth:  # a weight that ONNX Runtime has prepacked is missing from the operands
+        read = sum(map(math.prod, operands)) + (depth * columns if len(operands) == 1 else 0)
+    is_product = node and (node.op in PRODUCT_OPS or node.proto.domain == form.DOMAIN)
+    name = node.name if node and is_product else None
+    return Step(op, name, 1, event["dur"] * 1e-6, outputs, 4 * (read + outputs), depth, columns)
+
+
+def _depth(op: str, node: Node, operands: list[Shape], result: Shape) -> int:
+    x = operands[0]
+    if op in _WEIGHT_POSITION:
+        return math.prod(_operand(node, operands, _WEIGHT_POSITION[op])[1:])
+    if op == "ConvTranspose":
+        return math.prod(x) * math.prod(_operand(node, operands, 1)[1:]) // math.prod(result)
+    if op == "Einsum":
+        return steps.einsum_depth(attribute(node.proto, "equation", ""), operands)
+    if op in ("LSTM", "GRU", "RNN"):
+        return {"LSTM": 4, "GRU": 3, "RNN": 1}[op] * (
+            x[-1] + attribute(node.proto, "hidden_size", 0)
+        )
+    if op == "Attention" and node.op in PRODUCT_OPS:
+        return 3 * x[-1] + 2 * x[-2]
+    if node.op in PRODUCT_OPS:
+        return x[-2] if attribute(node.proto, "transA", 0) else x[-1]
+    return 0
+
+
+def _operand(node: Node, operands: list[Shape], position: int) -> Shape:
+    value = node.input(position)
+    if value and value.initializer:
+        return value.initializer.dims
+    return operands[position] if position < len(operands) else ()

@@ -1,0 +1,276 @@
+"""Graphs as linked nodes. A function has one Frame for each set of constants it is called with."""
+
+from __future__ import annotations
+
+import enum
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.function_pb2 import FunctionDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+
+from annc_opt.formats.tensorflow.analysis.constants import Constant, Handle, Value
+
+# TensorFlow 1's loops and branches. Each also has a form whose name starts with "Ref".
+FLOW_OPS = frozenset({"Enter", "Exit", "Merge", "NextIteration", "Switch", "_SwitchN"})
+VARIABLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
+ASSIGN_OPS = frozenset({"Assign", "AssignVariableOp"})
+
+_ABSENT = AttrValue()
+
+
+class GraphError(Exception):
+    """A graph that cannot be used. The model adds its file's name to the message."""
+
+
+class Role(enum.Enum):
+    SERVING = enum.auto()
+    SAVER = enum.auto()  # runs only to save or restore variables
+    IDLE = enum.auto()  # no signature needs it, like the training ops of a TensorFlow 1 graph
+
+
+class CallKind(NamedTuple):
+    """How an op hands its inputs to its functions, and the attributes that list their types."""
+
+    functions: tuple[str, ...]
+    first_argument: int = 0
+    input_types: str = "Tin"
+    output_types: str = "Tout"
+
+
+PLAIN = CallKind(("f",))
+_IF = CallKind(("then_branch", "else_branch"), 1)
+_CASE = CallKind(("branches",), 1)
+LOOP = CallKind(("body", "cond"), 0, "T", "T")
+DIRECT = CallKind((), 0, "", "")  # the op's name is the function's
+CALL_KINDS = {
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), PLAIN),
+    **dict.fromkeys(("If", "StatelessIf"), _IF),
+    **dict.fromkeys(("Case", "StatelessCase"), _CASE),
+    **dict.fromkeys(("While", "StatelessWhile"), LOOP),
+}
+
+
+class Output(NamedTuple):
+    node: Node
+    position: int = 0
+    port: str = ""  # inside a function, the name of the op's output that `position` counts within
+
+    @property
+    def value(self) -> Value:
+        return self.node.values.get(self.position)
+
+    @property
+    def operand(self) -> Value:
+        """The value as an op that takes no references sees it."""
+        value = self.value
+        return value.source.value if isinstance(value, Handle) and value.is_reference else value
+
+    @property
+    def constant(self) -> Constant | None:
+        """The value, if nothing can change it."""
+        value = self.operand
+        return value if isinstance(value, Constant) and not value.obstacle else None
+
+
+class Node:
+    """Frames share `proto`, so only `edit` may change it. Its own name and inputs are ignored."""
+
+    __slots__ = ("callees", "controls", "inputs", "kind", "name", "op", "proto", "role", "values")
+
+    def __init__(self, proto: NodeDef, inputs: Iterable[Output] = ()) -> None:
+        self.proto = proto
+        self.name: str = proto.name
+        self.op: str = proto.op
+        self.inputs = list(inputs)
+        self.controls: list[Node] = []
+        self.role = Role.SERVING
+        self.values: dict[int, Value] = {}
+        self.callees: dict[str, Frame] = {}  # by the function's name
+        self.kind: CallKind | None = None  # None where the callees' arguments are not understood
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.name}>"
+
+    @property
+    def flow_op(self) -> str | None:
+        op = self.op.removeprefix("Ref")
+        return op if op in FLOW_OPS else None
+
+    @property
+    def predecessors(self) -> list[Node]:
+        return [each.node for each in self.inputs] + self.controls
+
+    def attr(self, name: str) -> AttrValue:
+        return attr(self.proto, name)
+
+    def edit(self) -> NodeDef:
+        shared, self.proto = self.proto, NodeDef()
+        self.proto.CopyFrom(shared)
+        return self.proto
+
+
+@dataclass(eq=False)
+class Frame:
+    # None for the main graph. It has the signature and attributes, but neither body nor results.
+    function: FunctionDef | None
+    nodes: list[Node]
+    # Its inputs are the results, or the tensors that signatures name; its controls must run.
+    exit: Node
+    parameters: list[Node] = field(default_factory=list)
+    device: str = ""  # an accelerator that a caller placed the whole frame on
+    is_entry: bool = False  # called from outside the model
+    height: int = 0  # of the calls below it
+    added: set[Node] = field(default_factory=set)  # their names yield to those already there
+
+    @property
+    def name(self) -> str:
+        """The function's; empty for the main graph."""
+        return self.function.signature.name if self.function else ""
+
+    @cached_property
+    def has_flow_ops(self) -> bool:
+        return any(node.flow_op for node in self.nodes)
+
+    def consumers(self) -> defaultdict[Node, list[Node]]:
+        """Who takes each node's outputs, or waits for it; once for each edge."""
+        consumers = defaultdict(list)
+        for node in (*self.nodes, self.exit):
+            for predecessor in node.predecessors:
+                consumers[predecessor].append(node)
+        return consumers
+
+    def substitute(self, replacements: Mapping[Node, Output]) -> None:
+        """Give whoever uses one of these nodes the replacement."""
+        for node in (*self.nodes, self.exit):
+            node.inputs = [
+                replacements.get(each.node, each) if each.position == 0 else each
+                for each in node.inputs
+            ]
+            node.controls = [
+                replacements[each].node if each in replacements else each for each in node.controls
+            ]
+
+
+def attr(proto: NodeDef | FunctionDef, name: str) -> AttrValue:
+    """Unlike indexing, this never adds the attribute."""
+    return proto.attr.get(name, _ABSENT)
+
+
+def function_names(proto: NodeDef, keys: Iterable[str] | None = None) -> Iterator[str]:
+    """The functions that these attributes name; by default, that any does."""
+    for key in sorted(proto.attr) if keys is None else keys:
+        value = attr(proto, key)
+        if value.HasField("func"):
+            yield value.func.name
+        for function in value.list.func:
+            yield function.name
+
+
+def tensor_name(text: str) -> tuple[str, int]:
+    """The node and the output that a name such as "dense/MatMul:0" means."""
+    name, _, position = text.removeprefix("^").partition(":")
+    return name, int(position) if position.isdecimal() else 0
+
+
+def parse_graph(protos: Sequence[NodeDef]) -> Frame:
+    nodes = [Node(proto) for proto in protos]
+    _link(nodes, _by_name(nodes), {})
+    return Frame(None, _in_order(nodes), Node(NodeDef()), is_entry=True)
+
+
+def parse_function(function: FunctionDef, library: Mapping[str, FunctionDef]) -> Frame:
+    signature = function.signature
+    parameters = [Node(NodeDef(name=arg.name, op="_Arg")) for arg in signature.input_arg]
+    nodes = [Node(proto) for proto in function.node_def]
+    results = [function.ret.get(arg.name, "") for arg in signature.output_arg]
+    effects = [f"^{function.control_ret.get(name, '')}" for name in signature.control_output]
+    end = Node(NodeDef(name=signature.name, input=results + effects))
+    _link([*nodes, end], _by_name(parameters + nodes), library)
+    header = FunctionDef(
+        signature=signature,
+        attr=function.attr,
+        arg_attr=function.arg_attr,
+        resource_arg_unique_id=function.resource_arg_unique_id,
+    )
+    return Frame(header, _in_order(nodes), end, parameters)
+
+
+def ancestors(roots: Iterable[Node]) -> set[Node]:
+    """These nodes and all that they need."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        fresh = set(pending.pop().predecessors) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+def descendants(roots: Iterable[Node], consumers: Mapping[Node, Sequence[Node]]) -> set[Node]:
+    """These nodes and all that need them."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        fresh = set(consumers.get(pending.pop(), ())) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+def is_back_edge(predecessor: Node, node: Node) -> bool:
+    return predecessor.op.endswith("NextIteration") and node.flow_op == "Merge"
+
+
+def _by_name(nodes: Sequence[Node]) -> dict[str, Node]:
+    named: dict[str, Node] = {}
+    for node in nodes:
+        if named.setdefault(node.name, node) is not node:
+            raise GraphError(f"two nodes are named {node.name!r}")
+    return named
+
+
+def _link(
+    nodes: Sequence[Node], named: Mapping[str, Node], library: Mapping[str, FunctionDef]
+) -> None:
+    for node in nodes:
+        for text in node.proto.input:
+            name, *rest = text.removeprefix("^").split(":")
+            if name not in named:
+                raise GraphError(f"{node.name!r} needs the node {name!r}, which does not exist")
+            producer = named[name]
+            if text.startswith("^"):
+                node.controls.append(producer)
+                continue
+            position = int(rest.pop()) if rest and rest[-1].isdecimal() else 0
+            port = "".join(rest)
+            if producer.op in library:
+                ports = [arg.name for arg in library[producer.op].signature.output_arg]
+                position += ports.index(port) if port in ports else 0
+            node.inputs.append(Output(producer, position, port))
+
+
+def _in_order(nodes: Sequence[Node]) -> list[Node]:
+    """Each node after its predecessors, and otherwise in the given order."""
+    ordered: dict[Node, None] = {}
+    entered: set[Node] = set()
+    for root in nodes:
+        if root in ordered:
+            continue
+        entered.add(root)
+        path = [(root, iter(root.predecessors))]
+        while path:
+            node, pending = path[-1]
+            before = next(pending, None)
+            if before is None:
+                ordered[path.pop()[0]] = None
+            elif before not in ordered and before.op != "_Arg" and not is_back_edge(before, node):
+                if before in entered:
+                    raise GraphError(f"the graph has a cycle through {before.name!r}")
+                entered.add(before)
+                path.append((before, iter(before.predecessors)))
+    return list(ordered)

@@ -1,0 +1,117 @@
+"""Adds nodes to a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.python.framework import op_def_registry
+
+from annc_opt.formats.tensorflow.analysis.constants import Shape
+from annc_opt.formats.tensorflow.analysis.graph import Frame, Node, Output
+
+RESOURCE: int = tf.resource.as_datatype_enum
+
+
+def type_code(dtype: Any) -> int:
+    return int(tf.as_dtype(dtype).as_datatype_enum)
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """TensorFlow brings bfloat16, which NumPy lacks."""
+    dtype: np.dtype[Any] = np.dtype(tf.as_dtype(name).as_numpy_dtype)
+    return dtype
+
+
+def type_attr(dtype: Any) -> AttrValue:
+    return AttrValue(type=type_code(dtype))
+
+
+def shape_proto(shape: Shape) -> Any:
+    return tf.TensorShape(shape).as_proto()
+
+
+def first_output(node: Node) -> Output:
+    outputs = op_def_registry.get(node.op).output_arg
+    return Output(node, 0, outputs[0].name if outputs else "")
+
+
+class Builder:
+    """Nodes are named under `scope`, and each method returns the first output of the last one."""
+
+    def __init__(
+        self, frame: Frame, scope: str, device: str = "", beside: Node | None = None, mark: str = ""
+    ) -> None:
+        """In a TensorFlow 1 loop, a node with no input must wait for one `beside` it.
+
+        `mark` goes before the op in each name that is made here.
+        """
+        self._frame = frame
+        self._scope = scope
+        self._mark = mark
+        self._device = device
+        self._beside = [beside] if beside and frame.has_flow_ops else []
+
+    def add(self, op: str, *inputs: Output, **attrs: AttrValue) -> Output:
+        """The attribute T, where the op has one, is float32 unless given."""
+        if any(attr.name == "T" for attr in op_def_registry.get(op).attr):
+            attrs.setdefault("T", type_attr(tf.float32))
+        proto = NodeDef(
+            name=f"{self._scope}/{self._mark}{op}", op=op, device=self._device, attr=attrs
+        )
+        return self._insert(proto, inputs)
+
+    def adopt(self, protos: Iterable[NodeDef], given: Mapping[str, Output]) -> Output:
+        """Nodes made elsewhere, whose inputs are each other and the `given` names."""
+        known = dict(given)
+        for proto in protos:
+            data = [known[text.partition(":")[0]] for text in proto.input if text[0] != "^"]
+            result = self._insert(proto, data)
+            result.node.controls += [known[text[1:]].node for text in proto.input[len(data) :]]
+            known[proto.name] = result
+            result.node.name = f"{self._scope}/{proto.name.rpartition('/')[2]}"
+        return result
+
+    def constant(self, value: Any, dtype: Any = np.int32) -> Output:
+        tensor = tf.make_tensor_proto(value, dtype)
+        return self.add("Const", dtype=AttrValue(type=tensor.dtype), value=AttrValue(tensor=tensor))
+
+    def reshape(self, x: Output, shape: Sequence[int], dtype: Any = np.float32) -> Output:
+        sizes = self.constant(list(shape), np.int64)
+        return self.add("Reshape", x, sizes, T=type_attr(dtype), Tshape=type_attr(np.int64))
+
+    def transpose(self, x: Output, order: Sequence[int]) -> Output:
+        """An empty order leaves x as it is."""
+        return self.add("Transpose", x, self.constant(list(order))) if order else x
+
+    def reshape_end(self, x: Output, axes: int, sizes: Shape) -> Output:
+        """x with its last `axes` axes given these sizes instead."""
+        shape = self.add("Shape", x, out_type=type_attr(np.int32))
+        return self.reshape_like(x, shape, type_code(np.int32), axes, sizes)
+
+    def reshape_like(self, x: Output, shape: Output, code: int, axes: int, sizes: Shape) -> Output:
+        """x in `shape`, whose type is `code`, with the last `axes` entries replaced by `sizes`."""
+        kind = AttrValue(type=code)
+        bounds = [self.constant([each]) for each in (0, -axes, 1)]
+        start = self.add(
+            "StridedSlice",
+            shape,
+            *bounds,
+            T=kind,
+            Index=type_attr(np.int32),
+            begin_mask=AttrValue(i=1),
+        )
+        end = self.constant(list(sizes), tf.as_dtype(code))
+        whole = self.add("ConcatV2", start, end, self.constant(0), T=kind, N=AttrValue(i=2))
+        return self.add("Reshape", x, whole, Tshape=kind)
+
+    def _insert(self, proto: NodeDef, inputs: Iterable[Output]) -> Output:
+        node = Node(proto, inputs)
+        node.controls = [] if node.inputs else list(self._beside)
+        self._frame.nodes.append(node)
+        self._frame.added.add(node)
+        return first_output(node)

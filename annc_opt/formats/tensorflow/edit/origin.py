@@ -1,0 +1,92 @@
+"""A note on each tagged call of how its weight was stored before, for `unpack` to restore it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from annc_opt.formats.tensorflow.analysis.constants import FLOAT32, Array, Constant, Source
+from annc_opt.formats.tensorflow.analysis.graph import GraphError, Node
+from annc_opt.formats.tensorflow.edit.builder import numpy_dtype
+from kpgemm._ops.matmul import Op
+
+ORIGIN_ATTR = "_annc_origin"
+_STOCK_OPS = ("MatMul", "BatchMatMulV2", "Einsum")
+_DTYPES = ("float32", "float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Part of format version 1."""
+
+    op: str  # the stock op that the call stands for
+    shape: list[int]
+    dtype: str = "float32"
+    # From the stored tensor to the product's operand: [Reshape or Transpose, its integers].
+    views: tuple[tuple[str, list[int]], ...] = ()
+    copy: bool = False  # whether the model holds the same tensor in another form
+
+    @classmethod
+    def of(cls, weight: Constant, stock_op: str, copy: bool) -> Origin:
+        steps = view_steps(weight)
+        base = steps[0].inputs[0] if steps else weight
+        views = tuple((s.op, list(s.parameters[0])) for s in steps if s.op != "Cast")
+        return cls(stock_op, list(base.shape), base.dtype.name, views, copy)
+
+    @classmethod
+    def read(cls, call: Node, op: Op) -> Origin:
+        if ORIGIN_ATTR not in call.proto.attr:
+            takes_vectors = not (op.format.is_left or op.format.stack or op.transposed)
+            return cls("Einsum" if takes_vectors else "BatchMatMulV2", list(op.format.shape))
+        try:
+            origin = cls(**json.loads(call.attr(ORIGIN_ATTR).s))
+            known = origin.op in _STOCK_OPS and origin.dtype in _DTYPES
+            if known and origin.operand().shape == op.format.shape:
+                return origin
+        except (ValueError, TypeError, KeyError, RecursionError):
+            pass
+        raise GraphError(f"{call.name!r}: the attribute {ORIGIN_ATTR} is damaged")
+
+    def write(self, call: Node) -> None:
+        call.proto.attr[ORIGIN_ATTR].s = self.text
+
+    @property
+    def text(self) -> bytes:
+        given = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}
+        return json.dumps(given, separators=(",", ":")).encode()
+
+    @property
+    def stored_type(self) -> np.dtype[Any]:
+        return numpy_dtype(self.dtype)
+
+    def operand(self) -> Constant:
+        """The operand as an expression of a stored tensor that cannot be read."""
+        value = Source("", tuple(self.shape), self.stored_type, lambda: np.empty(0)).value
+        value = value.reshape(self.shape).cast(FLOAT32)
+        for op, integers in self.views:
+            value = {"Reshape": value.reshape, "Transpose": value.transpose}[op](integers)
+        return value
+
+    def restore(self, operand: Array) -> Array:
+        """The stored tensor that gives this operand."""
+        for step in reversed(view_steps(self.operand())):
+            before = step.inputs[0]
+            if step.op == "Transpose":
+                operand = operand.transpose(np.argsort(step.parameters[0]))
+            else:
+                operand = operand.reshape(before.shape).astype(before.dtype, copy=False)
+        return operand
+
+
+def view_steps(weight: Constant) -> list[Constant]:
+    """The last steps of an expression that can be undone exactly, in the order they are done."""
+    steps = []
+    while weight.op in ("Reshape", "Transpose") or (
+        weight.is_exact_cast and weight.dtype == FLOAT32
+    ):
+        steps.append(weight)
+        weight = weight.inputs[0]
+    return steps[::-1]

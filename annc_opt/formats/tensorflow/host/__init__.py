@@ -1,0 +1,1 @@
+"""Runs and profiles a model in TensorFlow."""

@@ -1,0 +1,152 @@
+"""What each node of a TensorFlow model does in one run, from a session's step statistics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+
+from annc_opt.formats import steps
+from annc_opt.formats.steps import Shape
+from annc_opt.formats.tensorflow.analysis.graph import attr, tensor_name
+from annc_opt.formats.tensorflow.host import run
+from annc_opt.formats.tensorflow.io import model_files
+from annc_opt.formats.tensorflow.legacy import compact
+from annc_opt.formats.tensorflow.model import product_sites
+from annc_opt.formats.tensorflow.ops.call import read_call
+from annc_opt.products import Arrays, Finding, Product, Step
+
+# Inlining renames a node, but keeps its private attributes.
+_SITE = "_annc_site"
+_CONTROL = ("If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase")
+# They pass a tensor on, or describe it, without touching its values.
+_FREE = {
+    *("Const", "Placeholder", "VarHandleOp", "VariableV2", "ReadVariableOp", "_Arg", "_Retval"),
+    *("Identity", "IdentityN", "Reshape", "Squeeze", "ExpandDims", "Shape", "StopGradient"),
+    *("Enter", "Exit", "Merge", "Switch", "NextIteration", "LoopCond"),
+}
+
+
+def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
+    sites = product_sites(path)
+    session, signature_def, is_compiled = _open(path, signature, list(sites))
+    feeds = {name: inputs[key] for key, name in run.tensor_names(signature_def.inputs).items()}
+    fetches = run.tensor_names(signature_def.outputs)
+    options = tf.compat.v1.RunOptions(trace_level="SOFTWARE_TRACE", output_partition_graphs=True)
+    findings = list(sites.values())
+
+    def traced_run() -> Iterator[tuple[str, Step]]:
+        metadata = tf.compat.v1.RunMetadata()
+        session.run(fetches, feeds, options=options, run_metadata=metadata)
+        return _steps(metadata, findings)
+
+    fastest = steps.fastest(traced_run() for _ in range(steps.PROFILED_RUNS))
+    return [replace(step, is_stand_in=is_compiled) for step in fastest]
+
+
+def _open(path: Path, signature: str, sites: Sequence[tuple[str, str]]) -> tuple[Any, Any, bool]:
+    """A session that inlines functions and neither fuses nor compiles, the signature, and whether
+    the model asks to be compiled."""
+    config = run.session_config(threads=1)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    optimizer = config.graph_options.optimizer_options
+    optimizer.opt_level, optimizer.do_function_inlining = optimizer.L0, True
+    session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+    if path.is_file():
+        graph = model_files.read_graph_def(path)
+        is_compiled = _prepare(graph, sites)
+        return session, run.import_frozen(session, graph), is_compiled
+    loader = SavedModelLoader(str(path))
+    meta_graph, signature_def = run.signature_defs(loader.saved_model.meta_graphs)[signature]
+    is_compiled = _prepare(meta_graph.graph_def, sites)
+    loader.load(session, meta_graph.meta_info_def.tags, clear_devices=True)
+    return session, signature_def, is_compiled
+
+
+def _prepare(graph: Any, sites: Sequence[tuple[str, str]]) -> bool:
+    """Mark the products and let every function be inlined. Says whether any was to be compiled."""
+    compact.expand(graph)
+    numbers = {site: number for number, site in enumerate(sites)}
+    functions = graph.library.function
+    bodies = {"": graph.node} | {
+        function.signature.name: function.node_def for function in functions
+    }
+    owners = [*functions, *(node for nodes in bodies.values() for node in nodes)]
+    is_compiled = any(attr(owner, "_XlaMustCompile").b for owner in owners)
+    for owner in owners:
+        for key in ("_XlaMustCompile", "_noinline"):
+            owner.attr.pop(key, None)
+    for function, nodes in bodies.items():
+        for node in nodes:
+            if node.op in _CONTROL:
+                node.attr["_lower_using_switch_merge"].b = True
+            if (function, node.name) in numbers:
+                node.attr[_SITE].i = numbers[function, node.name]
+    return is_compiled
+
+
+def _steps(metadata: Any, findings: Sequence[Sequence[Finding]]) -> Iterator[tuple[str, Step]]:
+    nodes = {node.name: node for graph in metadata.partition_graphs for node in graph.node}
+    shapes: dict[tuple[str, int], Shape] = {}
+    for device in metadata.step_stats.dev_stats:
+        for stats in sorted(device.node_stats, key=lambda stats: stats.all_start_nanos):
+            for output in stats.output:
+                dims = output.tensor_description.shape.dim
+                shapes[stats.node_name, output.slot] = [dim.size for dim in dims]
+            node = nodes.get(stats.node_name)
+            if node and (step := _step(node, stats, shapes, findings)):
+                yield node.name, step
+
+
+def _step(
+    node: Any,
+    stats: Any,
+    shapes: Mapping[tuple[str, int], Shape],
+    findings: Sequence[Sequence[Finding]],
+) -> Step | None:
+    op = node.op.removeprefix("_Mkl").removeprefix("Native")
+    if op in _FREE or not stats.output:  # which includes a branch that was not taken
+        return None
+    result = shapes[node.name, stats.output[0].slot]
+    operands = [shapes.get(tensor_name(name), ()) for name in node.input if name[0] != "^"]
+    outputs, columns = math.prod(result), result[-1] if result else 1
+    depth = _depth(op, node, operands, result) if outputs and all(operands[:2]) else 0
+    read = sum(map(math.prod, operands[:2])) if depth else outputs
+    name = None
+    if _SITE in node.attr:
+        name = _finding(findings[node.attr[_SITE].i], depth, operands).name
+    seconds = (stats.op_end_rel_nanos - stats.op_start_rel_nanos) * 1e-9
+    return Step(op, name, 1, seconds, outputs, 4 * (read + outputs), depth, columns)
+
+
+def _finding(candidates: Sequence[Finding], depth: int, operands: Sequence[Shape]) -> Finding:
+    """A function called with weights of several shapes has a finding for each."""
+    sizes = [math.prod(shape) for shape in operands]
+    fitting = (
+        found
+        for found in candidates
+        if isinstance(found, Product) and depth in found.shape and math.prod(found.shape) in sizes
+    )
+    return next(fitting, candidates[0])
+
+
+def _depth(op: str, node: Any, operands: Sequence[Shape], result: Shape) -> int:
+    if tagged := read_call(node):
+        return tagged.format.k
+    if "MatMul" in op:
+        is_flipped = attr(node, "transpose_a").b or attr(node, "adj_x").b
+        return operands[0][-2 if is_flipped else -1]
+    if op == "Einsum":
+        return steps.einsum_depth(attr(node, "equation").s.decode(), operands)
+    if op in ("Conv", "Conv2D", "Conv3D"):
+        return math.prod(operands[1][:-1])
+    if op == "DepthwiseConv2dNative":
+        return math.prod(operands[1][:-2])
+    if op.startswith(("Conv2DBackpropInput", "Conv3DBackpropInput")):  # a transposed convolution
+        return math.prod(operands[2]) * math.prod(operands[1][:-1]) // math.prod(result)
+    return 0

@@ -1,0 +1,1 @@
+"""Times models, and finds where their time goes."""

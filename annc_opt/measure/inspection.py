@@ -1,0 +1,198 @@
+"""What a model's products cost on this machine, and how much of that KPGEMM could save."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from annc_opt import plan, report
+from annc_opt.check import inputs
+from annc_opt.check.host import ROUTED, started
+from annc_opt.formats import Source
+from annc_opt.measure import roofline
+from annc_opt.measure.roofline import Device, Roof, Workload
+from annc_opt.measure.sample import Sample, SampleOptions, sample
+from annc_opt.products import ModelError, Product, Step, Tagged
+from annc_opt.progress import Observer
+from annc_opt.report import Report
+from kpgemm import _runtime
+from kpgemm._format import Format
+
+# A smaller gain, even at best, does not repay a second model file and a runtime.
+WORTHWHILE_GAIN = 1.1
+_TIMING_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class InspectOptions:
+    sampling: SampleOptions
+    batch: int | None = None
+    device: Device | None = None
+    remeasure: bool = False
+
+
+@dataclass(frozen=True)
+class _Run:
+    request: Sample
+    steps: list[Step]
+    seconds: float
+
+
+def inspect(source: Source, options: InspectOptions, observer: Observer) -> Report:
+    observer.step("Reading the model")
+    findings = source.load().find()
+    packable = [finding for finding in findings if isinstance(finding, Product)]
+    formats = {product.name: plan.format_of(product, 4, "f32") for product in packable}
+    formats |= {found.name: found.op.format for found in findings if isinstance(found, Tagged)}
+    observer.step("Measuring this machine")
+    machine = roofline.this_machine(options.remeasure)
+
+    observer.step("Running the model")
+    warnings = []
+    try:
+        run = _observe(source, options, inputs.widths(formats.values()))
+        steps, batch = run.steps, run.request.batch
+    except ModelError as error:
+        if options.sampling.inputs:
+            raise
+        run, batch = None, options.batch or 1
+        steps = [_assumed_step(name, stored, batch) for name, stored in formats.items()]
+        warnings.append(f"{error}; assuming that each product runs once, on {batch} rows")
+    if options.batch not in (None, batch):
+        warnings.append(
+            f"the model's input shape is fixed, so --batch {options.batch} does not apply"
+        )
+
+    by_name = {step.product: step for step in steps if step.product}
+    ours = {name: step for name, step in by_name.items() if name in formats}
+    weight_bytes = sum(formats[name].nbytes for name in ours)
+    level = machine.level(weight_bytes)
+    roof = machine.roof(level)
+    products = report.product_rows(findings, formats, {})
+    for row in products:
+        row["status"] = "packable" if row["status"] == "packed" else row["status"]
+        row.update(_cost(by_name.get(row["name"]), formats.get(row["name"]), roof))
+    our_rows = [row for row in products if row["name"] in ours]
+    others = [step for step in steps if step.product not in ours]
+    return {
+        "format": source.kind,
+        "signature": run.request.signature if run else None,
+        "batch": batch,
+        "shapes": run.request.shapes if run else None,
+        "machine": {**asdict(machine), "level": level, "ridge": roof.ridge},
+        "products": products,
+        "other_work": _other_work(others),
+        "summary": {
+            "packable": len(packable),
+            "already_packed": len(formats) - len(packable),
+            "skipped": len(findings) - len(formats),
+            "weight_bytes": weight_bytes,
+            **_outlook(our_rows, ours, others, run),
+        },
+        "device": _offload(options.device, our_rows, others, weight_bytes, run, roof),
+        "warnings": warnings,
+    }
+
+
+def _observe(source: Source, options: InspectOptions, widths: Sequence[int]) -> _Run:
+    """Shapes, branches and loop counts depend on the data, so we watch a real run."""
+    with started(source, ROUTED) as host:
+        session = host.open(source, threads=1)
+        request = sample(session, options.sampling, options.batch, widths)
+        seconds = session.typical_time(request.signature, request.inputs, _TIMING_SECONDS)
+        session.close()
+        steps = host.profile(source, request.signature, request.inputs)
+    return _Run(request, steps, seconds)
+
+
+def _assumed_step(name: str, stored: Format, batch: int) -> Step:
+    return Step("", name, calls=1, outputs=batch * math.prod(stored.stack) * stored.n)
+
+
+def _cost(step: Step | None, stored: Format | None, roof: Roof) -> Report:
+    """For one run of the model. A stack's matrices share the rows between them."""
+    keys = ("calls", "m", "k", "n", "flops", "bytes", "intensity", "bound", "roofline_seconds")
+    cost: Report = dict.fromkeys((*keys, "blocks", "traffic_bytes"))
+    k, n = (stored.k, stored.n) if stored else (step.depth, step.columns) if step else (0, 0)
+    if step is None or not (k and n and step.outputs):
+        return cost | {"calls": step.calls if step else 0}
+    rows, flops = step.outputs // n, 2 * step.outputs * k
+    m, nbytes = max(rows // step.calls, 1), step.nbytes
+    if stored:
+        x_bytes, y_bytes, w_bytes = 4 * rows * k, 4 * rows * n, step.calls * stored.nbytes
+        nbytes = x_bytes + y_bytes + w_bytes
+        m = max(m // math.prod(stored.stack), 1)
+        blocks = _runtime.blocking(stored, m)
+        cost["blocks"] = {"m": blocks.rows, "k": blocks.depth, "n": blocks.columns}
+        cost["traffic_bytes"] = (
+            w_bytes * math.ceil(m / blocks.rows)
+            + x_bytes * math.ceil(n / blocks.columns)
+            + y_bytes * (2 * math.ceil(k / blocks.depth) - 1)  # read back for all but the first
+        )
+    bound = "compute" if flops / nbytes >= roof.ridge else "memory"
+    seconds = float(roof.seconds(flops, nbytes))
+    values = (step.calls, m, k, n, flops, nbytes, flops / nbytes, bound, seconds)
+    return cost | dict(zip(keys, values, strict=True))
+
+
+def _other_work(steps: Sequence[Step]) -> list[Report]:
+    flops: Counter[str] = Counter()
+    for step in steps:
+        flops[step.op] += step.flops
+    return [{"op": op, "flops": count} for op, count in flops.most_common() if count]
+
+
+def _outlook(
+    rows: Sequence[Report], ours: Mapping[str, Step], others: Sequence[Step], run: _Run | None
+) -> Report:
+    """Amdahl's law, with the products' measured time falling to their roofline."""
+    our_flops = sum(row["flops"] or 0 for row in rows)
+    keys = ("flops", "flop_share", "seconds", "time_share", "product_gain", "best_gain", "worth_it")
+    if run is None:
+        return {"our_flops": our_flops, **dict.fromkeys(keys)}
+    flops = our_flops + sum(step.flops for step in others)
+    ideal = sum(row["roofline_seconds"] or 0 for row in rows)
+    share = min(max(_time_share(ours.values(), run), ideal / run.seconds), 1.0)
+    gain = max(share * run.seconds / ideal, 1.0) if ideal else 1.0
+    best = roofline.amdahl(share, gain)
+    flop_share = our_flops / flops if flops else 0.0
+    values = (flops, flop_share, run.seconds, share, gain, best, best >= WORTHWHILE_GAIN)
+    return {"our_flops": our_flops, **dict(zip(keys, values, strict=True))}
+
+
+def _time_share(ours: Iterable[Step], run: _Run) -> float:
+    if any(step.is_stand_in for step in run.steps):
+        return sum(step.seconds for step in ours) / sum(step.seconds for step in run.steps)
+    # What the host and its profiler spend on the cheapest op, they spend on every op.
+    overhead = min((step.seconds / step.calls for step in run.steps), default=0.0)
+    return sum(step.seconds - overhead * step.calls for step in ours) / run.seconds
+
+
+def _offload(
+    device: Device | None,
+    rows: Sequence[Report],
+    others: Sequence[Step],
+    weight_bytes: int,
+    run: _Run | None,
+    cpu: Roof,
+) -> Report | None:
+    if device is None or run is None:
+        return None
+    flops = sum(row["flops"] or 0 for row in rows) + sum(step.flops for step in others)
+    nbytes = sum(row["bytes"] or 0 for row in rows) + sum(step.nbytes for step in others)
+    batch = run.request.batch
+    work = Workload(
+        flops / batch,
+        max(nbytes - weight_bytes, 1) / batch,
+        run.request.transferred_bytes / batch,
+        weight_bytes,
+    )
+    return {
+        **asdict(device),
+        "request": {"flops": work.flops, "bytes": work.nbytes, "transferred": work.transferred},
+        "break_even_batch": device.break_even(work, cpu),
+        "gain": float(work.seconds_on(cpu, batch) / device.seconds(work, batch)),
+        "gain_limit": device.limit(work, cpu),
+    }

@@ -1,1 +1,0 @@
-"""Runs models in their hosts. What is made of the results is decided elsewhere."""

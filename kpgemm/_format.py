@@ -1,0 +1,97 @@
+"""The description of a packed weight; docs/layouts.md has the format."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Version 2 adds only the op that takes its sizes as an input. Every other op is of version 1.
+VERSION, SIZELESS_VERSION = 1, 2
+
+# Positions are the enum values in kpgemm.h.
+LAYOUTS = ("kn4", "k4m4", "kn16")
+PRECISIONS = ("f32", "f32-fast", "f16-weights", "bf16-weights", "bf16")
+ACTIVATIONS = (None, "relu", "gelu", "gelu-tanh", "sigmoid", "tanh", "silu")
+
+_ELEMENTS = {"f16-weights": "float16", "bf16-weights": "bfloat16", "bf16": "bfloat16"}
+
+
+class PanelRun(NamedTuple):
+    """Neighbouring panels of one width: values [start, stop) are shaped (panels, k, width)."""
+
+    start: int
+    stop: int
+    panels: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a weight is stored. A right operand is (*stack, k, n), a left one (*stack, n, k)."""
+
+    layout: str
+    k: int
+    n: int
+    precision: str = "f32"
+    stack: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.layout not in LAYOUTS:
+            raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {self.layout!r}")
+        if self.precision not in PRECISIONS:
+            raise ValueError(
+                f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}"
+            )
+        if self.precision != "f32" and self.layout != "kn16":
+            raise ValueError(f"precision {self.precision} needs the kn16 layout")
+
+    @property
+    def is_left(self) -> bool:
+        return self.layout == "k4m4"
+
+    @property
+    def panel_width(self) -> int:
+        return 16 if self.layout == "kn16" else 4
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The plain weight's shape."""
+        return (*self.stack, self.n, self.k) if self.is_left else (*self.stack, self.k, self.n)
+
+    @property
+    def element(self) -> str:
+        """The stored type: float32, float16 or bfloat16."""
+        return _ELEMENTS.get(self.precision, "float32")
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy has no bfloat16, so its bits are held as uint16."""
+        return np.dtype("uint16" if self.element == "bfloat16" else self.element)
+
+    @property
+    def matrix_size(self) -> int:
+        """Values in each matrix of the stack. f32-fast ends with n column terms and a norm."""
+        return self.k * self.n + (self.n + 1 if self.precision == "f32-fast" else 0)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.stack) * self.matrix_size
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def panel_runs(self) -> list[PanelRun]:
+        """One matrix from left to right: the full panels, then one for each set bit of the rest."""
+        runs, column = [], 0
+        width = self.panel_width
+        while width:
+            if panels := (self.n - column) // width:
+                end = column + panels * width
+                runs.append(PanelRun(column * self.k, end * self.k, panels, width))
+                column = end
+            width //= 2
+        return runs

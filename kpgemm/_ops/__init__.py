@@ -1,0 +1,1 @@
+"""The kinds of tagged op, one to a module."""
