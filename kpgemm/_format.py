@@ -1,4 +1,4 @@
-"""The description of a packed weight; docs/layouts.md has the format."""
+"""The description of a packed weight; docs/reference/format.md has the format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""ONNX models. docs/onnx.md describes the graph form."""
+"""ONNX models. docs/reference/format.md describes the graph form."""
 
 from __future__ import annotations
 

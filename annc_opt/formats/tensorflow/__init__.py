@@ -1,4 +1,4 @@
-"""TensorFlow models: SavedModels and frozen GraphDefs. docs/tensorflow.md maps this package."""
+"""SavedModels and frozen GraphDefs. docs/internals/tensorflow.md maps this package."""
 
 from annc_opt.formats.tensorflow.model import load
 
