@@ -78,7 +78,7 @@ class Pyramid(nn.Module):
 
 
 class Detector(nn.Module):
-    """In the style of YOLO: a backbone, a neck that goes up and down, and a head at three scales."""
+    """In the style of YOLO: a backbone, a neck that goes up and down, and heads at three scales."""
 
     def __init__(self, outputs: int = 84) -> None:
         super().__init__()
