@@ -7,14 +7,14 @@ from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from annc_opt import fitting, formats, plan, report
+from annc_opt import formats, plan, report
 from annc_opt.check import auto
 from annc_opt.check.verify import CheckError, verify
 from annc_opt.formats import Source
 from annc_opt.options import AUTO, CheckOptions, OptionError, Options
 from annc_opt.output import destination
 from annc_opt.output.staging import staged
-from annc_opt.products import Saved
+from annc_opt.products import Product, Saved
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
@@ -61,40 +61,38 @@ def run(input: Path, output: Path | None, options: Options, observer: Observer) 
     target = destination.choose(output, source, model.files, options.force) if output else None
 
     found = model.find()
-    findings = fitting.keep_floor(plan.exclude(found, options.exclude), model.floor)
-    products = fitting.products_in(findings)
+    findings = plan.exclude(found, options.exclude)
+    products = [finding for finding in findings if isinstance(finding, Product)]
     search = None
     if options.precision == AUTO:
         search = auto.tune(source, products, options, observer)
     precisions = search.precisions if search else {p.name: options.precision for p in products}
-    job = fitting.Job(findings, options.panel, precisions)
+    chosen = plan.decide(products, options.panel, precisions)
+    stored = model.rewrite(chosen.decisions)
 
-    def describe(done: fitting.Rewritten) -> Report:
-        result = report.of_optimization(source.kind, options, done.findings, done.plan, done.stored)
-        result["warnings"] += [
-            f"--exclude {glob} matches no product or weight"
-            for glob in plan.unmatched(found, options.exclude)
-        ]
-        if search:
-            search.explain(result)
-        return result
+    result = report.of_optimization(source.kind, options, findings, chosen, stored)
+    result["warnings"] += [
+        f"--exclude {glob} matches no product or weight"
+        for glob in plan.unmatched(found, options.exclude)
+    ]
+    if search:
+        search.explain(result)
 
-    def write(entry: Path) -> tuple[Report, Saved]:
-        done, copy, saved = job.write(source, model, entry, observer)
-        report.add_saved(result := describe(done), saved)
+    def write(entry: Path) -> Saved:
+        copy, saved = source.save_copy(model, entry, observer)
+        result["format_version"] = saved.format_version
         _check(source, copy, options, result, observer)
-        return result, saved
+        return saved
 
     if target and not options.dry_run:
         with staged(target) as draft:
-            result, saved = write(draft.folder / target.entry)
+            saved = write(draft.folder / target.entry)
             observer.step("Publishing")
             draft.publish(result, saved.hashed)
-        return result
-    if options.runs_check or job.may_not_fit(model):
+    elif options.runs_check:
         with TemporaryDirectory(prefix="annc-opt-") as folder:
-            return write(Path(folder, "draft", target.entry if target else source.entry.name))[0]
-    return describe(job.rewrite(model))
+            write(Path(folder, "draft", target.entry if target else source.entry.name))
+    return result
 
 
 def unpack(input: Path, output: Path, force: bool, observer: Observer) -> Report:

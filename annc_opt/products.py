@@ -85,7 +85,6 @@ class Saved:
     """What became of a model that was written."""
 
     format_version: int = VERSION
-    excess: int = 0  # bytes past `sizes.limit`
     hashed: Mapping[Path, FileEntry] = field(default_factory=dict)  # as the files were written
 
 
@@ -96,18 +95,11 @@ class Model(Protocol):
     def files(self) -> Sequence[Path]:
         """Every file that the model is read from."""
 
-    @property
-    def floor(self) -> int:
-        """The one that an earlier `rewrite` was given, or 0."""
-
     def find(self) -> list[Finding]:
         """Every matrix product, in a stable order. Changes nothing."""
 
-    def rewrite(self, decisions: Sequence[Decision], floor: int = 0) -> list[Stored]:
-        """Tag these products, once. Large weights are read and packed only by `save`.
-
-        The model remembers `floor`: weights of fewer bytes were left alone to keep its size.
-        """
+    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
+        """Tag these products, once. Large weights are read and packed only by `save`."""
 
     def unpack(self) -> int:
         """Turn every tagged product back into stock ops, and count them."""

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 from annc_opt.options import Options
 from annc_opt.plan import Plan
-from annc_opt.products import Finding, Product, Saved, Skip, Stored, Tagged
+from annc_opt.products import Finding, Product, Skip, Stored, Tagged
 from kpgemm._format import VERSION, Format
 from kpgemm._ops.matmul import Op
 
@@ -48,15 +48,6 @@ def of_optimization(
         "model": None,
         "files": {},
     }
-
-
-def add_saved(report: Report, saved: Saved) -> None:
-    report["format_version"] = saved.format_version
-    if saved.excess:
-        report["warnings"].append(
-            f"the output is {saved.excess:,} bytes past the input's size plus 1% and 100 KB, "
-            "as the input stores some weights more tightly; --exclude those to avoid that"
-        )
 
 
 def of_unpacking(kind: str, count: int) -> Report:

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# Version 2 adds only the op that takes its sizes as an input. Every other op is of version 1.
-VERSION, SIZELESS_VERSION = 1, 2
+VERSION = 1
 
 # Positions are the enum values in kpgemm.h.
 LAYOUTS = ("kn4", "k4m4", "kn16")

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kpgemm._format import ACTIVATIONS, SIZELESS_VERSION, VERSION, Format
+from kpgemm._format import ACTIVATIONS, VERSION, Format
 
-SIZELESS_PREFIX = f"v{SIZELESS_VERSION},"
-
-_MAX_VALUES = 1 << 59
 _SPEC = re.compile(
     r"v1,k=(?P<k>\d{1,10}),n=(?P<n>\d{1,10}),precision=(?P<precision>[\w-]+)"
     r"(?:,stack=(?P<stack>\d{1,10}(?:x\d{1,10})*))?(?P<transposed>,transposed)?"
@@ -49,25 +44,13 @@ class Op:
     def spec(self) -> str:
         """The value of the `spec` tag, which holds everything but the layout."""
         stored = self.format
-        return _sized((*stored.stack, stored.k, stored.n), self.sizeless_spec)
-
-    @property
-    def sizeless_spec(self) -> str:
-        """For an op with one more input, of shape (0, *stack, k, n)."""
-        fields = [f"precision={self.format.precision}"]
+        fields = [f"v{VERSION}", f"k={stored.k}", f"n={stored.n}", f"precision={stored.precision}"]
+        if stored.stack:
+            fields.append("stack=" + "x".join(map(str, stored.stack)))
         fields += [flag for flag in ("transposed", "bias", "residual") if getattr(self, flag)]
         if self.activation:
             fields.append(f"activation={self.activation}")
-        return SIZELESS_PREFIX + ",".join(fields)
-
-    @classmethod
-    def parse_sizeless(cls, layout: str, spec: str, shape: Sequence[int]) -> Op:
-        """`shape` is that of the last input."""
-        if len(shape) >= 3 and shape[0] == 0 and math.prod(shape[1:]) <= _MAX_VALUES:
-            op = cls.parse(layout, _sized(shape[1:], spec))
-            if op.sizeless_spec == spec:
-                return op
-        raise ValueError(f"the tag {spec[:80]!r} or its sizes are damaged")
+        return ",".join(fields)
 
     @classmethod
     def parse(cls, layout: str, spec: str) -> Op:
@@ -83,10 +66,3 @@ class Op:
             residual=bool(match["residual"]),
             activation=match["activation"],
         )
-
-
-def _sized(sizes: Sequence[int], sizeless_spec: str) -> str:
-    *stack, k, n = sizes
-    precision, *flags = sizeless_spec.removeprefix(SIZELESS_PREFIX).split(",")
-    stacked = ["stack=" + "x".join(map(str, stack))] if stack else []
-    return ",".join([f"v{VERSION}", f"k={k}", f"n={n}", precision, *stacked, *flags])

@@ -79,8 +79,6 @@ def test_python_and_c_read_the_same_tags():
             op = Op(Format("kn16", 3, 5, precision, (2, 1)), True, True, True, activation)
             assert Op.parse("kn16", op.spec) == op
             assert _native.parse_op("kn16", op.spec)
-            assert Op.parse_sizeless("kn16", op.sizeless_spec, (0, 2, 1, 3, 5)) == op
-            assert _native.parse_op("kn16", op.sizeless_spec)
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,9 @@ import os
 import pytest
 from onnx_models.random_graphs import RandomModel
 
-from annc_opt import sizes
-
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_MODELS", "200"))))
-def test_random_model(bench, monkeypatch, seed):
-    if seed % 5 < 2:
-        monkeypatch.setattr(sizes, "limit", lambda *_: 0)  # which asks for the compact form
+def test_random_model(bench, seed):
     generated = RandomModel(seed)
     model = generated.build()
     exclude = ["v3", "v3_*", "v?3", "v?3_*"] if seed % 3 == 0 else []  # in both branches alike

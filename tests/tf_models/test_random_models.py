@@ -15,9 +15,6 @@ from tf_models import building, serving
 from tf_models.building import placeholder, signature, spec, v1
 from tf_models.checking import assert_same, content, optimize, unpack
 
-from annc_opt import sizes
-from annc_opt.formats.tensorflow.legacy import compact
-
 SEEDS = range(*map(int, os.environ.get("ANNC_TEST_SEEDS", "0:14").split(":")))
 N = 5  # every matrix is square, so that a wrong orientation or axis still runs
 
@@ -220,12 +217,9 @@ def original_answers(source, loader):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_answers_do_not_change(check, worker, tmp_path, monkeypatch, seed):
+def test_answers_do_not_change(check, worker, tmp_path, seed):
     source, loaders = KINDS[seed % len(KINDS)](seed, tmp_path)
     expected = original_answers(source, loaders[0])
-    if seed % 3 == 0:
-        monkeypatch.setattr(sizes, "limit", lambda *_: 0)  # which asks for the compact form
-        monkeypatch.setattr(compact, "STEPS", compact.STEPS[: 1 + seed // 3 % len(compact.STEPS)])
 
     # Half the time in two passes, so that only some of a weight's products are decided at once.
     path = source

@@ -31,7 +31,7 @@ class Case:
     op: Op
     x_shape: tuple[int, ...]
     residual_shape: tuple[int, ...] = ()
-    compact: bool = False
+    compact: bool = False  # in format version 2, from golden/v2.zip
 
     def __str__(self):
         text = f"{self.op.format.layout},{self.op.spec},x={self.x_shape}".replace(" ", "")
@@ -89,5 +89,9 @@ EVERY_KIND = [
     Case(Op(Format("k4m4", 6, 7, stack=(3,)), bias=True), (6, 2)),
 ]
 COMPACT = replace(DENSE, compact=True)
-EVERY_KIND += [replace(case, compact=True) for case in EVERY_KIND if not case.op.activation]
+EVERY_KIND += [
+    replace(case, compact=True)
+    for case in EVERY_KIND
+    if case.op.spec.startswith("v1,") and not case.op.activation
+]
 EVERY_KIND.append(COMPACT)

@@ -1,7 +1,9 @@
 """What runs inside a Host. Arguments and results are plain Python and NumPy."""
 
 import tempfile
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from uuid import uuid4
 
 import numpy as np
@@ -11,7 +13,6 @@ from tensorflow.python.eager.context import collect_graphs
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from annc_opt.cli import COMMANDS
-from annc_opt.formats.tensorflow.legacy import compact, sizeless
 from annc_opt.formats.tensorflow.ops import body, call
 
 tf.config.threading.set_intra_op_parallelism_threads(3)
@@ -37,6 +38,13 @@ def _graph(case, tamper):
     return graph
 
 
+def _golden_graph(op):
+    """As `_graph`, in format version 2, which nothing writes any more."""
+    archive = Path(__file__).with_name("golden") / "v2.zip"
+    member = zipfile.Path(archive, f"{op.format.layout},{op.spec}.pb")
+    return tf.compat.v1.GraphDef.FromString(member.read_bytes())
+
+
 class Layer(tf.Module):
     """A case's op as a function of x, with its other inputs in variables or frozen."""
 
@@ -44,11 +52,7 @@ class Layer(tf.Module):
         weight, *others = case.constants
         values = [tf.bitcast(weight, case.op.format.element), *map(tf.constant, others)]
         self.inputs = values if frozen else [tf.Variable(value) for value in values]
-        graph = _graph(case, tamper or {})
-        if case.compact:
-            compact.share_bodies(graph)
-            assert len(graph.node) == 1
-            assert sizeless.is_used(graph)
+        graph = _golden_graph(case.op) if case.compact else _graph(case, tamper or {})
         # Unlike a plain tf.function, this makes an imported graph's functions known to the runtime.
         library = tf.compat.v1.GraphDef(library=graph.library)
         tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(library), [])

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import gc
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from annc_opt import sizes
 from annc_opt.formats.onnx.analysis.constants import Constants
 from annc_opt.formats.onnx.analysis.find import PRODUCT_OPS, Finder
 from annc_opt.formats.onnx.analysis.index import Index
 from annc_opt.formats.onnx.analysis.views import VIEWS
-from annc_opt.formats.onnx.edit import functions, origins
+from annc_opt.formats.onnx.edit import functions
 from annc_opt.formats.onnx.edit.rewrite import Rewriter
 from annc_opt.formats.onnx.edit.unpack import Unpacker
 from annc_opt.formats.onnx.io import reading, writing
@@ -25,7 +23,6 @@ class OnnxModel:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._is_changed = False
-        self._size_limit = math.inf
         with self._naming_the_file():
             self._loaded = reading.read(path)
             proto = self._loaded.proto
@@ -38,15 +35,11 @@ class OnnxModel:
     def files(self) -> Sequence[Path]:
         return [self._path, *self._loaded.data_files.values()]
 
-    @property
-    def floor(self) -> int:
-        return origins.noted_floor(self._loaded.proto)
-
     def find(self) -> list[Finding]:
         with self._naming_the_file():
             return list(self._finder.findings)
 
-    def rewrite(self, decisions: Sequence[Decision], floor: int = 0) -> list[Stored]:
+    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
         if not decisions:
             return []
         self._is_changed = True
@@ -55,15 +48,12 @@ class OnnxModel:
             stored = Rewriter(self._index, self._constants, self._loaded.store).rewrite(
                 [(self._finder.match(decision.product), decision.format) for decision in decisions]
             )
-        origins.note_floor(self._loaded.proto, floor)
-        self._size_limit = sizes.limit(self.files, stored)
         self._drop_analysis()
         return stored
 
     def unpack(self) -> int:
         with self._naming_the_file():
             count = Unpacker(self._index, self._constants, self._loaded.store).unpack()
-        origins.note_floor(self._loaded.proto, 0)
         self._is_changed = count > 0
         return count
 
@@ -72,9 +62,7 @@ class OnnxModel:
         with self._naming_the_file():
             if self._is_changed:
                 external = bool(loaded.data_files)
-                return writing.write(
-                    loaded.proto, loaded.store, path, progress, external, self._size_limit
-                )
+                return writing.write(loaded.proto, loaded.store, path, progress, external)
             writing.copy(self._path, loaded.data_files, path, progress)
         return Saved()
 

@@ -3,35 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from google.protobuf.message import Message
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from annc_opt import sizes
 from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.formats.tensorflow.analysis.find import Found, find
-from annc_opt.formats.tensorflow.analysis.graph import GraphError, attr
+from annc_opt.formats.tensorflow.analysis.graph import GraphError
 from annc_opt.formats.tensorflow.analysis.program import Program, Variables
 from annc_opt.formats.tensorflow.edit.editor import Edit
-from annc_opt.formats.tensorflow.edit.rewrite import FLOOR_ATTR, rewrite
+from annc_opt.formats.tensorflow.edit.rewrite import rewrite
 from annc_opt.formats.tensorflow.edit.unpack import unpack
 from annc_opt.formats.tensorflow.io import checkpoint, model_files, streaming
 from annc_opt.formats.tensorflow.io.checkpoint import Checkpoint
-from annc_opt.formats.tensorflow.legacy import compact, sizeless
+from annc_opt.formats.tensorflow.legacy import compact
 from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Saved, Stored, Tagged
-from kpgemm._format import SIZELESS_VERSION, VERSION
 
 # They describe the old graph. From the last, Keras 2 would rebuild layers around new weights.
 _OUTDATED = (*SAVED_MODEL_FILES, model_files.FINGERPRINT, "keras_metadata.pb")
-_FINGERPRINT_BYTES = 128  # at most
-_TEXT_PER_BYTE = 4  # at most, as an octal escape
 
 
 def load(path: Path) -> Model:
@@ -60,29 +54,23 @@ class _Graphs:
         self._entry = entry
         self._variables = variables
         self._edit: Edit | None = None
-        self._stored: list[Stored] = []
-        self._as_copy = Saved(_format_version(metas))
+        self._as_copy = Saved(max(compact.format_version(meta.graph_def) for meta in metas))
         with self._naming_file():
             for meta in metas:
                 compact.expand(meta.graph_def)
             self._programs = [Program(meta, variables) for meta in metas]
         self._frames = [frame for program in self._programs for frame in program.frames]
 
-    @property
-    def floor(self) -> int:
-        return max((attr(n.proto, FLOOR_ATTR).i for f in self._frames for n in f.nodes), default=0)
-
     def find(self) -> list[Finding]:
         return [each.finding for each in self.found]
 
-    def rewrite(self, decisions: Sequence[Decision], floor: int = 0) -> list[Stored]:
+    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
         if not decisions:
             return []
         with self._naming_file():
             matches = {each.finding.name: each.matches for each in self.found}
             self._edit = Edit(self._programs, self._variables)
-            self._stored = rewrite(self._edit, decisions, matches, floor)
-        return self._stored
+            return rewrite(self._edit, decisions, matches)
 
     def unpack(self) -> int:
         count = sum(isinstance(finding, Tagged) for finding in self.find())
@@ -96,29 +84,6 @@ class _Graphs:
     def found(self) -> list[Found]:
         with self._naming_file():
             return find(self._frames)
-
-    def _write(
-        self, path: Path, proto: Message, metas: Sequence[MetaGraphDef], spent: int
-    ) -> Saved:
-        """`proto` holds these graphs, and the rest of the model takes `spent` bytes."""
-        room = self._size_limit(path) - spent
-        data = model_files.encode(path, proto)
-        for shrink in compact.STEPS:
-            if len(data) > room:
-                for meta in metas:
-                    shrink(meta.graph_def)
-                data = model_files.encode(path, proto)
-        if len(data) > room and model_files.is_text(path):
-            data = model_files.unindented(data)
-        path.write_bytes(data)
-        return Saved(_format_version(metas), int(max(0, len(data) - room)))
-
-    def _size_limit(self, path: Path) -> float:
-        if not self._stored or (model_files.is_text(path) and not model_files.is_text(self._entry)):
-            return math.inf
-        return sizes.limit(
-            self.files, self._stored, _TEXT_PER_BYTE if model_files.is_text(path) else 1
-        )
 
     @contextlib.contextmanager
     def _naming_file(self) -> Iterator[None]:
@@ -136,21 +101,18 @@ class _FrozenGraph(_Graphs):
         super().__init__(path, [self._meta], Variables(None))
 
     def save(self, path: Path, progress: Progress) -> Saved:
-        saved = self._as_copy
         if self._edit:
             meta, large = MetaGraphDef(), list[streaming.LargeConst]()
             with self._naming_file():
                 self._edit.write_graphs([meta], None if model_files.is_text(path) else large)
-                spent = sum(const.size for const in large)
-                saved = self._write(path, meta.graph_def, [meta], spent)
-                model_files.require_fit(path, path.stat().st_size + spent)
+                model_files.write_proto(path, meta.graph_def, sum(const.size for const in large))
                 streaming.append(path, large)
         elif model_files.is_text(path) == model_files.is_text(self._entry):
             shutil.copyfile(self._entry, path)
         else:
             model_files.write_proto(path, model_files.read_graph_def(self._entry))
         progress(path.stat().st_size, path.stat().st_size)
-        return saved
+        return Saved() if self._edit else self._as_copy
 
 
 class _SavedModel(_Graphs):
@@ -184,22 +146,17 @@ class _SavedModel(_Graphs):
         with self._naming_file():
             if entries is not None:
                 checkpoint.write(path, entries, advance)
-            return self._write_graphs(self._edit, path) if self._edit else self._as_copy
+            if self._edit:
+                self._write_graphs(self._edit, path)
+        return Saved() if self._edit else self._as_copy
 
-    def _write_graphs(self, edit: Edit, folder: Path) -> Saved:
+    def _write_graphs(self, edit: Edit, folder: Path) -> None:
         proto = SavedModel(saved_model_schema_version=self._saved.saved_model_schema_version)
         edit.write_graphs([proto.meta_graphs.add() for _ in self._programs])
-        spent = sizes.total(model_files.files_in(folder)) + _FINGERPRINT_BYTES
-        saved = self._write(folder / self._entry.name, proto, proto.meta_graphs, spent)
-        if self._folder / model_files.FINGERPRINT in self.files and not model_files.is_text(
-            self._entry
-        ):
+        model_files.write_proto(folder / self._entry.name, proto)
+        had_fingerprint = self._folder / model_files.FINGERPRINT in self.files
+        if had_fingerprint and not model_files.is_text(self._entry):
             model_files.write_fingerprint(folder)
-        return saved
-
-
-def _format_version(metas: Sequence[MetaGraphDef]) -> int:
-    return SIZELESS_VERSION if any(sizeless.is_used(m.graph_def) for m in metas) else VERSION
 
 
 def _counter(progress: Progress, total: int) -> Callable[[int], None]:

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import math
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePath
 
 from onnx import ModelProto, TensorProto
 
-from annc_opt import sizes
 from annc_opt.formats.onnx.io.protos import Damage, copy_of
 from annc_opt.formats.onnx.io.tensors import Blob, FileRange, Store, all_tensors
-from annc_opt.formats.onnx.legacy import compact
 from annc_opt.output.manifest import FileEntry
 from annc_opt.products import Progress, Saved
 
@@ -23,24 +20,13 @@ ALIGNMENT = 64
 MIN_EXTERNAL_BYTES = 1024
 # A model with less data than this gains nothing from mapping, and stays one file.
 MIN_DATA_FILE_BYTES = 1 << 20
-# Its entry and its padding add over 1% to a smaller tensor, so very many of those stay inline.
-SMALL_BYTES = 16 << 10
-MAX_SMALL_EXTERNAL = 256
-MAX_SMALL_INLINE_BYTES = 256 << 20
 
 
-def write(
-    model: ModelProto,
-    store: Store,
-    path: Path,
-    progress: Progress,
-    external: bool,
-    size_limit: float = math.inf,
-) -> Saved:
+def write(model: ModelProto, store: Store, path: Path, progress: Progress, external: bool) -> Saved:
     """`external` asks for a data file however small it would be."""
     model = copy_of(model)
     detached = [(tensor, blob) for tensor, _ in all_tensors(model) if (blob := store.blob(tensor))]
-    large = _worth_mapping(dict.fromkeys(blob for _, blob in detached))
+    large = dict.fromkeys(blob for _, blob in detached if blob.size >= MIN_EXTERNAL_BYTES)
     data, offsets = dict[Path, FileEntry](), dict[Blob, int]()
     if large and (external or sum(blob.size for blob in large) >= MIN_DATA_FILE_BYTES):
         file, entry, offsets = _write_data(large, path, progress)
@@ -53,13 +39,8 @@ def write(
         else:
             tensor.ClearField("data_location")
             tensor.raw_data = blob.read().tobytes()
-    room = size_limit - sizes.total(data)
-    content = model.SerializeToString(deterministic=True)
-    if len(content) > room:
-        compact.share_calls(model)
-        content = model.SerializeToString(deterministic=True)
-    path.write_bytes(content)
-    return Saved(excess=int(max(0, len(content) - room)), hashed=data)
+    path.write_bytes(model.SerializeToString(deterministic=True))
+    return Saved(hashed=data)
 
 
 def copy(source: Path, data: Mapping[PurePath, Path], path: Path, progress: Progress) -> None:
@@ -76,14 +57,6 @@ def copy(source: Path, data: Mapping[PurePath, Path], path: Path, progress: Prog
             for chunk in whole.chunks():
                 done += file.write(chunk.data)
                 progress(done, total)
-
-
-def _worth_mapping(blobs: Iterable[Blob]) -> list[Blob]:
-    candidates = [blob for blob in blobs if blob.size >= MIN_EXTERNAL_BYTES]
-    small = [blob.size for blob in candidates if blob.size < SMALL_BYTES]
-    if len(small) > MAX_SMALL_EXTERNAL and sum(small) <= MAX_SMALL_INLINE_BYTES:
-        return [blob for blob in candidates if blob.size >= SMALL_BYTES]
-    return candidates
 
 
 def _write_data(

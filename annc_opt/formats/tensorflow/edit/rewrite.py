@@ -24,20 +24,15 @@ from kpgemm._format import Format
 from kpgemm._ops.matmul import Op
 
 PACKED_SUFFIX = "/packed"
-FLOOR_ATTR = "_annc_floor"  # on any one call
 
 
 def rewrite(
-    edit: Edit, decisions: Sequence[Decision], matches: Mapping[str, Sequence[Match]], floor: int
+    edit: Edit, decisions: Sequence[Decision], matches: Mapping[str, Sequence[Match]]
 ) -> list[Stored]:
     rewriter = _Rewriter(edit)
-    calls = [
-        rewriter.replace(decision.product.name, match, decision.format)
-        for decision in decisions
-        for match in matches[decision.product.name]
-    ]
-    if floor:
-        calls[0].proto.attr[FLOOR_ATTR].i = floor
+    for decision in decisions:
+        for match in matches[decision.product.name]:
+            rewriter.replace(decision.product.name, match, decision.format)
     edit.finish()
     return rewriter.stored()
 
@@ -52,8 +47,7 @@ class _Rewriter:
         # For each packed weight: its products' names, their calls and the stock ops of those.
         self._calls: dict[NewTensor, list[tuple[str, Node, str]]] = defaultdict(list)
 
-    def replace(self, name: str, match: Match, stored: Format) -> Node:
-        """Returns the call."""
+    def replace(self, name: str, match: Match, stored: Format) -> None:
         product, fusion, device = match.product, match.fusion, match.node.proto.device
         builder = Builder(match.frame, match.node.name, device, fusion.x.node, mark=f"{STEM}_")
         op = Op(
@@ -96,7 +90,6 @@ class _Rewriter:
         for reshape in reshapes:
             result = builder.add("Reshape", result, reshape.inputs[1], **reshape.proto.attr)
         self._edit.replace(match.frame, fusion.nodes, result)
-        return call
 
     def stored(self) -> list[Stored]:
         """Also notes on each call how to undo it, which depends on what else the model keeps."""

@@ -52,26 +52,15 @@ def read_graph_def(path: Path, into: GraphDef | None = None) -> GraphDef:
     return graph
 
 
-def write_proto(path: Path, proto: Message) -> None:
-    path.write_bytes(encode(path, proto))
-
-
-def encode(path: Path, proto: Message) -> bytes:
+def write_proto(path: Path, proto: Message, appended: int = 0) -> None:
+    """The caller will add `appended` bytes to the file, which count toward protobuf's limit."""
     try:
         data = proto.SerializeToString(deterministic=True)
     except (EncodeError, ValueError) as error:
         raise ModelError(f"{path.name}: {_TOO_LARGE}") from error
-    require_fit(path, len(data))
-    return bytes(text_format.MessageToBytes(proto)) if is_text(path) else data
-
-
-def unindented(text: bytes) -> bytes:
-    return re.sub(rb"\n +", b"\n", text)
-
-
-def require_fit(path: Path, size: int) -> None:
-    if size > MAX_PROTO_BYTES:
+    if len(data) + appended > MAX_PROTO_BYTES:
         raise ModelError(f"{path.name}: {_TOO_LARGE}")
+    path.write_bytes(text_format.MessageToBytes(proto) if is_text(path) else data)
 
 
 def refuse_if_permuted(text_graph: Path) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +12,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from annc_opt.formats.tensorflow.edit.builder import type_attr
-from annc_opt.formats.tensorflow.ops.call import SPEC_TAG, function_name, input_types, tags
+from annc_opt.formats.tensorflow.ops.call import function_name, input_types, tags
 from annc_opt.formats.tensorflow.ops.definition import Body
 from kpgemm._format import Format
 from kpgemm._ops.matmul import Op
@@ -32,27 +31,6 @@ def reference_function(op: Op) -> FunctionDef:
     body = Body()
     y = _activated(body, op.activation, _linear(body, op, _unpacked(body, op.format), op.format.n))
     return _marked(body, input_types(op), tags(op), y, function_name(op))
-
-
-def sizeless(op: Op) -> Op:
-    """Ops that give the same one share their `general_functions`."""
-    stack = (0,) if op.format.stack else ()
-    return replace(op, format=replace(op.format, k=0, n=0, stack=stack))
-
-
-def general_functions(op: Op) -> list[FunctionDef]:
-    """The op for any sizes, and then the functions that that one calls."""
-    body, called = Body(terse=True), [_general_unpacking(op.format.panel_width)]
-    y = _linear(body, op, body.call(called[0], _widened(body, op.format), "sizes"), -1)
-    if op.activation:
-        activation = Body(terse=True)
-        called.append(
-            activation.define({"z": _FLOAT.type}, _activated(activation, op.activation, "z"))
-        )
-        y = body.call(called[-1], y)
-    inputs = {**input_types(op), "sizes": _FLOAT.type}
-    sizeless_tags = {**tags(op), SPEC_TAG: AttrValue(s=op.sizeless_spec.encode())}
-    return [_marked(body, inputs, sizeless_tags, y), *called]
 
 
 def activation_nodes(activation: str, y: str) -> list[NodeDef]:
@@ -112,43 +90,6 @@ def _unpacked(body: Body, stored: Format) -> str:
         panels = body.add("Transpose", panels, body.constant([0, 2, 1, 3], np.int32))
         columns.append(body.reshape(panels, matrices, stored.k, run.panels * run.width))
     return body.reshape(_joined(body, columns or [weight]), *stored.stack, stored.k, stored.n)
-
-
-def _general_unpacking(width: int) -> FunctionDef:
-    """From a flat weight, and sizes of shape (0, *stack, k, n), to the shape (*stack, k, n).
-
-    A width that the weight lacks is an empty run.
-    """
-    body = Body(terse=True)
-
-    def reshaped(value: str, *shape: int | str) -> str:
-        return body.add("Reshape", value, body.vector(*shape), Tshape=_INT64)
-
-    def integer(kind: str, *operands: int | str) -> str:
-        return body.add(kind, *map(body.integer, operands), T=_INT64)
-
-    def part(begin: int, end: int) -> str:
-        """An `end` of 0 stands for the end."""
-        bounds = (body.constant([each], np.int32) for each in (begin, end, 1))
-        open_end = AttrValue(i=int(end == 0))
-        return body.add("StridedSlice", sizes, *bounds, T=_INT64, Index=_INT32, end_mask=open_end)
-
-    sizes = body.add("Shape", "sizes", out_type=_INT64)
-    matrices = body.add("Prod", part(1, -2), body.constant(0, np.int32), T=_INT64)
-    k, n = body.unstack(part(-2, 0), 2)
-    weight, done, parts = reshaped("weight", matrices, -1), body.integer(0), []
-    while width:
-        count = integer("FloorDiv", integer("Sub", n, done), width)
-        columns = integer("Mul", count, width)
-        begin = body.vector(0, integer("Mul", done, k))
-        size = body.vector(matrices, integer("Mul", columns, k))
-        panels = body.add("Slice", weight, begin, size, Index=_INT64)
-        panels = reshaped(panels, matrices, count, k, width)
-        panels = body.add("Transpose", panels, body.constant([0, 2, 1, 3], np.int32))
-        parts.append(reshaped(panels, matrices, k, columns))
-        done, width = integer("AddV2", done, columns), width // 2
-    plain = body.add("Reshape", _joined(body, parts), part(1, 0), Tshape=_INT64)
-    return body.define({"weight": _FLOAT.type, "sizes": _FLOAT.type}, plain)
 
 
 def _joined(body: Body, columns: list[str]) -> str:

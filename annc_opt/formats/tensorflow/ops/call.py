@@ -11,7 +11,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.config_pb2 import ConfigProto
 
 from annc_opt.formats.tensorflow.analysis.graph import attr
-from kpgemm._ops.matmul import SIZELESS_PREFIX, Op
+from kpgemm._ops.matmul import Op
 
 # The plugin's kernel is registered for exactly these bytes.
 SELECTOR: bytes = ConfigProto(
@@ -106,10 +106,6 @@ def is_selected(node: NodeDef) -> bool:
         and attr(node, "config_proto").s == SELECTOR
         and attr(node, "Tout").list.type == [_FLOAT.type]
     )
-
-
-def is_sizeless(node: NodeDef) -> bool:
-    return is_selected(node) and spec_of(node).startswith(SIZELESS_PREFIX)
 
 
 def is_barrier(node: NodeDef) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,11 +31,6 @@ class Scope:
         arguments = self.function.signature.input_arg if self.function else ()
         return Names([*self.named, *(arg.name for arg in arguments)])
 
-    @cached_property
-    def has_loops(self) -> bool:
-        """Those of TensorFlow 1, where only a control edge puts a Const inside the loop."""
-        return any(node.op.endswith("Enter") for node in self.nodes)
-
     def references(self) -> Iterator[str]:
         """The name of the node at the start of each edge."""
         yield from (producer(text) for node in self.nodes for text in node.input)
@@ -60,7 +55,10 @@ class Scope:
             self.function.ret[key] = outputs.get(producer(text), text)
 
     def remove(self, names: Collection[str]) -> None:
-        _remove(self.nodes, names, lambda node: node.name)
+        """Remove nodes in place, since building the list anew would copy the weights in it."""
+        if count := sum(node.name in names for node in self.nodes):
+            self.nodes.sort(key=lambda node: node.name in names)
+            del self.nodes[-count:]
 
 
 def scopes(graph: GraphDef) -> list[Scope]:
@@ -85,14 +83,3 @@ def add_functions(graph: GraphDef, functions: Iterable[FunctionDef]) -> None:
     named = {function.signature.name: function for function in functions}
     missing = named.keys() - library_of(graph)
     graph.library.function.extend(named[name] for name in sorted(missing))
-
-
-def remove_functions(graph: GraphDef, names: Collection[str]) -> None:
-    _remove(graph.library.function, names, lambda function: function.signature.name)
-
-
-def _remove(field: Any, names: Collection[str], name_of: Callable[[Any], str]) -> None:
-    """In place, since building the field anew would copy the weights in it."""
-    if count := sum(name_of(item) in names for item in field) if names else 0:
-        field.sort(key=lambda item: name_of(item) in names)
-        del field[-count:]
