@@ -1,0 +1,92 @@
+"""How a pass says what it wants: old values, each with the expression that gives it instead.
+
+An expression is written once however many others use it, even those of other replacements. It may
+read any old value, also one that is itself replaced. Nodes that nothing then reads are removed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from annc_opt.ir.constant import Constant
+from annc_opt.ir.graph import Node, Value
+from annc_opt.products import Finding, Product
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Stock:
+    """An op of the host's own, by its kind in the view. Each format has a table of writers."""
+
+    kind: str
+    operands: Sequence[Term]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Copy:
+    """An old node again, on other inputs and with some of the format's own attributes changed."""
+
+    node: Node
+    operands: Sequence[Term | None]  # one for each of the node's `inputs`
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Part:
+    """One output of a Copy. The Copy itself stands for its first."""
+
+    whole: Copy
+    position: int
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Packed:
+    """A float32 weight of `product.shape`, stored in the format that the plan gives the product."""
+
+    weight: Constant
+    product: Product
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Call:
+    """A tagged call."""
+
+    name: str
+    # One of kpgemm._ops. If an operand is Packed, a function from its Format to the op.
+    op: Any
+    operands: Sequence[Term]
+    ranks: range = range(1, 64)  # that the first operand may have, for `unpack` to choose an op
+
+
+Term = Value | Constant | Stock | Copy | Part | Packed | Call
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Replacement:
+    """`nodes` are those whose work the expressions take over. No later pass may take them."""
+
+    nodes: Sequence[Node]
+    results: Mapping[Value, Term]
+    findings: Sequence[Finding]  # the report's rows, with the Product of each Packed
+
+
+def operands_of(term: Term) -> Sequence[Term]:
+    if isinstance(term, Part):
+        return (term.whole,)
+    if isinstance(term, Stock | Copy | Call):
+        return [each for each in term.operands if each is not None]
+    return ()
+
+
+def in_order(term: Term, done: Container[Term]) -> Iterator[Term]:
+    """The term after all that it needs. The caller adds each to `done` before taking the next."""
+    waiting = [term]
+    while waiting:
+        if waiting[-1] in done:
+            waiting.pop()
+        elif missing := [each for each in operands_of(waiting[-1]) if each not in done]:
+            waiting += reversed(missing)
+        else:
+            yield waiting.pop()
