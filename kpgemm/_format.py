@@ -8,14 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kpgemm import _native
+
 VERSION = 1
+
+
+class _Precision(NamedTuple):
+    element: str
+    version: int
+    takes_any_layout: bool
+
+
+_PRECISIONS = {name: _Precision(*row) for name, row in _native.precisions()}
 
 # Positions are the enum values in kpgemm.h.
 LAYOUTS = ("kn4", "k4m4", "kn16")
-PRECISIONS = ("f32", "f32-fast", "f16-weights", "bf16-weights", "bf16")
+PRECISIONS = tuple(_PRECISIONS)
 ACTIVATIONS = (None, "relu", "gelu", "gelu-tanh", "sigmoid", "tanh", "silu")
-
-_ELEMENTS = {"f16-weights": "float16", "bf16-weights": "bfloat16", "bf16": "bfloat16"}
 
 
 class PanelRun(NamedTuple):
@@ -44,8 +53,18 @@ class Format:
             raise ValueError(
                 f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}"
             )
-        if self.precision != "f32" and self.layout != "kn16":
+        if self.layout != "kn16" and not _PRECISIONS[self.precision].takes_any_layout:
             raise ValueError(f"precision {self.precision} needs the kn16 layout")
+
+    @property
+    def native(self) -> tuple[int, int, int, int]:
+        """One matrix of the stack, as the extension takes it."""
+        return LAYOUTS.index(self.layout), PRECISIONS.index(self.precision), self.k, self.n
+
+    @property
+    def version(self) -> int:
+        """The oldest format version that has this precision."""
+        return _PRECISIONS[self.precision].version
 
     @property
     def is_left(self) -> bool:
@@ -62,8 +81,8 @@ class Format:
 
     @property
     def element(self) -> str:
-        """The stored type: float32, float16 or bfloat16."""
-        return _ELEMENTS.get(self.precision, "float32")
+        """The stored type, such as float32 or bfloat16."""
+        return _PRECISIONS[self.precision].element
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -72,8 +91,8 @@ class Format:
 
     @property
     def matrix_size(self) -> int:
-        """Values in each matrix of the stack. f32-fast ends with n column terms and a norm."""
-        return self.k * self.n + (self.n + 1 if self.precision == "f32-fast" else 0)
+        """Values in each matrix of the stack. Some precisions store more than k·n."""
+        return _native.packed_values(self.native)
 
     @property
     def size(self) -> int:

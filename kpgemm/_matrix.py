@@ -10,14 +10,28 @@ from numpy.typing import ArrayLike, NDArray
 from kpgemm import _native, _packing
 from kpgemm._arrays import aligned_empty, as_float32
 from kpgemm._format import ACTIVATIONS, Format
+from kpgemm._ops.matmul import Op
+from kpgemm._ops.tags import compiled
 
-_ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
+
+class _Ops(dict[tuple[bool, str | None], "_native.OpHandle"]):
+    """A weight's products, by whether there is a bias and by activation. Each is parsed once."""
+
+    def __init__(self, format: Format) -> None:
+        self._format = format
+
+    def __missing__(self, key: tuple[bool, str | None]) -> _native.OpHandle:
+        bias, activation = key
+        if activation not in ACTIVATIONS:
+            raise ValueError(f"activation must be one of {ACTIVATIONS}, not {activation!r}")
+        op = self[key] = compiled(Op(self._format, bias=bias, activation=activation).tags)
+        return op
 
 
 class PackedMatrix:
     """A weight in one of KPGEMM's layouts. `pack_rhs` and `pack_lhs` make one."""
 
-    __slots__ = ("_data", "_format", "_is_left", "_op")
+    __slots__ = ("_data", "_format", "_is_left", "_ops")
     # Makes `array @ packed` come to __rmatmul__.
     __array_ufunc__ = None
 
@@ -25,7 +39,7 @@ class PackedMatrix:
         self._data = data
         self._format = format
         self._is_left = format.is_left
-        self._op = _packing.handle(format)
+        self._ops = _Ops(format)
 
     @property
     def data(self) -> NDArray[Any]:
@@ -119,18 +133,19 @@ def matmul(
         x, packed = b, a
     else:
         raise TypeError("matmul takes (x, pack_rhs(w)) or (pack_lhs(w), x)")
-    code = _ACTIVATION_CODES.get(activation)
-    if code is None:
-        raise ValueError(f"activation must be one of {ACTIVATIONS}, not {activation!r}")
+    op = packed._ops[bias is not None, activation]
     if threads is None:
         threads = 0
     elif type(threads) is not int or threads < 1:
         threads = _thread_count(threads)
-    if type(x) is np.ndarray and (bias is None or type(bias) is np.ndarray):
-        y = _native.matmul(packed._op, x, packed._data, bias, code, out, threads)
-        if y is not NotImplemented:
-            return y
-    return _matmul_with_copies(packed, x, bias, code, out, threads)
+    try:
+        if type(x) is np.ndarray and bias is None:
+            return _native.run(op, out, threads, x, packed._data)
+        if type(x) is np.ndarray and type(bias) is np.ndarray:
+            return _native.run(op, out, threads, x, packed._data, bias)
+    except (ValueError, TypeError, BufferError):
+        pass  # An array needs a copy, or else the slow way finds the fault again.
+    return _matmul_with_copies(packed, x, bias, op, out, threads)
 
 
 def _thread_count(threads: object) -> int:
@@ -143,7 +158,7 @@ def _matmul_with_copies(
     packed: PackedMatrix,
     x: ArrayLike | PackedMatrix,
     bias: ArrayLike | None,
-    activation: int,
+    op: _native.OpHandle,
     out: NDArray[np.float32] | None,
     threads: int,
 ) -> NDArray[np.float32]:
@@ -159,7 +174,7 @@ def _matmul_with_copies(
         bias = bias.reshape(n)
     if out is not None and (not isinstance(out, np.ndarray) or out.dtype != np.float32):
         raise TypeError("out must be a float32 array")
-    y = _native.matmul(packed._op, x, packed._data, bias, activation, None, threads)
+    y = _native.run(op, None, threads, x, packed._data, *(() if bias is None else (bias,)))
     if out is None:
         return y
     if out.shape != y.shape:

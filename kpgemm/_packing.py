@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from typing import Any
 
@@ -12,12 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 from kpgemm import _native
 from kpgemm._arrays import aligned_empty, as_float32
 from kpgemm._format import Format
-from kpgemm._ops.matmul import Op
-
-
-def handle(format: Format) -> _native.OpHandle:
-    """The C description of a plain product with one matrix of this format."""
-    return _native.parse_op(format.layout, Op(dataclasses.replace(format, stack=())).spec)
 
 
 def pack(w: ArrayLike, format: Format) -> NDArray[Any]:
@@ -26,9 +19,8 @@ def pack(w: ArrayLike, format: Format) -> NDArray[Any]:
     if w.shape != format.shape:
         raise ValueError(f"the weight has shape {w.shape}, not {format.shape}")
     flat = aligned_empty(format.size, format.dtype)
-    op = handle(format)
     for index, packed in zip(np.ndindex(format.stack), _matrices(flat, format), strict=True):
-        _native.pack(op, w[index], packed)
+        _native.pack(format.native, w[index], packed)
     return flat
 
 
@@ -38,9 +30,8 @@ def unpack(flat: NDArray[Any], format: Format) -> NDArray[np.float32]:
         raise ValueError(f"the packed weight must be {format.size} {format.element} values")
     flat = np.require(flat.view(format.dtype), requirements=["ALIGNED", "C"])
     w = np.empty(format.shape, np.float32)
-    op = handle(format)
     for index, packed in zip(np.ndindex(format.stack), _matrices(flat, format), strict=True):
-        _native.unpack(op, packed, w[index])
+        _native.unpack(format.native, packed, w[index])
     return w
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpgemm import _native, _packing
+from kpgemm import _native
 from kpgemm._arrays import aligned_empty
-from kpgemm._format import PRECISIONS, Format
+from kpgemm._format import Format
 from kpgemm._native import cache_sizes, isa, routing_enabled
 
 __all__ = ["cache_sizes", "isa", "routing_enabled"]
@@ -25,7 +25,9 @@ class Blocking(NamedTuple):
     columns: int
     tile_rows: int
     tile_columns: int
+    kernel: str
     precision: str  # the arithmetic that runs: the format's own, or the next best
+    gain: float  # roughly, over float32, where arithmetic is the limit
 
 
 def library_dir() -> Path:
@@ -43,9 +45,9 @@ def parse_flags(text: str) -> tuple[bool, list[str]]:
 
 
 def blocking(format: Format, m: int) -> Blocking:
-    *sizes, precision = _native.blocking(_packing.handle(format), m)
-    rows, depth, columns, tile_rows, tile_columns = sizes
-    return Blocking(rows, depth, columns, tile_rows, tile_columns, PRECISIONS[precision])
+    found = _native.blocking(format.native, m)
+    arithmetic, gain = found[6:]
+    return Blocking(*found[:6], (arithmetic or "f32").rpartition("+")[2], gain)
 
 
 def measure_fma_peak() -> float:
@@ -61,14 +63,6 @@ def measure_bandwidth(nbytes: int) -> float:
     return rounds * values.nbytes / min(_native.time_reads(values, rounds) for _ in range(8))
 
 
-# Gain over f32 where arithmetic is the limit. Widening costs a little.
-_COMPUTE_GAIN = {
-    "f32": 1.0,
-    "f32-fast": 1.15,
-    "f16-weights": 1.0,
-    "bf16-weights": 0.98,
-    "bf16": 1.8,
-}
 # About the row count at which arithmetic on a streamed weight takes as long as reading it.
 _RIDGE_ROWS = 8
 
@@ -76,9 +70,9 @@ _RIDGE_ROWS = 8
 def speedup(precision: str, m: int, k: int, n: int) -> float:
     """A rough gain over f32 inside a model, where weights stream from beyond L2."""
     format = Format("kn16", k, n, precision)
-    ran = blocking(format, m).precision
+    ran = blocking(format, m)
     # With 16 registers, Winograd's tile is too small to gain much.
-    arithmetic = m / (1.05 if (ran, isa()) == ("f32-fast", "avx2") else _COMPUTE_GAIN[ran])
+    arithmetic = m / (1.05 if (ran.kernel, isa()) == ("winograd", "avx2") else ran.gain)
     reading = _RIDGE_ROWS * format.dtype.itemsize / 4
     # The two overlap, but not wholly.
     return float(np.hypot(m, _RIDGE_ROWS) / np.hypot(arithmetic, reading))

@@ -6,9 +6,11 @@ python_headers=$(python -c 'import sysconfig; print(sysconfig.get_path("include"
 
 flags_for() {
   case $1 in
-    */avx2.c) echo "$core -mavx2 -mfma -mf16c" ;;
-    */avx512.c) echo "$core -mavx512f -mavx512bw -mavx512bf16 -mfma" ;;
-    */neon.c) echo "$core --target=aarch64-linux-gnu" ;;
+    */kernels/*)
+      read -r architecture _ flags < <(grep " ${1##*/}\b" kpgemm/csrc/kernels/flags.txt)
+      [ "$architecture" = any ] || flags+=" --target=$architecture-linux-gnu"
+      echo "$core $flags"
+      ;;
     */python/*) echo "$core -isystem$python_headers -DPy_LIMITED_API=0x030B0000" ;;
     */xla/*) python -P -c 'from kpgemm._xla import compile_flags; print(*compile_flags())' ;;
     *.cc) echo "$core -std=c++17 -DKP_XLA_STAMP=\"\" -DKP_PLUGIN_SONAME=\"\"" ;;
@@ -27,4 +29,4 @@ export -f flags_for tidy
 git ls-files '*.c' '*.cc' | xargs -P 2 -n 1 bash -c 'tidy "$0"'
 # Once more, to reach the emulated intrinsics and the code that stands in for assembly.
 # shellcheck disable=SC2086
-clang-tidy --quiet kpgemm/csrc/kernels/avx512.c -- $core -Os -Wno-psabi -Itests/c/emulated
+clang-tidy --quiet kpgemm/csrc/kernels/{float,basic}/avx512.c -- $core -Os -Wno-psabi -Itests/c/emulated

@@ -1,18 +1,13 @@
-"""The description of a tagged matrix product, and the grammar of its tag."""
+"""The description of a tagged matrix product."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar, Self
 
-from kpgemm._format import ACTIVATIONS, VERSION, Format
-
-_SPEC = re.compile(
-    r"v1,k=(?P<k>\d{1,10}),n=(?P<n>\d{1,10}),precision=(?P<precision>[\w-]+)"
-    r"(?:,stack=(?P<stack>\d{1,10}(?:x\d{1,10})*))?(?P<transposed>,transposed)?"
-    r"(?P<bias>,bias)?(?P<residual>,residual)?(?:,activation=(?P<activation>[\w-]+))?",
-    re.ASCII,
-)
+from kpgemm._format import ACTIVATIONS, Format
+from kpgemm._ops.tags import Fields, read_fields, write_spec
 
 
 @dataclass(frozen=True)
@@ -25,6 +20,8 @@ class Op:
     that is each output row. The residual broadcasts both ways, as in an Add.
     """
 
+    kind: ClassVar[str] = "matmul"
+
     format: Format
     transposed: bool = False
     bias: bool = False
@@ -36,33 +33,55 @@ class Op:
             raise ValueError(f"unknown activation {self.activation!r}")
 
     @property
+    def version(self) -> int:
+        return self.format.version
+
+    @property
     def format_tag(self) -> str:
-        """The name of the tag whose value is the layout."""
-        return "lhs_format" if self.format.is_left else "rhs_format"
+        return _format_tag(self.format.layout)
 
     @property
     def spec(self) -> str:
-        """The value of the `spec` tag, which holds everything but the layout."""
         stored = self.format
-        fields = [f"v{VERSION}", f"k={stored.k}", f"n={stored.n}", f"precision={stored.precision}"]
-        if stored.stack:
-            fields.append("stack=" + "x".join(map(str, stored.stack)))
-        fields += [flag for flag in ("transposed", "bias", "residual") if getattr(self, flag)]
-        if self.activation:
-            fields.append(f"activation={self.activation}")
-        return ",".join(fields)
+        fields: Fields = {
+            "k": stored.k,
+            "n": stored.n,
+            "precision": stored.precision,
+            "stack": "x".join(map(str, stored.stack)) or None,
+            "transposed": self.transposed,
+            "bias": self.bias,
+            "residual": self.residual,
+            "activation": self.activation,
+        }
+        return write_spec(self.kind, fields, self.version)
+
+    @property
+    def tags(self) -> Mapping[str, str]:
+        return {self.format_tag: self.format.layout, "spec": self.spec}
+
+    @property
+    def inputs(self) -> Mapping[str, str]:
+        addends = {name: "float32" for name in ("bias", "residual") if getattr(self, name)}
+        return {"x": "float32", "weight": self.format.element, **addends}
 
     @classmethod
-    def parse(cls, layout: str, spec: str) -> Op:
-        """Read the tags back; ValueError if they are damaged or of a newer version."""
-        match = _SPEC.fullmatch(spec)
-        if not match:
-            raise ValueError(f"the tag {spec[:80]!r} is damaged, or from a newer annc-opt")
-        stack = tuple(map(int, match["stack"].split("x"))) if match["stack"] else ()
+    def from_fields(cls, fields: Mapping[str, str]) -> Self:
+        stack = tuple(map(int, fields["stack"].split("x"))) if "stack" in fields else ()
         return cls(
-            Format(layout, int(match["k"]), int(match["n"]), match["precision"], stack),
-            transposed=bool(match["transposed"]),
-            bias=bool(match["bias"]),
-            residual=bool(match["residual"]),
-            activation=match["activation"],
+            Format(
+                fields["layout"], int(fields["k"]), int(fields["n"]), fields["precision"], stack
+            ),
+            transposed="transposed" in fields,
+            bias="bias" in fields,
+            residual="residual" in fields,
+            activation=fields.get("activation"),
         )
+
+    @classmethod
+    def parse(cls, layout: str, spec: str) -> Self:
+        """ValueError if the tags are damaged or of a newer version."""
+        return cls.from_fields(read_fields({_format_tag(layout): layout, "spec": spec}))
+
+
+def _format_tag(layout: str) -> str:
+    return "lhs_format" if layout == "k4m4" else "rhs_format"

@@ -1,23 +1,23 @@
 find_package(Threads REQUIRED)
 
-file(GLOB core_sources CONFIGURE_DEPENDS core/*.c)
-set(kernel_sources kernels/portable.c)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND kernel_sources kernels/avx2.c kernels/avx512.c)
-  # Only these files get instruction-set flags, so one wheel runs on any CPU.
-  set_source_files_properties(kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
-  set_source_files_properties(kernels/avx512.c PROPERTIES COMPILE_OPTIONS
-                              "-mavx512f;-mavx512bw;-mavx512bf16;-mfma")
-  # Skylake and Cascade Lake decode a loop anew on every round if a jump in it crosses 32 bytes.
-  include(CheckCCompilerFlag)
-  check_c_compiler_flag(-Wa,-mbranches-within-32B-boundaries can_align_jumps)
+file(GLOB core_sources CONFIGURE_DEPENDS base/*.c formats/*.c ops/*.c driver/*.c)
+
+# Skylake and Cascade Lake decode a loop anew on every round if a jump in it crosses 32 bytes.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-Wa,-mbranches-within-32B-boundaries can_align_jumps)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/flags.txt)
+file(STRINGS kernels/flags.txt instruction_sets REGEX "^(any|${CMAKE_SYSTEM_PROCESSOR}) ")
+foreach(line IN LISTS instruction_sets)
+  separate_arguments(flags UNIX_COMMAND ${line})
+  list(POP_FRONT flags architecture name)
   if(can_align_jumps)
-    set_property(SOURCE kernels/avx2.c kernels/avx512.c APPEND PROPERTY COMPILE_OPTIONS
-                 -Wa,-mbranches-within-32B-boundaries)
+    list(APPEND flags -Wa,-mbranches-within-32B-boundaries)
   endif()
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
-  list(APPEND kernel_sources kernels/neon.c)
-endif()
+  file(GLOB sources CONFIGURE_DEPENDS kernels/*/${name})
+  set_property(SOURCE ${sources} PROPERTY COMPILE_OPTIONS ${flags})
+  list(APPEND kernel_sources ${sources})
+endforeach()
 
 add_library(kpgemm_objects OBJECT ${core_sources} ${kernel_sources})
 # The activations' error terms need each operation rounded as it is written.

@@ -16,7 +16,8 @@ link_libraries(kpgemm_core)
 
 if(EMULATED_AVX512)
   add_compile_definitions(EMULATED_AVX512)
-  set_source_files_properties(../../kpgemm/csrc/kernels/avx512.c TARGET_DIRECTORY kpgemm_objects
+  file(GLOB emulated ../../kpgemm/csrc/kernels/*/avx512*.c ../../kpgemm/csrc/kernels/*/amx.c)
+  set_source_files_properties(${emulated} TARGET_DIRECTORY kpgemm_objects
     PROPERTIES COMPILE_OPTIONS "-I${CMAKE_CURRENT_SOURCE_DIR}/emulated;-Wno-psabi")
 endif()
 

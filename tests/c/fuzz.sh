@@ -8,13 +8,14 @@ cmake --build $build --target fuzz_flags fuzz_op
 
 mkdir -p $build/flags $build/op
 echo "--gemm-opt=true --graph-opt --layout-matmul=0" >$build/flags/seed
-seed() { printf '%s%062d%s' "$2" 0 "${4:-v1,k=5,n=19},precision=$3" | tr 0 1 >"$build/op/$1"; }
-seed right 32 f32,bias,residual,activation=gelu
-seed left 24 f32,stack=2x3,transposed,residual
-seed lossy 52 f32-fast,bias,activation=relu
-seed half 52 bf16,stack=3
-seed sizeless 32 f32,bias,residual v2
+# A name, two digits that choose the layout tags (2: none; 3, 4, 5: kn4, k4m4, kn16), and the spec.
+seed() { printf '%s%s%s' "$2" "$(printf '%094d' 0 | tr 0 1)" "$3" >"$build/op/$1"; }
+seed right 32 v1,k=5,n=19,precision=f32,bias,residual,activation=gelu
+seed left 24 v1,k=5,n=19,precision=f32,stack=2x3,transposed,residual
+seed lossy 52 v1,k=5,n=19,precision=f32-fast,bias,activation=relu
+seed half 52 v1,k=5,n=19,precision=bf16,stack=3
+seed sizeless 32 v2,precision=f32,bias,residual
 for target in flags op; do
-  $build/fuzz_$target -seed=1 -max_total_time="$seconds" -max_len=200 -artifact_prefix=$build/ \
+  $build/fuzz_$target -seed=1 -max_total_time="$seconds" -max_len=300 -artifact_prefix=$build/ \
     -verbosity=0 -print_final_stats=1 $build/$target
 done

@@ -1,7 +1,7 @@
 /* ANNC_FLAGS: every ignored word lies in the text, and a last flag decides whatever came before. */
 #include <string.h>
 
-#include "core/flags.h"
+#include "base/flags.h"
 #include "support.h"
 
 static void check_word(void *text, const char *word, size_t length) {

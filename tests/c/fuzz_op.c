@@ -1,20 +1,33 @@
-/* A tampered op: any tags and any shapes either are refused or run within their buffers. The
- * input is a few bytes of choices, then the spec. Each choice is mostly the valid one, so that
- * the fuzzer gets past the checks too. */
+/* A tampered op of any kind: any tags and any shapes either are refused or run within their
+ * buffers. The input is a few bytes of choices, then the spec. Sizes are drawn from the numbers in
+ * the spec and from those that refusals name, so that the fuzzer gets past the checks too. */
+#include <ctype.h>
 #include <string.h>
 
-#include "core/format.h"
-#include "core/op.h"
+#include "ops/op.h"
 #include "support.h"
 
-enum { CHOICES = 64, MOST_VALUES = 1 << 14, MOST_AXES = 5, INPUTS = 5 };
+enum { CHOICES = 96, MOST_VALUES = 1 << 14, MOST_AXES = 5, MOST_SIZES = 32, REPAIRS = 4 };
 
 static const uint8_t *choice;
 
-static int64_t mostly(int64_t valid) {
+typedef struct {
+  size_t count;
+  int64_t values[MOST_SIZES];
+} size_list;
+
+static void collect_numbers(const char *text, size_list *sizes) {
+  for (char *end = NULL; *text && sizes->count < MOST_SIZES; text = end) {
+    end = (char *)text + 1;
+    if (isdigit((unsigned char)*text)) sizes->values[sizes->count++] = strtoll(text, &end, 10);
+  }
+}
+
+static int64_t some_size(const size_list *sizes) {
   static const int64_t hostile[] = {0, 1, -1, 3, INT64_MAX, INT64_MIN, 1LL << 32, 1LL << 60};
-  uint8_t byte = *choice++;
-  return byte < 248 ? valid : hostile[byte - 248];
+  const uint8_t byte = *choice++;
+  if (byte >= 248) return hostile[byte - 248];
+  return byte >= 128 ? byte % 20 : sizes->values[byte % sizes->count];
 }
 
 /* Exactly as large as the shape says, so that the sanitizer sees any read past it. */
@@ -24,60 +37,49 @@ static void *allocate(size_t rank, const int64_t *dims, size_t element) {
   return values <= MOST_VALUES ? calloc((size_t)values, element) : NULL;
 }
 
-/* The sizes that the inputs are made to fit: the tag's, or some for the last input to give. */
-static kp_op with_some_sizes(kp_op op) {
-  if (!op.takes_sizes) return op;
-  op.format.k = *choice++ % 20;
-  op.format.n = *choice++ % 40;
-  op.stack = (kp_shape){*choice++ % 3, {2, 3}};
-  return op;
-}
-
-static size_t describe_inputs(const kp_op *op, kp_tensor *inputs, int64_t dims[INPUTS][MOST_AXES]) {
-  size_t bytes = 0, element = kp_element_bytes(op->format.precision);
-  CHECK(kp_packed_bytes(&op->format, &bytes) == KP_OK, "a parsed format has a size");
-  uint64_t values = bytes / element;
-  for (size_t i = 0; i < op->stack.rank; i++) values *= (uint64_t)op->stack.dims[i];
-  for (size_t i = 0; i < INPUTS; i++) {
-    inputs[i] = (kp_tensor){KP_FLOAT32, *choice++ % (MOST_AXES + 1), dims[i], NULL};
-    for (size_t axis = 0; axis < MOST_AXES; axis++) dims[i][axis] = mostly(*choice % 20);
+/* Gives the inputs shapes that the op accepts, if the choices and a few repairs lead to some. */
+static bool find_shapes(const kp_op *op, const char *spec, kp_tensor *inputs, size_t count,
+                        kp_shape *shapes, kp_shape *output) {
+  size_list sizes = {0};
+  collect_numbers(spec, &sizes);
+  for (size_t i = 0; i < KP_MAX_INPUTS; i++) {
+    const kp_dtype dtype = *choice < 248 ? op->input_types[i] : (kp_dtype)(*choice % KP_DTYPES);
+    shapes[i].rank = *choice++ % (MOST_AXES + 1);
+    for (size_t axis = 0; axis < MOST_AXES; axis++) shapes[i].dims[axis] = some_size(&sizes);
+    inputs[i] = (kp_tensor){dtype, shapes[i].rank, shapes[i].dims, NULL};
   }
-  size_t rank = inputs[0].rank, back = 1 + (*choice++ % 2);
-  if (rank >= back) dims[0][rank - back] = mostly((int64_t)op->format.k);
-  inputs[1].rank = mostly(1) & 3;
-  inputs[1].dtype = (kp_dtype)(*choice++ % 4);
-  dims[1][0] = mostly((int64_t)values);
-  if (op->has_bias) {
-    inputs[2].rank = mostly(1) & 3;
-    dims[2][0] = mostly((int64_t)op->format.n);
-  }
-  size_t count = 2 + (size_t)op->has_bias + op->has_residual;
-  if (op->takes_sizes) {
-    int64_t *size = dims[count];
-    inputs[count++].rank = (size_t)mostly(3 + (int64_t)op->stack.rank) % (MOST_AXES + 1);
-    *size++ = mostly(0);
-    for (size_t i = 0; i < op->stack.rank; i++) *size++ = mostly(op->stack.dims[i]);
-    *size++ = mostly((int64_t)op->format.k);
-    *size = mostly((int64_t)op->format.n);
-  }
-  return (size_t)mostly((int64_t)count) % (INPUTS + 1);
-}
-
-static void run(const kp_op *op) {
-  int64_t dims[INPUTS][MOST_AXES];
-  kp_tensor inputs[INPUTS];
-  const kp_op sized = with_some_sizes(*op);
-  size_t count = describe_inputs(&sized, inputs, dims);
-  kp_shape shape;
   kp_error error;
-  if (!kp_op_output_shape(op, inputs, count, &shape, &error)) return;
+  for (int repair = 0; !kp_op_output_shape(op, inputs, count, output, &error); repair++) {
+    sizes.count = 0;
+    collect_numbers(error.text, &sizes);
+    if (repair == REPAIRS || !sizes.count) return false;
+    kp_shape *shape = &shapes[*choice++ % KP_MAX_INPUTS];
+    if (shape->rank) shape->dims[shape->rank - 1] = sizes.values[sizes.count - 1];
+  }
+  return true;
+}
+
+static void run(const kp_op *op, const char *spec) {
+  kp_shape shapes[KP_MAX_INPUTS], shape, inferred;
+  kp_tensor inputs[KP_MAX_INPUTS];
+  const size_t count = *choice < 248 ? op->input_count : *choice % (KP_MAX_INPUTS + 1U);
+  choice++;
+  const bool valid = find_shapes(op, spec, inputs, count, shapes, &shape);
+  const bool claimed = kp_op_infer_shape(op, shapes, &inferred);
+  if (!valid) return;
+  CHECK(!claimed || inferred.rank == shape.rank, "%s", spec);
+  for (size_t i = 0; claimed && i < shape.rank; i++) {
+    CHECK(inferred.dims[i] < 0 || inferred.dims[i] == shape.dims[i], "%s", spec);
+  }
   float *output = allocate(shape.rank, shape.dims, sizeof *output);
   bool small = output != NULL;
   for (size_t i = 0; i < count; i++) {
-    inputs[i].data = allocate(inputs[i].rank, dims[i], inputs[i].dtype == KP_FLOAT32 ? 4 : 2);
+    inputs[i].data = allocate(inputs[i].rank, inputs[i].dims, kp_dtype_bytes(inputs[i].dtype));
     small &= inputs[i].data != NULL;
   }
-  if (small) CHECK(kp_op_run(op, inputs, count, output, NULL, "fuzz", &error), "%s", error.text);
+  kp_error error;
+  const kp_call call = {inputs, count, output, NULL, "fuzz", NULL};
+  if (small) CHECK(kp_op_run(op, &call, &error), "%s", error.text);
   for (size_t i = 0; i < count; i++) free((void *)inputs[i].data);
   free(output);
 }
@@ -89,8 +91,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   choice = data + 2;
   kp_op op;
   kp_error error;
-  if (kp_op_parse(tags[data[0] % 5], tags[data[1] % 5], spec, &op, &error)) {
-    run(&op);
+  if (kp_op_parse(&(kp_tags){tags[data[0] % 5], tags[data[1] % 5], spec}, &op, &error)) {
+    run(&op, spec);
   } else {
     CHECK(error.text[0] && !strchr(error.text, '\n'), "an error is one line");
   }

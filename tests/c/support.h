@@ -8,7 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/machine.h"
+#include "base/machine.h"
+#include "kpgemm.h"
 
 #define CHECK(condition, ...)                                               \
   do {                                                                      \
@@ -23,12 +24,12 @@
 /* The tests change what was detected, to reach paths that this CPU would not take. */
 static inline kp_machine *test_machine(void) {
   kp_machine *machine = (kp_machine *)kp_this_machine();
-  machine->winograd_pays = true;
+  machine->tuning.winograd_pays = machine->tuning.bf16_dot_pays = true;
 #ifdef EMULATED_AVX512
-  machine->kernels = &kp_kernels_avx512;
-  machine->bf16_dot_pays = true;
+  machine->isa = "avx512";
+  machine->features = KP_AVX512 | KP_AVX512_BF16;
 #endif
-  CHECK(machine->kernels, "%s", kp_status_message(KP_BAD_ISA));
+  CHECK(machine->isa, "%s", kp_status_message(KP_BAD_ISA));
   return machine;
 }
 

@@ -1,9 +1,9 @@
 /* Each activation against double precision, on every STEP-th float from -inf to NaN. */
 #include <math.h>
 
-#include "core/format.h"
-#include "core/gemm.h"
-#include "core/half.h"
+#include "driver/product.h"
+#include "formats/half.h"
+#include "kernels/basic/basic.h"
 #include "support.h"
 
 enum { BATCH = 1021 };
@@ -39,12 +39,12 @@ static double ulps(float got, double want) {
 static double worst_of(kp_activation activation, const float *x, size_t count) {
   guarded memory = guarded_new(count * sizeof *x);
   float *y = memcpy(memory.data, x, count * sizeof *x);
-  kp_activate(activation, y, count);
+  kp_basic()->activate(activation, y, count);
   double worst = 0;
   for (size_t i = 0; i < count; i++) {
     double want = reference(activation, x[i]), error = ulps(y[i], want);
-    CHECK(error <= MOST_ULPS[activation], "%s(%.9g) = %.9g, not %.9g: %.1f ulps",
-          kp_activation_names[activation], x[i], y[i], want, error);
+    CHECK(error <= MOST_ULPS[activation], "activation %d of %.9g is %.9g, not %.9g: %.1f ulps",
+          (int)activation, x[i], y[i], want, error);
     worst = fmax(worst, error);
   }
   guarded_free(memory);
@@ -63,7 +63,7 @@ int main(int argc, char **argv) {
       for (size_t i = 0; i < BATCH; i++, bits += step) x[i] = kp_float_of((uint32_t)bits);
       worst = fmax(worst, worst_of(activation, x, BATCH));
     }
-    printf(", %s %.2f", kp_activation_names[activation], worst);
+    printf(", activation %d: %.2f", (int)activation, worst);
   }
   printf("\n");
   return 0;

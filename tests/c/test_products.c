@@ -3,8 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/blocking.h"
-#include "core/gemm.h"
+#include "driver/methods.h"
+#include "formats/format.h"
+#include "kernels/float/float.h"
 #include "support.h"
 
 static const kp_format FORMATS[] = {
@@ -19,7 +20,18 @@ static const kp_format FORMATS[] = {
 enum { FORMAT_COUNT = sizeof FORMATS / sizeof *FORMATS };
 static const float UNTOUCHED = -12345;
 
-static size_t method_uses[KP_METHODS], threaded_products;
+static size_t threaded_products;
+
+/* Each method, the family that an instruction set must have for it, and how often it ran. */
+static struct {
+  const kp_method *method;
+  kp_family_name family;
+  size_t uses;
+} methods[] = {{&kp_by_plain_f32, KP_PLAIN_F32, 0},   {&kp_by_plain_f16, KP_PLAIN_F16, 0},
+               {&kp_by_plain_bf16, KP_PLAIN_BF16, 0}, {&kp_by_sweep, KP_PLAIN_F32, 0},
+               {&kp_by_twins, KP_TWINS, 0},           {&kp_by_pairs, KP_PAIRS, 0},
+               {&kp_by_winograd, KP_WINOGRAD, 0},     {&kp_by_bf16_dot, KP_BF16_DOT, 0}};
+enum { METHOD_COUNT = sizeof methods / sizeof *methods };
 
 typedef struct {
   guarded memory;
@@ -90,14 +102,15 @@ static void free_trial(const trial *t) {
   for (size_t i = 0; i < sizeof all / sizeof *all; i++) guarded_free(all[i]);
 }
 
-static kp_precision run(trial *t, size_t threads) {
+static const kp_method *run(trial *t, size_t threads) {
   for (size_t i = 0; i < t->y.size; i++) t->y.data[i] = UNTOUCHED;
   kp_executor executor = {run_backwards, NULL, threads};
   kp_product product = t->product;
   product.executor = &executor;
-  kp_precision ran = KP_F32;
+  const kp_method *ran = NULL;
   kp_status status = kp_multiply(&(kp_packed){t->format, t->packed.data, t->bytes}, &product, &ran);
   CHECK(status == KP_OK, "%s", kp_status_message(status));
+  for (size_t i = 0; i < METHOD_COUNT; i++) methods[i].uses += methods[i].method == ran;
   return ran;
 }
 
@@ -108,12 +121,7 @@ static void check_exact(kp_format format, size_t m, size_t k, size_t n) {
     for (size_t d = 0, row = random_below(m); d < k; d++) *at(t.x, row, d) = 0;
   }
   /* Winograd's column terms are shared out between blocks of k, which rounds. */
-  float slack = run(&t, 1 + random_below(5)) == KP_F32_FAST ? 1e-3F : 0;
-  if (m) {
-    kp_blocking plan;
-    kp_plan_blocks(kp_this_machine(), &t.format, m, false, &plan);
-    method_uses[plan.method]++;
-  }
+  float slack = run(&t, 1 + random_below(5)) == &kp_by_winograd ? 1e-3F : 0;
   for (size_t i = 0; i < m; i++) {
     for (size_t j = 0; j < n; j++) {
       float want = t.product.bias ? t.bias.data[j] : 0, got = *at(t.y, i, j);
@@ -122,7 +130,7 @@ static void check_exact(kp_format format, size_t m, size_t k, size_t n) {
       if (t.product.activation && want < 0) want = 0;
       CHECK(got == want || fabsf(got - want) <= slack || (isnan(got) && isnan(want)),
             "%s %s %zux%zux%zu at (%zu, %zu): %g, not %g", kp_layout_names[format.layout],
-            kp_precision_names[format.precision], m, k, n, i, j, got, want);
+            kp_precisions[format.precision].name, m, k, n, i, j, got, want);
       *at(t.y, i, j) = UNTOUCHED;
     }
   }
@@ -139,14 +147,14 @@ static void check_threads_change_no_bit(kp_format format, size_t m, size_t k, si
   memcpy(alone.data, t.y.data, bytes);
   run(&t, 2 + random_below(30));
   CHECK(memcmp(alone.data, t.y.data, bytes) == 0, "%s %s %zux%zux%zu",
-        kp_layout_names[format.layout], kp_precision_names[format.precision], m, k, n);
+        kp_layout_names[format.layout], kp_precisions[format.precision].name, m, k, n);
   guarded_free(alone);
   free_trial(&t);
 }
 
 /* Rounding is what small integers cannot show. */
 static void check_error_in_norm(kp_format format, size_t m, size_t k, size_t n) {
-  static const double bounds[KP_PRECISIONS] = {1e-6, 1e-5, 1e-3, 1e-2, 1e-2};
+  static const double bounds[] = {1e-6, 1e-5, 1e-3, 1e-2, 1e-2};
   trial t = new_trial(format, m, k, n, false);
   t.product.bias = t.product.residual = NULL;
   t.product.activation = KP_NO_ACTIVATION;
@@ -161,7 +169,7 @@ static void check_error_in_norm(kp_format format, size_t m, size_t k, size_t n) 
     }
   }
   CHECK(sqrt(error / norm) < bounds[format.precision], "%s: %g",
-        kp_precision_names[format.precision], sqrt(error / norm));
+        kp_precisions[format.precision].name, sqrt(error / norm));
   free_trial(&t);
 }
 
@@ -197,12 +205,13 @@ int main(int argc, char **argv) {
   CHECK(argc == 2, "usage: test_products EFFORT");
   const kp_machine *machine = test_machine();
   for (size_t i = 0; i < FORMAT_COUNT; i++) check_format(FORMATS[i], strtoul(argv[1], NULL, 10));
-  for (int method = 0; method < KP_METHODS; method++) {
-    bool offered = method <= KP_PLAIN_BF16 || (machine->kernels->methods[method].stage &&
-                                               (method != KP_BF16_DOT || machine->bf16_dot_pays));
-    CHECK(offered == (method_uses[method] > 0), "method %d", method);
+  for (size_t i = 0; i < METHOD_COUNT; i++) {
+    const kp_tile_family *family = KP_BEST(machine, kp_float)->families[methods[i].family];
+    CHECK((family && kp_has(machine, family->needs)) == (methods[i].uses > 0), "%s",
+          methods[i].method->name);
   }
   CHECK(threaded_products > 0, "no product was split");
-  printf("%s: products ok%s\n", kp_isa(), method_uses[KP_BF16_DOT] ? ", bf16 dot included" : "");
+  printf("%s: products ok%s\n", kp_isa(),
+         methods[METHOD_COUNT - 1].uses ? ", bf16 dot included" : "");
   return 0;
 }

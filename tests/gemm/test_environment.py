@@ -78,7 +78,7 @@ def test_python_and_c_read_the_same_tags():
         for activation in ACTIVATIONS:
             op = Op(Format("kn16", 3, 5, precision, (2, 1)), True, True, True, activation)
             assert Op.parse("kn16", op.spec) == op
-            assert _native.parse_op("kn16", op.spec)
+            assert _native.parse_op("kn16", None, op.spec)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +96,6 @@ def test_python_and_c_read_the_same_tags():
     ],
 )
 def test_python_and_c_refuse_the_same_tags(layout, spec):
-    for parse in (Op.parse, _native.parse_op):
+    for parse in (Op.parse, lambda layout, spec: _native.parse_op(layout, None, spec)):
         with pytest.raises(ValueError, match=r"tag|layout|activation"):
             parse(layout, spec)

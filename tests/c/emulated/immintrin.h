@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "core/half.h"
+#include "formats/half.h"
 
 typedef float __m128 __attribute__((vector_size(16), aligned(1), may_alias));
 typedef uint16_t __m256i __attribute__((vector_size(32), aligned(1), may_alias));

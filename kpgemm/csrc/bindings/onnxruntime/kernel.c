@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "pool.h"
-#include "tags.h"
+#include "types.h"
 
 typedef struct {
   kp_dtype dtype;
@@ -14,31 +14,19 @@ typedef struct {
   kp_op op;
   kp_ort_census census;
   /* Asking for a shape allocates, so that of a constant input is read once. */
-  bool is_constant[KP_ORT_MAX_INPUTS];
-  tensor_type constant_types[KP_ORT_MAX_INPUTS];
+  bool is_constant[KP_MAX_INPUTS];
+  tensor_type constant_types[KP_MAX_INPUTS];
+  char name[];
 } kernel;
 
 static OrtStatus *refuse(const char *message) {
   return ort.CreateStatus(ORT_INVALID_ARGUMENT, message);
 }
 
-static kp_dtype dtype_of(ONNXTensorElementDataType element) {
-  switch (element) {
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT:
-      return KP_FLOAT32;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16:
-      return KP_FLOAT16;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16:
-      return KP_BFLOAT16;
-    default:
-      return KP_OTHER_TYPE;
-  }
-}
-
 static OrtStatus *read_type_info(const OrtTensorTypeAndShapeInfo *info, tensor_type *type) {
   ONNXTensorElementDataType element;
   RETURN_IF_FAILED(ort.GetTensorElementType(info, &element));
-  type->dtype = dtype_of(element);
+  type->dtype = kp_ort_dtype(element);
   RETURN_IF_FAILED(ort.GetDimensionsCount(info, &type->shape.rank));
   if (type->shape.rank > KP_MAX_RANK) return refuse("an input has more axes than KPGEMM takes");
   return ort.GetDimensions(info, type->shape.dims, type->shape.rank);
@@ -57,7 +45,7 @@ static OrtStatus *borrow_type(const OrtValue *value, const void *data, kp_tensor
   ONNXTensorElementDataType element;
   RETURN_IF_FAILED(
       ort.GetTensorElementTypeAndShapeDataReference(value, &element, &tensor->dims, &tensor->rank));
-  tensor->dtype = dtype_of(element);
+  tensor->dtype = kp_ort_dtype(element);
   tensor->data = data;
   return NULL;
 }
@@ -71,13 +59,16 @@ OrtStatus *kp_ort_create_kernel(const OrtCustomOp *type, const OrtApi *api,
   (void)api;
   kp_op op;
   kp_error error;
-  if (!kp_ort_read_tags(read_tag, info, type->GetName(type), &op, &error)) {
+  if (!kp_ort_read_tags(read_tag, info, type, &op, &error)) {
     return refuse(error.text);
   }
-  kernel *self = calloc(1, sizeof *self);
+  size_t name_size = 0;
+  RETURN_IF_FAILED(ort.KernelInfo_GetNodeName(info, NULL, &name_size));
+  kernel *self = calloc(1, sizeof *self + name_size + 1);
   if (!self) return ort.CreateStatus(ORT_FAIL, kp_status_message(KP_NO_MEMORY));
   self->op = op;
-  for (size_t i = 0; i < kp_ort_input_count(&op); i++) {
+  (void)succeeded(ort.KernelInfo_GetNodeName(info, self->name, &name_size));
+  for (size_t i = 0; i < op.input_count; i++) {
     int is_constant = 0;
     const OrtValue *value;
     self->is_constant[i] =
@@ -108,9 +99,11 @@ static OrtStatus *read_input(const kernel *self, const OrtKernelContext *context
 
 OrtStatus *kp_ort_compute(void *state, OrtKernelContext *context) {
   kernel *self = state;
-  size_t count = kp_ort_input_count(&self->op);
-  tensor_type types[KP_ORT_MAX_INPUTS];
-  kp_tensor inputs[KP_ORT_MAX_INPUTS];
+  size_t count = 0;
+  RETURN_IF_FAILED(ort.KernelContext_GetInputCount(context, &count));
+  if (count > KP_MAX_INPUTS) return refuse("the op has too many inputs");
+  tensor_type types[KP_MAX_INPUTS];
+  kp_tensor inputs[KP_MAX_INPUTS];
   for (size_t i = 0; i < count; i++) {
     RETURN_IF_FAILED(read_input(self, context, i, &types[i], &inputs[i]));
   }
@@ -126,8 +119,8 @@ OrtStatus *kp_ort_compute(void *state, OrtKernelContext *context) {
 
   kp_ort_pool pool = {context, &self->census};
   kp_executor executor = kp_ort_executor(&pool);
-  if (kp_op_run(&self->op, inputs, count, data, &executor, "onnxruntime", &error)) return NULL;
-  return refuse(error.text);
+  const kp_call call = {inputs, count, data, &executor, "onnxruntime", self->name};
+  return kp_op_run(&self->op, &call, &error) ? NULL : refuse(error.text);
 }
 
 void kp_ort_destroy_kernel(void *state) { free(state); }

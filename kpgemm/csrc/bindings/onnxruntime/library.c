@@ -1,46 +1,26 @@
-/* The custom-op library. A model holds one stock body for each op type, so every combination
- * that needs a different body is an op type of its own. They all run the same kernel. */
+/* The custom-op library: registers the op types with a session. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernel.h"
 #include "shapes.h"
-#include "tags.h"
+#include "types.h"
 
 #define DOMAIN "kpgemm"
 #define REGISTERED_KEY "kpgemm.registered"
 
-/* A flag set says whether x is transposed, and whether there is a bias and a residual. */
-enum { FLAG_SETS = 8, ACTIVATIONS = KP_SILU + 1 };
-
-typedef struct {
-  kp_format format;
-  ONNXTensorElementDataType element;
-} operand;
-
-/* Opsets before 13 have no bfloat16, so its bits are stored as uint16. */
-static const operand operands[] = {
-    {{.layout = KP_KN4}, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT},
-    {{.layout = KP_K4M4}, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT},
-    {{.layout = KP_KN16, .precision = KP_F16_WEIGHTS}, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16},
-    {{.layout = KP_KN16, .precision = KP_BF16}, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16},
-};
-
-enum { OP_TYPES = sizeof operands / sizeof *operands * FLAG_SETS * ACTIVATIONS };
-
-typedef struct {
-  OrtCustomOp base;
-  char name[KP_ORT_NAME_SIZE];
-  size_t input_count;
-  ONNXTensorElementDataType weight_element;
-} op_type;
-
 kp_ort_functions ort;
 
-static const char *name_of(const OrtCustomOp *type) { return ((const op_type *)type)->name; }
+static const char *name_of(const OrtCustomOp *type) { return ((const kp_ort_type *)type)->name; }
 
-static size_t input_count(const OrtCustomOp *type) { return ((const op_type *)type)->input_count; }
+static bool is_numbered(const OrtCustomOp *type) {
+  return !((const kp_ort_type *)type)->input_count;
+}
+
+static size_t input_count(const OrtCustomOp *type) {
+  return is_numbered(type) ? 1 : ((const kp_ort_type *)type)->input_count;
+}
 
 static size_t output_count(const OrtCustomOp *type) {
   (void)type;
@@ -53,7 +33,9 @@ static const char *cpu_provider(const OrtCustomOp *type) {
 }
 
 static ONNXTensorElementDataType input_element(const OrtCustomOp *type, size_t index) {
-  return index == 1 ? ((const op_type *)type)->weight_element : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
+  if (is_numbered(type)) return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+  return index == 1 ? ((const kp_ort_type *)type)->weight_element
+                    : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
 }
 
 static ONNXTensorElementDataType output_element(const OrtCustomOp *type, size_t index) {
@@ -66,24 +48,27 @@ static OrtCustomOpInputOutputCharacteristic required(const OrtCustomOp *type, si
   return INPUT_OUTPUT_REQUIRED;
 }
 
+static OrtCustomOpInputOutputCharacteristic input_arity(const OrtCustomOp *type, size_t index) {
+  return is_numbered(type) ? INPUT_OUTPUT_VARIADIC : required(type, index);
+}
+
 static OrtMemType default_memory(const OrtCustomOp *type, size_t index) {
   (void)type, (void)index;
   return OrtMemTypeDefault;
 }
 
-static void define(size_t index, op_type *type) {
-  size_t flags = index / ACTIVATIONS % FLAG_SETS;
-  const operand *weight = &operands[index / ACTIVATIONS / FLAG_SETS];
-  kp_op op = {
-      .format = weight->format,
-      .activation = (kp_activation)(index % ACTIVATIONS),
-      .transposed = flags & 1U,
-      .has_bias = flags & 2U,
-      .has_residual = flags & 4U,
-  };
-  kp_ort_op_type(&op, type->name);
-  type->input_count = kp_ort_input_count(&op);
-  type->weight_element = weight->element;
+static int one_at_least(const OrtCustomOp *type) {
+  (void)type;
+  return 1;
+}
+
+static int of_mixed_types(const OrtCustomOp *type) {
+  (void)type;
+  return 0;
+}
+
+static void define(size_t index, kp_ort_type *type) {
+  kp_ort_describe_type(index, type);
   type->base = (OrtCustomOp){
       .version = KP_ORT_API_VERSION,
       .GetName = name_of,
@@ -92,9 +77,11 @@ static void define(size_t index, op_type *type) {
       .GetInputTypeCount = input_count,
       .GetOutputType = output_element,
       .GetOutputTypeCount = output_count,
-      .GetInputCharacteristic = required,
+      .GetInputCharacteristic = input_arity,
       .GetOutputCharacteristic = required,
       .GetInputMemoryType = default_memory,
+      .GetVariadicInputMinArity = one_at_least,
+      .GetVariadicInputHomogeneity = of_mixed_types,
       .CreateKernelV2 = kp_ort_create_kernel,
       .KernelComputeV2 = kp_ort_compute,
       .KernelDestroy = kp_ort_destroy_kernel,
@@ -119,10 +106,10 @@ static void find_functions(const OrtApiBase *base) {
 
 static OrtStatus *create_domain(const OrtApiBase *base, OrtCustomOpDomain **created) {
   find_functions(base);
-  static op_type types[OP_TYPES];
+  static kp_ort_type types[KP_ORT_TYPES];
   OrtCustomOpDomain *domain;
   RETURN_IF_FAILED(ort.CreateCustomOpDomain(DOMAIN, &domain));
-  for (size_t i = 0; i < OP_TYPES; i++) {
+  for (size_t i = 0; i < KP_ORT_TYPES; i++) {
     define(i, &types[i]);
     RETURN_IF_FAILED(ort.CustomOpDomain_Add(domain, &types[i].base));
   }

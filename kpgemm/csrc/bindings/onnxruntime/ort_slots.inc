@@ -17,6 +17,7 @@ SLOT(63, OrtStatus *, GetSymbolicDimensions, const OrtTensorTypeAndShapeInfo *, 
 SLOT(65, OrtStatus *, GetTensorTypeAndShape, const OrtValue *, OrtTensorTypeAndShapeInfo **)
 SLOT(87, OrtStatus *, KernelInfoGetAttribute_string, const OrtKernelInfo *, const char *, char *,
      size_t *)
+SLOT(88, OrtStatus *, KernelContext_GetInputCount, const OrtKernelContext *, size_t *)
 SLOT(90, OrtStatus *, KernelContext_GetInput, const OrtKernelContext *, size_t, const OrtValue **)
 SLOT(91, OrtStatus *, KernelContext_GetOutput, OrtKernelContext *, size_t, const int64_t *, size_t,
      OrtValue **)
@@ -24,6 +25,7 @@ SLOT(93, void, ReleaseStatus, OrtStatus *)
 SLOT(99, void, ReleaseTensorTypeAndShapeInfo, OrtTensorTypeAndShapeInfo *)
 SLOT(130, OrtStatus *, AddSessionConfigEntry, OrtSessionOptions *, const char *, const char *)
 SLOT(237, OrtStatus *, HasSessionConfigEntry, const OrtSessionOptions *, const char *, int *)
+SLOT(244, OrtStatus *, KernelInfo_GetNodeName, const OrtKernelInfo *, char *, size_t *)
 SLOT(249, OrtStatus *, KernelInfoGetConstantInput_tensor, const OrtKernelInfo *, size_t, int *,
      const OrtValue **)
 SLOT(268, OrtStatus *, ShapeInferContext_GetInputTypeShape, const OrtShapeInferContext *, size_t,

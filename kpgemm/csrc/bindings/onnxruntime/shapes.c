@@ -4,88 +4,57 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tags.h"
+#include "types.h"
 
-enum { UNKNOWN = -1, SYMBOL_SIZE = 32 };
+enum { SYMBOL_SIZE = 32 };
 
+/* The names of unknown sizes. Name i stands in a shape as KP_UNKNOWN - 1 - i. */
 typedef struct {
-  int64_t size;
-  const char *symbol; /* of an unknown size; empty if it has no name */
-} axis;
+  size_t count;
+  const char *names[KP_MAX_INPUTS * KP_MAX_RANK];
+} symbol_table;
 
-/* The last axis comes first, since shapes broadcast from the end. */
-typedef struct {
-  size_t rank;
-  axis from_end[KP_MAX_RANK];
-} partial_shape;
-
-static axis known(int64_t size) { return (axis){size, ""}; }
-
-static axis broadcast_axes(axis a, axis b) {
-  if (a.size == 1) return b;
-  if (b.size == 1 || a.size >= 0) return a;
-  return b.size >= 0 || strcmp(a.symbol, b.symbol) == 0 ? b : known(UNKNOWN);
+static int64_t unknown_size(symbol_table *symbols, const char *name) {
+  if (!name || !*name) return KP_UNKNOWN;
+  size_t i = 0;
+  while (i < symbols->count && strcmp(symbols->names[i], name) != 0) i++;
+  if (i == symbols->count) symbols->names[symbols->count++] = name;
+  return KP_UNKNOWN - 1 - (int64_t)i;
 }
 
-static void broadcast_into(partial_shape *shape, size_t position, axis other) {
-  if (position == shape->rank) shape->from_end[shape->rank++] = known(1);
-  shape->from_end[position] = broadcast_axes(shape->from_end[position], other);
-}
-
-/* An unknown rank reads as rank 0, so a scalar counts as unknown too. */
-static bool read_input(const OrtShapeInferContext *context, size_t index, partial_shape *shape) {
+/* ONNX Runtime too gives rank 0 for an unknown rank. */
+static void read_input(const OrtShapeInferContext *context, size_t index, symbol_table *symbols,
+                       kp_shape *shape) {
   OrtTensorTypeAndShapeInfo *info;
-  int64_t sizes[KP_MAX_RANK];
-  const char *symbols[KP_MAX_RANK] = {0};
-  size_t rank;
+  const char *names[KP_MAX_RANK] = {0};
   if (!succeeded(ort.ShapeInferContext_GetInputTypeShape(context, index, &info)) ||
-      !succeeded(ort.GetDimensionsCount(info, &rank)) || rank == 0 || rank > KP_MAX_RANK ||
-      !succeeded(ort.GetDimensions(info, sizes, rank)) ||
-      !succeeded(ort.GetSymbolicDimensions(info, symbols, rank))) {
-    return false;
+      !succeeded(ort.GetDimensionsCount(info, &shape->rank)) || shape->rank > KP_MAX_RANK ||
+      !succeeded(ort.GetDimensions(info, shape->dims, shape->rank)) ||
+      !succeeded(ort.GetSymbolicDimensions(info, names, shape->rank))) {
+    shape->rank = 0;
   }
-  shape->rank = rank;
-  for (size_t i = 0; i < rank; i++) {
-    shape->from_end[rank - 1 - i] = (axis){sizes[i], symbols[i] ? symbols[i] : ""};
-  }
-  return true;
-}
-
-/* Turns the shape of x into that of the product. */
-static bool multiply(const kp_op *op, partial_shape *shape) {
-  size_t matrix_axes = shape->rank == 1 ? 1 : 2;
-  if (op->stack.rank + matrix_axes > KP_MAX_RANK) return false;
-  if (op->transposed && matrix_axes == 2) {
-    axis last = shape->from_end[0];
-    shape->from_end[0] = shape->from_end[1];
-    shape->from_end[1] = last;
-  }
-  shape->from_end[op->format.layout == KP_K4M4 ? matrix_axes - 1 : 0] =
-      known((int64_t)op->format.n);
-  for (size_t i = 0; i < op->stack.rank; i++) {
-    broadcast_into(shape, matrix_axes + i, known(op->stack.dims[op->stack.rank - 1 - i]));
-  }
-  return true;
-}
-
-static OrtStatus *describe(const partial_shape *shape, OrtTensorTypeAndShapeInfo *info) {
-  /* An unknown size needs a symbol, and sizes that share one are taken to be equal. */
-  static atomic_size_t symbols_made;
-  char fresh[KP_MAX_RANK][SYMBOL_SIZE];
-  int64_t sizes[KP_MAX_RANK];
-  const char *symbols[KP_MAX_RANK];
   for (size_t i = 0; i < shape->rank; i++) {
-    axis current = shape->from_end[shape->rank - 1 - i];
-    sizes[i] = current.size < 0 ? UNKNOWN : current.size;
-    symbols[i] = current.symbol;
-    if (current.size < 0 && !*current.symbol) {
-      snprintf(fresh[i], SYMBOL_SIZE, "kpgemm_%zu", ++symbols_made);
-      symbols[i] = fresh[i];
-    }
+    if (shape->dims[i] < 0) shape->dims[i] = unknown_size(symbols, names[i]);
+  }
+}
+
+static OrtStatus *describe(kp_shape shape, const symbol_table *symbols,
+                           OrtTensorTypeAndShapeInfo *info) {
+  /* An unknown size needs a name, and sizes that share one are taken to be equal. */
+  static atomic_size_t names_made;
+  char fresh[KP_MAX_RANK][SYMBOL_SIZE];
+  const char *names[KP_MAX_RANK];
+  for (size_t i = 0; i < shape.rank; i++) {
+    names[i] = "";
+    if (shape.dims[i] >= 0) continue;
+    const size_t symbol = (size_t)(KP_UNKNOWN - 1 - shape.dims[i]);
+    if (symbol >= symbols->count) (void)snprintf(fresh[i], SYMBOL_SIZE, "kpgemm_%zu", ++names_made);
+    names[i] = symbol < symbols->count ? symbols->names[symbol] : fresh[i];
+    shape.dims[i] = KP_UNKNOWN;
   }
   RETURN_IF_FAILED(ort.SetTensorElementType(info, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT));
-  RETURN_IF_FAILED(ort.SetDimensions(info, sizes, shape->rank));
-  return ort.SetSymbolicDimensions(info, symbols, shape->rank);
+  RETURN_IF_FAILED(ort.SetDimensions(info, shape.dims, shape.rank));
+  return ort.SetSymbolicDimensions(info, names, shape.rank);
 }
 
 static bool read_tag(const void *context, const char *name, char *text, size_t size) {
@@ -98,19 +67,15 @@ static bool read_tag(const void *context, const char *name, char *text, size_t s
 OrtStatus *kp_ort_infer_shape(const OrtCustomOp *type, OrtShapeInferContext *context) {
   kp_op op;
   kp_error error;
-  partial_shape shape, residual;
-  if (!kp_ort_read_tags(read_tag, context, type->GetName(type), &op, &error) ||
-      !read_input(context, 0, &shape) || !multiply(&op, &shape)) {
-    return NULL;
-  }
-  if (op.has_residual) {
-    if (!read_input(context, kp_ort_input_count(&op) - 1, &residual)) return NULL;
-    for (size_t i = 0; i < residual.rank; i++) broadcast_into(&shape, i, residual.from_end[i]);
-  }
+  if (!kp_ort_read_tags(read_tag, context, type, &op, &error)) return NULL;
+  symbol_table symbols = {0};
+  kp_shape inputs[KP_MAX_INPUTS], shape;
+  for (size_t i = 0; i < op.input_count; i++) read_input(context, i, &symbols, &inputs[i]);
+  if (!kp_op_infer_shape(&op, inputs, &shape)) return NULL;
 
   OrtTensorTypeAndShapeInfo *info;
   RETURN_IF_FAILED(ort.CreateTensorTypeAndShapeInfo(&info));
-  OrtStatus *status = describe(&shape, info);
+  OrtStatus *status = describe(shape, &symbols, info);
   if (!status) status = ort.ShapeInferContext_SetOutputTypeShape(context, 0, info);
   ort.ReleaseTensorTypeAndShapeInfo(info);
   return status;

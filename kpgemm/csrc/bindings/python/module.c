@@ -1,27 +1,18 @@
 /* kpgemm._native: the core for NumPy, through the limited API and the buffer protocol. */
-#include <Python.h>
+#include "module.h"
+
 #include <string.h>
 
-#include "core/flags.h"
-#include "core/format.h"
-#include "core/gemm.h"
-#include "core/op.h"
+#include "base/flags.h"
+#include "ops/op.h"
 #include "pool.h"
-#include "probes.h"
 
 static const char OP_CAPSULE[] = "kpgemm.op";
 
-/* Below this many multiply-adds, giving up the GIL outweighs the product. */
-enum { TINY_PRODUCT = 1 << 15 };
+/* Below so many multiply-adds, giving up the GIL outweighs the op, and counting CPUs is in vain. */
+static const double TINY_WORK = 0x1p15, LONE_WORK = 0x1p16;
 
 static PyObject *numpy_empty, *numpy_float32;
-
-static PyObject *raise_status(kp_status status) {
-  if (status == KP_NO_MEMORY) return PyErr_NoMemory();
-  PyErr_SetString(status == KP_OUT_OF_RANGE ? PyExc_OverflowError : PyExc_ValueError,
-                  kp_status_message(status));
-  return NULL;
-}
 
 static PyObject *raise_error(const kp_error *error) {
   PyErr_SetString(kp_isa() ? PyExc_ValueError : PyExc_RuntimeError, error->text);
@@ -31,90 +22,42 @@ static PyObject *raise_error(const kp_error *error) {
 static void free_op(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsule, OP_CAPSULE)); }
 
 static PyObject *parse_op(PyObject *Py_UNUSED(module), PyObject *args) {
-  const char *layout = NULL, *spec = NULL;
-  if (!PyArg_ParseTuple(args, "ss", &layout, &spec)) return NULL;
-  bool left = strcmp(layout, kp_layout_names[KP_K4M4]) == 0;
+  kp_tags tags;
+  if (!PyArg_ParseTuple(args, "zzz", &tags.rhs_format, &tags.lhs_format, &tags.spec)) return NULL;
   kp_op *op = PyMem_Malloc(sizeof *op);
   if (!op) return PyErr_NoMemory();
   kp_error error;
-  PyObject *capsule = kp_op_parse(left ? NULL : layout, left ? layout : NULL, spec, op, &error)
-                          ? PyCapsule_New(op, OP_CAPSULE, free_op)
-                          : raise_error(&error);
+  PyObject *capsule =
+      kp_op_parse(&tags, op, &error) ? PyCapsule_New(op, OP_CAPSULE, free_op) : raise_error(&error);
   if (!capsule) PyMem_Free(op);
   return capsule;
 }
 
-int kp_format_of(PyObject *capsule, void *format) {
-  const kp_op *op = PyCapsule_GetPointer(capsule, OP_CAPSULE);
-  if (op) *(kp_format *)format = op->format;
-  return op != NULL;
-}
-
-static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *args) {
-  kp_format format;
-  PyObject *matrix = NULL;
-  Py_buffer w, packed;
-  if (!PyArg_ParseTuple(args, "O&Ow*", kp_format_of, &format, &matrix, &packed)) return NULL;
-  if (PyObject_GetBuffer(matrix, &w, PyBUF_STRIDED_RO) != 0) {
-    PyBuffer_Release(&packed);
-    return NULL;
-  }
-  kp_status status = KP_BAD_SIZE;
-  int k_axis = format.layout == KP_K4M4;
-  if (w.ndim == 2 && w.itemsize == sizeof(float) && (size_t)w.shape[k_axis] == format.k &&
-      (size_t)w.shape[1 - k_axis] == format.n) {
-    PyThreadState *state = PyEval_SaveThread();
-    status = kp_pack(&format, w.buf, w.strides[0] / w.itemsize, w.strides[1] / w.itemsize,
-                     packed.buf, (size_t)packed.len);
-    PyEval_RestoreThread(state);
-  }
-  PyBuffer_Release(&w);
-  PyBuffer_Release(&packed);
-  return status == KP_OK ? Py_NewRef(Py_None) : raise_status(status);
-}
-
-static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *args) {
-  kp_format format;
-  Py_buffer packed, w;
-  if (!PyArg_ParseTuple(args, "O&y*w*", kp_format_of, &format, &packed, &w)) return NULL;
-  kp_status status = KP_BAD_SIZE;
-  if ((size_t)w.len == format.k * format.n * sizeof(float)) {
-    PyThreadState *state = PyEval_SaveThread();
-    status = kp_unpack(&(kp_packed){format, packed.buf, (size_t)packed.len}, w.buf);
-    PyEval_RestoreThread(state);
-  }
-  PyBuffer_Release(&w);
-  PyBuffer_Release(&packed);
-  return status == KP_OK ? Py_NewRef(Py_None) : raise_status(status);
-}
-
-/* The buffers of one call: x, the weight, perhaps a bias, then the output. */
+/* The buffers of one call: the inputs, then the output. */
 typedef struct {
   size_t count;
-  Py_buffer views[4];
-  kp_tensor tensors[4];
+  Py_buffer views[KP_MAX_INPUTS + 1];
+  kp_tensor tensors[KP_MAX_INPUTS + 1];
 } operands;
 
+/* NumPy has no bfloat16, so its bits come as uint16. */
 static kp_dtype dtype_of(const Py_buffer *view) {
-  if (view->len && (uintptr_t)view->buf % (uintptr_t)view->itemsize) return KP_OTHER_TYPE;
+  static const char codes[KP_DTYPES] = {[KP_FLOAT32] = 'f', [KP_FLOAT16] = 'e', [KP_BFLOAT16] = 'H',
+                                        [KP_SINT8] = 'b',   [KP_SINT16] = 'h',  [KP_BOOL] = '?'};
   const char *code = view->format + strspn(view->format, PY_LITTLE_ENDIAN ? "=<" : "=>");
-  if (strcmp(code, "f") == 0) return KP_FLOAT32;
-  if (strcmp(code, "e") == 0) return KP_FLOAT16;
-  return strcmp(code, "H") == 0 ? KP_BFLOAT16 : KP_OTHER_TYPE;
+  const char *found = *code && !code[1] ? memchr(codes, *code, sizeof codes) : NULL;
+  if (!found || (view->len && (uintptr_t)view->buf % (uintptr_t)view->itemsize))
+    return KP_OTHER_TYPE;
+  return (kp_dtype)(found - codes);
 }
 
-/* Adds `array` if the core can use it as it is. Sets no exception. */
-static bool add_operand(operands *held, PyObject *array, int flags, bool any_type) {
+static bool add_operand(operands *held, PyObject *array, int flags) {
   _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "shapes are passed as they are");
   Py_buffer *view = &held->views[held->count];
-  if (PyObject_GetBuffer(array, view, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
-    PyErr_Clear();
-    return false;
-  }
-  kp_dtype dtype = view->itemsize ? dtype_of(view) : KP_OTHER_TYPE;
+  if (PyObject_GetBuffer(array, view, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) return false;
   held->tensors[held->count++] =
-      (kp_tensor){dtype, (size_t)view->ndim, (const int64_t *)view->shape, view->buf};
-  return any_type || dtype == KP_FLOAT32;
+      (kp_tensor){dtype_of(view), (size_t)view->ndim, (const int64_t *)view->shape, view->buf};
+  return true;
 }
 
 static PyObject *new_array(const kp_shape *shape) {
@@ -129,10 +72,12 @@ static PyObject *new_array(const kp_shape *shape) {
   return array;
 }
 
-/* Whether the last operand has this shape and shares no memory with the others. */
+/* Whether the last operand is float32 of this shape, and shares no memory with the others. */
 static bool output_is_usable(const operands *held, const kp_shape *shape) {
   const Py_buffer *y = &held->views[held->count - 1];
-  if ((size_t)y->ndim != shape->rank) return false;
+  if (held->tensors[held->count - 1].dtype != KP_FLOAT32 || (size_t)y->ndim != shape->rank) {
+    return false;
+  }
   for (size_t i = 0; i < shape->rank; i++) {
     if (y->shape[i] != shape->dims[i]) return false;
   }
@@ -143,49 +88,57 @@ static bool output_is_usable(const operands *held, const kp_shape *shape) {
   return true;
 }
 
-static PyObject *run_op(const kp_op *op, operands *held, PyObject *out, size_t threads) {
-  size_t input_count = held->count;
-  kp_shape shape;
-  kp_error error;
-  if (!kp_op_output_shape(op, held->tensors, input_count, &shape, &error)) {
-    return raise_error(&error);
-  }
-  PyObject *result = out == Py_None ? new_array(&shape) : Py_NewRef(out);
-  if (!result) return NULL;
-  if (!add_operand(held, result, PyBUF_WRITABLE, false) || !output_is_usable(held, &shape)) {
-    Py_DECREF(result);
-    Py_RETURN_NOTIMPLEMENTED;
-  }
-  const Py_buffer *y = &held->views[input_count];
-  bool tiny = (double)y->len / sizeof(float) * (double)op->format.k < TINY_PRODUCT;
-  PyThreadState *state = tiny ? NULL : PyEval_SaveThread();
-  bool shared = !tiny && kp_worth_threads(&op->format, y->len / sizeof(float) / op->format.n);
-  kp_executor pool = kp_pool_executor(shared ? threads : 1);
-  bool ran = kp_op_run(op, held->tensors, input_count, y->buf, &pool, "numpy", &error);
-  if (state) PyEval_RestoreThread(state);
-  if (ran) return result;
-  Py_DECREF(result);
-  return raise_error(&error);
+/* The square of an op's rough work: for a product, (m k)(k n)(m n). Sizes are counted as floats. */
+static double squared_work(const operands *held) {
+  const double first = (double)held->views[0].len / 4;
+  const double second = held->count > 2 ? (double)held->views[1].len / 4 : first;
+  return first * second * (double)held->views[held->count - 1].len / 4;
 }
 
-/* Returns NotImplemented where an array must be converted or copied first. */
-static PyObject *matmul(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-  enum { OP, X, WEIGHT, BIAS, ACTIVATION, OUT, THREADS, ARGUMENTS };
-  if (count != ARGUMENTS) return PyErr_Format(PyExc_TypeError, "takes %d arguments", ARGUMENTS);
-  const kp_op *plain = PyCapsule_GetPointer(args[OP], OP_CAPSULE);
-  if (!plain) return NULL;
-  kp_op op = *plain;
-  op.has_bias = args[BIAS] != Py_None;
-  op.activation = (kp_activation)PyLong_AsLong(args[ACTIVATION]);
-  size_t threads = PyLong_AsSize_t(args[THREADS]);
-  if (PyErr_Occurred()) return NULL;
+static bool fill(const kp_op *op, operands *held, PyObject *result, const kp_shape *shape,
+                 size_t threads) {
+  const size_t input_count = held->count;
+  if (!add_operand(held, result, PyBUF_WRITABLE)) return false;
+  if (!output_is_usable(held, shape)) {
+    PyErr_SetString(PyExc_ValueError, "the output has another type or shape, or overlaps an input");
+    return false;
+  }
+  const double work = squared_work(held);
+  PyThreadState *state = work < TINY_WORK * TINY_WORK ? NULL : PyEval_SaveThread();
+  const kp_executor pool = kp_pool_executor(work < LONE_WORK * LONE_WORK ? 1 : threads);
+  const kp_call call = {held->tensors, input_count, held->views[input_count].buf,
+                        &pool,         "numpy",     NULL};
+  kp_error error;
+  const bool ran = kp_op_run(op, &call, &error);
+  if (state) PyEval_RestoreThread(state);
+  return ran || raise_error(&error);
+}
+
+static PyObject *run_on(const kp_op *op, operands *held, PyObject *out, size_t threads) {
+  kp_shape shape;
+  kp_error error;
+  if (!kp_op_output_shape(op, held->tensors, held->count, &shape, &error))
+    return raise_error(&error);
+  PyObject *result = out == Py_None ? new_array(&shape) : Py_NewRef(out);
+  if (result && !fill(op, held, result, &shape, threads)) Py_CLEAR(result);
+  return result;
+}
+
+/* Copies nothing: an array that is strided, unaligned or of another type is a ValueError. */
+static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+  enum { OP, OUT, THREADS, INPUTS };
+  if (count <= INPUTS || count > INPUTS + KP_MAX_INPUTS) {
+    return PyErr_Format(PyExc_TypeError, "takes 1 to %d inputs", KP_MAX_INPUTS);
+  }
+  const kp_op *op = PyCapsule_GetPointer(args[OP], OP_CAPSULE);
+  const size_t threads = op ? PyLong_AsSize_t(args[THREADS]) : 0;
+  if (!op || PyErr_Occurred()) return NULL;
 
   operands held;
   held.count = 0;
-  bool usable =
-      add_operand(&held, args[X], 0, false) && add_operand(&held, args[WEIGHT], 0, true) &&
-      (!op.has_bias || (add_operand(&held, args[BIAS], 0, false) && held.tensors[2].rank == 1));
-  PyObject *result = usable ? run_op(&op, &held, args[OUT], threads) : Py_NewRef(Py_NotImplemented);
+  bool usable = true;
+  for (Py_ssize_t i = INPUTS; usable && i < count; i++) usable = add_operand(&held, args[i], 0);
+  PyObject *result = usable ? run_on(op, &held, args[OUT], threads) : NULL;
   while (held.count) PyBuffer_Release(&held.views[--held.count]);
   return result;
 }
@@ -213,9 +166,7 @@ static PyObject *routing_enabled(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
 
 static PyMethodDef methods[] = {
     {"parse_op", parse_op, METH_VARARGS, NULL},
-    {"pack", pack, METH_VARARGS, NULL},
-    {"unpack", unpack, METH_VARARGS, NULL},
-    {"matmul", (PyCFunction)(void (*)(void))matmul, METH_FASTCALL, NULL},
+    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
     {"parse_flags", parse_flags, METH_VARARGS, NULL},
     {"routing_enabled", routing_enabled, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
@@ -233,6 +184,7 @@ PyMODINIT_FUNC PyInit__native(void) {
   if (numpy_empty) numpy_float32 = PyObject_CallMethod(numpy, "dtype", "s", "float32");
   Py_DECREF(numpy);
   PyObject *module = numpy_float32 ? PyModule_Create(&definition) : NULL;
+  if (module && PyModule_AddFunctions(module, kp_format_methods) != 0) Py_CLEAR(module);
   if (module && PyModule_AddFunctions(module, kp_probe_methods) != 0) Py_CLEAR(module);
   return module;
 }

@@ -7,8 +7,8 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "core/format.h"
-#include "core/trace.h"
+#include "base/sizes.h"
+#include "base/trace.h"
 
 enum { MAX_WORKERS = 255 };
 

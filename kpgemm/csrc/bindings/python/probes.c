@@ -1,35 +1,34 @@
-#include "probes.h"
+/* Questions about this machine, for `inspect`, `doctor` and the benchmarks. */
+#include "module.h"
 
-#include "core/blocking.h"
-#include "core/trace.h"
+#include "driver/product.h"
+#include "kernels/basic/basic.h"
 
-static const kp_kernels *chosen_kernels(void) {
-  const kp_kernels *kernels = kp_this_machine()->kernels;
-  if (!kernels) PyErr_SetString(PyExc_RuntimeError, kp_status_message(KP_BAD_ISA));
-  return kernels;
+static const kp_basic_kernels *chosen_kernels(void) {
+  if (kp_isa()) return kp_basic();
+  PyErr_SetString(PyExc_RuntimeError, kp_status_message(KP_BAD_ISA));
+  return NULL;
 }
 
 static PyObject *isa(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
-  const kp_kernels *kernels = chosen_kernels();
-  return kernels ? PyUnicode_FromString(kernels->name) : NULL;
+  return chosen_kernels() ? PyUnicode_FromString(kp_isa()) : NULL;
 }
 
 static PyObject *blocking(PyObject *Py_UNUSED(module), PyObject *args) {
-  kp_format format;
+  kp_problem problem = {.x_depth = 1, .y_column = 1};
   Py_ssize_t rows = 0;
-  if (!chosen_kernels() || !PyArg_ParseTuple(args, "O&n", kp_format_of, &format, &rows))
+  if (!chosen_kernels() || !PyArg_ParseTuple(args, "O&n", kp_format_of, &problem.format, &rows)) {
     return NULL;
-  size_t m = rows > 0 ? (size_t)rows : 1;
-  kp_blocking plan;
-  kp_plan_blocks(kp_this_machine(), &format, m, false, &plan);
-  return Py_BuildValue(
-      "nnnnni", kp_tile_start(&plan, kp_next_block(plan.tiles, plan.block_tiles, 1)),
-      kp_next_block(format.k, plan.depth, KP_DEPTH_STEP), format.n, kp_min(plan.tile_rows, m),
-      kp_min(plan.strip, format.n), (int)kp_blocking_precision(&plan));
+  }
+  problem.m = rows > 0 ? (size_t)rows : 1;
+  const kp_method *method = kp_choose_method(&problem);
+  const kp_block_sizes sizes = method->blocks(method, &problem);
+  return Py_BuildValue("nnnnnszd", sizes.rows, sizes.depth, sizes.columns, sizes.tile_rows,
+                       sizes.tile_columns, method->name, method->arithmetic, (double)method->gain);
 }
 
 static PyObject *time_fmas(PyObject *Py_UNUSED(module), PyObject *args) {
-  const kp_kernels *kernels = chosen_kernels();
+  const kp_basic_kernels *kernels = chosen_kernels();
   Py_ssize_t rounds = 0;
   if (!kernels || !PyArg_ParseTuple(args, "n", &rounds)) return NULL;
   double began = kp_seconds(), flops = kernels->spin((size_t)rounds);
@@ -37,7 +36,7 @@ static PyObject *time_fmas(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *time_reads(PyObject *Py_UNUSED(module), PyObject *args) {
-  const kp_kernels *kernels = chosen_kernels();
+  const kp_basic_kernels *kernels = chosen_kernels();
   Py_buffer values;
   Py_ssize_t rounds = 0;
   if (!kernels || !PyArg_ParseTuple(args, "y*n", &values, &rounds)) return NULL;

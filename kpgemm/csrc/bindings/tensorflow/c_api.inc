@@ -20,6 +20,7 @@ KP_TF(TF_OpKernelConstruction_GetAttrString,
       void(TF_OpKernelConstruction *, const char *, char *, size_t, TF_Status *))
 KP_TF(TF_OpKernelConstruction_GetAttrSize,
       void(TF_OpKernelConstruction *, const char *, int32_t *, int32_t *, TF_Status *))
+KP_TF(TF_OpKernelConstruction_GetName, TF_StringView(TF_OpKernelConstruction *))
 KP_TF(TF_OpKernelConstruction_Failure, void(TF_OpKernelConstruction *, TF_Status *))
 
 KP_TF(TF_NumInputs, int(TF_OpKernelContext *))

@@ -4,14 +4,18 @@
 #include "bindings/tensorflow/host.h"
 #include "bindings/tensorflow/lend.h"
 #include "bindings/tensorflow/plugin.h"
-#include "core/op.h"
+#include "ops/op.h"
 
 namespace kpgemm {
 namespace {
 
-// ConfigProto{experimental{session_metadata{name: "kpgemm.v1"}}}: SELECTOR in call.py.
+// ConfigProto{experimental{session_metadata{name: "kpgemm.v1"}}}: SELECTOR in ops/call.py.
 constexpr char kSelector[] = "\x82\x01\x0d\x5a\x0b\x0a\x09kpgemm.v1";
-constexpr int kMaxInputs = 5;
+
+struct Node {
+  kp_op op;
+  std::string name;
+};
 
 struct DeleteTensor {
   void operator()(TF_Tensor *tensor) const { tf.TF_DeleteTensor(tensor); }
@@ -30,6 +34,12 @@ kp_dtype ElementType(const TF_Tensor *tensor) {
       return KP_FLOAT16;
     case TF_BFLOAT16:
       return KP_BFLOAT16;
+    case TF_INT8:
+      return KP_SINT8;
+    case TF_INT16:
+      return KP_SINT16;
+    case TF_BOOL:
+      return KP_BOOL;
     default:
       return KP_OTHER_TYPE;
   }
@@ -44,14 +54,14 @@ kp_tensor View(const TF_Tensor *tensor, int64_t (&dims)[KP_MAX_RANK]) {
   return {ElementType(tensor), static_cast<size_t>(rank), dims, tf.TF_TensorData(tensor)};
 }
 
-void Run(const kp_op &op, TF_OpKernelContext *context, const Status &status) {
+void Run(const Node &node, TF_OpKernelContext *context, const Status &status) {
   int count = tf.TF_NumInputs(context);
-  if (count > kMaxInputs || tf.TF_NumOutputs(context) > 1) {
+  if (count > KP_MAX_INPUTS || tf.TF_NumOutputs(context) > 1) {
     return Reject(status, "the tagged call has too many inputs or outputs");
   }
-  Tensor held[kMaxInputs];
-  int64_t dims[kMaxInputs][KP_MAX_RANK];
-  kp_tensor inputs[kMaxInputs];
+  Tensor held[KP_MAX_INPUTS];
+  int64_t dims[KP_MAX_INPUTS][KP_MAX_RANK];
+  kp_tensor inputs[KP_MAX_INPUTS];
   for (int i = 0; i < count; i++) {
     TF_Tensor *tensor = nullptr;
     tf.TF_GetInput(context, i, &tensor, status.get());
@@ -62,7 +72,8 @@ void Run(const kp_op &op, TF_OpKernelContext *context, const Status &status) {
 
   kp_error error;
   kp_shape shape;
-  if (!kp_op_output_shape(&op, inputs, count, &shape, &error)) return Reject(status, error.text);
+  if (!kp_op_output_shape(&node.op, inputs, count, &shape, &error))
+    return Reject(status, error.text);
   size_t bytes = sizeof(float);
   for (size_t axis = 0; axis < shape.rank; axis++) bytes *= shape.dims[axis];
   Tensor output(tf.TF_AllocateOutput(context, 0, TF_FLOAT, shape.dims, static_cast<int>(shape.rank),
@@ -72,16 +83,16 @@ void Run(const kp_op &op, TF_OpKernelContext *context, const Status &status) {
   EigenDevice device = tf.eigen_device ? *tf.eigen_device(context) : EigenDevice{nullptr, 1};
   LentPool pool(device.pool, device.threads);
   auto *y = static_cast<float *>(tf.TF_TensorData(output.get()));
-  if (!kp_op_run(&op, inputs, count, y, pool.executor(), "tensorflow", &error)) {
-    Reject(status, error.text);
-  }
+  const kp_call call{inputs,       static_cast<size_t>(count), y, pool.executor(),
+                     "tensorflow", node.name.c_str()};
+  if (!kp_op_run(&node.op, &call, &error)) Reject(status, error.text);
 }
 
-void Compute(void *op, TF_OpKernelContext *context) {
+void Compute(void *node, TF_OpKernelContext *context) {
   // Grappler takes the output away from a call that only control edges depend on.
   if (tf.TF_NumOutputs(context) == 0) return;
   Status status = NewStatus();
-  Run(*static_cast<const kp_op *>(op), context, status);
+  Run(*static_cast<const Node *>(node), context, status);
   if (!Ok(status)) tf.TF_OpKernelContext_Failure(context, status.get());
 }
 
@@ -92,20 +103,20 @@ const char *Text(const std::optional<std::string> &tag) {
 }
 
 void *Create(TF_OpKernelConstruction *node) {
-  auto op = std::make_unique<kp_op>();
+  const auto rhs = StringAttr(node, "_annc_rhs_format"), lhs = StringAttr(node, "_annc_lhs_format");
+  const auto spec = StringAttr(node, "_annc_spec");
+  const kp_tags tags{Text(rhs), Text(lhs), Text(spec)};
+  const TF_StringView name = tf.TF_OpKernelConstruction_GetName(node);
+  kp_op op;
   kp_error error;
-  if (kp_op_parse(Text(StringAttr(node, "_annc_rhs_format")),
-                  Text(StringAttr(node, "_annc_lhs_format")), Text(StringAttr(node, "_annc_spec")),
-                  op.get(), &error)) {
-    return op.release();
-  }
+  if (kp_op_parse(&tags, &op, &error)) return new Node{op, {name.data, name.len}};
   Status status = NewStatus();
   Reject(status, error.text);
   tf.TF_OpKernelConstruction_Failure(node, status.get());
   return nullptr;
 }
 
-void Destroy(void *op) { delete static_cast<kp_op *>(op); }
+void Destroy(void *node) { delete static_cast<Node *>(node); }
 
 }  // namespace
 

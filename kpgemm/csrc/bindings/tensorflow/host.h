@@ -16,8 +16,19 @@ struct TF_OpKernelConstruction;
 struct TF_OpKernelContext;
 struct TF_Status;
 struct TF_Tensor;
+struct TF_StringView {
+  const char *data;
+  size_t len;
+};
 enum TF_Code : int { TF_OK = 0, TF_INVALID_ARGUMENT = 3 };
-enum TF_DataType : int { TF_FLOAT = 1, TF_BFLOAT16 = 14, TF_HALF = 19 };
+enum TF_DataType : int {
+  TF_FLOAT = 1,
+  TF_INT16 = 5,
+  TF_INT8 = 6,
+  TF_BOOL = 10,
+  TF_BFLOAT16 = 14,
+  TF_HALF = 19
+};
 
 namespace kpgemm {
 

@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "base/flags.h"
 #include "bindings/tensorflow/host.h"
-#include "core/flags.h"
 
 namespace kpgemm {
 namespace {

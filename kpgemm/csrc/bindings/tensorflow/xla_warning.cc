@@ -31,7 +31,8 @@ void RegisterXlaWarning(const std::string &reason) {
   if (!tf.input || !tf.set_output) return;
   pending_warning = new std::string("XLA is running packed products on slow stock ops: " + reason);
   Register({"KpgemmXlaWarning", "IdentityN", "XLA_CPU_JIT",
-            TypeConstraint("T", {TF_FLOAT, TF_HALF, TF_BFLOAT16}), 50, Create, Forward, nullptr});
+            TypeConstraint("T", {TF_FLOAT, TF_HALF, TF_BFLOAT16, TF_INT8, TF_INT16, TF_BOOL}), 50,
+            Create, Forward, nullptr});
 }
 
 }  // namespace kpgemm

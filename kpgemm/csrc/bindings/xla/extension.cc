@@ -1,6 +1,7 @@
 // Compiles a tagged op into one CustomCall. XLA inlines the op's function, which ends in the marker
-// IdentityN(reference, x, weight[, bias][, residual][, sizes]). Once the marker's first output no
+// IdentityN(reference, inputs...). Once the marker's first output no
 // longer comes from the reference, the whole stock body is dead code.
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,30 +38,40 @@ kp_dtype ElementType(int type) {
       return KP_FLOAT16;
     case xla::BF16:
       return KP_BFLOAT16;
+    case xla::S8:
+      return KP_SINT8;
+    case xla::S16:
+      return KP_SINT16;
+    case xla::PRED:
+      return KP_BOOL;
     default:
       return KP_OTHER_TYPE;
   }
 }
 
+// An empty tag is an absent one.
 struct Tags {
-  bool left = false;
-  std::string layout, spec;
+  std::string rhs_format, lhs_format, spec;
 
   bool Parse(kp_op *op, kp_error *error) const {
-    return core->parse(left ? nullptr : layout.c_str(), left ? layout.c_str() : nullptr,
-                       spec.c_str(), op, error);
+    auto text = [](const std::string &tag) { return tag.empty() ? nullptr : tag.c_str(); };
+    const kp_tags tags{text(rhs_format), text(lhs_format), text(spec)};
+    return core->parse(&tags, op, error);
   }
 
-  // An MLIR dictionary. Tags that parse need no escaping.
-  std::string BackendConfig() const {
-    return "{layout = \"" + layout + "\", left = " + (left ? "true" : "false") + ", spec = \"" +
-           spec + "\"}";
+  // An MLIR dictionary. Tags that parse need no escaping, but a name may.
+  std::string BackendConfig(std::string name) const {
+    std::replace_if(
+        name.begin(), name.end(), [](char c) { return c < ' ' || c == '"' || c == '\\'; }, '?');
+    return "{lhs_format = \"" + lhs_format + "\", name = \"" + name + "\", rhs_format = \"" +
+           rhs_format + "\", spec = \"" + spec + "\"}";
   }
 };
 
-ffi::Error Execute(ffi::ThreadPool pool, std::string_view layout, bool left, std::string_view spec,
-                   ffi::RemainingArgs args, ffi::Result<ffi::Buffer<ffi::F32>> y) {
-  absl::InlinedVector<kp_tensor, 5> inputs;
+ffi::Error Execute(ffi::ThreadPool pool, std::string_view rhs_format, std::string_view lhs_format,
+                   std::string_view spec, std::string_view name, ffi::RemainingArgs args,
+                   ffi::Result<ffi::Buffer<ffi::F32>> y) {
+  absl::InlinedVector<kp_tensor, KP_MAX_INPUTS> inputs;
   for (size_t i = 0; i < args.size(); i++) {
     ffi::AnyBuffer buffer = args.get<ffi::AnyBuffer>(i).value();
     inputs.push_back({ElementType(static_cast<int>(buffer.element_type())),
@@ -72,15 +83,18 @@ ffi::Error Execute(ffi::ThreadPool pool, std::string_view layout, bool left, std
   kp_error error;
   kp_shape shape;
   // A model may hold HLO of its own that names our target, so the result's shape is not trusted.
-  if (!Tags{left, std::string(layout), std::string(spec)}.Parse(&op, &error) ||
+  if (!Tags{std::string(rhs_format), std::string(lhs_format), std::string(spec)}.Parse(&op,
+                                                                                       &error) ||
       !core->output_shape(&op, inputs.data(), inputs.size(), &shape, &error)) {
     return ffi::Error::InvalidArgument(std::string("kpgemm: ") + error.text);
   }
   if (!(y->dimensions() == ffi::Span<const int64_t>(shape.dims, shape.rank))) {
     return ffi::Error::InvalidArgument("kpgemm: the result has the wrong shape");
   }
-  if (!core->run(&op, inputs.data(), inputs.size(), y->typed_data(), lent.executor(), "xla",
-                 &error)) {
+  const std::string op_name(name);
+  const kp_call call{inputs.data(),   inputs.size(), y->typed_data(),
+                     lent.executor(), "xla",         op_name.c_str()};
+  if (!core->run(&op, &call, &error)) {
     return ffi::Error::InvalidArgument(std::string("kpgemm: ") + error.text);
   }
   return ffi::Error::Success();
@@ -89,9 +103,10 @@ ffi::Error Execute(ffi::ThreadPool pool, std::string_view layout, bool left, std
 XLA_FFI_DEFINE_HANDLER(kHandler, Execute,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::ThreadPool>()
-                           .Attr<std::string_view>("layout")
-                           .Attr<bool>("left")
+                           .Attr<std::string_view>("rhs_format")
+                           .Attr<std::string_view>("lhs_format")
                            .Attr<std::string_view>("spec")
+                           .Attr<std::string_view>("name")
                            .RemainingArgs()
                            .Ret<ffi::Buffer<ffi::F32>>());
 
@@ -99,40 +114,32 @@ xla::Shape RowMajor(xla::PrimitiveType type, absl::Span<const int64_t> dims) {
   return xla::ShapeUtil::MakeShapeWithDescendingLayout(type, dims);
 }
 
-// Stands in for every IdentityN of floats. Whatever it cannot take is left to the reference.
+// Stands in for every IdentityN of the types that ops take. Whatever it cannot take is left to the
+// reference.
 class Marker : public tensorflow::XlaOpKernel {
  public:
   explicit Marker(tensorflow::OpKernelConstruction *node) : XlaOpKernel(node) {
     auto read = [node](const char *name, std::string *value) {
-      return node->HasAttr(name) && node->GetAttr(name, value).ok() &&
-             value->find('\0') == std::string::npos;
+      const bool found = node->HasAttr(name) && node->GetAttr(name, value).ok();
+      std::replace(value->begin(), value->end(), '\0', '?');  // or the core would stop there
+      return found;
     };
-    tags_.left = read("_annc_lhs_format", &tags_.layout);
+    read("_annc_rhs_format", &tags_.rhs_format);
+    read("_annc_lhs_format", &tags_.lhs_format);
     kp_error error;
-    marked_ = tags_.left != read("_annc_rhs_format", &tags_.layout) &&
-              read("_annc_spec", &tags_.spec) && tags_.Parse(&op_, &error);
+    marked_ = read("_annc_spec", &tags_.spec) && tags_.Parse(&op_, &error);
   }
 
   void Compile(tensorflow::XlaOpKernelContext *context) override {
-    std::optional<xla::XlaOp> product = marked_ ? Product(context) : std::nullopt;
-    if (product) context->SetOutput(0, *product);
-    for (int i = product ? 1 : 0; i < context->num_inputs(); i++) {
+    std::optional<xla::XlaOp> call = marked_ ? Call(context) : std::nullopt;
+    if (call) context->SetOutput(0, *call);
+    for (int i = call ? 1 : 0; i < context->num_inputs(); i++) {
       context->op_kernel_context()->set_output(i, context->op_kernel_context()->input(i));
     }
   }
 
  private:
-  // Whether this axis of x only counts rows, so that padding along it cannot reach a real row.
-  // The result then has the same axis.
-  bool CountsRows(tensorflow::XlaOpKernelContext *context, size_t axis, size_t rank) const {
-    absl::StatusOr<xla::Shape> last = context->InputXlaShape(context->num_inputs() - 1);
-    if (!last.ok()) return false;
-    bool stacked = op_.takes_sizes ? last->dimensions().size() > 3 : op_.stack.rank > 0;
-    if (stacked || op_.has_residual || op_.transposed || rank < 2) return false;
-    return axis != rank - (tags_.left ? 2 : 1);
-  }
-
-  std::optional<xla::XlaOp> Product(tensorflow::XlaOpKernelContext *context) const {
+  std::optional<xla::XlaOp> Call(tensorflow::XlaOpKernelContext *context) const {
     std::vector<xla::XlaOp> operands;
     std::vector<xla::Shape> shapes;
     std::vector<int64_t> dynamic_axes;
@@ -144,7 +151,7 @@ class Marker : public tensorflow::XlaOpKernel {
       size_t rank = shape->dimensions().size();
       for (int axis = 0; axis < static_cast<int>(rank); axis++) {
         if (!shape->is_dynamic_dimension(axis)) continue;
-        if (i != 1 || !CountsRows(context, axis, rank)) return std::nullopt;
+        if (i != 1) return std::nullopt;
         dynamic_axes.push_back(axis);
         operand = xla::RemoveDynamicDimension(operand, axis);
       }
@@ -152,34 +159,31 @@ class Marker : public tensorflow::XlaOpKernel {
       shapes.push_back(RowMajor(shape->element_type(), shape->dimensions()));
     }
 
-    std::optional<xla::Shape> result = ResultShape(shapes);
-    absl::StatusOr<xla::Shape> reference = context->InputXlaShape(0);
-    if (!result || !reference.ok() || !xla::ShapeUtil::Compatible(*result, *reference)) {
-      return std::nullopt;
-    }
-    xla::XlaOp y = xla::CustomCallWithLayout(
-        context->builder(), kTarget, operands, *result, shapes, tags_.BackendConfig(),
-        /*has_side_effect=*/false, /*output_operand_aliasing=*/{}, /*literal=*/nullptr,
-        xla::SCHEDULE_NONE, xla::API_VERSION_TYPED_FFI);
-    for (int64_t axis : dynamic_axes) {
-      y = xla::SetDimensionSize(y, xla::GetDimensionSize(context->Input(1), axis), axis);
-    }
-    return y;
-  }
-
-  std::optional<xla::Shape> ResultShape(const std::vector<xla::Shape> &shapes) const {
     std::vector<kp_tensor> inputs;
     inputs.reserve(shapes.size());
     for (const xla::Shape &shape : shapes) {
       inputs.push_back({ElementType(shape.element_type()), shape.dimensions().size(),
                         shape.dimensions().data(), nullptr});
     }
-    kp_shape result;
+    kp_shape shape;
     kp_error error;
-    if (!core->output_shape(&op_, inputs.data(), inputs.size(), &result, &error)) {
+    if (!core->output_shape(&op_, inputs.data(), inputs.size(), &shape, &error)) {
       return std::nullopt;
     }
-    return RowMajor(xla::F32, {result.dims, result.rank});
+    for (int64_t axis : dynamic_axes) {
+      if (!core->counts_rows(&op_, inputs.data(), axis)) return std::nullopt;
+    }
+    const xla::Shape result = RowMajor(xla::F32, {shape.dims, shape.rank});
+    absl::StatusOr<xla::Shape> reference = context->InputXlaShape(0);
+    if (!reference.ok() || !xla::ShapeUtil::Compatible(result, *reference)) return std::nullopt;
+    xla::XlaOp y = xla::CustomCallWithLayout(
+        context->builder(), kTarget, operands, result, shapes, tags_.BackendConfig(name()),
+        /*has_side_effect=*/false, /*output_operand_aliasing=*/{}, /*literal=*/nullptr,
+        xla::SCHEDULE_NONE, xla::API_VERSION_TYPED_FFI);
+    for (int64_t axis : dynamic_axes) {
+      y = xla::SetDimensionSize(y, xla::GetDimensionSize(context->Input(1), axis), axis);
+    }
+    return y;
   }
 
   Tags tags_;
@@ -189,11 +193,12 @@ class Marker : public tensorflow::XlaOpKernel {
 
 void RegisterMarker() {
   using namespace tensorflow;
-  const KernelDef *definition = KernelDefBuilder("IdentityN")
-                                    .Device("XLA_CPU_JIT")
-                                    .TypeConstraint("T", {DT_FLOAT, DT_HALF, DT_BFLOAT16})
-                                    .Priority(100)
-                                    .Build();
+  const KernelDef *definition =
+      KernelDefBuilder("IdentityN")
+          .Device("XLA_CPU_JIT")
+          .TypeConstraint("T", {DT_FLOAT, DT_HALF, DT_BFLOAT16, DT_INT8, DT_INT16, DT_BOOL})
+          .Priority(100)
+          .Build();
   // REGISTER_XLA_OP aborts the process when an op already has a kernel.
   kernel_factory::OpKernelRegistrar registrar(
       definition, "KpgemmMarker",

@@ -2,13 +2,14 @@
 #ifndef KPGEMM_BINDINGS_XLA_INTERFACE_H
 #define KPGEMM_BINDINGS_XLA_INTERFACE_H
 
-#include "core/op.h"
+#include "ops/op.h"
 
 namespace kpgemm {
 
 struct Core {
   decltype(&kp_op_parse) parse;
   decltype(&kp_op_output_shape) output_shape;
+  decltype(&kp_op_counts_rows) counts_rows;
   decltype(&kp_op_run) run;
 };
 

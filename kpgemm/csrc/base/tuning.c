@@ -1,0 +1,46 @@
+/* The values that are tuned for each kind of CPU.
+ *
+ * A prefetch into L1 holds one of its few miss slots until the line arrives, so on most cores it
+ * must stay near. Tall tiles need more lead than that, and take it in L2. Under three rows a tile
+ * is all loads, and the hardware's prefetcher does better alone. */
+#include "base/cpu.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+enum { NEAR = 256, MIDDLE = 1280, FAR = 2560 };
+
+#define USUAL_PREFETCH .short_tile = {3, 0, NEAR, NEAR, true}, .tall_tile = {0, 0, FAR, FAR, false}
+
+static const kp_tuning USUAL = {.bf16_dot_pays = true, USUAL_PREFETCH};
+
+#if defined(__x86_64__)
+
+static const kp_tuning ZEN3 = {.winograd_pays = true, .bf16_dot_pays = true, USUAL_PREFETCH};
+
+/* Its L1 tracks enough misses for prefetches from far ahead. */
+static const kp_tuning ZEN5 = {.winograd_pays = true,
+                               .bf16_dot_pays = true,
+                               .short_tile = {3, 0, NEAR, FAR, true},
+                               .tall_tile = {0, 0, FAR, FAR, true}};
+
+/* Prefetches cost a tenth of the speed on weights in L2, so they are kept for larger ones. */
+static const kp_tuning INTEL = {.short_tile = {0, 4, MIDDLE, MIDDLE, true},
+                                .tall_tile = {0, 1, MIDDLE, MIDDLE, true}};
+
+const kp_tuning *kp_cpu_tuning(void) {
+  unsigned signature = 0, unused = 0;
+  __builtin_cpu_init();
+  __get_cpuid(1, &signature, &unused, &unused, &unused);
+  const unsigned family = ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff);
+  if (__builtin_cpu_is("intel")) return &INTEL;
+  if (!__builtin_cpu_is("amd") || family < 0x19) return &USUAL;
+  return family == 0x19 ? &ZEN3 : &ZEN5;
+}
+
+#else
+
+const kp_tuning *kp_cpu_tuning(void) { return &USUAL; }
+
+#endif

@@ -1,0 +1,122 @@
+/* The methods that run on floating-point tiles: when each pays, and how it is cut into tasks. */
+#include <stdatomic.h>
+
+#include "driver/methods.h"
+#include "driver/region.h"
+#include "driver/tasks.h"
+
+/* Staging x costs about as much as a few columns, so it needs this many to pay. */
+enum { STAGED_COLUMNS = 32, WINOGRAD_COLUMNS = 256, WINOGRAD_DEPTH = 256 };
+/* Fewer rows wait on memory, and gain nothing from faster arithmetic. */
+enum { TWIN_ROWS = 4, WINOGRAD_ROWS = 16, BF16_DOT_ROWS = 4 };
+
+static const kp_tile_family *family_on(const kp_machine *machine, kp_family_name name) {
+  const kp_tile_family *family = KP_BEST(machine, kp_float)->families[name];
+  return family && kp_has(machine, family->needs) ? family : NULL;
+}
+
+static bool staging_pays(const kp_problem *problem) {
+  return problem->format.n >= STAGED_COLUMNS && problem->format.k > 0;
+}
+
+static bool twins_suit(const kp_machine *machine, const kp_problem *problem) {
+  return problem->m >= TWIN_ROWS && problem->format.layout != KP_KN16 && staging_pays(problem) &&
+         family_on(machine, KP_TWINS);
+}
+
+static bool pairs_suit(const kp_machine *machine, const kp_problem *problem) {
+  if (!twins_suit(machine, problem)) return false;
+  const kp_tile_shape pairs = family_on(machine, KP_PAIRS)->shape(4, problem->m);
+  return problem->m + pairs.most_padding >= 2 * pairs.row_step;
+}
+
+/* Scaling reads whole rows of x, and needs a norm that packing found usable. */
+static bool winograd_suits(const kp_machine *machine, const kp_problem *problem) {
+  const kp_format *format = &problem->format;
+  if (!machine->tuning.winograd_pays || problem->m < WINOGRAD_ROWS || format->k < WINOGRAD_DEPTH ||
+      format->n < WINOGRAD_COLUMNS || problem->x_depth != 1 || !family_on(machine, KP_WINOGRAD)) {
+    return false;
+  }
+  const float norm = problem->w ? ((const float *)problem->w)[(format->k + 1) * format->n] : 1;
+  return norm >= KP_LEAST_NORM && norm <= 1 / KP_LEAST_NORM;
+}
+
+static bool bf16_dot_suits(const kp_machine *machine, const kp_problem *problem) {
+  return machine->tuning.bf16_dot_pays && problem->m >= BF16_DOT_ROWS && staging_pays(problem) &&
+         family_on(machine, KP_BF16_DOT);
+}
+
+/* A method's own family, and the plain one that takes the rows and panels that it cannot. */
+typedef struct {
+  kp_family_name own, plain;
+} families;
+
+static void plan_blocks(const kp_method *method, const kp_problem *problem, kp_blocking *plan) {
+  const kp_machine *machine = kp_this_machine();
+  const kp_float_kernels *kernels = KP_BEST(machine, kp_float);
+  const families *names = method->kernels;
+  plan->own = kernels->families[names->own];
+  plan->plain = kernels->families[names->plain];
+  kp_plan_blocks(machine, &problem->format, problem->m, plan);
+}
+
+typedef struct {
+  const kp_problem *problem;
+  const kp_blocking *plan;
+  kp_grid grid;
+  atomic_bool out_of_memory;
+} job;
+
+static void run_task(void *arg, size_t index) {
+  job *work = arg;
+  const size_t strip = work->plan->strip;
+  const kp_range strips = kp_grid_strips(work->grid, index);
+  const kp_range columns = {strips.begin * strip,
+                            kp_min(strips.end * strip, work->problem->format.n)};
+  if (!kp_run_region(work->problem, work->plan, kp_grid_tiles(work->grid, index), columns)) {
+    work->out_of_memory = true;
+  }
+}
+
+static kp_status run(const kp_method *method, const kp_problem *problem,
+                     const kp_executor *executor) {
+  kp_blocking plan;
+  plan_blocks(method, problem, &plan);
+  const size_t n = problem->format.n;
+  const size_t tasks = kp_task_count(executor, kp_product_work(method, problem));
+  if (tasks == 1) {
+    const bool ran = kp_run_region(problem, &plan, (kp_range){0, plan.tiles}, (kp_range){0, n});
+    return ran ? KP_OK : KP_NO_MEMORY;
+  }
+  job work = {problem, &plan,
+              kp_shape_grid(plan.tiles, kp_ceil_div(n, plan.strip), plan.m / KP_SHARE_ROWS, tasks),
+              false};
+  kp_run_tasks(executor, kp_grid_tasks(work.grid), run_task, &work);
+  return work.out_of_memory ? KP_NO_MEMORY : KP_OK;
+}
+
+static kp_block_sizes blocks(const kp_method *method, const kp_problem *problem) {
+  kp_blocking plan;
+  plan_blocks(method, problem, &plan);
+  const kp_format *format = &problem->format;
+  return (kp_block_sizes){kp_tile_start(&plan, kp_next_block(plan.tiles, plan.block_tiles, 1)),
+                          kp_next_block(format->k, plan.depth, KP_DEPTH_STEP), format->n,
+                          kp_min(plan.tile_rows, plan.m), kp_min(plan.strip, format->n)};
+}
+
+#define ON_TILES(own, plain) \
+  .run = run, .blocks = blocks, .kernels = &(const families) { own, plain }
+
+const kp_method kp_by_plain_f32 = {"plain", NULL, 1, ON_TILES(KP_PLAIN_F32, KP_PLAIN_F32)};
+const kp_method kp_by_plain_f16 = {"plain", "+f16-weights", 1,
+                                   ON_TILES(KP_PLAIN_F16, KP_PLAIN_F16)};
+const kp_method kp_by_plain_bf16 = {"plain", "+bf16-weights", 0.98F,
+                                    ON_TILES(KP_PLAIN_BF16, KP_PLAIN_BF16)};
+const kp_method kp_by_twins = {"twins", NULL, 1, .suits = twins_suit,
+                               ON_TILES(KP_TWINS, KP_PLAIN_F32)};
+const kp_method kp_by_pairs = {"pairs", NULL, 1, .suits = pairs_suit,
+                               ON_TILES(KP_PAIRS, KP_PLAIN_F32)};
+const kp_method kp_by_winograd = {"winograd", "+f32-fast", 1.15F, .suits = winograd_suits,
+                                  ON_TILES(KP_WINOGRAD, KP_PLAIN_F32)};
+const kp_method kp_by_bf16_dot = {"bf16 dot", "+bf16", 1.8F, .suits = bf16_dot_suits,
+                                  ON_TILES(KP_BF16_DOT, KP_PLAIN_BF16)};

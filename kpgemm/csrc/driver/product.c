@@ -1,0 +1,113 @@
+/* Validates a product from the C API, restates it for the drivers, and picks one. */
+#include "driver/product.h"
+
+#include "formats/format.h"
+#include "kernels/basic/basic.h"
+
+/* Reading a weight takes as long as multiplying it by about this many rows. */
+enum { ROWS_PER_READ = 3 };
+
+typedef struct {
+  const void *start;
+  size_t bytes;
+} span;
+
+/* Finds the memory of a row-major matrix, and replaces a stride of 0 with the dense one. */
+static kp_status locate(const float *data, size_t rows, size_t columns, size_t *stride,
+                        span *memory) {
+  *memory = (span){data, 0};
+  if (*stride == 0) *stride = columns;
+  if (*stride < columns) return KP_BAD_ARGUMENT;
+  if (rows == 0 || columns == 0) return KP_OK;
+  size_t size = 0;
+  if (__builtin_mul_overflow(rows, *stride, &size) || size > KP_MOST_VALUES) return KP_BAD_SIZE;
+  memory->bytes = (size - *stride + columns) * sizeof *data;
+  return data && (uintptr_t)data % sizeof *data == 0 ? KP_OK : KP_BAD_ARGUMENT;
+}
+
+static bool overlap(span a, span b) {
+  uintptr_t first = (uintptr_t)a.start, second = (uintptr_t)b.start;
+  return a.bytes && b.bytes && first < second + b.bytes && second < first + a.bytes;
+}
+
+const kp_method *kp_choose_method(const kp_problem *problem) {
+  const kp_machine *machine = kp_this_machine();
+  const kp_method *const *method = kp_precisions[problem->format.precision].methods;
+  for (; method[1]; method++) {
+    const kp_method *each = *method;
+    if (kp_has(machine, each->needs) && (!each->suits || each->suits(machine, problem))) break;
+  }
+  return *method;
+}
+
+double kp_product_work(const kp_method *method, const kp_problem *problem) {
+  return (double)(problem->m + ROWS_PER_READ) * (double)problem->format.k *
+         (double)(problem->format.n + ROWS_PER_READ) / ((double)kp_basic()->lanes * method->gain);
+}
+
+kp_status kp_multiply(const kp_packed *packed, const kp_product *product, const kp_method **ran) {
+  kp_status status = kp_check_packed(packed);
+  if (status != KP_OK) return status;
+  if (!product || (unsigned)product->activation >= KP_ACTIVATIONS ||
+      (product->executor && !product->executor->run) ||
+      ((uintptr_t)product->bias | (uintptr_t)product->residual) % sizeof(float)) {
+    return KP_BAD_ARGUMENT;
+  }
+  if (!kp_isa()) return KP_BAD_ISA;
+
+  size_t m = product->m, k = packed->format.k, n = packed->format.n;
+  bool left = packed->format.layout == KP_K4M4, k_is_last = left == product->x_transposed;
+  size_t x_stride = product->x_stride, y_stride = product->y_stride;
+  span x, y;
+  status = locate(product->x, k_is_last ? m : k, k_is_last ? k : m, &x_stride, &x);
+  if (status != KP_OK) return status;
+  status = locate(product->y, left ? n : m, left ? m : n, &y_stride, &y);
+  if (status != KP_OK || y.bytes == 0) return status;
+  span bias = {product->bias, product->bias ? n * sizeof(float) : 0};
+  span residual = {product->residual, product->residual ? y.bytes : 0};
+  if (overlap(y, x) || overlap(y, (span){packed->data, packed->bytes}) || overlap(y, bias) ||
+      overlap(y, residual)) {
+    return KP_OVERLAP;
+  }
+
+  kp_problem problem = {
+      .format = packed->format,
+      .w = packed->data,
+      .m = m,
+      .x = product->x,
+      .x_row = k_is_last ? x_stride : 1,
+      .x_depth = k_is_last ? 1 : x_stride,
+      .y = product->y,
+      .y_row = left ? 1 : y_stride,
+      .y_column = left ? y_stride : 1,
+      .bias = product->bias,
+      .residual = product->residual,
+      .activation = product->activation,
+  };
+  if (k == 0) { /* nothing is read, and the pointers may be null, which C cannot add even 0 to */
+    static const float nothing;
+    problem.w = packed->data ? packed->data : &nothing;
+    problem.x = &nothing;
+    problem.x_row = 0;
+    problem.x_depth = 1;
+  }
+  *ran = kp_choose_method(&problem);
+  return (*ran)->run(*ran, &problem, product->executor);
+}
+
+kp_trace kp_product_trace(const kp_format *format, size_t m, const kp_method *ran) {
+  const bool left = format->layout == KP_K4M4;
+  return (kp_trace){kp_layout_names[format->layout], ran ? ran->arithmetic : NULL,
+                    left ? format->n : m, format->k, left ? m : format->n};
+}
+
+kp_status kp_matmul(const kp_packed *packed, const kp_product *product) {
+  double began = kp_trace_begin();
+  const kp_method *ran = NULL;
+  kp_status status = kp_multiply(packed, product, &ran);
+  if (status == KP_OK && began != 0) {
+    const kp_trace trace = kp_product_trace(&packed->format, product->m, ran);
+    kp_trace_end(began, "c", NULL, &trace);
+  }
+  return status;
+}

@@ -1,0 +1,59 @@
+/* A matrix product as the drivers see it, and the choice of a way to run it. */
+#ifndef KPGEMM_DRIVER_PRODUCT_H
+#define KPGEMM_DRIVER_PRODUCT_H
+
+#include "base/machine.h"
+#include "base/trace.h"
+#include "kpgemm.h"
+
+enum { KP_ACTIVATIONS = KP_SILU + 1 };
+
+/* Every task that takes a share of the rows reads the weights again; this many make up for that. */
+enum { KP_SHARE_ROWS = 48 };
+
+/* y (m, n) = x (m, k) @ w (k, n). A left operand's product is this one transposed, which the
+ * strides express. One stride of x and one of y is always 1. m and n are not 0. */
+typedef struct {
+  kp_format format;
+  const void *w; /* NULL where the product is only being planned */
+  size_t m;
+  const float *x;
+  size_t x_row, x_depth;
+  float *y;
+  size_t y_row, y_column;
+  const float *bias, *residual;
+  kp_activation activation;
+} kp_problem;
+
+/* How one thread cuts a product, for `inspect`. */
+typedef struct {
+  size_t rows, depth, columns, tile_rows, tile_columns;
+} kp_block_sizes;
+
+/* One way to run a product: a driver, and the kernels for it. */
+typedef struct kp_method {
+  const char *name;
+  const char *arithmetic; /* as in kp_trace */
+  float gain;             /* its rough speed over float32 FMAs, where arithmetic is the limit */
+  unsigned needs;         /* the CPU's features */
+  /* Whether it is the one to use, if the CPU has what it needs; NULL if it always is. */
+  bool (*suits)(const kp_machine *machine, const kp_problem *problem);
+  kp_status (*run)(const struct kp_method *self, const kp_problem *problem,
+                   const kp_executor *executor);
+  kp_block_sizes (*blocks)(const struct kp_method *self, const kp_problem *problem);
+  const void *kernels; /* in the driver's own terms */
+} kp_method;
+
+/* The first of the precision's methods that this CPU has and that suits the problem. */
+const kp_method *kp_choose_method(const kp_problem *problem);
+
+/* The product's work in vector multiply-adds, for kp_task_count. */
+double kp_product_work(const kp_method *method, const kp_problem *problem);
+
+/* kp_matmul without the trace line. `ran` is set to the method used, if there was work to do. */
+kp_status kp_multiply(const kp_packed *packed, const kp_product *product, const kp_method **ran);
+
+/* The trace's fields for a product of `m` rows. `ran` may be NULL. */
+kp_trace kp_product_trace(const kp_format *format, size_t m, const kp_method *ran);
+
+#endif

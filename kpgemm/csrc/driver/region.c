@@ -1,0 +1,295 @@
+#include "driver/region.h"
+
+#include <math.h>
+
+#include "driver/tasks.h"
+#include "formats/half.h"
+#include "kernels/basic/basic.h"
+
+/* Columns that are finished together: transposed, then activated, while they are in cache. */
+enum { SPAN = 256, TRANSPOSED_SPAN = 64 };
+/* A shorter run of panels is over before long streams could pay for their dearer output. */
+enum { APART_BYTES = 128 << 10 };
+/* Multiplying this many rows takes longer than fetching the next weights, even from memory. */
+enum { SHARING_ROWS = 48 };
+
+/* A block of rows and of k, and the scratch that serves it. */
+typedef struct {
+  const kp_problem *problem;
+  const kp_blocking *plan;
+  kp_range tiles, depth;
+  size_t first_row, rows;
+  size_t sharers, shared_step; /* the first tiles, which prefetch; and their cursors' step */
+  size_t element;              /* the bytes of a weight */
+  const float *x;              /* at the block's corner, with its rows dense in k */
+  size_t x_stride;
+  size_t staged_stride;
+  /* Scratch; each is used only where the product needs it. */
+  char *staged;
+  float *upright_x, *upright_y;
+  kp_row_terms *row_terms;
+} block;
+
+static bool x_is_transposed(const kp_problem *problem) { return problem->x_depth != 1; }
+static bool y_is_transposed(const kp_problem *problem) { return problem->y_column != 1; }
+static bool is_staged(const kp_blocking *plan) { return plan->own != plan->plain; }
+
+/* A last odd row is staged as its own twin. */
+static size_t staged_rows(const kp_blocking *plan) { return kp_round_up(plan->tile_rows, 2); }
+
+static kp_range rows_of(const block *b, size_t tile) {
+  return (kp_range){kp_tile_start(b->plan, tile) - b->first_row,
+                    kp_tile_start(b->plan, tile + 1) - b->first_row};
+}
+
+static const float *column_terms(const kp_problem *problem) {
+  return (const float *)problem->w + (problem->format.k * problem->format.n);
+}
+
+/* Picks the power of two that brings each row to the weights' size. Rows that are zero, not
+ * finite or extreme get none. */
+static void scale_rows(const block *b) {
+  const kp_problem *problem = b->problem;
+  const size_t k = problem->format.k;
+  const float norm = column_terms(problem)[problem->format.n];
+  for (size_t i = 0; i < b->rows; i++) {
+    float squares =
+        b->plan->own->sum_squares(problem->x + ((b->first_row + i) * problem->x_row), k);
+    float scale = 0;
+    if (squares > 0x1p-80F && squares < 0x1p80F) {
+      scale = kp_float_of(kp_bits_of(norm * sqrtf(2 * (float)k / squares)) & 0x7f800000);
+    }
+    b->row_terms[i] = (kp_row_terms){scale, scale ? 1 / scale : 0, 0};
+  }
+}
+
+static bool takes_own_tile(const block *b, size_t tile) {
+  if (tile == b->plan->rows.tiles) return false;
+  if (!b->plan->own->sum_squares) return true;
+  kp_range rows = rows_of(b, tile);
+  while (rows.begin < rows.end && b->row_terms[rows.begin].scale) rows.begin++;
+  return rows.begin == rows.end;
+}
+
+static char *staged_tile(const block *b, size_t tile) {
+  return b->staged + ((tile - b->tiles.begin) * staged_rows(b->plan) * b->staged_stride);
+}
+
+static void stage_x(block *b) {
+  const kp_problem *problem = b->problem;
+  const size_t depth = kp_length(b->depth);
+  b->x = problem->x + (b->first_row * problem->x_row) + (b->depth.begin * problem->x_depth);
+  b->x_stride = problem->x_row;
+  if (x_is_transposed(problem)) {
+    b->x_stride = kp_padded_stride(depth);
+    kp_basic()->transpose(b->x, problem->x_depth, depth, b->rows, b->upright_x, b->x_stride, NULL);
+    b->x = b->upright_x;
+  }
+  for (size_t tile = b->tiles.begin; is_staged(b->plan) && tile < b->tiles.end; tile++) {
+    if (!takes_own_tile(b, tile)) continue;
+    kp_range rows = rows_of(b, tile);
+    b->plan->own->stage(&(kp_staging){kp_length(rows), depth, b->x + (rows.begin * b->x_stride),
+                                      b->x_stride, staged_tile(b, tile), b->staged_stride,
+                                      b->row_terms + rows.begin});
+  }
+}
+
+/* The output of the block's first row, from some column on. */
+typedef struct {
+  float *y;
+  const float *addend;
+} destination;
+
+static void move_to_rows(kp_tile *tile, const block *b, destination to, kp_range rows) {
+  tile->rows = kp_length(rows);
+  tile->x = b->x + (rows.begin * b->x_stride);
+  tile->x_stride = b->x_stride * sizeof(float);
+  tile->y = to.y + (rows.begin * tile->y_stride);
+  tile->addend = to.addend ? to.addend + (rows.begin * tile->y_stride) : NULL;
+}
+
+/* A lone tile prefetches just ahead of itself. */
+static void prefetch_alone(const block *b, kp_tile *tile, size_t panel_bytes) {
+  tile->prefetch = (kp_prefetch){.ahead = kp_min(b->plan->lone_ahead, panel_bytes),
+                                 .step = KP_CACHE_LINE,
+                                 .wraps = true,
+                                 .level = b->plan->lone_level};
+  tile->reads_apart =
+      !b->plan->own->takes_whole_strips && panel_bytes * tile->panels >= APART_BYTES;
+}
+
+/* Several share the next run between them, so that memory is busy for longer than the first one
+ * takes. Returns how far each starts past the one before. */
+static size_t prefetch_shared(const block *b, kp_tile *tile, size_t panel_bytes) {
+  tile->reads_apart = false;
+  tile->prefetch = (kp_prefetch){.ahead = tile->panels * tile->panel_stride,
+                                 .step = b->shared_step,
+                                 .outputs = true,
+                                 .level = KP_INTO_L2};
+  return kp_div(panel_bytes, b->sharers);
+}
+
+/* Runs every tile of the block over the run of equal panels that `tile` points to. */
+static void run_tiles(const block *b, kp_tile *tile, destination to, size_t width,
+                      bool in_own_columns) {
+  const kp_blocking *plan = b->plan;
+  const int slot = __builtin_ctzl(width);
+  const size_t panel_bytes = tile->depth * width * b->element;
+  size_t share = 0;
+  if (kp_length(b->tiles) == 1) {
+    prefetch_alone(b, tile, panel_bytes);
+  } else {
+    share = prefetch_shared(b, tile, panel_bytes);
+  }
+  for (size_t index = b->tiles.begin; index < b->tiles.end; index++) {
+    if (index > b->tiles.begin) tile->prefetch.ahead += share;
+    if (index == b->tiles.begin + b->sharers) tile->prefetch.level = KP_NO_PREFETCH;
+    kp_range rows = rows_of(b, index);
+    if (is_staged(plan) && in_own_columns && takes_own_tile(b, index)) {
+      move_to_rows(tile, b, to, rows);
+      tile->x = staged_tile(b, index);
+      tile->x_stride = b->staged_stride;
+      tile->row_terms = b->row_terms + rows.begin;
+      plan->own->tile[slot](tile);
+      continue;
+    }
+    kp_row_split split = kp_split_rows(plan->plain->shape(width, 1), kp_length(rows));
+    for (size_t i = 0; i < split.tiles; i++) {
+      move_to_rows(tile, b, to,
+                   (kp_range){rows.begin + kp_split_start(split, i),
+                              rows.begin + kp_split_start(split, i + 1)});
+      plan->plain->tile[slot](tile);
+    }
+  }
+}
+
+/* `to` stands at the first of `columns`. One tile is filled in and changed field by field, since
+ * clearing or copying it takes longer than a small product. */
+static void run_columns(const block *b, destination to, size_t y_stride, bool relu,
+                        kp_range columns) {
+  const kp_problem *problem = b->problem;
+  const size_t k = problem->format.k, element = b->element;
+  kp_tile tile;
+  tile.depth = kp_length(b->depth);
+  tile.y_stride = y_stride;
+  tile.relu = relu;
+  for (size_t column = columns.begin, taken = 0; column < columns.end; column += taken) {
+    const size_t width = kp_panel_width(problem->format.layout, problem->format.n - column);
+    const bool in_own_columns = column < b->plan->columns;
+    taken = (in_own_columns ? kp_min(columns.end, b->plan->columns) : columns.end) - column;
+    if (kp_length(b->tiles) > 1) taken = kp_min(taken, b->plan->chunk);
+    taken &= ~(width - 1);
+    tile.panels = taken >> __builtin_ctzl(width);
+    tile.panel_stride = k * width * element;
+    tile.w = (const char *)problem->w + (((column * k) + (b->depth.begin * width)) * element);
+    tile.bias = b->depth.begin == 0 && problem->bias ? problem->bias + column : NULL;
+    if (b->plan->own->sum_squares) {
+      /* Each block takes off its share, so the running sum stays as small as the answer. */
+      tile.column_terms = column_terms(problem) + column;
+      tile.column_share = (float)tile.depth / (float)k;
+    }
+    run_tiles(b, &tile, to, width, in_own_columns);
+    to.y += taken;
+    if (to.addend) to.addend += taken;
+  }
+}
+
+static void activate(const block *b, float *y, size_t columns) {
+  const kp_problem *problem = b->problem;
+  const bool transposed = y_is_transposed(problem);
+  size_t lines = transposed ? columns : b->rows, line = transposed ? b->rows : columns;
+  const size_t stride = transposed ? problem->y_column : problem->y_row;
+  if (stride == line) {
+    line *= lines;
+    lines = 1;
+  }
+  for (size_t i = 0; i < lines; i++) {
+    kp_basic()->activate(problem->activation, y + (i * stride), line);
+  }
+}
+
+static void run_span(const block *b, kp_range columns) {
+  const kp_problem *problem = b->problem;
+  const size_t corner = (b->first_row * problem->y_row) + (columns.begin * problem->y_column);
+  destination to = {problem->y + corner, problem->y + corner};
+  if (b->depth.begin == 0) to.addend = problem->residual ? problem->residual + corner : NULL;
+  const bool last = b->depth.end == problem->format.k;
+  bool relu_in_tile = last && problem->activation == KP_RELU;
+  if (y_is_transposed(problem)) {
+    const size_t stride = kp_padded_stride(kp_length(columns));
+    relu_in_tile &= !to.addend;
+    run_columns(b, (destination){b->upright_y, NULL}, stride, relu_in_tile, columns);
+    kp_basic()->transpose(b->upright_y, stride, b->rows, kp_length(columns), to.y,
+                          problem->y_column, to.addend);
+  } else {
+    run_columns(b, to, problem->y_row, relu_in_tile, columns);
+  }
+  if (last && problem->activation && !relu_in_tile) activate(b, to.y, kp_length(columns));
+}
+
+static size_t span_width(const kp_problem *problem, const kp_blocking *plan) {
+  if (y_is_transposed(problem)) return kp_round_up(TRANSPOSED_SPAN, plan->strip);
+  return problem->activation > KP_RELU ? kp_round_up(SPAN, plan->strip) : problem->format.n;
+}
+
+static void choose_sharers(block *b) {
+  b->sharers = 1;
+  if (kp_length(b->tiles) == 1) return;
+  /* The rows left over take too little time for a share. */
+  const size_t full_tiles = kp_min(b->tiles.end, b->plan->rows.tiles) - b->tiles.begin;
+  b->sharers = kp_max(kp_min(full_tiles, kp_ceil_div(SHARING_ROWS, b->plan->tile_rows)), 1);
+  b->shared_step = kp_ceil_div(KP_CACHE_LINE, b->sharers);
+}
+
+static void run_blocks(block *b, kp_range tiles, kp_range columns) {
+  const kp_blocking *plan = b->plan;
+  const size_t k = b->problem->format.k, span = span_width(b->problem, plan);
+  for (; kp_length(tiles); tiles.begin = b->tiles.end) {
+    b->tiles = (kp_range){tiles.begin,
+                          tiles.begin + kp_next_block(kp_length(tiles), plan->block_tiles, 1)};
+    b->first_row = kp_tile_start(plan, b->tiles.begin);
+    b->rows = kp_tile_start(plan, b->tiles.end) - b->first_row;
+    choose_sharers(b);
+    if (plan->own->sum_squares) scale_rows(b);
+    b->depth.end = 0;
+    do {
+      b->depth.begin = b->depth.end;
+      b->depth.end += kp_next_block(k - b->depth.begin, plan->depth, KP_DEPTH_STEP);
+      stage_x(b);
+      for (size_t column = columns.begin; column < columns.end; column += span) {
+        run_span(b, (kp_range){column, kp_min(column + span, columns.end)});
+      }
+    } while (b->depth.end < k);
+  }
+}
+
+bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_range tiles,
+                   kp_range columns) {
+  const size_t most_tiles = kp_min(kp_length(tiles), blocking->block_tiles);
+  const size_t rows = most_tiles * staged_rows(blocking);
+  const size_t row_bytes =
+      kp_padded_stride(kp_min(problem->format.k, blocking->depth) + 16) * sizeof(float);
+  const size_t staged = is_staged(blocking) ? rows * row_bytes : 0;
+  const size_t upright_x = x_is_transposed(problem) ? rows * row_bytes : 0;
+  const size_t upright_y =
+      y_is_transposed(problem)
+          ? rows * kp_padded_stride(span_width(problem, blocking)) * sizeof(float)
+          : 0;
+  const size_t row_terms = is_staged(blocking) ? rows * sizeof(kp_row_terms) : 0;
+
+  kp_scratch memory;
+  char *scratch = kp_take_scratch(&memory, staged + upright_x + upright_y + row_terms);
+  if (!scratch) return false;
+  block b; /* run_blocks sets the rest */
+  b.problem = problem;
+  b.plan = blocking;
+  b.element = kp_element_bytes(problem->format.precision);
+  b.staged_stride = row_bytes;
+  b.staged = scratch;
+  b.upright_x = (float *)(scratch + staged);
+  b.upright_y = (float *)(scratch + staged + upright_x);
+  b.row_terms = (kp_row_terms *)(scratch + staged + upright_x + upright_y);
+  run_blocks(&b, tiles, columns);
+  kp_free_scratch(&memory);
+  return true;
+}

@@ -1,0 +1,66 @@
+#include "driver/tasks.h"
+
+/* A task is worth handing to another thread from this many vector multiply-adds: about 5 µs. */
+enum { TASK_WORK = 1 << 15 };
+/* Long work gets several tasks for each thread, in case one thread is slow or late. */
+enum { TASKS_PER_THREAD = 4, LONG_TASK_WORK = 1 << 23 };
+
+size_t kp_task_count(const kp_executor *executor, double work) {
+  const size_t threads = executor ? executor->threads : 1;
+  if (threads <= 1) return 1;
+  if (work < (double)threads * TASK_WORK) return kp_max((size_t)(work / TASK_WORK), 1);
+  size_t rounds = 1;
+  while (rounds < TASKS_PER_THREAD && work >= 2.0 * LONG_TASK_WORK * (double)(rounds * threads)) {
+    rounds *= 2;
+  }
+  return threads * rounds;
+}
+
+kp_grid kp_shape_grid(size_t tiles, size_t strips, size_t good_row_shares, size_t tasks) {
+  if (tasks == 1) return (kp_grid){tiles, strips, 1, 1};
+  size_t rows = kp_min(tasks, kp_max(kp_min(good_row_shares, tiles), 1));
+  while (tasks % rows) rows--;
+  const size_t columns = kp_max(kp_min(tasks / rows, strips), 1);
+  return (kp_grid){tiles, strips, kp_max(kp_min(tasks / columns, tiles), 1), columns};
+}
+
+/* The rounding, and whether subnormals are flushed to zero. Each thread has its own. */
+#if defined(__x86_64__)
+enum { EXCEPTIONS_SEEN = 0x3f };
+static uint64_t get_mode(void) { return __builtin_ia32_stmxcsr() & ~(unsigned)EXCEPTIONS_SEEN; }
+static void set_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+#elif defined(__aarch64__)
+static uint64_t get_mode(void) {
+  uint64_t mode = 0;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+static void set_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+#include <fenv.h>
+static uint64_t get_mode(void) { return (uint64_t)fegetround(); }
+static void set_mode(uint64_t mode) { fesetround((int)mode); }
+#endif
+
+typedef struct {
+  kp_task task;
+  void *arg;
+  uint64_t mode;
+} callers_work;
+
+static void run_in_callers_mode(void *arg, size_t index) {
+  const callers_work *work = arg;
+  const uint64_t own = get_mode();
+  if (own != work->mode) set_mode(work->mode);
+  work->task(work->arg, index);
+  if (own != work->mode) set_mode(own);
+}
+
+void kp_run_tasks(const kp_executor *executor, size_t count, kp_task task, void *arg) {
+  if (executor && count > 1) {
+    executor->run(executor->host, count, run_in_callers_mode,
+                  &(callers_work){task, arg, get_mode()});
+    return;
+  }
+  for (size_t i = 0; i < count; i++) task(arg, i);
+}

@@ -1,0 +1,3 @@
+#include "kernels/vec/portable.h"
+
+#include "kernels/basic/kernels.inc"

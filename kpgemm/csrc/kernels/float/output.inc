@@ -1,0 +1,109 @@
+/* What every tile does around its multiply-adds: prefetch, and write the output. */
+
+/* A copy of the tile's output fields, which stores through `y` cannot be suspected of changing. */
+typedef struct {
+  float *y;
+  size_t stride, last_row;
+  const float *bias, *addend;
+  bool relu;
+} output;
+
+KP_INLINE output output_at(const kp_tile *tile, size_t column) {
+  return (output){tile->y + column,
+                  tile->y_stride,
+                  tile->rows - 1,
+                  tile->bias ? tile->bias + column : NULL,
+                  tile->addend ? tile->addend + column : NULL,
+                  tile->relu};
+}
+
+/* `rows` rows of `across` vectors, of which `count` lanes are outputs. The last `padding` rows may
+ * be copies of the last real one, and then land on it. */
+typedef struct {
+  size_t rows, across, count, padding;
+} output_shape;
+
+KP_INLINE size_t output_offset(output to, output_shape shape, size_t vector) {
+  size_t row = vector / shape.across;
+  if (row + shape.padding >= shape.rows && row > to.last_row) row = to.last_row;
+  return (row * to.stride) + (vector % shape.across * shape.count);
+}
+
+KP_INLINE void write_output(output to, output_shape shape, vec *sums) {
+  const size_t total = shape.rows * shape.across, count = shape.count;
+  if (to.bias) {
+    KP_UNROLL for (size_t i = 0; i < total; i++) {
+      sums[i] += vec_load_some(to.bias + (i % shape.across * count), count);
+    }
+  }
+  if (to.addend) {
+    KP_UNROLL for (size_t i = 0; i < total; i++) {
+      sums[i] += vec_load_some(to.addend + output_offset(to, shape, i), count);
+    }
+  }
+  if (to.relu) {
+    KP_UNROLL for (size_t i = 0; i < total; i++) sums[i] = vec_at_least(sums[i], vec_all(0));
+  }
+  KP_UNROLL for (size_t i = 0; i < total; i++) {
+    vec_store_some(to.y + output_offset(to, shape, i), sums[i], count);
+  }
+}
+
+/* An integer, since it runs past the end of the weight. */
+typedef struct {
+  uintptr_t at;
+  size_t step, jump, turn;
+  kp_prefetch_level level;
+  bool is_slow; /* it moves by a line a round at most, so one prefetch a round is enough */
+} cursor;
+
+/* For a loop that counts down from `rounds` and takes `round_bytes` of each panel. The next loop
+ * starts `panels` further on. */
+KP_INLINE cursor start_cursor(const kp_tile *tile, const char *w, size_t panels, size_t rounds,
+                              size_t round_bytes) {
+  kp_prefetch plan = tile->prefetch;
+  const size_t round_step = plan.step * round_bytes / KP_CACHE_LINE;
+  const bool is_slow = round_step <= KP_CACHE_LINE;
+  return (cursor){.at = (uintptr_t)w + plan.ahead,
+                  .step = is_slow ? round_step : plan.step,
+                  .is_slow = is_slow,
+                  .jump = (panels * tile->panel_stride) - (rounds * round_bytes),
+                  .turn = plan.wraps ? plan.ahead / round_bytes : 0,
+                  .level = plan.level};
+}
+
+KP_INLINE void prefetch_lines(cursor *next, int lines, int panels, size_t panel_stride,
+                              bool into_l1) {
+  KP_UNROLL for (int line = 0; line < lines; line++) {
+    KP_UNROLL for (int p = 0; p < panels; p++) {
+      const void *at = (const void *)(next->at + (p * panel_stride));  // NOLINT(*-int-to-ptr)
+      if (into_l1) __builtin_prefetch(at, 0, 3);
+      if (!into_l1) __builtin_prefetch(at, 0, 2);
+    }
+    next->at += next->step;
+    __asm__("" : "+r"(next->at));
+  }
+}
+
+KP_INLINE void prefetch_round(cursor *next, size_t rounds_left, int panels, size_t panel_stride,
+                              int round_bytes) {
+  if (next->level == KP_NO_PREFETCH) return;
+  if (rounds_left == next->turn) next->at += next->jump;
+  const int lines = (round_bytes + KP_CACHE_LINE - 1) / KP_CACHE_LINE;
+  if (next->level == KP_INTO_L1) {
+    prefetch_lines(next, lines, panels, panel_stride, true);
+  } else if (lines > 1 && next->is_slow) {
+    prefetch_lines(next, 1, panels, panel_stride, false);
+  } else {
+    prefetch_lines(next, lines, panels, panel_stride, false);
+  }
+}
+
+/* Stores leave in order, so a tile's misses in y can take as long as its arithmetic. */
+KP_INLINE void prefetch_output(const kp_tile *tile, size_t row, size_t column, size_t count) {
+  const float *y = tile->y + (row * tile->y_stride) + column;
+  KP_UNROLL for (size_t i = 0; i < count; i += KP_CACHE_LINE / sizeof *y) {
+    __builtin_prefetch(y + i, 0, 2);
+  }
+  __builtin_prefetch(y + count - 1, 0, 2);
+}

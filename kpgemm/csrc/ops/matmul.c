@@ -1,0 +1,251 @@
+/* activation(x @ w + bias + residual), or the same with w on the left, with NumPy's broadcasting.
+ * The inputs are (x, weight[, bias][, residual]); kpgemm/_ops/matmul.py describes the tags. */
+#include <stdlib.h>
+
+#include "driver/product.h"
+#include "formats/format.h"
+#include "kernels/basic/basic.h"
+#include "ops/kind.h"
+
+typedef struct {
+  kp_format format;
+  kp_activation activation;
+  kp_shape stack;
+  bool transposed, has_bias, has_residual;
+  bool takes_sizes; /* version 2: k, n and the stack come from a last input, (0, *stack, k, n) */
+} matmul;
+
+static bool take_layout(const kp_tags *tags, kp_layout *layout) {
+  if (!tags->rhs_format == !tags->lhs_format) return false;
+  const char *text = tags->rhs_format ? tags->rhs_format : tags->lhs_format;
+  size_t position = 0;
+  if (!kp_take_name(&text, kp_layout_names, KP_LAYOUTS, &position) || *text) return false;
+  *layout = (kp_layout)position;
+  return (*layout == KP_K4M4) == !tags->rhs_format;
+}
+
+static void take_stack(const char **text, kp_shape *stack) {
+  size_t size = 0;
+  while (stack->rank < KP_MAX_RANK - 2 &&
+         kp_take_number(text, stack->rank ? "x" : ",stack=", &size)) {
+    stack->dims[stack->rank++] = (int64_t)size;
+  }
+}
+
+static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
+  matmul *self = KP_STATE(op, matmul);
+  kp_format *format = &self->format;
+  self->takes_sizes = op->version == 2;
+  if (!take_layout(tags, &format->layout) ||
+      !(self->takes_sizes ||
+        (kp_take_number(text, ",k=", &format->k) && kp_take_number(text, ",n=", &format->n))) ||
+      !kp_take_precision(text, op->version, &format->precision)) {
+    return false;
+  }
+  if (!self->takes_sizes) take_stack(text, &self->stack);
+  self->transposed = kp_take_word(text, ",transposed");
+  self->has_bias = kp_take_word(text, ",bias");
+  self->has_residual = kp_take_word(text, ",residual");
+  kp_add_input(op, KP_FLOAT32);
+  kp_add_input(op, kp_stored_type(format->precision));
+  if (self->has_bias) kp_add_input(op, KP_FLOAT32);
+  if (self->has_residual) kp_add_input(op, KP_FLOAT32);
+  if (self->takes_sizes) kp_add_input(op, KP_FLOAT32);
+  size_t bytes = 0;
+  return kp_take_activation(text, &self->activation) && kp_packed_bytes(format, &bytes) == KP_OK;
+}
+
+static bool is_left(const matmul *op) { return op->format.layout == KP_K4M4; }
+static size_t residual_index(const matmul *op) { return 2 + (size_t)op->has_bias; }
+
+/* The op as if its sizes were in its tag: itself, or `scratch`. NULL if the last input is wrong. */
+static const matmul *with_sizes(const matmul *op, const kp_tensor *inputs, matmul *scratch) {
+  if (!op->takes_sizes) return op;
+  const kp_axes sizes = kp_tensor_axes(&inputs[residual_index(op) + op->has_residual]);
+  if (sizes.rank < 3 || sizes.dims[0] != 0) return NULL;
+  *scratch = *op;
+  scratch->format.k = (size_t)kp_from_end(sizes, 1);
+  scratch->format.n = (size_t)kp_from_end(sizes, 0);
+  scratch->stack.rank = sizes.rank - 3;
+  for (size_t i = 0; i < scratch->stack.rank; i++) scratch->stack.dims[i] = sizes.dims[1 + i];
+  return scratch;
+}
+
+/* x as the product sees it. A vector is one row. */
+typedef struct {
+  kp_axes batch;
+  int64_t m, k;
+} operand;
+
+static operand operand_of(const matmul *op, kp_axes x) {
+  const bool k_is_last = x.rank == 1 || is_left(op) == op->transposed;
+  return (operand){{x.rank > 1 ? x.rank - 2 : 0, x.dims},
+                   kp_from_end(x, k_is_last ? 1 : 0),
+                   kp_from_end(x, k_is_last ? 0 : 1)};
+}
+
+/* False if the batch axes do not broadcast. Sizes may be unknown. */
+static bool product_shape(const matmul *op, kp_axes x, kp_shape *product) {
+  const operand rows = operand_of(op, x);
+  if (!kp_broadcast(rows.batch, kp_axes_of(&op->stack), product)) return false;
+  if (x.rank > 1 && !is_left(op)) product->dims[product->rank++] = rows.m;
+  product->dims[product->rank++] = (int64_t)op->format.n;
+  if (x.rank > 1 && is_left(op)) product->dims[product->rank++] = rows.m;
+  return true;
+}
+
+static bool check_constants(const matmul *op, const kp_tensor *inputs, kp_error *error) {
+  size_t bytes = 0, size = 0;
+  if (kp_packed_bytes(&op->format, &bytes) != KP_OK ||
+      !kp_count_values(kp_axes_of(&op->stack), &size) ||
+      __builtin_mul_overflow(size, kp_div(bytes, kp_element_bytes(op->format.precision)), &size)) {
+    return kp_fail(error, "the op's tag describes an impossible weight");
+  }
+  if (inputs[1].rank != 1 || (size_t)inputs[1].dims[0] != size) {
+    return kp_fail(error, "the packed weight must be a flat array of %zu values", size);
+  }
+  if (op->has_bias && (inputs[2].rank != 1 || (size_t)inputs[2].dims[0] != op->format.n)) {
+    return kp_fail(error, "the bias must have shape (%zu,)", op->format.n);
+  }
+  return true;
+}
+
+static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
+                         kp_error *error) {
+  matmul sized;
+  const matmul *op = with_sizes(state, inputs, &sized);
+  if (!op) return kp_fail(error, "the last input must have shape (0, ..., k, n)");
+  if (!check_constants(op, inputs, error)) return false;
+  const kp_axes x = kp_tensor_axes(&inputs[0]);
+  if (x.rank < 1 + (size_t)op->transposed) return kp_fail(error, "the input has too few axes");
+  const size_t k = (size_t)operand_of(op, x).k;
+  if (k != op->format.k) {
+    return kp_fail(error, "the input's inner size is %zu, but the weight's is %zu", k,
+                   op->format.k);
+  }
+  kp_shape product;
+  if (!product_shape(op, x, op->has_residual ? &product : output)) {
+    return kp_fail(error, "the input's batch axes do not broadcast against the weight's");
+  }
+  return !op->has_residual ||
+         kp_broadcast(kp_axes_of(&product), kp_tensor_axes(&inputs[residual_index(op)]), output) ||
+         kp_fail(error, "the added tensor does not broadcast against the product");
+}
+
+static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
+  const matmul *op = state;
+  kp_shape product;
+  if (op->takes_sizes || inputs[0].rank == 0 ||
+      !product_shape(op, kp_axes_of(&inputs[0]), op->has_residual ? &product : output)) {
+    return false;
+  }
+  const kp_shape *residual = &inputs[residual_index(op)];
+  return !op->has_residual ||
+         (residual->rank && kp_broadcast(kp_axes_of(&product), kp_axes_of(residual), output));
+}
+
+static bool counts_rows(const void *state, const kp_tensor *inputs, size_t axis) {
+  matmul sized;
+  const matmul *op = with_sizes(state, inputs, &sized);
+  const size_t rank = inputs[0].rank;
+  return op && !op->stack.rank && !op->has_residual && !op->transposed && rank >= 2 &&
+         axis != rank - (is_left(op) ? 2 : 1);
+}
+
+/* What running needs beside the op. */
+typedef struct {
+  const matmul *op;
+  const kp_call *call;
+  kp_shape product;
+  size_t product_size;
+  const kp_method *ran;
+} job;
+
+/* Runs `all` on each matrix of the batch, or on the batch as one matrix where it is one. */
+static kp_status multiply_batch(job *work, kp_product all) {
+  const matmul *op = work->op;
+  const operand x = operand_of(op, kp_tensor_axes(&work->call->inputs[0]));
+  const size_t k = op->format.k, n = op->format.n, m = (size_t)x.m;
+  kp_packed packed = {op->format, work->call->inputs[1].data, 0};
+  kp_packed_bytes(&op->format, &packed.bytes);
+  if (op->stack.rank == 0 && !is_left(op) && !op->transposed) {
+    all.m = kp_values(x.batch) * m;
+    return kp_multiply(&packed, &all, &work->ran);
+  }
+  const kp_axes batch = {kp_max(x.batch.rank, op->stack.rank), work->product.dims};
+  all.m = m;
+  for (size_t i = 0, count = kp_values(batch); i < count; i++) {
+    kp_packed matrix = packed;
+    kp_product one = all;
+    if (k) {
+      size_t position = kp_source_index(kp_axes_of(&op->stack), batch, i);
+      matrix.data = (const char *)packed.data + (position * packed.bytes);
+      one.x += kp_source_index(x.batch, batch, i) * m * k;
+    }
+    one.y += i * m * n;
+    if (one.residual) one.residual += i * m * n;
+    kp_status status = kp_multiply(&matrix, &one, &work->ran);
+    if (status != KP_OK) return status;
+  }
+  return KP_OK;
+}
+
+/* The slow way, for a residual of another shape than the product's. */
+static kp_status multiply_then_broadcast(job *work, kp_product all, kp_axes result) {
+  float *output = all.y, *product = malloc(work->product_size * sizeof *product);
+  if (!product) return KP_NO_MEMORY;
+  const float *residual = all.residual;
+  all.y = product;
+  all.residual = NULL;
+  all.activation = KP_NO_ACTIVATION;
+  const kp_status status = multiply_batch(work, all);
+  if (status == KP_OK) {
+    const kp_axes left = kp_axes_of(&work->product);
+    const kp_axes right = kp_tensor_axes(&work->call->inputs[residual_index(work->op)]);
+    const size_t row = (size_t)kp_from_end(result, 0), size = kp_values(result);
+    const size_t left_step = kp_from_end(left, 0) != 1, right_step = kp_from_end(right, 0) != 1;
+    for (size_t start = 0; start < size; start += row) {
+      const float *a = product + kp_source_index(left, result, start);
+      const float *b = residual + kp_source_index(right, result, start);
+      for (size_t i = 0; i < row; i++) output[start + i] = a[i * left_step] + b[i * right_step];
+    }
+    kp_basic()->activate(work->op->activation, output, size);
+  }
+  free(product);
+  return status;
+}
+
+static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
+                     kp_trace *trace) {
+  const kp_tensor *inputs = call->inputs;
+  matmul sized;
+  job work; /* clearing its shape would take longer than a small product */
+  const matmul *op = work.op = with_sizes(state, inputs, &sized);
+  work.call = call;
+  work.ran = NULL;
+  if (!op || !product_shape(op, kp_tensor_axes(&inputs[0]), &work.product)) return KP_BAD_SIZE;
+  work.product_size = kp_values(kp_axes_of(&work.product));
+  const kp_tensor *residual = op->has_residual ? &inputs[residual_index(op)] : NULL;
+  const kp_product all = {.x = inputs[0].data,
+                          .x_transposed = op->transposed,
+                          .y = call->output,
+                          .bias = op->has_bias ? inputs[2].data : NULL,
+                          .residual = residual ? residual->data : NULL,
+                          .activation = op->activation,
+                          .executor = call->executor};
+  const size_t size = kp_values(kp_axes_of(shape));
+  const bool fits_tiles =
+      !residual || (kp_values(kp_tensor_axes(residual)) == size && work.product_size == size);
+  kp_status status = KP_OK;
+  if (size) {
+    status = fits_tiles ? multiply_batch(&work, all)
+                        : multiply_then_broadcast(&work, all, kp_axes_of(shape));
+  }
+  if (trace) {
+    const size_t rows = op->format.n ? work.product_size / op->format.n : 0;
+    *trace = kp_product_trace(&op->format, rows, work.ran);
+  }
+  return status;
+}
+
+const kp_op_kind kp_matmul_kind = {"matmul", parse, output_shape, infer_shape, counts_rows, run};

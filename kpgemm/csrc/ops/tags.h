@@ -1,0 +1,24 @@
+/* The pieces of a spec tag. Each function moves `text` past what it takes, or returns false. */
+#ifndef KPGEMM_OPS_TAGS_H
+#define KPGEMM_OPS_TAGS_H
+
+#include "kpgemm.h"
+
+bool kp_take(const char **text, const char *prefix);
+
+/* The same, but only if a comma or the end follows. */
+bool kp_take_word(const char **text, const char *word);
+
+/* A word among names[0..count), whose position it gives. */
+bool kp_take_name(const char **text, const char *const *names, size_t count, size_t *position);
+
+/* `prefix`, then up to ten digits. */
+bool kp_take_number(const char **text, const char *prefix, size_t *number);
+
+/* ",precision=NAME", for a precision that this format version has. */
+bool kp_take_precision(const char **text, int version, kp_precision *precision);
+
+/* ",activation=NAME". Its absence is no fault, and leaves `activation` as it is. */
+bool kp_take_activation(const char **text, kp_activation *activation);
+
+#endif
