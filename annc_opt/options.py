@@ -6,6 +6,9 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from annc_opt.formats import KINDS
+from annc_opt.output.manifest import REPORT_NAME
+from annc_opt.output.placement import Placement
 from kpgemm._format import PRECISIONS
 
 PANELS = (4, 16)
@@ -39,6 +42,8 @@ class Options:
     checking: CheckOptions = field(default_factory=CheckOptions)
     dry_run: bool = False
     force: bool = False
+    single_file: bool = False
+    data_file: str | None = None
 
     def __post_init__(self) -> None:
         if self.panel not in PANELS:
@@ -46,6 +51,10 @@ class Options:
         if self.precision not in (*PRECISIONS, AUTO):
             choices = ", ".join((*PRECISIONS, AUTO))
             raise OptionError(f"--precision must be one of {choices}, not {self.precision!r}")
+        if self.data_file is not None:
+            if self.single_file:
+                raise OptionError("--single-file leaves no data file for --data-file to name")
+            _require_data_file_name(self.data_file)
         _require_non_negative("--tolerance", self.tolerance)
         if self.precision != AUTO:
             if self.tolerance is not None:
@@ -56,6 +65,11 @@ class Options:
             raise OptionError("--precision auto needs an error budget: add --tolerance, e.g. 1e-3")
 
     @property
+    def placement(self) -> Placement:
+        is_required = self.single_file or self.data_file is not None
+        return Placement(self.single_file, self.data_file, is_required)
+
+    @property
     def runs_check(self) -> bool:
         """Inputs or limits ask for a check too: to ignore them would look like a pass."""
         return self.check or self.checking != CheckOptions()
@@ -64,3 +78,10 @@ class Options:
 def _require_non_negative(option: str, value: float | None) -> None:
     if value is not None and not (math.isfinite(value) and value >= 0):
         raise OptionError(f"{option} must be a finite number, zero or more, not {value}")
+
+
+def _require_data_file_name(name: str) -> None:
+    if not name or name.startswith(".") or "/" in name or not name.isprintable():
+        raise OptionError(f"--data-file takes a plain file name, with no folder, not {name!r}")
+    if name.lower().endswith((*KINDS, REPORT_NAME)):
+        raise OptionError(f"--data-file {name} is the name of a model or a report")

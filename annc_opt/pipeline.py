@@ -1,65 +1,26 @@
-"""load -> find -> plan -> rewrite -> save -> check -> publish."""
+"""One loaded model's way: find -> plan -> rewrite -> save -> check. It knows no output path."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Callable
 
-from annc_opt import formats, plan, report
+from annc_opt import plan, report
 from annc_opt.check import auto
 from annc_opt.check.verify import CheckError, verify
 from annc_opt.formats import Source
-from annc_opt.options import AUTO, CheckOptions, OptionError, Options
-from annc_opt.output import destination
-from annc_opt.output.staging import staged
-from annc_opt.products import Product, Saved
+from annc_opt.options import AUTO, Options
+from annc_opt.products import Model, Product, Saved
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
+# Writes the edited model as a draft, and returns where.
+Save = Callable[[], tuple[Source, Saved]]
+
 
 def optimize(
-    input: str | PathLike[str],
-    output: str | PathLike[str] | None = None,
-    *,
-    panel: int = 4,
-    precision: str = "f32",
-    tolerance: float | None = None,
-    exclude: str | Iterable[str] = (),
-    check: bool = False,
-    inputs: str | PathLike[str] | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    dry_run: bool = False,
-    force: bool = False,
+    source: Source, model: Model, options: Options, observer: Observer, save: Save | None
 ) -> Report:
-    """Run the layout_matmul pass, and return the content of annc-report.json.
-
-    The options are those of the command line. Raises ModelError for a model or an output that
-    cannot be used, its subclass CheckError for a failed check, and ValueError for bad options.
-    """
-    options = Options(
-        panel=panel,
-        precision=precision,
-        tolerance=tolerance,
-        exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude),
-        check=check,
-        checking=CheckOptions(None if inputs is None else Path(inputs), rtol, atol),
-        dry_run=dry_run,
-        force=force,
-    )
-    return run(Path(input), None if output is None else Path(output), options, Observer())
-
-
-def run(input: Path, output: Path | None, options: Options, observer: Observer) -> Report:
-    if output is None and not options.dry_run:
-        raise OptionError("an output is needed: add -O OUT, or --dry-run")
-    source = formats.locate(input)
-    observer.step("Reading the model")
-    model = source.load()
-    target = destination.choose(output, source, model.files, options.force) if output else None
-
+    """Without `save`, this is a dry run that checks nothing."""
     found = model.find()
     findings = plan.exclude(found, options.exclude)
     products = [finding for finding in findings if isinstance(finding, Product)]
@@ -78,32 +39,19 @@ def run(input: Path, output: Path | None, options: Options, observer: Observer) 
     if search:
         search.explain(result)
 
-    def write(entry: Path) -> Saved:
-        copy, saved = source.save_copy(model, entry, observer)
+    if save:
+        copy, saved = save()
         result["format_version"] = saved.format_version
         _check(source, copy, options, result, observer)
-        return saved
-
-    if target and not options.dry_run:
-        with staged(target) as draft:
-            saved = write(draft.folder / target.entry)
-            observer.step("Publishing")
-            draft.publish(result, saved.hashed)
-    elif options.runs_check:
-        with TemporaryDirectory(prefix="annc-opt-") as folder:
-            write(Path(folder, "draft", target.entry if target else source.entry.name))
     return result
 
 
-def unpack(input: Path, output: Path, force: bool, observer: Observer) -> Report:
-    source = formats.locate(input)
-    observer.step("Reading the model")
-    model = source.load()
-    target = destination.choose(output, source, model.files, force)
+def unpack(
+    source: Source, model: Model, options: Options, observer: Observer, save: Save | None
+) -> Report:
     result = report.of_unpacking(source.kind, model.unpack())
-    with staged(target) as draft:
-        _, saved = source.save_copy(model, draft.folder / target.entry, observer)
-        draft.publish(result, saved.hashed)
+    if save:
+        save()
     return result
 
 

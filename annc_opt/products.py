@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annc_opt.output.manifest import FileEntry
+from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
 from kpgemm._format import VERSION, Format
 from kpgemm._ops.matmul import Op
 
@@ -21,6 +22,10 @@ Progress = Callable[[int, int], None]
 
 class ModelError(Exception):
     """Input that cannot be used. The message is one line that names the file and the cause."""
+
+
+class OutputError(ModelError):
+    """The model is sound, but cannot be written in the way that was asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +109,9 @@ class Model(Protocol):
     def unpack(self) -> int:
         """Turn every tagged product back into stock ops, and count them."""
 
-    def save(self, path: Path, progress: Progress) -> Saved:
+    def save(
+        self, path: Path, progress: Progress, placement: Placement = DEFAULT_PLACEMENT
+    ) -> Saved:
         """Write the model: a SavedModel as the folder `path`, any other as the file `path` with
         its data beside it. An unchanged model is copied byte for byte."""
 

@@ -4,6 +4,9 @@
 class Observer:
     """Ignores everything; the command line's subclass draws a progress bar."""
 
+    def subject(self, name: str) -> None:
+        """The next steps are about this model of a folder, or about none if it is empty."""
+
     def step(self, description: str) -> None:
         """A new step has begun."""
 

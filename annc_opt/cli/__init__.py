@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -32,7 +33,14 @@ def main(args: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Unwinding removes the draft and stops the hosts.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if words and words[0] in COMMANDS:
-        COMMANDS[words[0]].main(words[1:], prog_name=f"annc-opt {words[0]}")
-    else:
-        optimize.main(words, prog_name="annc-opt")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a model's names may be in any script
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        if words and words[0] in COMMANDS:
+            COMMANDS[words[0]].main(words[1:], prog_name=f"annc-opt {words[0]}")
+        else:
+            optimize.main(words, prog_name="annc-opt")
+    except OSError as error:  # each command reports its own, so this one comes from printing
+        sys.stdout = io.StringIO()  # or Python would flush it again on its way out
+        sys.exit(f"Error: cannot print the result: {error.strerror}")

@@ -10,7 +10,7 @@ import click
 from annc_opt import formats
 from annc_opt.cli import parameters
 from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
-from annc_opt.cli.parameters import HELP, PATH, POSITIVE, counts
+from annc_opt.cli.parameters import HELP, PATH, Positive, counts
 from annc_opt.cli.units import counted, plain, si
 from annc_opt.measure import bench as timing
 from annc_opt.measure.bench import SIDES, BenchOptions
@@ -27,9 +27,15 @@ from annc_opt.report import Report
 @parameters.inputs
 @parameters.signature
 @click.option(
-    "--seconds", type=POSITIVE, default=2.0, metavar="S", help="Time for each case.  [default: 2]"
+    "--seconds",
+    type=Positive(86_400),
+    default=2.0,
+    metavar="S",
+    help="Time for each case.  [default: 2]",
 )
-@click.option("--min-speedup", type=POSITIVE, metavar="X", help="Exit 1 if any case is below X.")
+@click.option(
+    "--min-speedup", type=Positive(10**9), metavar="X", help="Exit 1 if any case is below X."
+)
 @parameters.as_json
 def bench(
     original: Path,

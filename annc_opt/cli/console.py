@@ -116,11 +116,15 @@ def _print_records(console: Console, columns: Sequence[Sequence[str]]) -> None:
 class _ProgressBar(Observer):
     def __init__(self, display: Progress) -> None:
         self._display = display
+        self._prefix = ""
+
+    def subject(self, name: str) -> None:
+        self._prefix = name and f"{printable(name)}: "
 
     def step(self, description: str) -> None:
         for task in self._display.task_ids:
             self._display.remove_task(task)
-        self._display.add_task(description, total=None)
+        self._display.add_task(self._prefix + description, total=None)
 
     def advance(self, done: int, total: int) -> None:
         for task in self._display.task_ids:

@@ -18,6 +18,7 @@ from annc_opt.measure import inspection
 from annc_opt.measure.inspection import InspectOptions
 from annc_opt.measure.roofline import Device
 from annc_opt.measure.sample import SampleOptions
+from annc_opt.output.guard import write_page
 
 _DEVICE_EXAMPLE = "peak=67T,bandwidth=3.35T,link=128G,launch=10us"
 _SETTING = re.compile(
@@ -50,7 +51,7 @@ def _check_page(_: click.Context, __: click.Parameter, file: Path | None) -> Pat
 
 @click.command(context_settings=HELP)
 @click.argument("model", type=PATH)
-@click.option("--batch", type=click.IntRange(min=1), metavar="N", help="Batch size.  [default: 1]")
+@click.option("--batch", type=parameters.COUNT, metavar="N", help="Batch size.  [default: 1]")
 @parameters.length
 @parameters.inputs
 @parameters.signature
@@ -84,10 +85,11 @@ def inspect(
     """
     with working(as_json) as observer:
         options = InspectOptions(SampleOptions(**sampling), batch, device, remeasure)
-        result = inspection.inspect(formats.locate(model), options, observer)
+        source = formats.locate(model)
+        result = inspection.inspect(source, options, observer)
         if html:
-            html.parent.mkdir(parents=True, exist_ok=True)
-            html.write_text(page.render(str(model), result), encoding="utf-8")
+            read = [source.entry, *source.data_files().values(), options.sampling.inputs]
+            write_page(html, page.render(str(model), result), filter(None, read))
     for warning in result["warnings"]:
         warn(warning)
     if as_json:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from annc_opt import pipeline
+from annc_opt import tool
 from annc_opt.check.verify import CheckError
 from annc_opt.cli import parameters
 from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
@@ -41,7 +41,7 @@ def _check_passes(_: click.Context, __: click.Parameter, passes: tuple[str, ...]
     type=PATH,
     required=True,
     metavar="MODEL",
-    help="A SavedModel, a GraphDef (.pb, .pbtxt) or an .onnx file.",
+    help="A SavedModel, a GraphDef (.pb, .pbtxt), an .onnx file, or a folder of models.",
 )
 @click.option("-O", "--output", type=PATH, metavar="OUT", help="A folder, or an .onnx or .pb file.")
 @click.option(
@@ -74,6 +74,8 @@ def _check_passes(_: click.Context, __: click.Parameter, passes: tuple[str, ...]
 @parameters.rtol
 @parameters.atol
 @click.option("--dry-run", is_flag=True, help="Show what would be packed, and write nothing.")
+@parameters.single_file
+@parameters.data_file
 @parameters.force
 @parameters.as_json
 @click.version_option(package_name="annc-opt", message="annc-opt %(version)s")
@@ -95,7 +97,7 @@ def optimize(
     with working(as_json) as observer:
         options = Options(panel=int(panel), checking=CheckOptions(inputs, rtol, atol), **others)
         try:
-            report, failure = pipeline.run(input, output, options, observer), None
+            report, failure = tool.run(input, output, options, observer), None
         except CheckError as error:
             report, failure = error.report, str(error)
     check = report["check"]

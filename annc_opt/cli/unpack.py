@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from annc_opt import pipeline
+from annc_opt import tool
 from annc_opt.cli import parameters
-from annc_opt.cli.console import print_json, say, working
+from annc_opt.cli.console import print_json, say, warn, working
 from annc_opt.cli.parameters import HELP, PATH
 from annc_opt.cli.units import counted
+from annc_opt.options import Options
 
 
 @click.command(context_settings=HELP)
 @click.option("-I", "--input", type=PATH, required=True, metavar="OPTIMIZED", help="The model.")
 @click.option("-O", "--output", type=PATH, required=True, metavar="OUT", help="Where it goes.")
+@parameters.single_file
+@parameters.data_file
 @parameters.force
 @parameters.as_json
-def unpack(input: Path, output: Path, force: bool, as_json: bool) -> None:
+def unpack(input: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Turn an optimized model back into a plain one.
 
     Weights come back bit for bit, except where folding or a lossy precision rounded them.
     """
     with working(as_json) as observer:
-        report = pipeline.unpack(input, output, force, observer)
+        report = tool.unpack(input, output, Options(**options), observer)
+    for warning in report.get("warnings", ()):
+        warn(warning)
     if as_json:
         print_json(report)
     elif count := report["summary"]["unpacked"]:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
+from annc_opt.formats.folders import is_hidden, walk
 from annc_opt.output import manifest
+from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
 from annc_opt.products import Model, ModelError, Product, Saved, Tagged
 from annc_opt.progress import Observer
 
@@ -18,6 +22,9 @@ SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 KINDS: dict[str, Kind] = {".onnx": "onnx", ".pb": "graphdef", ".pbtxt": "graphdef"}
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+# How a GraphDef starts: with a node, in binary or, maybe after comments, in text.
+_GRAPH_START = {".pb": re.compile(rb"\A\n"), ".pbtxt": re.compile(rb"\bnode(_def)?\s*[:{<]")}
+_GRAPH_START_BYTES = 1 << 16
 _FROM_KERAS = "a Keras file; export it first: keras.models.load_model(path).export('folder')"
 _FROM_TORCH = "a PyTorch file; export it first: torch.onnx.export(model, inputs, 'model.onnx')"
 _NEEDS_EXPORT = {
@@ -63,18 +70,28 @@ class Source:
         model: Model = self.module().load(self.path)
         return model
 
+    def data_files(self) -> dict[str, Path]:
+        """The external data that an ONNX model names, by location, even if it cannot be loaded."""
+        return self.module("io.reading").data_files(self.entry) if self.kind == "onnx" else {}
+
     def survey(self) -> tuple[list[Tagged], bool]:
         """The products that are packed, and whether any other could be."""
         findings = self.load().find()
         tagged = [finding for finding in findings if isinstance(finding, Tagged)]
         return tagged, any(isinstance(finding, Product) for finding in findings)
 
-    def save_copy(self, model: Model, entry: Path, observer: Observer) -> tuple[Source, Saved]:
-        """Save what was loaded from here into a folder that does not exist yet."""
+    def save_copy(
+        self,
+        model: Model,
+        entry: Path,
+        observer: Observer,
+        placement: Placement = DEFAULT_PLACEMENT,
+    ) -> tuple[Source, Saved]:
+        """Save what was loaded from here as the new file `entry`, and those that go with it."""
         observer.step("Writing the model")
         copy = Source(self.kind, entry, f"{self.name}, once optimized")
-        copy.path.parent.mkdir(exist_ok=True)
-        return copy, model.save(copy.path, observer.advance)
+        copy.path.parent.mkdir(parents=True, exist_ok=True)
+        return copy, model.save(copy.path, observer.advance, placement)
 
     def module(self, *part: str) -> ModuleType:
         """The format's package or a part of it. Only now is its framework imported."""
@@ -117,15 +134,49 @@ def require_content(file: Path) -> None:
         raise ModelError(f"{file}: a Git LFS pointer, not the file itself; run `git lfs pull`")
 
 
+def is_saved_model(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in SAVED_MODEL_FILES)
+
+
+def models_in(folder: Path) -> list[Source]:
+    """The models in a folder, at any depth."""
+    return models_among(folder, walk(folder, is_hidden))
+
+
+def models_among(folder: Path, contents: Iterable[Path]) -> list[Source]:
+    """The models among what `walk` found in a folder. There is at least one."""
+    sources: list[Source] = []
+    for path in contents:
+        if sources and path.is_relative_to(sources[-1].path):
+            continue  # a part of a SavedModel
+        if path.is_dir():
+            entries = [path / name for name in SAVED_MODEL_FILES if (path / name).is_file()]
+            sources += [Source("savedmodel", entry) for entry in entries[:1]]
+        elif kind := KINDS.get(path.suffix.lower()):
+            sources.append(Source(kind, path))
+    if not sources:
+        raise ModelError(f"{folder}: no saved_model.pb, GraphDef or .onnx file in this folder")
+    return [source for source in sources if not _is_other_protobuf(source)] or sources
+
+
+def _is_other_protobuf(source: Source) -> bool:
+    """Settings and test data have a GraphDef's suffixes too, as Triton's config.pbtxt does."""
+    if source.kind != "graphdef":
+        return False
+    with source.entry.open("rb") as stream:
+        return not _GRAPH_START[source.entry.suffix.lower()].search(stream.read(_GRAPH_START_BYTES))
+
+
 def _entry_in(folder: Path) -> Path:
     written = manifest.read(folder / manifest.REPORT_NAME)
-    for name in (*([written.model] if written else []), *SAVED_MODEL_FILES):
+    latest = written.models if written and len(written.models) == 1 else ()
+    for name in (*latest, *SAVED_MODEL_FILES):
         if (folder / name).is_file():
             return folder / name
-    models = sorted(file for file in folder.iterdir() if file.suffix.lower() in KINDS)
-    if len(models) == 1:
+    models = [file for file in folder.iterdir() if file.suffix.lower() in KINDS]
+    if len(models) == 1 and models[0].is_file():
         return models[0]
-    models += sorted(file.parent for file in folder.glob("*/saved_model.pb"))
-    if models:
-        raise ModelError(f"{folder}: name one model in this folder, such as {models[0]}")
-    raise ModelError(f"{folder}: no saved_model.pb, GraphDef or .onnx file in this folder")
+    first, *others = models_in(folder)
+    if others:
+        raise ModelError(f"{folder}: name one model in this folder, such as {first.path}")
+    return first.entry

@@ -10,116 +10,173 @@ from pathlib import Path
 
 from annc_opt.formats import KINDS, SAVED_MODEL_FILES, Source
 from annc_opt.options import OptionError
-from annc_opt.output import manifest
+from annc_opt.output import manifest, switching
+from annc_opt.output.guard import Guard, real_path
+from annc_opt.output.manifest import REPORT_NAME, Manifest
 from annc_opt.products import ModelError
 
-_ROOM_SUFFIX = ".annc-draft"
+ROOM_SUFFIX = ".annc-draft"
 
 
 @dataclass(frozen=True)
 class Destination:
-    """File names are relative to `folder`."""
+    """File names are relative to `folder`, which other outputs may share."""
 
     shown: Path  # as the user gave it
     folder: Path
-    entry: str
+    models: tuple[str, ...]  # the file of each that a host opens
     report: str
-    inputs: frozenset[tuple[int, int]]  # device and inode, which see through every kind of link
+    inputs: Sequence[Path]
     force: bool
+    is_of_folder: bool = False  # whether the input is a folder, which the output mirrors
 
     @property
     def is_whole_folder(self) -> bool:
-        return self.report == manifest.REPORT_NAME
+        return self.report == REPORT_NAME
 
     @cached_property
     def room(self) -> Path:
-        """For the draft: beside a folder that can be swapped, else in the nearest one there is."""
+        """The hidden folder that holds the draft.
+
+        It lies beside an output folder that can be exchanged, else in the nearest one there is.
+        """
         folder = self.folder
-        can_swap = (
+        can_exchange = (
             self.is_whole_folder
             and not os.path.ismount(folder)
             and not Path.cwd().is_relative_to(folder)
             and os.access(folder.parent, os.W_OK)
         )
-        home = next(home for home in (folder, *folder.parents)[can_swap:] if home.exists())
-        return home / f".{folder.name if self.is_whole_folder else self.entry}{_ROOM_SUFFIX}"
+        home = next(home for home in (folder, *folder.parents)[can_exchange:] if home.exists())
+        return home / f".{folder.name if self.is_whole_folder else self.models[0]}{ROOM_SUFFIX}"
 
-    @property
-    def pending_report(self) -> Path:
-        """The report until its files are all in place. After a kill it shows that they are ours."""
-        return self.room / "report"
 
-    def earlier_files(self) -> set[str]:
-        """What an earlier run wrote here and nobody has changed since."""
-        published = manifest.read(self.folder / self.report)
-        names = {
-            name
-            for written in filter(None, (published, manifest.read(self.pending_report)))
-            for name, entry in written.files.items()
-            if self._is_own_path(name) and manifest.matches(self.folder / name, entry)
+class Occupants:
+    """What a destination holds at this moment, and whose it is."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._folder = folder = destination.folder
+        switching.settle(folder)
+        self._reports = manifest.read_all(folder)
+        self._superseded = {
+            name: report for name, report in self._reports.items() if self._supersedes(name, report)
         }
-        return names | {self.report} if published else names
+        earlier = (name for report in self._superseded.values() for name in report.models)
+        replaced = {*destination.models, *filter(self.is_ours, earlier)}
+        self.guard = Guard(destination.inputs, (folder / name for name in replaced))
 
-    def holds_input(self, name: str) -> bool:
-        file = self.folder / name
-        return file.exists() and _identity(file) in self.inputs
+    def is_ours(self, name: str) -> bool:
+        """Whether some run wrote this file, and nobody has changed it since."""
+        file = self._folder / name
+        entries = [report.files[name] for report in self._reports.values() if name in report.files]
+        # We write no links, so what lies behind one is somebody else's.
+        return name in self._reports or (
+            real_path(file) == file and any(manifest.matches(file, entry) for entry in entries)
+        )
 
-    def require_replaceable(self, names: Iterable[str], earlier: set[str]) -> None:
+    def stale(self, written: Iterable[str]) -> list[str]:
+        """The files of the earlier output that nothing needs any more, with its reports last."""
+        files = {name for report in self._superseded.values() for name in report.files}
+        kept = set(written)
+        return [
+            name
+            for name in (*sorted(files), *self._superseded)
+            if name not in kept and self.is_ours(name) and self.guard.allows(self._folder / name)
+        ]
+
+    def displaced_report(self) -> str | None:
+        """A new name for annc-report.json, if it describes another output that is still there."""
+        report = self._reports.get(REPORT_NAME)
+        if not (report and self._destination.is_whole_folder) or REPORT_NAME in self._superseded:
+            return None
+        is_there = any(os.path.lexists(self._folder / name) for name in report.models)
+        return manifest.report_name(report.models[0]) if is_there else None
+
+    def require_replaceable(self, names: Iterable[str]) -> None:
         for name in names:
-            file = self.folder / name
-            if self.holds_input(name):
-                raise ModelError(f"{file}: the output would overwrite the input; choose another -O")
+            file = self._folder / name
+            self.guard.require(file, "choose another -O")
             if file.is_dir():
                 raise ModelError(f"{file}: a folder is in the way of the output")
-            if os.path.lexists(file) and name not in earlier and not self.force:
+            for parent in (self._folder / each for each in Path(name).parents):
+                if parent.is_symlink() or parent.is_file():
+                    raise ModelError(f"{parent}: a file or a link is in the way of a folder")
+            if os.path.lexists(file) and not (self._destination.force or self.is_ours(name)):
                 raise ModelError(
                     f"{file}: exists, and is not as annc-opt wrote it; --force overwrites it"
                 )
 
     def require_free(self) -> None:
         """Refuse before any work what would be refused after it."""
-        earlier = self.earlier_files()
-        self.require_replaceable((self.entry, self.report), earlier)
-        if self.is_whole_folder and not (earlier or self.force) and _holds_files(self.folder):
+        destination = self._destination
+        self.require_replaceable((*destination.models, destination.report))
+        is_foreign = destination.is_whole_folder and not self._reports
+        if is_foreign and not destination.force and holds_files(self._folder):
             raise ModelError(
-                f"{self.shown}: holds files that annc-opt did not write; --force writes beside them"
+                f"{destination.shown}: holds files that annc-opt did not write; "
+                "--force writes beside them"
             )
 
-    def _is_own_path(self, name: str) -> bool:
-        """We write no links, so what lies behind one is somebody else's."""
-        return (self.folder / name).resolve() == self.folder / name
+    def _supersedes(self, name: str, report: Manifest) -> bool:
+        """Whether the new output is a new version of the one that this report describes."""
+        is_our_name = name in (REPORT_NAME, manifest.report_name(report.models[0]))
+        shared = set(map(_model_key, report.models)) & set(
+            map(_model_key, self._destination.models)
+        )
+        # One model does not replace the folder that it was a part of.
+        is_covered = self._destination.is_of_folder or not report.is_of_folder
+        return (is_our_name or name.startswith(".")) and bool(shared) and is_covered
 
 
-def choose(output: Path, source: Source, inputs: Sequence[Path], force: bool) -> Destination:
+def for_model(output: Path, source: Source, inputs: Sequence[Path], force: bool) -> Destination:
     """Apply the rules for OUT, and refuse a place that we may not write."""
-    folder, entry, report = output, source.entry.name, manifest.REPORT_NAME
+    folder, entry, report = output, source.entry.name, REPORT_NAME
     if source.kind == "savedmodel" and output.name in SAVED_MODEL_FILES:
         folder = output.parent
     elif named := KINDS.get(output.suffix.lower()):
         if named != source.kind or output.name in SAVED_MODEL_FILES:
             fitting = "" if source.kind == "savedmodel" else f" or a {source.entry.suffix} file"
             raise OptionError(f"{output} cannot hold {source.path}: -O takes a folder{fitting}")
-        folder, entry, report = output.parent, output.name, f"{output.name}.{report}"
+        folder, entry, report = output.parent, output.name, manifest.report_name(output.name)
+    destination = Destination(output, real_path(folder), (entry,), report, inputs, force)
+    return _vetted(destination, [source])
 
-    if folder.exists() and not folder.is_dir():
+
+def for_folder(
+    output: Path, input: Path, sources: Sequence[Source], inputs: Sequence[Path], force: bool
+) -> Destination:
+    """As `for_model`, for an output that mirrors the folder `input`."""
+    models = tuple(source.entry.relative_to(input).as_posix() for source in sources)
+    destination = Destination(output, real_path(output), models, REPORT_NAME, inputs, force, True)
+    return _vetted(destination, sources)
+
+
+def holds_files(folder: Path) -> bool:
+    """Whether there is a file at any depth, drafts aside."""
+    return folder.is_dir() and any(
+        holds_files(path) if path.is_dir() and not path.is_symlink() else True
+        for path in folder.iterdir()
+        if path.suffix != ROOM_SUFFIX
+    )
+
+
+def _vetted(destination: Destination, sources: Iterable[Source]) -> Destination:
+    folder = destination.folder
+    if os.path.lexists(folder) and not folder.is_dir():
         raise ModelError(f"{folder}: a file is in the way of the output folder")
-    folder = Path(os.path.realpath(folder))
-    if source.kind == "savedmodel":
-        original = source.path.resolve()
+    for original in (real_path(source.path) for source in sources if source.kind == "savedmodel"):
         if folder.is_relative_to(original) or original.is_relative_to(folder):
             raise ModelError(
-                f"{output}: the output would overwrite the input's folder; choose another -O"
+                f"{destination.shown}: the output would overwrite the input's folder; "
+                "choose another -O"
             )
-    identities = frozenset(map(_identity, (source.entry, *inputs)))
-    destination = Destination(output, folder, entry, report, identities, force)
-    destination.require_free()
+    with switching.locked(folder):
+        Occupants(destination).require_free()
     return destination
 
 
-def _identity(file: Path) -> tuple[int, int]:
-    status = file.stat()
-    return status.st_dev, status.st_ino
-
-
-def _holds_files(folder: Path) -> bool:
-    return folder.is_dir() and any(file.suffix != _ROOM_SUFFIX for file in folder.iterdir())
+def _model_key(name: str) -> str:
+    """A SavedModel is the same model whether its graph is binary or text."""
+    path = Path(name)
+    return str(path.parent) if path.name in SAVED_MODEL_FILES else name

@@ -6,25 +6,23 @@ server has open or mapped is never written to.
 
 from __future__ import annotations
 
-import ctypes
-import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from annc_opt.formats import SAVED_MODEL_FILES
-from annc_opt.output import manifest
-from annc_opt.output.destination import Destination
-from annc_opt.output.manifest import FileEntry
+from annc_opt.output import manifest, switching
+from annc_opt.output.destination import ROOM_SUFFIX, Destination, Occupants
+from annc_opt.output.manifest import REPORT_NAME, FileEntry
+from annc_opt.output.switching import flush, with_parent
 from annc_opt.products import ModelError
 from annc_opt.report import Report, write_json
 
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _HASHING_THREADS = 4
 
 
@@ -38,80 +36,87 @@ class Draft:
 
         The files `known` were hashed as they were written.
         """
-        destination = self.destination
-        # A SavedModel that was copied whole brings its old report along.
-        (self.folder / destination.report).unlink(missing_ok=True)
-        files = self._settle_files(known)
-        entry = next(name for name in (destination.entry, *SAVED_MODEL_FILES) if name in files)
-        earlier = destination.earlier_files()
-        # An identical file of somebody else's, such as the input's data, stays theirs.
-        present = {n for n, new in files.items() if manifest.matches(destination.folder / n, new)}
-        borrowed = present - earlier - {entry}
-        report["model"] = entry
-        report["files"] = {name: new for name, new in files.items() if name not in borrowed}
-        with (self.folder / destination.report).open("w", encoding="ascii") as file:
-            write_json(report, file)
-        folders = [path for path in self.folder.rglob("*") if path.is_dir()]
-        for path in (self.folder / destination.report, *folders, self.folder):
-            _flush(path)
-
-        if not destination.folder.exists():
-            destination.folder.parent.mkdir(parents=True, exist_ok=True)
-            self.folder.rename(destination.folder)
-            _flush(destination.folder.parent)
-            return
-        companions = sorted(files.keys() - present - {entry})
-        destination.require_replaceable((*companions, entry, destination.report), earlier)
-        stale = {
-            name
-            for name in earlier - {*files, destination.report}
-            if not destination.holds_input(name)
-        }
-        if any(os.path.lexists(destination.folder / name) for name in companions):
-            if self._swap_folders(stale):
+        destination, target = self.destination, self.destination.folder
+        files = self._flush_and_describe(known)
+        # Of a SavedModel that has its graph in both forms, a rewrite keeps the binary one.
+        models = [name for name in destination.models if name in files] or [SAVED_MODEL_FILES[0]]
+        report["model"] = models[0]
+        with switching.locked(target):
+            if not target.exists():
+                self._write_report(report, files)
+                self.folder.rename(with_parent(target))
+                flush(target.parent)
                 return
-            # The old graph must never be read with new weights, so for a moment there is none.
-            (destination.folder / entry).unlink(missing_ok=True)
-        self._move_in([*companions, entry], stale)
+            occupants = Occupants(destination)
+            others = [name for name in files if name not in models]
+            present = {name for name in others if manifest.matches(target / name, files[name])}
+            # An identical file of somebody else's, such as the input's data, stays theirs.
+            borrowed = {name for name in present if not occupants.is_ours(name)}
+            changed = [name for name in others if name not in present]
+            if displaced := occupants.displaced_report():
+                flush(shutil.copyfile(target / REPORT_NAME, self.folder / displaced))
+                changed.append(displaced)
+            occupants.require_replaceable((*changed, *models, destination.report))
+            self._write_report(report, {n: new for n, new in files.items() if n not in borrowed})
+            self._replace(models, changed, occupants.stale((*files, *changed, destination.report)))
 
-    def _settle_files(self, known: Mapping[Path, FileEntry]) -> dict[str, FileEntry]:
-        """Flush the files and describe them. Hashing takes the longest, so it runs meanwhile."""
+    def _flush_and_describe(self, known: Mapping[Path, FileEntry]) -> dict[str, FileEntry]:
+        """Hashing takes the longest, so it runs while the files are flushed."""
         paths = sorted(path for path in self.folder.rglob("*") if path.is_file())
         with ThreadPoolExecutor(_HASHING_THREADS) as pool:
             entries = pool.map(lambda path: known.get(path) or manifest.describe(path), paths)
             for path in paths:
-                _flush(path)
+                flush(path)
             names = (path.relative_to(self.folder).as_posix() for path in paths)
             return dict(zip(names, entries, strict=True))
 
-    def _move_in(self, names: list[str], stale: set[str]) -> None:
-        """Nothing reads a new file until the entry file, which names it, has been renamed."""
+    def _write_report(self, report: Report, files: Mapping[str, FileEntry]) -> None:
+        report["files"] = files
+        with (self.folder / self.destination.report).open("w", encoding="ascii") as file:
+            write_json(report, file)
+        for name in (self.destination.report, *self._subfolders(), ""):
+            flush(self.folder / name)
+
+    def _subfolders(self) -> list[str]:
+        folders = filter(Path.is_dir, self.folder.rglob("*"))
+        return [path.relative_to(self.folder).as_posix() for path in folders]
+
+    def _replace(self, models: Sequence[str], changed: Sequence[str], stale: Sequence[str]) -> None:
         destination, target = self.destination, self.destination.folder
-        (self.folder / destination.report).replace(destination.pending_report)
-        for path in self.folder.rglob("*"):
-            if path.is_dir():
-                (target / path.relative_to(self.folder)).mkdir(parents=True, exist_ok=True)
+        subfolders = self._subfolders()
+        overwrites = any(os.path.lexists(target / name) for name in changed)
+        needs_one_step = overwrites or destination.is_of_folder
+        # A draft that lies inside the folder, ours or another run's, must stay where it is.
+        can_exchange = needs_one_step and not any(target.rglob(f"*{ROOM_SUFFIX}"))
+        if not (can_exchange and switching.by_exchange(self.folder, target, set(stale))):
+            for name in subfolders:
+                (target / name).mkdir(parents=True, exist_ok=True)
+            others = [*changed, destination.report, *stale]
+            if not needs_one_step:
+                self._move_in([*changed, *models], stale)
+            elif not switching.by_links(self.folder, target, models, others):
+                # The old graph must never be read with new weights, so for a moment there is none.
+                for name in models:
+                    (target / name).unlink(missing_ok=True)
+                self._move_in([*changed, *models], stale)
+        emptied = {str(parent) for name in stale for parent in Path(name).parents[:-1]}
+        for name in sorted(emptied.difference(subfolders), reverse=True):
+            with suppress(OSError):  # it holds something else
+                (target / name).rmdir()
+
+    def _move_in(self, names: Sequence[str], stale: Sequence[str]) -> None:
+        """Rename file by file. Nothing reads a new one until the model that names it is there."""
+        target, report = self.destination.folder, self.folder / self.destination.report
+        # If we are killed, this hidden report shows the next run that the new files are ours.
+        pending = target / f".{manifest.describe(report)['sha256'][:16]}.{REPORT_NAME}"
+        report.replace(pending)
         for name in names:
             (self.folder / name).replace(target / name)
-        _flush(target)
+        flush(target)
         for name in stale:
-            (target / name).unlink()
-        destination.pending_report.replace(target / destination.report)
-
-    def _swap_folders(self, stale: set[str]) -> bool:
-        """Exchange the two folders in one step, where the system allows it."""
-        target = self.destination.folder
-        if self.folder.is_relative_to(target):
-            return False
-        try:
-            _link_missing(target, self.folder, stale)
-            shutil.copymode(target, self.folder)
-            _exchange(self.folder, target)
-        except OSError:
-            return False
-        _link_missing(self.folder, target, stale)  # whatever arrived in the meantime
-        _flush(target.parent)
-        return True
+            if name != pending.name:
+                (target / name).unlink()
+        pending.replace(target / report.name)
 
 
 @contextmanager
@@ -120,7 +125,7 @@ def staged(destination: Destination) -> Iterator[Draft]:
     room = destination.room
     try:
         room.mkdir(exist_ok=True)
-        with _opened(room) as descriptor:
+        with switching.opened(room) as descriptor:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -133,39 +138,3 @@ def staged(destination: Destination) -> Iterator[Draft]:
                 shutil.rmtree(room, ignore_errors=True)
     except OSError as error:
         raise ModelError(f"{destination.shown}: cannot write: {error.strerror or error}") from error
-
-
-def _link_missing(source: Path, target: Path, stale: set[str]) -> None:
-    """Give `target` everything that only `source` has, but for our stale files."""
-    for path in sorted(source.rglob("*")):
-        name = path.relative_to(source)
-        if name.as_posix() in stale or os.path.lexists(target / name):
-            continue
-        if path.is_dir() and not path.is_symlink():
-            (target / name).mkdir()
-            shutil.copymode(path, target / name)
-        else:
-            os.link(path, target / name, follow_symlinks=False)
-
-
-def _exchange(first: Path, second: Path) -> None:
-    renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
-    if renameat2 is None:
-        raise OSError(errno.ENOSYS, "no renameat2")
-    if renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE):
-        raise OSError(ctypes.get_errno(), "cannot exchange folders")
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def _flush(path: Path) -> None:
-    """A full disk may show only now, and a rename must not reach the disk before the data."""
-    with _opened(path) as descriptor:
-        os.fsync(descriptor)

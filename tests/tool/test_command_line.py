@@ -91,9 +91,9 @@ def test_missing_tensorflow_says_how_to_get_it(cli, tmp_path, out, monkeypatch):
     assert "pip install tensorflow" in line
 
 
-def test_a_folder_of_several_models_is_ambiguous(cli, model, out):
+def test_a_folder_of_several_models_is_ambiguous_for_one_file(cli, model, out):
     mlp(model.with_name("other.onnx"))
-    assert "name one model" in cli("-I", model.parent, "-O", out, "layout_matmul").error
+    assert "name one model" in cli("-I", model.parent, "-O", out / "m.onnx", "layout_matmul").error
 
 
 def test_json_is_the_report(cli, model, out):

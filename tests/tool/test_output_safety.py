@@ -13,7 +13,7 @@ from support import python, tree
 from tool.models import mlp, weight
 
 from annc_opt import ModelError, formats, optimize
-from annc_opt.output import destination, staging
+from annc_opt.output import destination, staging, switching
 
 X = weight(3, 13)
 OUTPUTS = ["out", "out.onnx"]
@@ -161,7 +161,7 @@ def publish(tmp_path):
     source.entry.write_bytes(b"input")
 
     def publish(output, files, force=False):
-        with staging.staged(destination.choose(output, source, [], force)) as draft:
+        with staging.staged(destination.for_model(output, source, [], force)) as draft:
             for name, content in files.items():
                 (draft.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (draft.folder / name).write_bytes(content)
@@ -180,7 +180,7 @@ def test_a_folder_is_replaced_around_foreign_files(publish, out, monkeypatch, ca
         raise OSError(errno.EINVAL, "as on NFS")
 
     if not can_exchange:
-        monkeypatch.setattr(staging, "_exchange", unsupported)
+        monkeypatch.setattr(switching, "_exchange", unsupported)
     publish(out, OLD)
     (out / "assets.extra").mkdir()
     (out / "assets.extra" / "warmup").write_bytes(b"mine")
@@ -207,6 +207,6 @@ def test_a_saved_model_s_folder_is_never_written(publish, tmp_path, output):
 
 
 def test_two_runs_cannot_write_one_output(model, out):
-    target = destination.choose(out, formats.locate(model), [], force=False)
+    target = destination.for_model(out, formats.locate(model), [], force=False)
     with staging.staged(target), pytest.raises(ModelError, match="another annc-opt"):
         optimize(model, out)

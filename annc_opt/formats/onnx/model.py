@@ -16,6 +16,7 @@ from annc_opt.formats.onnx.edit.rewrite import Rewriter
 from annc_opt.formats.onnx.edit.unpack import Unpacker
 from annc_opt.formats.onnx.io import reading, writing
 from annc_opt.formats.onnx.io.protos import Damage
+from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
 from annc_opt.products import Decision, Finding, ModelError, Progress, Saved, Stored
 
 
@@ -57,14 +58,11 @@ class OnnxModel:
         self._is_changed = count > 0
         return count
 
-    def save(self, path: Path, progress: Progress) -> Saved:
-        loaded = self._loaded
+    def save(
+        self, path: Path, progress: Progress, placement: Placement = DEFAULT_PLACEMENT
+    ) -> Saved:
         with self._naming_the_file():
-            if self._is_changed:
-                external = bool(loaded.data_files)
-                return writing.write(loaded.proto, loaded.store, path, progress, external)
-            writing.copy(self._path, loaded.data_files, path, progress)
-        return Saved()
+            return writing.save(self._loaded, self._is_changed, path, progress, placement)
 
     def _drop_analysis(self) -> None:
         """It is stale once the model is edited, and larger than the graph. It has cycles."""

@@ -13,6 +13,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from annc_opt.formats import SAVED_MODEL_FILES
+from annc_opt.formats.folders import walk
 from annc_opt.formats.tensorflow.analysis.find import Found, find
 from annc_opt.formats.tensorflow.analysis.graph import GraphError
 from annc_opt.formats.tensorflow.analysis.program import Program, Variables
@@ -22,6 +23,7 @@ from annc_opt.formats.tensorflow.edit.unpack import unpack
 from annc_opt.formats.tensorflow.io import checkpoint, model_files, streaming
 from annc_opt.formats.tensorflow.io.checkpoint import Checkpoint
 from annc_opt.formats.tensorflow.legacy import compact
+from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
 from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Saved, Stored, Tagged
 
 # They describe the old graph. From the last, Keras 2 would rebuild layers around new weights.
@@ -100,7 +102,9 @@ class _FrozenGraph(_Graphs):
         self.files = [path]
         super().__init__(path, [self._meta], Variables(None))
 
-    def save(self, path: Path, progress: Progress) -> Saved:
+    def save(
+        self, path: Path, progress: Progress, placement: Placement = DEFAULT_PLACEMENT
+    ) -> Saved:
         if self._edit:
             meta, large = MetaGraphDef(), list[streaming.LargeConst]()
             with self._naming_file():
@@ -124,11 +128,13 @@ class _SavedModel(_Graphs):
         self._saved = model_files.read_proto(entry, SavedModel(), "SavedModel")
         if not any(meta.graph_def.node for meta in self._saved.meta_graphs):
             raise ModelError(f"{entry}: not a SavedModel: it holds no graph")
-        self.files = model_files.files_in(folder)
+        self.files = [path for path in walk(folder) if path.is_file()]
         self._checkpoint = Checkpoint(folder)
         super().__init__(entry, self._saved.meta_graphs, Variables(self._checkpoint))
 
-    def save(self, path: Path, progress: Progress) -> Saved:
+    def save(
+        self, path: Path, progress: Progress, placement: Placement = DEFAULT_PLACEMENT
+    ) -> Saved:
         entries = self._edit.checkpoint_entries() if self._edit else None
         rewritten = {self._folder / name for name in _OUTDATED} if self._edit else set()
         if entries is None:

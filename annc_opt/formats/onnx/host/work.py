@@ -21,6 +21,7 @@ from annc_opt.formats.onnx.io import reading, writing
 from annc_opt.formats.onnx.io.protos import attribute
 from annc_opt.formats.onnx.ops import form
 from annc_opt.formats.steps import Shape
+from annc_opt.output.placement import Placement
 from annc_opt.products import Arrays, Step
 
 # They give a tensor another shape, or describe it, without touching its values.
@@ -38,7 +39,7 @@ def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
         node.proto.name = name
     with TemporaryDirectory(dir=".") as folder:
         copy = Path(folder, "model.onnx")
-        writing.write(loaded.proto, loaded.store, copy, lambda done, total: None, True)
+        writing.write(loaded, copy, lambda done, total: None, Placement(is_required=True))
         options = session_options(threads=1)
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_profiling = True

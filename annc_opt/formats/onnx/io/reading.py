@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os.path
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,13 +15,16 @@ from annc_opt.formats import require_content
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, copy_of, defined_names, nested_graphs
 from annc_opt.formats.onnx.io.tensors import FLOAT_TYPES, FileRange, Store, all_tensors, stored_size
 from annc_opt.formats.onnx.legacy import compact
+from annc_opt.output.manifest import stays_inside
 from annc_opt.products import ModelError
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
+_LOCATION_KEY = b"\n\x08location"  # as protobuf encodes it
 
 
 @dataclass(frozen=True)
 class Loaded:
+    path: Path
     proto: ModelProto
     store: Store
     data_files: dict[PurePath, Path]  # by their location, relative to the model
@@ -36,7 +40,28 @@ def read(path: Path) -> Loaded:
         elif is_movable and tensor.data_type in FLOAT_TYPES:
             store.detach(tensor)
     # A message frees nothing while it lives, so only a copy is rid of the detached data.
-    return Loaded(copy_of(proto), store, files.found)
+    return Loaded(path, copy_of(proto), store, files.found)
+
+
+def data_files(path: Path) -> dict[str, Path]:
+    """The data files that a model names, by location, however damaged the rest of it is."""
+    try:
+        require_content(path)
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+            if view.find(_LOCATION_KEY) < 0:  # which spares parsing a large, self-contained model
+                return {}
+        tensors = [tensor for tensor, _ in all_tensors(_parse(path))]
+    except (Damage, ModelError, OSError):
+        return {}
+    locations = {
+        os.path.normpath(entry.value)
+        for tensor in tensors
+        if tensor.data_location == TensorProto.EXTERNAL
+        for entry in tensor.external_data
+        if entry.key == "location" and isinstance(entry.value, str) and "\0" not in entry.value
+    }
+    files = _DataFiles(path)
+    return {name: files.path_of(name) for name in sorted(locations) if stays_inside(name)}
 
 
 def _parse(path: Path) -> ModelProto:
@@ -106,14 +131,17 @@ class _DataFiles:
             )
         return FileRange(path, offset, size)
 
+    def path_of(self, location: str | PurePath) -> Path:
+        candidates = [folder / location for folder in self._folders]
+        return next(filter(os.path.lexists, candidates), candidates[0])
+
     def _locate(self, location: str) -> Path:
         relative = PurePath(os.path.normpath(location))
         if relative not in self.found:
-            candidates = [folder / relative for folder in self._folders]
-            path = next(filter(os.path.lexists, candidates), candidates[0])
+            path = self.path_of(relative)
             target = Path(os.path.realpath(path))
             is_confined = any(target.is_relative_to(folder.resolve()) for folder in self._folders)
-            if relative.is_absolute() or ".." in relative.parts or not is_confined:
+            if not (stays_inside(relative) and is_confined):
                 raise Damage(f"its external data {location!r} lies outside the model's folder")
             # A model whose external tensors are all empty has an empty data file.
             if not path.is_file() or path.stat().st_size:

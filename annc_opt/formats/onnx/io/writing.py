@@ -4,51 +4,78 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path, PurePath
+from pathlib import Path
 
-from onnx import ModelProto, TensorProto
+from onnx import TensorProto
 
 from annc_opt.formats.onnx.io.protos import Damage, copy_of
-from annc_opt.formats.onnx.io.tensors import Blob, FileRange, Store, all_tensors
+from annc_opt.formats.onnx.io.reading import MAX_FILE_BYTES, Loaded
+from annc_opt.formats.onnx.io.tensors import Blob, FileRange, all_tensors
 from annc_opt.output.manifest import FileEntry
-from annc_opt.products import Progress, Saved
+from annc_opt.output.placement import Placement, content_name
+from annc_opt.products import OutputError, Progress, Saved
 
 ALIGNMENT = 64
 # Shape inference reads small tensors, and cannot read external ones.
 MIN_EXTERNAL_BYTES = 1024
 # A model with less data than this gains nothing from mapping, and stays one file.
 MIN_DATA_FILE_BYTES = 1 << 20
+_DRAFT_NAME = ".annc-data"
 
 
-def write(model: ModelProto, store: Store, path: Path, progress: Progress, external: bool) -> Saved:
-    """`external` asks for a data file however small it would be."""
-    model = copy_of(model)
+def save(
+    loaded: Loaded, is_changed: bool, path: Path, progress: Progress, placement: Placement
+) -> Saved:
+    """Write the model, or copy it byte for byte if neither it nor its placement has changed."""
+    is_placed = not placement.is_required or (placement.single_file and not loaded.data_files)
+    if is_changed or not is_placed:
+        return write(loaded, path, progress, placement)
+    _copy(loaded, path, progress)
+    return Saved()
+
+
+def write(loaded: Loaded, path: Path, progress: Progress, placement: Placement) -> Saved:
+    model, store = copy_of(loaded.proto), loaded.store
     detached = [(tensor, blob) for tensor, _ in all_tensors(model) if (blob := store.blob(tensor))]
     large = dict.fromkeys(blob for _, blob in detached if blob.size >= MIN_EXTERNAL_BYTES)
-    data, offsets = dict[Path, FileEntry](), dict[Blob, int]()
-    if large and (external or sum(blob.size for blob in large) >= MIN_DATA_FILE_BYTES):
-        file, entry, offsets = _write_data(large, path, progress)
-        data = {file: entry}
+    is_wanted = placement.is_required or bool(loaded.data_files)
+    hashed, offsets = dict[Path, FileEntry](), dict[Blob, int]()
+    if placement.single_file:
+        _require_fit(loaded.path, model.ByteSize() + sum(blob.size for _, blob in detached))
+    elif large and (is_wanted or sum(blob.size for blob in large) >= MIN_DATA_FILE_BYTES):
+        draft = path.with_name(_DRAFT_NAME)
+        entry, offsets = _write_data(large, draft, progress)
+        location = placement.data_file or content_name(path.name, entry["sha256"])
+        location = location.encode(errors="replace").decode()  # ONNX holds only UTF-8
+        (path.parent / location).parent.mkdir(parents=True, exist_ok=True)
+        hashed[draft.replace(path.parent / location)] = entry
 
     for tensor, blob in detached:
         del tensor.external_data[:]
         if blob in offsets:
-            _point_at(tensor, location=file.name, offset=offsets[blob], length=blob.size)
+            _point_at(tensor, location=location, offset=offsets[blob], length=blob.size)
         else:
             tensor.ClearField("data_location")
             tensor.raw_data = blob.read().tobytes()
     path.write_bytes(model.SerializeToString(deterministic=True))
-    return Saved(hashed=data)
+    return Saved(hashed=hashed)
 
 
-def copy(source: Path, data: Mapping[PurePath, Path], path: Path, progress: Progress) -> None:
-    """Copy a model and its data files byte for byte."""
-    sources = {path.parent / location: file for location, file in data.items()}
+def _require_fit(source: Path, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise OutputError(
+            f"{source}: as one file it would take {size / 2**30:.2f} GiB, and an ONNX file holds "
+            "at most 2 GiB; leave out --single-file"
+        )
+
+
+def _copy(loaded: Loaded, path: Path, progress: Progress) -> None:
+    sources = {path.parent / location: file for location, file in loaded.data_files.items()}
     if path in sources:
         raise Damage(f"its data file is named {path.name}, so the output needs another name")
-    sources[path] = source
+    sources[path] = loaded.path
     ranges = {target: FileRange(file, 0, file.stat().st_size) for target, file in sources.items()}
     done, total = 0, sum(whole.size for whole in ranges.values())
     for target, whole in ranges.items():
@@ -60,13 +87,12 @@ def copy(source: Path, data: Mapping[PurePath, Path], path: Path, progress: Prog
 
 
 def _write_data(
-    blobs: Collection[Blob], model: Path, progress: Progress
-) -> tuple[Path, FileEntry, dict[Blob, int]]:
-    """The file is named after its content, so no model can ever meet another version's data."""
-    draft = model.with_name(f"{model.name}.data")
+    blobs: Collection[Blob], path: Path, progress: Progress
+) -> tuple[FileEntry, dict[Blob, int]]:
+    """Write the blobs one after another, and return the file's checksum and where each one is."""
     digest, offsets = hashlib.sha256(), {}
     done, total = 0, sum(blob.size for blob in blobs)
-    with draft.open("wb") as file, ThreadPoolExecutor(1) as hasher:
+    with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
         for blob in blobs:
             digest.update(padding := bytes(-file.tell() % ALIGNMENT))
             file.write(padding)
@@ -80,9 +106,7 @@ def _write_data(
                 hashing.result()
                 progress(done, total)
                 del chunk  # or it lives on while the next weight is packed
-    name = model.name.encode(errors="replace").decode()  # a location must be UTF-8
-    path = draft.replace(model.with_name(f"{name}.{digest.hexdigest()[:16]}.data"))
-    return path, FileEntry(bytes=path.stat().st_size, sha256=digest.hexdigest()), offsets
+    return FileEntry(bytes=path.stat().st_size, sha256=digest.hexdigest()), offsets
 
 
 def _point_at(tensor: TensorProto, **entries: str | int) -> None:

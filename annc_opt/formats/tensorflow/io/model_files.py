@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +15,6 @@ from tensorflow.core.protobuf.fingerprint_pb2 import FingerprintDef
 from tensorflow.python.saved_model.pywrap_saved_model import fingerprinting
 
 from annc_opt.formats.tensorflow.analysis.contraction import PERMUTED
-from annc_opt.output.manifest import REPORT_NAME
 from annc_opt.products import ModelError
 
 MAX_PROTO_BYTES = 2**31 - 1
@@ -71,11 +70,6 @@ def refuse_if_permuted(text_graph: Path) -> None:
                 raise ModelError(f"{text_graph}: {PERMUTED}")
 
 
-def files_in(folder: Path) -> list[Path]:
-    """Through symbolic links, as in a Hugging Face cache, but never round a loop of them."""
-    return sorted(file for file in _walk(folder, ()) if file != folder / REPORT_NAME)
-
-
 def copy(files: Iterable[Path], source: Path, target: Path, copied: Callable[[int], None]) -> None:
     for file in files:
         destination = target / file.relative_to(source)
@@ -90,16 +84,3 @@ def write_fingerprint(folder: Path) -> None:
     if getattr(fingerprint, "uuid", ""):
         fingerprint.uuid = str(fingerprint.saved_model_checksum << 64 | fingerprint.checkpoint_hash)
     write_proto(folder / FINGERPRINT, fingerprint)
-
-
-def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    real = folder.resolve()
-    if any(each.is_relative_to(real) for each in above):
-        return
-    for path in folder.iterdir():
-        if path.is_dir():
-            yield from _walk(path, (*above, real))
-        elif path.is_file():
-            yield path
-        elif path.is_symlink():
-            raise ModelError(f"{path}: a link to a file that is missing")

@@ -1,0 +1,206 @@
+"""A folder of models and side files, as Hugging Face lays one out: folder in, folder out."""
+
+from __future__ import annotations
+
+import shutil
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from annc_opt import formats
+from annc_opt.check.verify import CheckError
+from annc_opt.formats import Source
+from annc_opt.formats.folders import is_hidden, walk
+from annc_opt.options import OptionError
+from annc_opt.output import manifest
+from annc_opt.output.destination import holds_files
+from annc_opt.output.guard import real_path
+from annc_opt.output.placement import Placement, is_content_name
+from annc_opt.output.switching import with_parent
+from annc_opt.products import ModelError, OutputError
+from annc_opt.report import Report
+
+# Does the work on one model, and writes it at the path given if there is one.
+Convert = Callable[[Source, Path | None, Placement], Report]
+
+_EXCLUDE_WARNING = "--exclude "
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    contents: Sequence[Path]  # files and folders, at any depth
+    sources: Sequence[Source]
+
+    @classmethod
+    def read(cls, path: Path, output: Path | None) -> Folder:
+        """An earlier output that lies inside the folder is no part of it."""
+        own = None
+        if output and (manifest.read_all(output) or not holds_files(output)):
+            own = real_path(output)
+        contents = list(walk(path, lambda each: is_hidden(each) or real_path(each) == own))
+        return cls(path, contents, formats.models_among(path, contents))
+
+    @property
+    def files(self) -> list[Path]:
+        data = (file for files in self._data.values() for file in files.values())
+        return [*filter(Path.is_file, self.contents), *data]
+
+    def convert(self, convert: Convert, draft: Path | None, placement: Placement) -> Report:
+        """Convert each model into `draft`, copy all else, and return one report for them all.
+
+        A model that cannot be converted is copied, unless that leaves nothing to show.
+        """
+        if placement.data_file and sum(each.kind == "onnx" for each in self.sources) != 1:
+            raise OptionError(f"--data-file is for one ONNX model; name it within {self.path}")
+        outcomes: dict[Source, Report | ModelError] = {}
+        # Only the last reader of a shared data file can keep its name, so that is its namesake.
+        waiting = sorted(self.sources, key=self._names_its_data, reverse=True)
+        while waiting:
+            source = waiting.pop()
+            entry = draft and draft / self._name(source.entry)
+            own = placement
+            if entry and not placement.is_required:
+                own = Placement(data_file=self._data_name(source, entry, waiting))
+            before = _files_in(draft) if draft else set()
+            try:
+                outcomes[source] = convert(source, entry, own)
+            except CheckError as error:
+                raise CheckError(str(error), self._report({source: error.report})) from None
+            except OutputError:
+                raise
+            except ModelError as error:
+                outcomes[source] = error
+                if draft:
+                    for file in _files_in(draft) - before:
+                        file.unlink()
+                    self._copy(self._files_of(source), draft)
+        outcomes = {source: outcomes[source] for source in self.sources}
+        _require_progress(outcomes.values())
+        if draft:
+            if placement.data_file:
+                self._require_no_side_file(placement.data_file)
+            self._copy(self._side_files, draft)
+        return self._report(outcomes)
+
+    @cached_property
+    def _data(self) -> dict[Source, dict[str, Path]]:
+        return {source: source.data_files() for source in self.sources}
+
+    @cached_property
+    def _side_files(self) -> list[Path]:
+        taken = {file for source in self.sources for file in self._files_of(source)}
+        return [path for path in self.contents if path not in taken]
+
+    def _files_of(self, source: Source) -> list[Path]:
+        if source.kind == "savedmodel":
+            return [path for path in self.contents if path.is_relative_to(source.path)]
+        data = (source.entry.parent / name for name in self._data[source])
+        listed = set(self.contents)  # which keeps out whatever a model names outside the folder
+        return [source.entry, *(file for file in data if file in listed)]
+
+    def _names_its_data(self, source: Source) -> bool:
+        return any(name.startswith(source.entry.name) for name in self._data[source])
+
+    def _data_name(self, source: Source, entry: Path, waiting: Sequence[Source]) -> str | None:
+        """The name that the model's one data file has, or else the one that optimum expects."""
+        kept = [name for name in self._data[source] if not is_content_name(name)]
+        taken = {*self._side_files, *(each.entry for each in self.sources)}
+        taken.update(each.entry.parent / name for each in waiting for name in self._data[each])
+        for name in (*(kept if len(kept) == 1 else ()), f"{entry.name}_data"):
+            if not (source.entry.parent / name in taken or (entry.parent / name).exists()):
+                return name
+        return None
+
+    def _require_no_side_file(self, data_file: str) -> None:
+        for source in self.sources:
+            if (file := source.entry.parent / data_file) in self._side_files:
+                raise OptionError(f"--data-file {data_file} is the name of {file}")
+
+    def _copy(self, paths: Sequence[Path], draft: Path) -> None:
+        for path in paths:
+            copy = draft / self._name(path)
+            if path.is_dir():
+                copy.mkdir(parents=True, exist_ok=True)
+            elif not copy.exists():  # shared data comes twice
+                shutil.copy(path, with_parent(copy))
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.path).as_posix()
+
+    def _report(self, outcomes: Mapping[Source, Report | ModelError]) -> Report:
+        rows, reports = [], {}
+        for source, outcome in outcomes.items():
+            name = self._name(source.entry)
+            row: Report = {"model": name, "format": source.kind, "reason": None}
+            row.update(dict.fromkeys(("summary", "auto", "check")))
+            if isinstance(outcome, ModelError):
+                row["reason"] = _cause(outcome, source, self.path)
+            else:
+                reports[name] = outcome
+                row.update({key: outcome.get(key) for key in ("summary", "auto", "check")})
+            rows.append(row)
+        result = _merged(reports) if len(self.sources) > 1 else next(iter(reports.values()))
+        copied = [f"{r['model']} is copied as it is: {r['reason']}" for r in rows if r["reason"]]
+        return {**result, "warnings": copied + result.get("warnings", []), "models": rows}
+
+
+def _files_in(folder: Path) -> set[Path]:
+    return set(filter(Path.is_file, folder.rglob("*")))
+
+
+def _require_progress(outcomes: Collection[Report | ModelError]) -> None:
+    """Raise the first error if no model was converted, or if a check had only copies to pass."""
+    errors = [each for each in outcomes if isinstance(each, ModelError)]
+    checks = [each.get("check") for each in outcomes if not isinstance(each, ModelError)]
+    if errors and all(check and not check["kpgemm"]["calls"] for check in checks):
+        raise errors[0]
+
+
+def _cause(error: ModelError, source: Source, folder: Path) -> str:
+    """The message without the input's path, which a report never holds."""
+    text = str(error).removeprefix(f"{source.entry}: ").removeprefix(f"{source.path}: ")
+    for prefix in (folder.absolute(), folder):
+        text = text.replace(f"{prefix}/", "") if prefix.name else text
+    return text
+
+
+def _merged(reports: Mapping[str, Report]) -> Report:
+    """One report with the keys of a model's own. Each row says which model it is about."""
+    first = next(iter(reports.values()))
+    merged = {**first, "format": "folder", "warnings": _warnings(reports)}
+    merged["format_version"] = max(report["format_version"] for report in reports.values())
+    merged["summary"] = _summed([report["summary"] for report in reports.values()])
+    for key, value in first.items():
+        if isinstance(value, list) and key != "warnings":
+            merged[key] = [
+                {"model": name, **row} for name, report in reports.items() for row in report[key]
+            ]
+    if "auto" in first:
+        merged["auto"] = None
+    if checks := {name: each["check"] for name, each in reports.items() if each.get("check")}:
+        merged["check"] = {"passed": all(check["passed"] for check in checks.values())} | {
+            key: [f"{name}: {line}" for name, check in checks.items() for line in check[key]]
+            for key in ("failures", "warnings")
+        }
+    return merged
+
+
+def _summed(summaries: Sequence[Mapping[str, Any]]) -> Report:
+    return {key: sum(summary[key] for summary in summaries) for key in summaries[0]}
+
+
+def _warnings(reports: Mapping[str, Report]) -> list[str]:
+    """What holds for every model is said once. A glob needs to match in only one of them."""
+    own = {name: report.get("warnings", []) for name, report in reports.items()}
+    counts = Counter(line for lines in own.values() for line in set(lines))
+    common = [line for line in next(iter(own.values())) if counts[line] == len(own) > 1]
+    return common + [
+        f"{name}: {line}"
+        for name, lines in own.items()
+        for line in lines
+        if line not in common and (len(own) == 1 or not line.startswith(_EXCLUDE_WARNING))
+    ]

@@ -1,0 +1,30 @@
+"""Where an ONNX model's large tensors go when it is saved."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+_CONTENT_NAME = re.compile(r".*\.[0-9a-f]{16}\.data", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """By default, a changed model's data file is named after its content."""
+
+    single_file: bool = False
+    data_file: str | None = None  # relative to the model's folder
+    # Whether a model that has not changed must follow this too, and so cannot be copied.
+    is_required: bool = False
+
+
+DEFAULT_PLACEMENT = Placement()
+
+
+def content_name(model: str, sha256: str) -> str:
+    """A name under which no model can ever meet another version's data."""
+    return f"{model}.{sha256[:16]}.data"
+
+
+def is_content_name(name: str) -> bool:
+    return bool(_CONTENT_NAME.fullmatch(name))

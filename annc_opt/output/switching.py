@@ -1,0 +1,151 @@
+"""Ways to replace several files in one step, so that no old graph ever meets new weights."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV)
+_SWITCH = ".annc-switch"
+
+
+def by_exchange(draft: Path, target: Path, stale: Collection[str]) -> bool:
+    """Exchange two folders, keeping all that only `target` has. False if the system cannot."""
+    try:
+        _link_missing(target, draft, stale)
+        shutil.copymode(target, draft)
+        _exchange(draft, target)
+    except OSError:
+        return False
+    _link_missing(draft, target, stale)  # whatever arrived in the meantime
+    flush(target.parent)
+    return True
+
+
+def by_links(draft: Path, target: Path, models: Sequence[str], others: Sequence[str]) -> bool:
+    """Give `target` the draft's version of these files; one that the draft lacks is removed.
+
+    Each file first becomes a link to its own content, through the one link `current`. That is
+    turned to the new content, and the links become files again. False on a file system without
+    links.
+    """
+    switch, names = target / _SWITCH, (*models, *others)
+    try:
+        try:
+            switch.mkdir()
+            (switch / "current").symlink_to("old")
+            for name in names:
+                if (target / name).is_file():
+                    os.link((target / name).resolve(), with_parent(switch / "old" / name))
+        except OSError as error:
+            if error.errno in _NO_LINKS:
+                return False
+            raise
+        for name in names:
+            if (draft / name).is_file():
+                (draft / name).rename(with_parent(switch / "new" / name))
+        # Models go first: ONNX Runtime follows a link to data only beside the model's real path.
+        for name in names:
+            _point(with_parent(target / name), _link_text(name), switch)
+        flush(target)
+        _point(switch / "current", "new", switch)
+        flush(switch)
+    finally:
+        settle(target)
+    return True
+
+
+def settle(target: Path) -> None:
+    """Turn the links that `by_links` made back into files, also after a run that was killed."""
+    switch = target / _SWITCH
+    if not switch.is_dir():
+        return
+    current = switch / ("new" if _points(switch / "current", "new") else "old")
+    names = {
+        file.relative_to(side).as_posix()
+        for side in (switch / "old", switch / "new")
+        for file in side.rglob("*")
+    }
+    # Models go last, for the same reason that they went first.
+    for name in sorted(names, key=lambda name: name.lower().endswith(".onnx")):
+        if _points(target / name, _link_text(name)):
+            if (current / name).exists():
+                (current / name).replace(target / name)
+            else:
+                (target / name).unlink()
+    flush(target)
+    shutil.rmtree(switch)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Take turns with other runs that publish in this folder, if it exists."""
+    while folder.is_dir():
+        with opened(folder) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if os.path.samestat(os.fstat(descriptor), folder.stat()):  # else it was exchanged
+                yield
+                return
+    yield
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def flush(path: Path) -> None:
+    """A full disk may show only now, and a rename must not reach the disk before the data."""
+    with opened(path) as descriptor:
+        os.fsync(descriptor)
+
+
+def with_parent(file: Path) -> Path:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file
+
+
+def _link_text(name: str) -> str:
+    return "../" * name.count("/") + f"{_SWITCH}/current/{name}"
+
+
+def _point(path: Path, text: str, scratch: Path) -> None:
+    """Make `path` a link in one step, whatever it was."""
+    (scratch / "link").symlink_to(text)
+    (scratch / "link").replace(path)
+
+
+def _points(path: Path, text: str) -> bool:
+    return path.is_symlink() and path.readlink() == Path(text)
+
+
+def _link_missing(source: Path, target: Path, stale: Collection[str]) -> None:
+    """Give `target` everything that only `source` has, but for our stale files."""
+    for path in sorted(source.rglob("*")):
+        name = path.relative_to(source)
+        if name.as_posix() in stale or os.path.lexists(target / name):
+            continue
+        if path.is_dir() and not path.is_symlink():
+            (target / name).mkdir()
+            shutil.copymode(path, target / name)
+        else:
+            os.link(path, target / name, follow_symlinks=False)
+
+
+def _exchange(first: Path, second: Path) -> None:
+    renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+    if renameat2 is None:
+        raise OSError(errno.ENOSYS, "no renameat2")
+    if renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE):
+        raise OSError(ctypes.get_errno(), "cannot exchange folders")
