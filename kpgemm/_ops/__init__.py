@@ -9,12 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kpgemm import _native
-from kpgemm._ops import matmul
+from kpgemm._ops import attention, gate, matmul, norm, rotary
 from kpgemm._ops.tags import TAG_NAMES, TaggedOp, compiled, read_fields
 
 __all__ = ["TAG_NAMES", "TaggedOp", "parse", "run"]
 
-_KINDS: tuple[type[TaggedOp], ...] = (matmul.Op,)
+_KINDS: tuple[type[TaggedOp], ...] = (
+    matmul.Op,
+    attention.Attention,
+    gate.Gate,
+    norm.Norm,
+    rotary.Rotary,
+)
 
 
 def parse(tags: Mapping[str, str]) -> TaggedOp:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Mapping
 from typing import ClassVar, Protocol, Self
 
@@ -54,6 +55,15 @@ def read_fields(tags: Mapping[str, str]) -> dict[str, str]:
         raise ValueError(f"the tag {tags['spec'][:80]!r} lacks its sizes")
     fields = {"op": "matmul"} | {key: value for key, _, value in (w.partition("=") for w in words)}
     return fields | {"layout": tags.get("rhs_format") or tags.get("lhs_format", "")}
+
+
+def write_float(value: float) -> str:
+    """The bits of the nearest float32, which read back exactly in any locale."""
+    return struct.pack(">f", value).hex()
+
+
+def read_float(digits: str) -> float:
+    return float(struct.unpack(">f", bytes.fromhex(digits))[0])
 
 
 def compiled(tags: Mapping[str, str]) -> _native.OpHandle:

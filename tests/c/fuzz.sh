@@ -15,6 +15,13 @@ seed left 24 v1,k=5,n=19,precision=f32,stack=2x3,transposed,residual
 seed lossy 52 v1,k=5,n=19,precision=f32-fast,bias,activation=relu
 seed half 52 v1,k=5,n=19,precision=bf16,stack=3
 seed sizeless 32 v2,precision=f32,bias,residual
+attention=v3,op=attention,heads=2,kv-heads=1,size=3,value-size=3
+seed merged 22 $attention,q=blw:0:0:3,k=blw:0:6:3,v=blw:0:9:3,out=blw,scale=3f000000,softmax=plain
+seed masked 22 $attention,q=lbw:0:0:3,k=bhld:1,v=bhld:1,out=bhld,scale=3f000000,\
+steps=bias+keep:ff800000:zeroes+causal-end:ff7fffff:adds+cap:40000000,softmax=nan-to-zero
+seed norm 22 v3,op=norm,size=5,epsilon=3727c5ac,centered,residual,scale,bias
+seed gate 22 v3,op=gate,size=3,swapped,activation=silu
+seed rotary 22 v3,op=rotary,heads=2,size=5,rotated=4,x=blw:0:1:5,interleaved
 for target in flags op; do
   $build/fuzz_$target -seed=1 -max_total_time="$seconds" -max_len=300 -artifact_prefix=$build/ \
     -verbosity=0 -print_final_stats=1 $build/$target

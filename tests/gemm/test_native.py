@@ -30,7 +30,13 @@ def build(folder, *options):
 
 def check(folder, isa, *, effort, step, runner=(), forced=True):
     """Runs every C test; `step` is the gap between the floats that activations are tried on."""
-    tests = [("test_api",), ("test_activations", str(step)), ("test_products", str(effort))]
+    tests = [
+        ("test_api",),
+        ("test_activations", str(step)),
+        ("test_attention", str(effort)),
+        ("test_rowwise",),
+        ("test_products", str(effort)),
+    ]
     for name, *arguments in tests:
         report = run(*runner, folder / name, *arguments, isa=isa if forced else "")
         assert report.startswith(f"{isa}:")

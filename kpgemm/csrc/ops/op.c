@@ -3,10 +3,11 @@
 #include "ops/kind.h"
 
 extern const kp_op_kind kp_matmul_kind;
+extern const kp_op_kind kp_attention_kind, kp_gate_kind, kp_norm_kind, kp_rotary_kind;
 
 /* Tags before version 3 name no kind, and are of the first. */
 static const kp_op_kind *const KINDS[] = {
-    &kp_matmul_kind,
+    &kp_matmul_kind, &kp_attention_kind, &kp_gate_kind, &kp_norm_kind, &kp_rotary_kind,
 };
 
 enum { NEWEST_VERSION = 3 };

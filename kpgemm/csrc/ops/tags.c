@@ -1,5 +1,6 @@
 #include "ops/tags.h"
 
+#include <stdint.h>
 #include <string.h>
 
 #include "driver/product.h"
@@ -35,6 +36,17 @@ bool kp_take_number(const char **text, const char *prefix, size_t *number) {
   if (digits == 0 || digits > 10) return false;
   for (*number = 0; digits--; rest++) *number = (*number * 10) + (size_t)(*rest - '0');
   *text = rest;
+  return true;
+}
+
+bool kp_take_float(const char **text, const char *prefix, float *value) {
+  const char *rest = *text;
+  if (!kp_take(&rest, prefix) || strspn(rest, "0123456789abcdef") != 8) return false;
+  uint32_t bits = 0;
+  for (*text = rest + 8; rest < *text; rest++) {
+    bits = (bits << 4) | (uint32_t)(*rest <= '9' ? *rest - '0' : *rest - 'a' + 10);
+  }
+  memcpy(value, &bits, sizeof bits);
   return true;
 }
 

@@ -15,6 +15,9 @@ bool kp_take_name(const char **text, const char *const *names, size_t count, siz
 /* `prefix`, then up to ten digits. */
 bool kp_take_number(const char **text, const char *prefix, size_t *number);
 
+/* `prefix`, then the eight hexadecimal digits of a float's bits. */
+bool kp_take_float(const char **text, const char *prefix, float *value);
+
 /* ",precision=NAME", for a precision that this format version has. */
 bool kp_take_precision(const char **text, int version, kp_precision *precision);
 

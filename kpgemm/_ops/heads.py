@@ -1,0 +1,34 @@
+"""Where the heads of a query, key or value lie in a tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, Self, cast
+
+# b is the batch, l the length, h the heads, d a head's size, and w a width that holds the heads.
+Order = Literal["blw", "lbw", "bhld"]
+
+
+@dataclass(frozen=True)
+class Heads:
+    """A view of input number `input` as (batch, heads, length, size).
+
+    In the orders with a width, head h is the `size` columns from `start + h * step`, and other
+    columns are ignored. A step of 0 stands for the size, and `bhld` takes neither number.
+    """
+
+    input: int = 0
+    order: Order = "blw"
+    start: int = 0
+    step: int = 0
+
+    def write(self, size: int) -> str:
+        """The value of a tag's field."""
+        place = () if self.order == "bhld" else (self.start, self.step or size)
+        return ":".join(map(str, (self.order, self.input, *place)))
+
+    @classmethod
+    def read(cls, text: str, size: int) -> Self:
+        order, *numbers = text.split(":")
+        index, start, step = (*map(int, numbers), 0, 0)[:3]
+        return cls(index, cast(Order, order), start, 0 if step == size else step)

@@ -1,0 +1,332 @@
+#include "driver/attend.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "driver/scores.h"
+#include "driver/tasks.h"
+
+/* A block's scores stay in L1 beside the tile's queries and sums. */
+enum { BLOCK_KEYS = 64 };
+/* The softmax gives exactly 0 to a score that is this far below its row's peak. */
+static const float NEGLIGIBLE = -105;
+/* The softmax of one score takes about as long as this many multiply-adds. */
+enum { SOFTMAX_WORK = 16 };
+
+typedef struct {
+  const kp_attention *problem;
+  const kp_attention_kernels *kernels;
+  bool singly;
+  size_t tiles, blocks, tasks; /* a head's tiles of queries, and its blocks of keys */
+  atomic_bool out_of_memory;
+} plan;
+
+/* One head's keys and values, which the tiles of a group of query heads share. */
+typedef struct {
+  const float *source_k, *source_v;
+  kp_rows k, v;
+  bool surveyed;
+  float largest_key; /* in size; set by the survey, like the next */
+  bool finite_values;
+} head_memory;
+
+/* What one task works with. The pointers are its scratch. */
+typedef struct {
+  const plan *plan;
+  kp_score_block block;
+  head_memory head;
+  float *copied_k, *copied_v; /* or NULL, where the originals serve */
+  float *queries, *scores, *sums;
+  kp_running_softmax softmax;
+  bool has_sums;
+  kp_upcoming upcoming;
+  bool *put_off;          /* for each block */
+  kp_known_extent *known; /* for each tile, block and step; or NULL */
+} worker;
+
+static const kp_attention_kernels *kernels_here(void) {
+  return KP_BEST(kp_this_machine(), kp_attention);
+}
+
+bool kp_attends_singly(size_t queries) { return queries <= kernels_here()->lanes / 4; }
+
+static kp_rows part_of(kp_rows rows, kp_range range) {
+  return (kp_rows){rows.data + (range.begin * rows.stride), kp_length(range), rows.columns,
+                   rows.stride};
+}
+
+static kp_rows made_dense(const worker *w, kp_rows rows, float *scratch) {
+  if (!scratch) return rows;
+  w->plan->kernels->copy(rows, scratch);
+  return (kp_rows){scratch, rows.rows, rows.columns, rows.columns};
+}
+
+static void enter_head(worker *w) {
+  const kp_attention *problem = w->plan->problem;
+  const kp_attention_form *form = problem->form;
+  const size_t head = w->block.head / (form->heads / form->kv_heads);
+  const float *k = kp_head_row(&problem->k, w->block.batch, head, 0);
+  const float *v = kp_head_row(&problem->v, w->block.batch, head, 0);
+  if (k == w->head.source_k && v == w->head.source_v) return;
+  const kp_rows keys = {k, problem->keys, form->size, problem->k.strides.row};
+  const kp_rows values = {v, problem->keys, form->value_size, problem->v.strides.row};
+  w->head = (head_memory){.source_k = k,
+                          .source_v = v,
+                          .k = made_dense(w, keys, w->copied_k),
+                          .v = made_dense(w, values, w->copied_v)};
+}
+
+/* The largest size of any value, or NaN. */
+static float largest_of(const worker *w, kp_rows rows) {
+  if (rows.stride == rows.columns) rows = (kp_rows){rows.data, 1, rows.rows * rows.columns, 0};
+  const kp_extent extent = w->plan->kernels->extent(rows);
+  return -extent.least > extent.most ? -extent.least : extent.most;
+}
+
+static void survey_head(worker *w) {
+  if (w->head.surveyed) return;
+  w->head.largest_key = largest_of(w, w->head.k);
+  w->head.finite_values = isfinite(largest_of(w, w->head.v));
+  w->head.surveyed = true;
+}
+
+/* A number that no score of the tile exceeds in size. A factor of 2 covers any rounding. */
+static float score_bound(worker *w) {
+  const size_t size = w->plan->problem->form->size, width = w->block.width;
+  survey_head(w);
+  const float largest_query = largest_of(w, (kp_rows){w->queries, size, width, width});
+  return largest_query * w->head.largest_key * 2 * (float)size;
+}
+
+/* Whether leaving the block out changes nothing: every weight in it would be 0, and none of them
+ * would meet a value that is not finite. */
+static bool is_negligible(const worker *w, float bound) {
+  float least_peak = INFINITY;
+  for (size_t i = 0; i < kp_length(w->block.queries); i++) {
+    if (w->softmax.peak[i] < least_peak) least_peak = w->softmax.peak[i];
+  }
+  return w->head.finite_values && kp_score_ceiling(&w->block, bound) - least_peak < NEGLIGIBLE;
+}
+
+static void enter_block(worker *w, size_t tile, size_t index) {
+  const kp_attention *problem = w->plan->problem;
+  w->block.keys = (kp_range){index * BLOCK_KEYS, kp_min((index + 1) * BLOCK_KEYS, problem->keys)};
+  if (w->known) {
+    w->block.known = w->known + (((tile * w->plan->blocks) + index) * problem->form->step_count);
+  }
+  kp_survey_block(&w->block);
+}
+
+static void add_block(worker *w) {
+  const kp_attention_kernels *kernels = w->plan->kernels;
+  const kp_range keys = w->block.keys;
+  const size_t width = w->block.width;
+  kernels->score(part_of(w->head.k, keys), w->queries, w->scores, width, &w->upcoming);
+  kp_apply_steps(&w->block, w->scores);
+  kernels->soften(w->scores, kp_length(keys), width, w->softmax);
+  kp_zero_hidden(&w->block, w->scores);
+  kernels->mix(part_of(w->head.v, keys), w->scores, w->has_sums ? w->softmax.decay : NULL, w->sums,
+               width, &w->upcoming);
+  w->has_sums = true;
+}
+
+/* Blocks that look masked wait until the others have set the peaks that they are judged against. */
+static void add_blocks(worker *w, size_t tile) {
+  bool any_put_off = false;
+  for (size_t i = 0; i < w->plan->blocks; i++) {
+    enter_block(w, tile, i);
+    w->put_off[i] = kp_score_ceiling(&w->block, 0) < NEGLIGIBLE;
+    any_put_off |= w->put_off[i];
+    if (!w->put_off[i]) add_block(w);
+  }
+  if (!any_put_off) return;
+  const float bound = score_bound(w);
+  for (size_t i = 0; i < w->plan->blocks; i++) {
+    if (!w->put_off[i]) continue;
+    enter_block(w, tile, i);
+    if (!w->has_sums || !is_negligible(w, bound)) add_block(w);
+  }
+}
+
+static bool gets_zero_weights(kp_softmax softmax, float total) {
+  if (softmax == KP_PLAIN_SOFTMAX) return false;
+  return total == 0 || (softmax == KP_NAN_TO_ZERO && isnan(total));
+}
+
+/* Weights of 0 give 0, but NaN in a column whose values are not all finite. */
+static void mix_zero_weights(worker *w, float *y) {
+  const kp_rows v = w->head.v;
+  memset(y, 0, v.columns * sizeof(float));
+  survey_head(w);
+  if (w->head.finite_values) return;
+  for (size_t key = 0; key < v.rows; key++) {
+    for (size_t i = 0; i < v.columns; i++) y[i] += 0 * v.data[(key * v.stride) + i];
+  }
+}
+
+static float *output_of(const worker *w) {
+  const kp_attention *problem = w->plan->problem;
+  return problem->y +
+         kp_head_offset(problem->y_strides, w->block.batch, w->block.head, w->block.queries.begin);
+}
+
+/* This tile's output, and its share of the next head's inputs. */
+static void plan_prefetch(worker *w, size_t tile) {
+  const plan *p = w->plan;
+  const kp_attention *problem = p->problem;
+  const kp_attention_form *form = problem->form;
+  const kp_range queries = w->block.queries, keys = kp_share_of(problem->keys, p->tiles, tile);
+  const size_t count = kp_length(queries), key_count = kp_length(keys);
+  const size_t groups = (problem->keys + (p->blocks * form->value_size)) / p->kernels->tile_rows;
+  w->upcoming = (kp_upcoming){{{output_of(w), count, form->value_size, problem->y_strides.row}},
+                              kp_ceil_div(kp_max(count, key_count), kp_max(groups, 1))};
+  const size_t head = (w->block.head + 1) % form->heads, batch = w->block.batch + (head == 0);
+  if (batch == problem->batch) return;
+  const size_t shared = head / (form->heads / form->kv_heads);
+  w->upcoming.parts[1] = (kp_rows){kp_head_row(&problem->q, batch, head, queries.begin), count,
+                                   form->size, problem->q.strides.row};
+  w->upcoming.parts[2] = (kp_rows){kp_head_row(&problem->k, batch, shared, keys.begin), key_count,
+                                   form->size, problem->k.strides.row};
+  w->upcoming.parts[3] = (kp_rows){kp_head_row(&problem->v, batch, shared, keys.begin), key_count,
+                                   form->value_size, problem->v.strides.row};
+}
+
+static void run_tile(worker *w, size_t tile) {
+  const kp_attention *problem = w->plan->problem;
+  const kp_attention_form *form = problem->form;
+  const kp_attention_kernels *kernels = w->plan->kernels;
+  const size_t lanes = kernels->lanes;
+  const kp_range vectors = kp_share_of(kp_ceil_div(problem->queries, lanes), w->plan->tiles, tile);
+  const size_t first = vectors.begin * lanes, width = (kp_length(vectors)) * lanes;
+  const size_t count = kp_min(width, problem->queries - first);
+  w->block.queries = (kp_range){first, first + count};
+  w->block.width = width;
+
+  const float *q = kp_head_row(&problem->q, w->block.batch, w->block.head, first);
+  kernels->to_tile((kp_rows){q, count, form->size, problem->q.strides.row}, form->scale, w->queries,
+                   width);
+  /* From a finite peak, a run of scores at minus infinity gets weights of 0 rather than NaN. */
+  for (size_t i = 0; i < width; i++) w->softmax.peak[i] = -FLT_MAX;
+  memset(w->softmax.total, 0, width * sizeof(float));
+  w->has_sums = false;
+  plan_prefetch(w, tile);
+  add_blocks(w, tile);
+
+  float *y = output_of(w);
+  const size_t stride = problem->y_strides.row;
+  kernels->from_tile(w->sums, width, w->softmax.total, count, form->value_size, y, stride);
+  for (size_t i = 0; i < count && form->softmax != KP_PLAIN_SOFTMAX; i++) {
+    if (gets_zero_weights(form->softmax, w->softmax.total[i]))
+      mix_zero_weights(w, y + (i * stride));
+  }
+}
+
+/* Nothing is skipped here: proving that exact would read as much as computing it. */
+static void run_single(worker *w, size_t query) {
+  const kp_attention *problem = w->plan->problem;
+  const kp_attention_form *form = problem->form;
+  const kp_attention_kernels *kernels = w->plan->kernels;
+  w->block.queries = (kp_range){query, query + 1};
+  w->block.keys = (kp_range){0, problem->keys};
+  kp_survey_block(&w->block);
+
+  const float *q = kp_head_row(&problem->q, w->block.batch, w->block.head, query);
+  kernels->score_one(w->head.k, q, form->scale, w->scores);
+  kp_apply_steps(&w->block, w->scores);
+  const float total = kernels->soften_one(w->scores, problem->keys);
+  if (gets_zero_weights(form->softmax, total)) {
+    mix_zero_weights(w, output_of(w));
+  } else {
+    kp_zero_hidden(&w->block, w->scores);
+    kernels->mix_one(w->head.v, w->scores, 1 / total, output_of(w));
+  }
+}
+
+/* Only an input with a value for each score is slow to survey, and it dwarfs what is kept of it. */
+static bool keeps_extents(const plan *p) {
+  for (size_t i = 0; i < p->problem->form->step_count && !p->singly; i++) {
+    const kp_head_strides strides = p->problem->step_inputs[i].strides;
+    if (strides.row && strides.column && !strides.head) return true;
+  }
+  return false;
+}
+
+/* Hands out whole cache lines. Without memory, it only counts them. */
+typedef struct {
+  char *memory;
+  size_t used;
+} arena;
+
+static void *take(arena *from, size_t count, size_t size) {
+  void *start = from->memory && count ? from->memory + from->used : NULL;
+  from->used += kp_round_up(count * size, KP_CACHE_LINE);
+  return start;
+}
+
+/* Rows that lie far apart share a few cache sets, so those that several tiles read are copied. */
+static size_t copied_values(const plan *p, const kp_head_tensor *tensor, size_t size) {
+  return !p->singly && p->tiles > 1 && tensor->strides.row != size ? p->problem->keys * size : 0;
+}
+
+static void lay_out(worker *w, arena *scratch) {
+  const plan *p = w->plan;
+  const kp_attention_form *form = p->problem->form;
+  const size_t width = p->singly ? 0 : p->kernels->tile_vectors * p->kernels->lanes;
+  const size_t scores = p->singly ? p->problem->keys : width * BLOCK_KEYS;
+  w->queries = take(scratch, width * form->size, sizeof(float));
+  w->scores = take(scratch, scores, sizeof(float));
+  w->sums = take(scratch, width * form->value_size, sizeof(float));
+  w->softmax.peak = take(scratch, width, sizeof(float));
+  w->softmax.total = take(scratch, width, sizeof(float));
+  w->softmax.decay = take(scratch, width, sizeof(float));
+  w->block.rows = take(scratch, scores, sizeof(float));
+  w->block.operand = take(scratch, scores, sizeof(float));
+  w->copied_k = take(scratch, copied_values(p, &p->problem->k, form->size), sizeof(float));
+  w->copied_v = take(scratch, copied_values(p, &p->problem->v, form->value_size), sizeof(float));
+  w->put_off = take(scratch, p->blocks, sizeof(bool));
+  const size_t known = keeps_extents(p) ? p->tiles * p->blocks * form->step_count : 0;
+  w->known = take(scratch, known, sizeof(kp_known_extent));
+  if (w->known) memset(w->known, 0, known * sizeof(kp_known_extent));
+}
+
+static void run_task(void *arg, size_t index) {
+  plan *p = arg;
+  worker w = {.plan = p, .block = {.problem = p->problem, .kernels = p->kernels}};
+  arena needed = {0};
+  lay_out(&w, &needed);
+  kp_scratch scratch;
+  arena memory = {kp_take_scratch(&scratch, needed.used), 0};
+  if (!memory.memory) {
+    p->out_of_memory = true;
+    return;
+  }
+  lay_out(&w, &memory);
+  const size_t heads = p->problem->form->heads;
+  const kp_range share = kp_share_of(p->problem->batch * heads * p->tiles, p->tasks, index);
+  for (size_t unit = share.begin; unit < share.end; unit++) {
+    w.block.batch = unit / p->tiles / heads;
+    w.block.head = unit / p->tiles % heads;
+    enter_head(&w);
+    (p->singly ? run_single : run_tile)(&w, unit % p->tiles);
+  }
+  kp_free_scratch(&scratch);
+}
+
+bool kp_attend(const kp_attention *problem, const kp_executor *executor) {
+  const kp_attention_form *form = problem->form;
+  const kp_attention_kernels *kernels = kernels_here();
+  plan p = {.problem = problem, .kernels = kernels, .singly = kp_attends_singly(problem->queries)};
+  const size_t vectors = kp_ceil_div(problem->queries, kernels->lanes);
+  p.tiles = p.singly ? problem->queries : kp_ceil_div(vectors, kernels->tile_vectors);
+  p.blocks = kp_ceil_div(problem->keys, BLOCK_KEYS);
+  const size_t heads = problem->batch * form->heads;
+  /* A single query waits for memory, and takes about as long as half a vector of them. */
+  const double work = (double)heads * (double)problem->keys *
+                      (p.singly ? (double)problem->queries / 2 : (double)vectors) *
+                      (double)(form->size + form->value_size + SOFTMAX_WORK);
+  p.tasks = kp_min(kp_task_count(executor, work), heads * p.tiles);
+  kp_run_tasks(executor, p.tasks, run_task, &p);
+  return !p.out_of_memory;
+}

@@ -1,0 +1,7 @@
+/* 16 registers. 6 rows x 2 vectors = 12 accumulators, which leaves two registers for the tile's row
+ * and one for the broadcast. */
+#define KP_TILE_ROWS 6
+#define KP_TILE_VECTORS 2
+#include "kernels/vec/avx2.h"
+
+#include "kernels/attention/attention.inc"

@@ -1,0 +1,191 @@
+/* Attention; kpgemm/_ops/attention.py says what it computes. */
+#include <math.h>
+#include <string.h>
+
+#include "ops/heads.h"
+
+typedef struct {
+  kp_attention_form form;
+  kp_heads q, k, v, out;
+  size_t input_count;
+  size_t step_inputs[KP_MAX_STEPS]; /* each step's input, or 0 if it takes none */
+} attention;
+
+static bool take_step(const char **text, kp_score_step *step) {
+  static const char *const NAMES[KP_STEP_KINDS] = {
+      "bias", "keep:", "drop:", "causal:", "causal-end:", "times:", "floor:", "cap:"};
+  size_t kind = 0;
+  while (kind < KP_STEP_KINDS && !kp_take(text, NAMES[kind])) kind++;
+  if (kind == KP_STEP_KINDS) return false;
+  step->kind = (kp_step_kind)kind;
+  if (kind == KP_STEP_BIAS) return true;
+  if (!kp_take_float(text, "", &step->value)) return false;
+  if (kind == KP_STEP_TIMES || kind == KP_STEP_CAP) {
+    return isfinite(step->value) && step->value != 0;
+  }
+  if (kind != KP_STEP_FLOOR) {
+    step->adds = kp_take(text, ":adds");
+    step->zeroes = kp_take(text, ":zeroes");
+  }
+  return step->value < INFINITY;
+}
+
+static bool take_steps(const char **text, kp_op *op, attention *a) {
+  for (size_t i = 0; i < KP_MAX_STEPS && kp_take(text, i ? "+" : ",steps="); i++) {
+    kp_score_step *step = &a->form.steps[a->form.step_count++];
+    if (!take_step(text, step)) return false;
+    if (step->kind <= KP_STEP_DROP) {
+      a->step_inputs[i] = op->input_count;
+      kp_add_input(op, step->kind == KP_STEP_BIAS ? KP_FLOAT32 : KP_BOOL);
+    }
+  }
+  return true;
+}
+
+static bool take_softmax(const char **text, kp_softmax *softmax) {
+  static const char *const NAMES[KP_SOFTMAXES] = {"plain", "nan-to-zero", "empty-to-zero"};
+  size_t position = 0;
+  if (!kp_take(text, ",softmax=") || !kp_take_name(text, NAMES, KP_SOFTMAXES, &position)) {
+    return false;
+  }
+  *softmax = (kp_softmax)position;
+  return true;
+}
+
+static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
+  attention *a = KP_STATE(op, attention);
+  kp_attention_form *form = &a->form;
+  if (tags->rhs_format || tags->lhs_format || !kp_take_size(text, ",heads=", &form->heads) ||
+      !kp_take_size(text, ",kv-heads=", &form->kv_heads) || form->heads % form->kv_heads ||
+      !kp_take_size(text, ",size=", &form->size) ||
+      !kp_take_size(text, ",value-size=", &form->value_size) ||
+      !kp_take_heads(text, ",q=", form->heads, form->size, &a->q) ||
+      !kp_take_heads(text, ",k=", form->kv_heads, form->size, &a->k) ||
+      !kp_take_heads(text, ",v=", form->kv_heads, form->value_size, &a->v)) {
+    return false;
+  }
+  a->out = (kp_heads){.step = form->value_size, .count = form->heads, .size = form->value_size};
+  const size_t last = kp_max(a->q.input, kp_max(a->k.input, a->v.input));
+  if (last > 2) return false;
+  for (size_t i = 0; i <= last; i++) kp_add_input(op, KP_FLOAT32);
+  if (!kp_take_order(text, ",out=", &a->out.order) ||
+      !kp_take_float(text, ",scale=", &form->scale) || !take_steps(text, op, a)) {
+    return false;
+  }
+  a->input_count = op->input_count;
+  return isfinite(form->scale) && take_softmax(text, &form->softmax);
+}
+
+/* The size that two batches broadcast to. If they clash, the checks that follow will say so. */
+static int64_t joint_batch(int64_t a, int64_t b) {
+  kp_shape joint;
+  return kp_broadcast((kp_axes){1, &a}, (kp_axes){1, &b}, &joint) ? joint.dims[0] : a;
+}
+
+/* (batch, heads, queries, keys), from shapes that may be partly unknown. */
+static kp_shape shape_of_scores(const attention *a, const kp_axes *inputs) {
+  int64_t batch = kp_heads_batch(&a->q, inputs[a->q.input]);
+  batch = joint_batch(batch, kp_heads_batch(&a->k, inputs[a->k.input]));
+  batch = joint_batch(batch, kp_heads_batch(&a->v, inputs[a->v.input]));
+  for (size_t i = 0; i < a->form.step_count; i++) {
+    if (a->step_inputs[i]) batch = joint_batch(batch, kp_from_end(inputs[a->step_inputs[i]], 3));
+  }
+  return (kp_shape){4,
+                    {batch, (int64_t)a->form.heads, kp_heads_length(&a->q, inputs[a->q.input]),
+                     kp_heads_length(&a->k, inputs[a->k.input])}};
+}
+
+static kp_shape shape_of_output(const attention *a, const kp_shape *scores) {
+  const int64_t batch = scores->dims[0], heads = scores->dims[1], queries = scores->dims[2];
+  const int64_t size = (int64_t)a->form.value_size;
+  if (a->out.order == KP_BLW) return (kp_shape){3, {batch, queries, heads * size}};
+  if (a->out.order == KP_LBW) return (kp_shape){3, {queries, batch, heads * size}};
+  return (kp_shape){4, {batch, heads, queries, size}};
+}
+
+static kp_shape shape_of_scores_from(const attention *a, const kp_tensor *inputs) {
+  kp_axes shapes[KP_MAX_INPUTS];
+  for (size_t i = 0; i < a->input_count; i++) shapes[i] = kp_tensor_axes(&inputs[i]);
+  return shape_of_scores(a, shapes);
+}
+
+static bool check_operand(const kp_heads *heads, const kp_tensor *inputs, int64_t batch,
+                          const char *name, kp_error *error) {
+  const kp_axes shape = kp_tensor_axes(&inputs[heads->input]);
+  const int64_t own = kp_heads_batch(heads, shape);
+  return kp_check_heads(heads, shape, name, error) &&
+         (own == 1 || own == batch || kp_fail(error, "%s has another batch size", name));
+}
+
+static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
+                         kp_error *error) {
+  const attention *a = state;
+  const kp_shape scores = shape_of_scores_from(a, inputs);
+  if (!check_operand(&a->q, inputs, scores.dims[0], "the query", error) ||
+      !check_operand(&a->k, inputs, scores.dims[0], "the key", error) ||
+      !check_operand(&a->v, inputs, scores.dims[0], "the value", error)) {
+    return false;
+  }
+  if (kp_heads_length(&a->v, kp_tensor_axes(&inputs[a->v.input])) != scores.dims[3]) {
+    return kp_fail(error, "the key and the value differ in length");
+  }
+  for (size_t i = 0; i < a->form.step_count; i++) {
+    const size_t input = a->step_inputs[i];
+    if (input && !kp_broadcasts_to_heads(kp_tensor_axes(&inputs[input]), scores.dims)) {
+      return kp_fail(error, "the mask or bias does not broadcast to %lldx%lldx%lldx%lld scores",
+                     (long long)scores.dims[0], (long long)scores.dims[1],
+                     (long long)scores.dims[2], (long long)scores.dims[3]);
+    }
+  }
+  *output = shape_of_output(a, &scores);
+  return true;
+}
+
+static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
+  static const int64_t unknown[] = {KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN};
+  const attention *a = state;
+  kp_axes shapes[KP_MAX_INPUTS];
+  for (size_t i = 0; i < a->input_count; i++) {
+    shapes[i] = inputs[i].rank ? kp_axes_of(&inputs[i]) : (kp_axes){4, unknown};
+  }
+  const kp_shape scores = shape_of_scores(a, shapes);
+  *output = shape_of_output(a, &scores);
+  return true;
+}
+
+static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
+                     kp_trace *trace) {
+  const attention *a = state;
+  const kp_shape scores = shape_of_scores_from(a, call->inputs);
+  kp_attention problem = {.form = &a->form,
+                          .batch = (size_t)scores.dims[0],
+                          .queries = (size_t)scores.dims[2],
+                          .keys = (size_t)scores.dims[3],
+                          .y = call->output};
+  if (trace) {
+    *trace =
+        (kp_trace){kp_attends_singly(problem.queries) ? "attention-single" : "attention", NULL,
+                   problem.batch * a->form.heads * problem.queries, a->form.size, problem.keys};
+  }
+  const size_t values = kp_values(kp_axes_of(shape));
+  if (values == 0) return KP_OK;
+  if (problem.keys == 0) {
+    memset(call->output, 0, values * sizeof(float));
+    return KP_OK;
+  }
+  problem.q = kp_view_heads(&a->q, &call->inputs[a->q.input]);
+  problem.k = kp_view_heads(&a->k, &call->inputs[a->k.input]);
+  problem.v = kp_view_heads(&a->v, &call->inputs[a->v.input]);
+  problem.y_strides = kp_heads_strides(&a->out, kp_axes_of(shape));
+  for (size_t i = 0; i < a->form.step_count; i++) {
+    const size_t input = a->step_inputs[i];
+    if (input) problem.step_inputs[i] = kp_view_broadcast(&call->inputs[input]);
+  }
+  return kp_attend(&problem, call->executor) ? KP_OK : KP_NO_MEMORY;
+}
+
+const kp_op_kind kp_attention_kind = {.name = "attention",
+                                      .parse = parse,
+                                      .output_shape = output_shape,
+                                      .infer_shape = infer_shape,
+                                      .run = run};
