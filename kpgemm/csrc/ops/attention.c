@@ -78,7 +78,7 @@ static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
 
 /* The size that two batches broadcast to. If they clash, the checks that follow will say so. */
 static int64_t joint_batch(int64_t a, int64_t b) {
-  kp_shape joint;
+  kp_shape joint = {0};
   return kp_broadcast((kp_axes){1, &a}, (kp_axes){1, &b}, &joint) ? joint.dims[0] : a;
 }
 
