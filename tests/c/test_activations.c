@@ -55,7 +55,7 @@ int main(int argc, char **argv) {
   CHECK(argc == 2, "usage: test_activations STEP");
   const uint64_t step = strtoul(argv[1], NULL, 10);
   const float special[] = {0, -0.0F, INFINITY, -INFINITY, NAN, 0x1.fffffep127F, -0x1.fffffep127F};
-  printf("%s: worst ulps", test_machine()->kernels->name);
+  printf("%s: worst ulps", test_machine()->isa);
   for (kp_activation activation = KP_RELU; activation <= KP_SILU; activation++) {
     double worst = worst_of(activation, special, sizeof special / sizeof *special);
     for (uint64_t bits = 0; bits <= UINT32_MAX;) {

@@ -85,10 +85,10 @@ class Builder:
         for addend in addends:
             y = self.add("Add", y, addend)
         if op.activation:
-            self._activation(op.activation, y)
+            self.activation(op.activation, y)
         return matmul
 
-    def _activation(self, name: str, x: str) -> str:
+    def activation(self, name: str, x: str) -> str:
         """Spelt as PyTorch exports it, which ONNX Runtime knows how to fuse."""
         if name == "silu":
             return self.add("Mul", x, self.add("Sigmoid", x))

@@ -11,27 +11,28 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.config_pb2 import ConfigProto
 
 from annc_opt.formats.tensorflow.analysis.graph import attr
-from kpgemm._ops.matmul import Op
+from kpgemm import _ops
+from kpgemm._ops import TAG_NAMES, TaggedOp
 
 # The plugin's kernel is registered for exactly these bytes.
 SELECTOR: bytes = ConfigProto(
     experimental={"session_metadata": {"name": "kpgemm.v1"}}
 ).SerializeToString()
 
-# In the name of each node and body that stands for a product.
+# In the name of each node and body that stands for a tagged op.
 STEM = "kpgemm"
-SPEC_TAG = "_annc_spec"
-_FORMAT_TAGS = ("_annc_rhs_format", "_annc_lhs_format")
+_PREFIX = "_annc_"
+SPEC_TAG = _PREFIX + "spec"
 _TRUE = AttrValue(b=True)
 _FLOAT = AttrValue(type=tf.float32.as_datatype_enum)
 
 
 def call_nodes(
-    name: str, op: Op, inputs: Sequence[str], *, in_function: bool, device: str = ""
+    name: str, op: TaggedOp, inputs: Sequence[str], *, in_function: bool, device: str = ""
 ) -> list[NodeDef]:
     """A barrier for each data input, in order, a pivot, and the call, which is named `name`.
 
-    `inputs` are (x, weight[, bias][, residual]), then any control inputs. Inside a function the
+    `inputs` are those of the op, then any control inputs. Inside a function the
     result is `name:output:0`.
     """
     types = input_types(op)
@@ -43,7 +44,7 @@ def call_nodes(
     barriers = [guarded(*typed, source) for typed, source in zip(types.items(), data, strict=True)]
     # Inlining makes each call that waits for nothing wait for a node outside its loop, if that
     # loop is already lowered, and the graph then cannot run. Grappler drops any other control edge.
-    pivot = guarded("pivot", _FLOAT.type, data[0])
+    pivot = guarded("pivot", next(iter(types.values())), data[0])
     port = ":output:0" if in_function else ""
     call = NodeDef(
         name=name,
@@ -73,30 +74,29 @@ def barrier(name: str, dtype: int, inputs: Sequence[str], device: str = "") -> N
     return node
 
 
-def read_call(node: NodeDef) -> Op | None:
+def read_call(node: NodeDef) -> TaggedOp | None:
     """The op that a tagged call runs, or None for any other node. ValueError on damaged tags."""
     if node.op != "PartitionedCall":
         return None
-    present = {key for key in (*_FORMAT_TAGS, SPEC_TAG) if key in node.attr}
+    present = {tag: _text(node, _PREFIX + tag) for tag in TAG_NAMES if _PREFIX + tag in node.attr}
     if not present and attr(node, "config_proto").s != SELECTOR:
         return None
-    op = Op.parse(layout_of(node), spec_of(node))
-    if tags(op).keys() != present:
-        raise ValueError(f"the layout {op.format.layout} needs the tag {op.format_tag}")
+    op = _ops.parse(present)
     if sum(not source.startswith("^") for source in node.input) != len(input_types(op)):
-        raise ValueError(f"the call's inputs do not match its tag {op.spec!r}")
+        raise ValueError(f"the call's inputs do not match its tag {spec_of(node)!r}")
     return op
 
 
 def layout_of(call: NodeDef) -> str:
-    layouts = [call.attr[key].s for key in _FORMAT_TAGS if key in call.attr]
-    if len(layouts) != 1:
-        raise ValueError("a tagged call needs exactly one of rhs_format and lhs_format")
-    return str(layouts[0].decode(errors="replace"))
+    return _text(call, "_annc_rhs_format") + _text(call, "_annc_lhs_format")
 
 
 def spec_of(call: NodeDef) -> str:
-    return str(attr(call, SPEC_TAG).s.decode(errors="replace"))
+    return _text(call, SPEC_TAG)
+
+
+def _text(node: NodeDef, key: str) -> str:
+    return str(attr(node, key).s.decode(errors="replace"))
 
 
 def is_selected(node: NodeDef) -> bool:
@@ -109,7 +109,7 @@ def is_selected(node: NodeDef) -> bool:
 
 
 def is_barrier(node: NodeDef) -> bool:
-    """Or a pivot."""
+    """Whether it is one of the Identity nodes before a call, the pivot included."""
     return bool(node.op == "Identity" and attr(node, "_grappler_do_not_remove").b)
 
 
@@ -118,21 +118,13 @@ def keep_out_of_clusters(node: NodeDef) -> None:
     node.attr["_XlaCompile"].b = False
 
 
-def function_name(op: Op) -> str:
-    return re.sub(r"\W", "_", f"{STEM}_{op.format.layout}_{op.spec}")
+def function_name(op: TaggedOp) -> str:
+    return re.sub(r"\W", "_", "_".join([STEM, *op.tags.values()]))
 
 
-def tags(op: Op) -> dict[str, AttrValue]:
-    return {
-        f"_annc_{op.format_tag}": AttrValue(s=op.format.layout.encode()),
-        SPEC_TAG: AttrValue(s=op.spec.encode()),
-    }
+def tags(op: TaggedOp) -> dict[str, AttrValue]:
+    return {_PREFIX + tag: AttrValue(s=text.encode()) for tag, text in op.tags.items()}
 
 
-def input_types(op: Op) -> dict[str, int]:
-    optional = [name for name in ("bias", "residual") if getattr(op, name)]
-    return {
-        "x": _FLOAT.type,
-        "weight": tf.as_dtype(op.format.element).as_datatype_enum,
-        **dict.fromkeys(optional, _FLOAT.type),
-    }
+def input_types(op: TaggedOp) -> dict[str, int]:
+    return {name: tf.as_dtype(element).as_datatype_enum for name, element in op.inputs.items()}

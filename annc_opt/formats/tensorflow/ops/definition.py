@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,19 +40,20 @@ class Body:
     def reshape(self, value: str, *shape: int) -> str:
         return self.add("Reshape", value, self.constant(shape, np.int64), Tshape=_INT64)
 
-    def define(self, inputs: Mapping[str, int], result: str, name: str = "") -> FunctionDef:
-        """By default the name is a digest of the content, since a process shares its functions
-        between all the models that it loads."""
-        function = FunctionDef(
+    def transpose(self, value: str, *axes: int) -> str:
+        return self.add("Transpose", value, self.constant(axes, np.int32))
+
+    def slice(self, value: str, begin: Sequence[int], size: Sequence[int]) -> str:
+        bounds = (self.constant(each, np.int64) for each in (begin, size))
+        return self.add("Slice", value, *bounds, Index=_INT64)
+
+    def define(self, inputs: Mapping[str, int], result: str, name: str) -> FunctionDef:
+        return FunctionDef(
             signature={
+                "name": name,
                 "input_arg": [{"name": key, "type": code} for key, code in inputs.items()],
                 "output_arg": [{"name": "y", "type": _FLOAT.type}],
             },
             node_def=self.nodes,
             ret={"y": result},
         )
-        if not name:
-            digest = hashlib.sha256(function.SerializeToString(deterministic=True)).digest()
-            name = "kp" + base64.b32encode(digest).decode()[:10]
-        function.signature.name = name
-        return function

@@ -1,0 +1,13 @@
+"""The stock body of each kind of op.
+
+A writer takes a builder, the op and the names of its inputs. Its last node gives the result. It
+writes sizes as plain constants and attributes: bodies that differ only in those are merged later.
+"""
+
+from collections.abc import Callable
+
+from annc_opt.formats.onnx.ops import matmul
+
+WRITERS: dict[str, Callable[..., object]] = {
+    "matmul": matmul.write,
+}
