@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kpgemm import _native
-from kpgemm._ops import attention, gate, matmul, norm, rotary
+from kpgemm._ops import attention, conv, gate, matmul, norm, pool, resize, rotary
 from kpgemm._ops.tags import TAG_NAMES, TaggedOp, compiled, read_fields
 
 __all__ = ["TAG_NAMES", "TaggedOp", "parse", "run"]
@@ -20,6 +20,9 @@ _KINDS: tuple[type[TaggedOp], ...] = (
     gate.Gate,
     norm.Norm,
     rotary.Rotary,
+    conv.Conv,
+    pool.Pool,
+    resize.Resize,
 )
 
 

@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 
-file(GLOB core_sources CONFIGURE_DEPENDS base/*.c formats/*.c ops/*.c driver/*.c)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS base/*.c formats/*.c ops/*.c driver/*.c)
 
 # Skylake and Cascade Lake decode a loop anew on every round if a jump in it crosses 32 bytes.
 include(CheckCCompilerFlag)

@@ -21,7 +21,7 @@ if(EMULATED_AVX512)
     PROPERTIES COMPILE_OPTIONS "-I${CMAKE_CURRENT_SOURCE_DIR}/emulated;-Wno-psabi")
 endif()
 
-foreach(name test_activations test_api test_attention test_products test_rowwise)
+foreach(name test_activations test_api test_attention test_conv test_products test_rowwise)
   add_executable(${name} ${name}.c)
 endforeach()
 foreach(name fuzz_flags fuzz_op)

@@ -200,16 +200,9 @@ static kp_status multiply_then_broadcast(job *work, kp_product all, kp_axes resu
   all.activation = KP_NO_ACTIVATION;
   const kp_status status = multiply_batch(work, all);
   if (status == KP_OK) {
-    const kp_axes left = kp_axes_of(&work->product);
-    const kp_axes right = kp_tensor_axes(&work->call->inputs[residual_index(work->op)]);
-    const size_t row = (size_t)kp_from_end(result, 0), size = kp_values(result);
-    const size_t left_step = kp_from_end(left, 0) != 1, right_step = kp_from_end(right, 0) != 1;
-    for (size_t start = 0; start < size; start += row) {
-      const float *a = product + kp_source_index(left, result, start);
-      const float *b = residual + kp_source_index(right, result, start);
-      for (size_t i = 0; i < row; i++) output[start + i] = a[i * left_step] + b[i * right_step];
-    }
-    kp_basic()->activate(work->op->activation, output, size);
+    kp_add_broadcast(product, kp_axes_of(&work->product), residual,
+                     kp_tensor_axes(&work->call->inputs[residual_index(work->op)]), output, result);
+    kp_basic()->activate(work->op->activation, output, kp_values(result));
   }
   free(product);
   return status;

@@ -35,6 +35,11 @@ static inline __m512 _mm512_min_ps(__m512 a, __m512 b) {
 static inline __m512 _mm512_maskz_loadu_ps(__mmask16 mask, const float *from) {
   RETURN_LANES(__m512, 16, (mask >> i) & 1 ? from[i] : 0);
 }
+static inline void _mm512_mask_storeu_ps(float *to, __mmask16 mask, __m512 values) {
+  for (int i = 0; i < 16; i++) {
+    if ((mask >> i) & 1) to[i] = values[i];
+  }
+}
 static inline __m512d _mm512_set1_pd(double value) { RETURN_LANES(__m512d, 8, value); }
 static inline __m512 _mm512_broadcast_f32x4(__m128 four) { RETURN_LANES(__m512, 16, four[i % 4]); }
 static inline __m512i _mm512_shuffle_epi8(__m512i bytes, __m512i choice) {

@@ -3,6 +3,7 @@
 
 #include "driver/product.h"
 #include "kernels/basic/basic.h"
+#include "ops/conv.h"
 
 static const kp_basic_kernels *chosen_kernels(void) {
   if (kp_isa()) return kp_basic();
@@ -25,6 +26,30 @@ static PyObject *blocking(PyObject *Py_UNUSED(module), PyObject *args) {
   const kp_block_sizes sizes = method->blocks(method, &problem);
   return Py_BuildValue("nnnnnszd", sizes.rows, sizes.depth, sizes.columns, sizes.tile_rows,
                        sizes.tile_columns, method->name, method->arithmetic, (double)method->gain);
+}
+
+static PyObject *conv_tiling(PyObject *Py_UNUSED(module), PyObject *args) {
+  kp_tags tags = {0};
+  PyObject *dims = NULL;
+  Py_ssize_t buffer_bytes = 0;
+  kp_shape x = {0};
+  if (!chosen_kernels() ||
+      !PyArg_ParseTuple(args, "sO!n", &tags.spec, &PyTuple_Type, &dims, &buffer_bytes) ||
+      !PyArg_ParseTuple(dims, "nnn|n", &x.dims[0], &x.dims[1], &x.dims[2], &x.dims[3])) {
+    return NULL;
+  }
+  x.rank = (size_t)PyTuple_Size(dims);
+  kp_op op;
+  kp_conv_plan plan;
+  kp_error error;
+  if (!kp_op_parse(&tags, &op, &error) ||
+      !kp_plan_conv(&op, &x, buffer_bytes > 0 ? (size_t)buffer_bytes : 0, &plan, &error)) {
+    PyErr_SetString(PyExc_ValueError, error.text);
+    return NULL;
+  }
+  return Py_BuildValue("snnnnnnddd", plan.form, plan.images, plan.rows, plan.columns, plan.channels,
+                       plan.filters, plan.held_filters, plan.buffer_bytes, plan.bytes_moved,
+                       plan.multiplications);
 }
 
 static PyObject *time_fmas(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -56,6 +81,7 @@ PyMethodDef kp_probe_methods[] = {
     {"isa", isa, METH_NOARGS, NULL},
     {"cache_sizes", cache_sizes, METH_NOARGS, NULL},
     {"blocking", blocking, METH_VARARGS, NULL},
+    {"conv_tiling", conv_tiling, METH_VARARGS, NULL},
     {"time_fmas", time_fmas, METH_VARARGS, NULL},
     {"time_reads", time_reads, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

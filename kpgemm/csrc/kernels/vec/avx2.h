@@ -37,9 +37,16 @@ KP_INLINE vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 KP_INLINE vec vec_at_least(vec value, vec bound) { return _mm256_max_ps(bound, value); }
 KP_INLINE vec vec_at_most(vec value, vec bound) { return _mm256_min_ps(bound, value); }
 
+KP_INLINE __m256i first_lanes(size_t count) {
+  return (__m256i)((vec_mask){KP_EACH_LANE(KP_GROUP_OF, 1)} < (int32_t)count);
+}
+
 KP_INLINE vec vec_load_first(const float *from, size_t count) {
-  return _mm256_maskload_ps(from,
-                            (__m256i)((vec_mask){KP_EACH_LANE(KP_GROUP_OF, 1)} < (int32_t)count));
+  return _mm256_maskload_ps(from, first_lanes(count));
+}
+
+KP_INLINE void vec_store_first(float *to, vec value, size_t count) {
+  _mm256_maskstore_ps(to, first_lanes(count), value);
 }
 
 KP_INLINE __m256i load_twice(const void *from) {

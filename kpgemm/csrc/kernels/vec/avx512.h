@@ -17,6 +17,10 @@ KP_INLINE vec vec_load_first(const float *from, size_t count) {
   return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
 }
 
+KP_INLINE void vec_store_first(float *to, vec value, size_t count) {
+  _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
+}
+
 /* Two, four or eight values, each over `size` lanes. */
 KP_INLINE vec vec_spread(const float *from, int size) {
   if (size == 2) {

@@ -10,6 +10,12 @@ KP_INLINE vec vec_load_first(const float *from, size_t count) {
                count > 3 ? from[3] : 0};
 }
 
+KP_INLINE void vec_store_first(float *to, vec value, size_t count) {
+  if (count > 0) to[0] = value[0];
+  if (count > 1) to[1] = value[1];
+  if (count > 2) to[2] = value[2];
+}
+
 /* Two values, each over two lanes: no other size spreads over four. */
 KP_INLINE vec vec_spread(const float *from, int size) {
   (void)size;

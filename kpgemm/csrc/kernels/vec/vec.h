@@ -69,6 +69,7 @@ KP_INLINE void vec_store(float *to, vec value) {
 
 /* The first `count` lanes, fewer than all, and zeros. Each instruction set has its own. */
 KP_INLINE vec vec_load_first(const float *from, size_t count);
+KP_INLINE void vec_store_first(float *to, vec value, size_t count);
 
 /* The first `count` lanes, or all of them. */
 KP_INLINE vec vec_load_some(const float *from, size_t count) {
@@ -79,7 +80,7 @@ KP_INLINE void vec_store_some(float *to, vec value, size_t count) {
   if (count >= KP_LANES) {
     vec_store(to, value);
   } else {
-    memcpy(to, &value, count * sizeof *to);
+    vec_store_first(to, value, count);
   }
 }
 

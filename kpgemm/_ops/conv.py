@@ -1,0 +1,139 @@
+"""The description of a tagged convolution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kpgemm import _native, _packing
+from kpgemm._format import ACTIVATIONS, Format
+from kpgemm._ops.tags import Fields, read_float, write_float, write_spec
+from kpgemm._ops.window import Window
+
+CONV_ACTIVATIONS = (*ACTIVATIONS, "relu6", "hard-swish", "leaky-relu")
+
+
+class Tiling(NamedTuple):
+    """How one thread runs a layer. The sizes are those of its largest block."""
+
+    form: str  # as in the trace, after "conv-"
+    images: int
+    rows: int  # of the output, like the columns
+    columns: int
+    channels: int  # in one step, like the filters
+    filters: int
+    held_filters: int  # whose sums stay in the buffer
+    buffer_bytes: int  # in use
+    bytes_moved: int
+    multiplications: int  # that are really done
+
+
+@dataclass(frozen=True)
+class Conv:
+    """activation(convolution + bias + residual), on the inputs (x, filter[, bias][, residual]).
+
+    x is (batch, *image, channels) and the output (batch, *image, filters), unless a flag puts the
+    channels before the image. The bias has shape (filters,). The residual is laid out like the
+    output, and broadcasts both ways, as in an Add. `slope` belongs to "leaky-relu".
+    """
+
+    kind: ClassVar[str] = "conv"
+    version: ClassVar[int] = 3
+
+    window: Window
+    channels: int
+    filters: int
+    groups: int = 1
+    precision: str = "f32"
+    reads_channels_first: bool = False
+    writes_channels_first: bool = False
+    bias: bool = False
+    residual: bool = False
+    activation: str | None = None
+    slope: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.activation not in CONV_ACTIVATIONS:
+            raise ValueError(f"unknown activation {self.activation!r}")
+        if self.precision != "f32" and not self.is_product:
+            raise ValueError(
+                f"precision {self.precision} needs a 1x1 filter, unpadded, in one group"
+            )
+        # The tag holds a float32, and an op equals the one that is read back from its tag.
+        object.__setattr__(self, "slope", read_float(write_float(self.slope)))
+
+    @property
+    def is_product(self) -> bool:
+        """Whether it is a matrix product of some of the pixels, and so has every precision."""
+        size = self.window.size
+        return self.groups == 1 and max(size) == 1 and not any(self.window.pads(size))
+
+    @property
+    def filter_shape(self) -> tuple[int, ...]:
+        return (*self.window.size, self.channels // self.groups, self.filters)
+
+    @property
+    def format(self) -> Format:
+        """The filter is stored as a matrix with one column for each filter."""
+        return Format("kn16", math.prod(self.filter_shape[:-1]), self.filters, self.precision)
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        if weights.shape != self.filter_shape:
+            raise ValueError(f"the filter has shape {weights.shape}, not {self.filter_shape}")
+        return _packing.pack(weights.reshape(self.format.shape), self.format)
+
+    def unpack(self, flat: NDArray[Any]) -> NDArray[np.float32]:
+        return _packing.unpack(flat, self.format).reshape(self.filter_shape)
+
+    def tiling(self, x_shape: Sequence[int], buffer_bytes: int | None = None) -> Tiling:
+        """The tiling for a buffer of this size; by default, this CPU's L2 cache.
+
+        If none fits, the smallest is given. ValueError if the op cannot take such an x.
+        """
+        if buffer_bytes is None:
+            buffer_bytes = _native.cache_sizes()[1]
+        form, *sizes = _native.conv_tiling(self.tags["spec"], tuple(x_shape), buffer_bytes)
+        return Tiling(form.removeprefix("conv-"), *map(round, sizes))
+
+    @property
+    def tags(self) -> Mapping[str, str]:
+        fields: Fields = {
+            **self.window.fields,
+            "channels": self.channels,
+            "filters": self.filters,
+            "groups": self.groups,
+            "precision": self.precision,
+            "reads-channels-first": self.reads_channels_first,
+            "writes-channels-first": self.writes_channels_first,
+            "bias": self.bias,
+            "residual": self.residual,
+            "activation": self.activation,
+            "slope": write_float(self.slope) if self.activation == "leaky-relu" else None,
+        }
+        return {"spec": write_spec(self.kind, fields)}
+
+    @property
+    def inputs(self) -> Mapping[str, str]:
+        addends = {name: "float32" for name in ("bias", "residual") if getattr(self, name)}
+        return {"x": "float32", "weight": self.format.element, **addends}
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, str]) -> Self:
+        return cls(
+            Window.from_fields(fields),
+            int(fields["channels"]),
+            int(fields["filters"]),
+            int(fields["groups"]),
+            fields["precision"],
+            reads_channels_first="reads-channels-first" in fields,
+            writes_channels_first="writes-channels-first" in fields,
+            bias="bias" in fields,
+            residual="residual" in fields,
+            activation=fields.get("activation"),
+            slope=read_float(fields["slope"]) if "slope" in fields else 0.0,
+        )

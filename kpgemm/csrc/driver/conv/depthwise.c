@@ -1,0 +1,41 @@
+/* The depthwise form, row by row. It reads x in place where each filter lies over its channel. */
+#include "driver/conv/block.h"
+
+static kp_view channels_for_filters(const kp_conv_block *block) {
+  const kp_conv *conv = block->conv;
+  if (conv->filters == conv->channels && !conv->reads_channels_first) {
+    return kp_view_channels(block->x, block->filters);
+  }
+  return kp_stage_repeated(&block->x, block->filters, conv->filters / conv->channels,
+                           block->scratch.patch);
+}
+
+void kp_run_depthwise(const kp_conv_block *block) {
+  const kp_view x = channels_for_filters(block);
+  const kp_filter_strip strip = kp_block_strip(block, block->filters, (kp_range){0, 1});
+  kp_depthwise_row line = {.pixels = x.columns.output,
+                           .channels = x.channels,
+                           .size = x.columns.size,
+                           .stride = x.columns.stride,
+                           .dilation = x.columns.dilation,
+                           .first_column = x.columns.first,
+                           .columns = x.columns.input,
+                           .row_step = x.rows.dilation * x.steps.row,
+                           .column_step = x.steps.column,
+                           .strip = strip,
+                           .output_step = block->y_steps.column};
+  for (size_t image = 0; image < x.images; image++) {
+    for (size_t row = 0; row < x.rows.output; row++) {
+      const kp_range taps = kp_taps_inside(&x.rows, row);
+      line.rows = kp_length(taps);
+      if (line.rows) {
+        const size_t top = (size_t)kp_window_start(&x.rows, row) + (taps.begin * x.rows.dilation);
+        line.x = x.x + (image * x.steps.image) + (top * x.steps.row);
+        line.strip.data = strip.data + (taps.begin * line.size * strip.tap_step);
+      }
+      line.output = kp_output_at(block->output,
+                                 (image * block->y_steps.image) + (row * block->y_steps.row), 0);
+      block->kernels->depthwise(&line);
+    }
+  }
+}

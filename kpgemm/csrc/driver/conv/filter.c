@@ -1,0 +1,69 @@
+/* Finds a step's weights in the stored filter. */
+#include <string.h>
+
+#include "driver/conv/block.h"
+#include "formats/panels.h"
+
+static bool is_whole_panels(const kp_conv *conv, kp_range filters) {
+  return filters.begin % KP_FILTER_PANEL == 0 &&
+         filters.end <= conv->filters - (conv->filters % KP_FILTER_PANEL);
+}
+
+/* The stored panel that holds a filter. Those after the last whole one are narrower. */
+static kp_range panel_of(const kp_conv *conv, size_t filter) {
+  kp_range panel = {0, filter - (filter % KP_FILTER_PANEL)};
+  do {
+    panel = (kp_range){panel.end, panel.end + kp_panel_width(KP_KN16, conv->filters - panel.end)};
+  } while (panel.end <= filter);
+  return panel;
+}
+
+static void widen_panel(const kp_conv *conv, kp_range filters, kp_range channels, float *to) {
+  const size_t taps = kp_conv_taps(conv), depth = kp_conv_depth(conv);
+  const size_t count = kp_length(channels);
+  if (kp_length(filters) < KP_FILTER_PANEL) {
+    memset(to, 0, taps * count * KP_FILTER_PANEL * sizeof *to);
+  }
+  for (size_t filter = filters.begin, taken = 0; filter < filters.end; filter += taken) {
+    const kp_range panel = panel_of(conv, filter);
+    const size_t width = panel.end - panel.begin;
+    taken = kp_min(panel.end, filters.end) - filter;
+    const float *from = (const float *)conv->filter.data + (panel.begin * taps * depth) +
+                        (channels.begin * width) + (filter - panel.begin);
+    float *row = to + (filter - filters.begin);
+    for (size_t tap = 0; tap < taps; tap++) {
+      for (size_t c = 0; c < count; c++, row += KP_FILTER_PANEL) {
+        memcpy(row, from + (((tap * depth) + c) * width), taken * sizeof *row);
+      }
+    }
+  }
+}
+
+kp_filter_strip kp_block_strip(const kp_conv_block *block, kp_range filters, kp_range channels) {
+  const kp_conv *conv = block->conv;
+  const size_t taps = kp_conv_taps(conv);
+  if (is_whole_panels(conv, filters)) {
+    const size_t depth = kp_conv_depth(conv), tap_step = depth * KP_FILTER_PANEL;
+    const size_t start = (filters.begin * taps * depth) + (channels.begin * KP_FILTER_PANEL);
+    return (kp_filter_strip){(const float *)conv->filter.data + start, taps * tap_step, tap_step};
+  }
+  const size_t tap_step = kp_length(channels) * KP_FILTER_PANEL;
+  float *to = block->scratch.widened_filters;
+  for (size_t filter = filters.begin; filter < filters.end; filter += KP_FILTER_PANEL) {
+    widen_panel(conv, kp_step_from(filter, KP_FILTER_PANEL, filters.end), channels, to);
+    to += taps * tap_step;
+  }
+  return (kp_filter_strip){block->scratch.widened_filters, taps * tap_step, tap_step};
+}
+
+ptrdiff_t kp_next_strip(const kp_conv_block *block, kp_range filters, kp_range channels) {
+  if (!is_whole_panels(block->conv, filters)) return 0;
+  size_t filter = filters.end, channel = channels.begin;
+  if (filter == block->filters.end) {
+    filter = block->filters.begin;
+    channel = channels.end < block->x.channels ? channels.end : 0;
+  }
+  return (((ptrdiff_t)filter - (ptrdiff_t)filters.begin) *
+          (ptrdiff_t)block->conv->filter.format.k) +
+         (((ptrdiff_t)channel - (ptrdiff_t)channels.begin) * KP_FILTER_PANEL);
+}

@@ -1,0 +1,41 @@
+/* A convolution as its driver sees it. */
+#ifndef KPGEMM_DRIVER_CONV_LAYER_H
+#define KPGEMM_DRIVER_CONV_LAYER_H
+
+#include "driver/window.h"
+#include "kernels/conv/conv.h"
+#include "kpgemm.h"
+
+/* At most one of the first two fields is set. */
+typedef struct {
+  kp_activation common;
+  kp_rectifier rectifier;
+  float slope;
+} kp_conv_activation;
+
+/* y = activation(convolution + bias + residual). A 1-D image has one row. */
+typedef struct {
+  size_t images, channels, filters, groups;
+  kp_axis rows, columns;
+  bool reads_channels_first, writes_channels_first;
+  kp_packed filter; /* kn16 of the matrix (taps * channels / groups, filters) */
+  const float *x, *bias, *residual;
+  float *y;
+  kp_conv_activation activation;
+} kp_conv;
+
+static inline size_t kp_conv_taps(const kp_conv *conv) {
+  return conv->rows.size * conv->columns.size;
+}
+
+/* The channels that one filter reads. */
+static inline size_t kp_conv_depth(const kp_conv *conv) {
+  return kp_div(conv->channels, conv->groups);
+}
+
+static inline const kp_conv_kernels *kp_best_conv_kernels(void) {
+  const kp_machine *machine = kp_this_machine();
+  return KP_BEST(machine, kp_conv);
+}
+
+#endif

@@ -1,0 +1,212 @@
+#include "driver/conv/tiling.h"
+
+#include <math.h>
+
+#include "driver/conv/view.h"
+
+/* A shallower step moves no fewer bytes, and passes over the sums more often. */
+enum { STEP_CHANNELS = 32, STEP_DEPTH = 256 };
+/* A depthwise layer streams best along whole pixels, so its channels are cut only from here up. */
+enum { DEPTHWISE_STRIP = 1024 };
+
+/* A cache also holds what is on its way in and out, and evicts before it is full. */
+static const double BUFFER_SHARE = 0.75;
+
+/* The largest block of a tiling. */
+typedef struct {
+  size_t images, rows, columns, filters;
+} block_size;
+
+static block_size largest_block(const kp_tiling *tiling) {
+  return (block_size){kp_largest_part(tiling->images), kp_largest_part(tiling->rows),
+                      kp_largest_part(tiling->columns), kp_largest_part(tiling->filters)};
+}
+
+static double weight_bytes(const kp_conv *conv) {
+  const kp_format *format = &conv->filter.format;
+  return (double)conv->filter.bytes / ((double)format->k * (double)format->n);
+}
+
+static double buffer_bytes_of(const kp_conv *conv, const kp_tiling *tiling, block_size block) {
+  const bool depthwise = tiling->form == KP_DEPTHWISE;
+  const double c = (double)tiling->step_channels, m = (double)block.filters;
+  const double p = (double)kp_min(tiling->step_filters, block.filters), n = (double)block.images;
+  const double inputs = n * (depthwise ? m : c) * (double)kp_patch_length(&conv->rows, block.rows) *
+                        (double)kp_patch_length(&conv->columns, block.columns);
+  double sums = n * m * (double)block.rows * (double)block.columns;
+  if (kp_is_winograd(tiling->form)) { /* the sums are held at the points, and the inputs too */
+    const kp_conv_form form = tiling->form;
+    sums = n * (m + c) * (double)kp_form_points(form) *
+           (double)kp_tiles_along(kp_row_scheme(form), conv->rows.dilation, block.rows) *
+           (double)kp_tiles_along(kp_column_scheme(form), conv->columns.dilation, block.columns);
+  }
+  return ((inputs + p + sums) * sizeof(float)) +
+         (p * c * (double)kp_conv_taps(conv) * weight_bytes(conv));
+}
+
+double kp_tiling_buffer_bytes(const kp_conv *conv, const kp_tiling *tiling) {
+  return buffer_bytes_of(conv, tiling, largest_block(tiling));
+}
+
+/* The inputs that the parts of an axis read between them. Neighbours read their overlap twice. */
+static double inputs_read(const kp_axis *axis, size_t parts) {
+  const size_t overlap = kp_extent(axis) - kp_min(kp_extent(axis), axis->stride);
+  const size_t once = kp_min(kp_patch_length(axis, axis->output), axis->input);
+  const double read = (double)once + ((double)(parts - 1) * (double)overlap);
+  const double tap_by_tap = (double)axis->output * (double)axis->size;
+  return read < tap_by_tap ? read : tap_by_tap;
+}
+
+/* Whether a step's weights are all that a block needs, so that they stay for the next block.
+ * Winograd's forms transform them again for each. */
+static bool keeps_weights(const kp_conv *conv, const kp_tiling *tiling) {
+  return !kp_is_winograd(tiling->form) && tiling->step_channels == kp_conv_depth(conv) &&
+         tiling->step_filters >= kp_largest_part(tiling->filters);
+}
+
+double kp_tiling_bytes_moved(const kp_conv *conv, const kp_tiling *tiling) {
+  const double input_passes = tiling->form == KP_DEPTHWISE ? 1 : (double)tiling->filters.parts;
+  const double inputs = (double)conv->images * (double)conv->channels *
+                        inputs_read(&conv->rows, tiling->rows.parts) *
+                        inputs_read(&conv->columns, tiling->columns.parts);
+  const double outputs = (double)conv->images * (double)conv->filters * (double)conv->rows.output *
+                         (double)conv->columns.output;
+  const double weight_passes = keeps_weights(conv, tiling) ? 1 : (double)kp_pixel_blocks(tiling);
+  const double weights = (double)conv->filter.bytes + ((double)conv->filters * sizeof(float));
+  return (((input_passes * inputs) + outputs) * sizeof(float)) + (weight_passes * weights);
+}
+
+/* Cuts as little as keeps the buffer within its size. `size` is the field of `block` that belongs
+ * to `cut`. Returns false, with the cut at its finest, if even one unit is too much. */
+static bool cut_to_fit(const kp_conv *conv, const kp_tiling *tiling, double buffer_bytes,
+                       block_size *block, size_t *size, kp_cut *cut) {
+  const size_t units = kp_cut_units(*cut);
+  size_t fitting = 0, too_many = units + 1;
+  for (size_t tried = units; fitting + 1 < too_many; tried = (fitting + too_many) / 2) {
+    *size = kp_min(tried * cut->unit, cut->total);
+    *(buffer_bytes_of(conv, tiling, *block) <= buffer_bytes ? &fitting : &too_many) = tried;
+  }
+  cut->parts = kp_ceil_div(units, kp_max(fitting, 1));
+  *size = kp_largest_part(*cut);
+  return fitting > 0;
+}
+
+/* Takes as many rows, and then images, as fit beside the tiling's columns and filters. */
+static bool fit_rows(const kp_conv *conv, double buffer_bytes, kp_tiling *tiling) {
+  tiling->images.parts = conv->images;
+  block_size block = largest_block(tiling);
+  if (!cut_to_fit(conv, tiling, buffer_bytes, &block, &block.rows, &tiling->rows)) return false;
+  if (tiling->rows.parts == 1 && conv->images > 1) {
+    cut_to_fit(conv, tiling, buffer_bytes, &block, &block.images, &tiling->images);
+  }
+  return true;
+}
+
+/* Moves on to the next cut whose largest part is smaller. False at the finest. */
+static bool cut_finer(kp_cut *cut) {
+  const size_t units = kp_cut_units(*cut), in_part = kp_ceil_div(units, cut->parts);
+  if (in_part == 1) return false;
+  cut->parts = kp_ceil_div(units, in_part - 1);
+  return true;
+}
+
+typedef struct {
+  const kp_conv *conv;
+  double buffer_bytes, fewest_bytes;
+  kp_tiling best;
+} search;
+
+/* Tries whole rows where one fits, and then narrower blocks until they are taller than wide. */
+static void try_columns(search *found, kp_tiling tiling) {
+  block_size block = {1, kp_min(tiling.rows.unit, tiling.rows.total), 0,
+                      kp_largest_part(tiling.filters)};
+  if (!cut_to_fit(found->conv, &tiling, found->buffer_bytes, &block, &block.columns,
+                  &tiling.columns)) {
+    return;
+  }
+  do {
+    fit_rows(found->conv, found->buffer_bytes, &tiling);
+    const double bytes = kp_tiling_bytes_moved(found->conv, &tiling);
+    if (bytes < found->fewest_bytes) {
+      found->fewest_bytes = bytes;
+      found->best = tiling;
+    }
+  } while (tiling.rows.parts > 1 &&
+           kp_largest_part(tiling.columns) > kp_largest_part(tiling.rows) &&
+           cut_finer(&tiling.columns));
+}
+
+/* The layer as one block, with the least steps that its form takes. */
+static kp_tiling uncut(const kp_conv *conv, kp_conv_form form, const kp_conv_kernels *kernels,
+                       size_t buffer_bytes) {
+  kp_tiling tiling = {
+      .form = form,
+      .groups = form == KP_DEPTHWISE ? 1 : conv->groups,
+      .images = {conv->images, 1, 1},
+      .rows = {conv->rows.output, 1, 1},
+      .columns = {conv->columns.output, 1, 1},
+      .step_filters = form == KP_DEPTHWISE ? DEPTHWISE_STRIP : kernels->direct_strip};
+  /* A very large window takes fewer channels, so that its weights leave room for the rest. */
+  const size_t channel_bytes = kp_conv_taps(conv) * tiling.step_filters * sizeof(float);
+  size_t channels = kp_round_up(kp_ceil_div(STEP_DEPTH, kp_conv_taps(conv)), STEP_CHANNELS);
+  channels = kp_min(channels, kp_max(buffer_bytes / 4 / channel_bytes, 1));
+  if (kp_is_winograd(form)) {
+    const kp_scheme down = kp_row_scheme(form);
+    const kp_scheme across = kp_column_scheme(form);
+    if (down != KP_ONE_TAP) tiling.rows.unit = kp_scheme_outputs(down) * conv->rows.dilation;
+    tiling.columns.unit = kp_scheme_outputs(across) * conv->columns.dilation;
+    tiling.step_filters = kernels->winograd_strip;
+    channels = KP_WINOGRAD_DEPTH;
+  }
+  tiling.step_channels = kp_min(channels, kp_conv_depth(conv));
+  tiling.filters = (kp_cut){kp_div(conv->filters, tiling.groups), tiling.step_filters, 1};
+  if (form == KP_PRODUCT) { /* its own driver takes every filter, and cuts the channels itself */
+    tiling.filters.unit = conv->filters;
+    tiling.step_channels = conv->channels;
+  }
+  return tiling;
+}
+
+kp_tiling kp_plan_tiling(const kp_conv *conv, kp_conv_form form, size_t buffer_bytes) {
+  kp_tiling tiling = uncut(conv, form, kp_best_conv_kernels(), buffer_bytes);
+  search found = {conv, BUFFER_SHARE * (double)buffer_bytes, INFINITY, tiling};
+  kp_cut *cuts[] = {&found.best.images, &found.best.rows, &found.best.columns, &found.best.filters};
+  for (size_t i = 0; i < sizeof cuts / sizeof *cuts; i++) cuts[i]->parts = kp_cut_units(*cuts[i]);
+  do {
+    /* More passes over the input only move more, however well the rest is cut. */
+    if (kp_tiling_bytes_moved(conv, &tiling) >= found.fewest_bytes) break;
+    if (!kp_is_winograd(form)) { /* between the least step and the whole, none moves fewer bytes */
+      kp_tiling whole = tiling;
+      whole.step_channels = kp_conv_depth(conv);
+      whole.step_filters = kp_largest_part(tiling.filters);
+      try_columns(&found, whole);
+    }
+    try_columns(&found, tiling);
+  } while (cut_finer(&tiling.filters));
+  return found.best;
+}
+
+void kp_share_tiling(const kp_conv *conv, size_t threads, kp_tiling *tiling) {
+  while (!kp_shares_evenly(kp_all_blocks(tiling), threads)) {
+    kp_cut *cuts[] = {&tiling->images, &tiling->rows, &tiling->columns, &tiling->filters};
+    kp_cut *best = NULL;
+    double least = INFINITY;
+    for (size_t i = 0; i < sizeof cuts / sizeof *cuts; i++) {
+      if (cuts[i]->parts == kp_cut_units(*cuts[i])) continue;
+      cuts[i]->parts++;
+      /* The busiest thread's share of the layer, by the bytes that the layer then moves. */
+      const block_size block = largest_block(tiling);
+      const double size =
+          (double)block.images * (double)block.rows * (double)block.columns * (double)block.filters;
+      const double cost = size * (double)kp_ceil_div(kp_all_blocks(tiling), threads) *
+                          sqrt(kp_tiling_bytes_moved(conv, tiling));
+      cuts[i]->parts--;
+      if (cost < least) {
+        least = cost;
+        best = cuts[i];
+      }
+    }
+    if (!best) return;
+    best->parts++;
+  }
+}

@@ -1,0 +1,111 @@
+#include "driver/conv/view.h"
+
+#include <string.h>
+
+#include "kernels/basic/basic.h"
+
+/* An axis is staged as runs of `length` inputs that lie `step` apart. Run i starts at tap i. */
+typedef struct {
+  size_t runs, length, step;
+  kp_axis staged;
+} axis_plan;
+
+static axis_plan plan_axis(const kp_axis *axis) {
+  kp_axis staged = *axis;
+  staged.input = kp_patch_length(axis, axis->output);
+  staged.first = 0;
+  if (staged.input == ((axis->output - 1) * axis->stride) + kp_extent(axis)) {
+    return (axis_plan){1, staged.input, 1, staged};
+  }
+  staged.stride = 1;
+  staged.dilation = axis->output;
+  return (axis_plan){axis->size, axis->output, axis->stride, staged};
+}
+
+static ptrdiff_t run_start(const kp_axis *axis, size_t run) {
+  return axis->first + (ptrdiff_t)(run * axis->dilation);
+}
+
+/* How the pixels of a row are copied. Staged channel i is channel (phase + i) / repeats. */
+typedef struct {
+  size_t channels, repeats, phase;
+  kp_steps from, to;
+} copy_plan;
+
+static void copy_pixels(const copy_plan *plan, const float *from, size_t count, float *to) {
+  const size_t channels = plan->channels, step = plan->from.column;
+  const bool plain = plan->repeats == 1, to_last = plan->to.channel == 1;
+  if (plain && to_last && plan->from.channel == 1) {
+    const size_t joined = step == channels ? count : 1;
+    for (size_t i = 0; i < count; i += joined) {
+      memcpy(to + (i * channels), from + (i * step), joined * channels * sizeof *to);
+    }
+  } else if (plain && step == 1 && to_last) {
+    kp_basic()->transpose(from, plan->from.channel, channels, count, to, channels, NULL);
+  } else if (plain && step == 1) {
+    for (size_t c = 0; c < channels; c++) {
+      memcpy(to + (c * plan->to.channel), from + (c * plan->from.channel), count * sizeof *to);
+    }
+  } else {
+    for (size_t c = 0; c < channels; c++, to += plan->to.channel) {
+      const float *channel = from + (kp_div(plan->phase + c, plan->repeats) * plan->from.channel);
+      for (size_t i = 0; i < count; i++) to[i * plan->to.column] = channel[i * step];
+    }
+  }
+}
+
+static void zero_pixels(const copy_plan *plan, size_t count, float *to) {
+  const size_t planes = plan->to.channel == 1 ? 1 : plan->channels;
+  for (size_t c = 0; count && c < planes; c++) {
+    memset(to + (c * plan->to.channel), 0, count * plan->to.column * sizeof *to);
+  }
+}
+
+static void stage_row(const copy_plan *plan, const kp_axis *axis, const axis_plan *columns,
+                      const float *from, float *to) {
+  for (size_t run = 0; run < columns->runs; run++, to += columns->length * plan->to.column) {
+    const ptrdiff_t start = run_start(axis, run);
+    const kp_range inside = kp_steps_inside(start, columns->step, columns->length, axis->input);
+    zero_pixels(plan, inside.begin, to);
+    if (inside.begin < inside.end) {
+      const size_t first = (size_t)start + (inside.begin * columns->step);
+      copy_pixels(plan, from + (first * (plan->from.column / columns->step)), kp_length(inside),
+                  to + (inside.begin * plan->to.column));
+    }
+    zero_pixels(plan, columns->length - inside.end, to + (inside.end * plan->to.column));
+  }
+}
+
+static kp_view stage(const kp_view *view, copy_plan plan, bool channels_first, float *patch) {
+  const axis_plan rows = plan_axis(&view->rows), columns = plan_axis(&view->columns);
+  plan.to = kp_dense_steps(rows.staged.input, columns.staged.input, plan.channels, channels_first);
+  plan.from = view->steps;
+  plan.from.column *= columns.step;
+  for (size_t image = 0; image < view->images; image++) {
+    float *to = patch + (image * plan.to.image);
+    for (size_t run = 0; run < rows.runs; run++) {
+      for (size_t i = 0; i < rows.length; i++, to += plan.to.row) {
+        const size_t row = (size_t)run_start(&view->rows, run) + (i * rows.step);
+        if (row < view->rows.input) {
+          stage_row(&plan, &view->columns, &columns,
+                    view->x + (image * plan.from.image) + (row * plan.from.row), to);
+        } else {
+          zero_pixels(&plan, columns.staged.input, to);
+        }
+      }
+    }
+  }
+  return (kp_view){patch, plan.to, view->images, plan.channels, rows.staged, columns.staged};
+}
+
+kp_view kp_stage(const kp_view *view, bool channels_first, float *patch) {
+  return stage(view, (copy_plan){.channels = view->channels, .repeats = 1}, channels_first, patch);
+}
+
+kp_view kp_stage_repeated(const kp_view *view, kp_range filters, size_t repeats, float *patch) {
+  const copy_plan plan = {
+      .channels = kp_length(filters), .repeats = repeats, .phase = filters.begin % repeats};
+  const kp_view source =
+      kp_view_channels(*view, (kp_range){filters.begin / repeats, view->channels});
+  return stage(&source, plan, false, patch);
+}

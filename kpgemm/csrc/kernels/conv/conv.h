@@ -1,0 +1,156 @@
+/* What each instruction set offers the convolution's driver. Images are channels-last here, and
+ * every step and offset counts floats. */
+#ifndef KPGEMM_KERNELS_CONV_CONV_H
+#define KPGEMM_KERNELS_CONV_CONV_H
+
+#include <stdint.h>
+
+#include "kernels/family.h"
+
+/* The filters in a panel, and the input channels in one step of Winograd's forms. */
+enum { KP_FILTER_PANEL = 16, KP_WINOGRAD_DEPTH = 32 };
+
+/* A run of whole panels. The weights of channel c at tap t start at t * tap_step + c * 16. */
+typedef struct {
+  const float *data;
+  size_t panel_step, tap_step;
+} kp_filter_strip;
+
+/* Stores clamp(sum + bias + addend, low, high). The pointers stand at the first filter. */
+typedef struct {
+  float *y;
+  const float *bias;   /* or NULL */
+  const float *addend; /* laid out like y, which it may be; or NULL */
+  float low, high;
+} kp_conv_output;
+
+/* Where a pixel's window starts in x, and where its filters start in y. */
+typedef struct {
+  size_t x, y;
+} kp_pixel_offsets;
+
+/* The direct form for one strip of filters. The sum runs over `runs` runs of `depth` neighbouring
+ * weights, a tap_step apart; `window` holds the offset in x that goes with each weight. */
+typedef struct {
+  size_t pixels, filters, runs, depth;
+  const kp_pixel_offsets *offsets;
+  const float *x;
+  const size_t *window;
+  bool in_fours; /* the offsets come in fours that are neighbours */
+  kp_filter_strip strip;
+  ptrdiff_t next_strip; /* how far from `strip` the weights lie that are used next */
+  kp_conv_output output;
+} kp_direct_step;
+
+/* Winograd's algorithms along one axis, for three taps unless it says otherwise. */
+typedef enum {
+  KP_ONE_TAP,    /* nothing to transform */
+  KP_F2,         /* 2 outputs from 4 multiplications */
+  KP_F4,         /* 4 outputs from 6 */
+  KP_F2_STRIDED, /* 2 outputs at stride 2 from 5 */
+} kp_scheme;
+
+/* A scheme reads as many inputs as it has points. */
+static inline size_t kp_scheme_points(kp_scheme scheme) {
+  return scheme == KP_ONE_TAP ? 1 : scheme == KP_F2 ? 4 : scheme == KP_F4 ? 6 : 5;
+}
+
+static inline size_t kp_scheme_outputs(kp_scheme scheme) {
+  return scheme == KP_ONE_TAP ? 1 : scheme == KP_F4 ? 4 : 2;
+}
+
+/* The algorithms for a convolution. Winograd's come first. */
+typedef enum {
+  KP_WINOGRAD_4X4,
+  KP_WINOGRAD_2X2,
+  KP_WINOGRAD_2X2_STRIDED,
+  KP_WINOGRAD_1X4,
+  KP_DIRECT,
+  KP_DEPTHWISE,
+  KP_PRODUCT,
+  KP_CONV_FORMS
+} kp_conv_form;
+
+static inline kp_scheme kp_column_scheme(kp_conv_form form) {
+  if (form == KP_WINOGRAD_2X2_STRIDED) return KP_F2_STRIDED;
+  return form == KP_WINOGRAD_2X2 ? KP_F2 : KP_F4;
+}
+
+static inline kp_scheme kp_row_scheme(kp_conv_form form) {
+  return form == KP_WINOGRAD_1X4 ? KP_ONE_TAP : kp_column_scheme(form);
+}
+
+/* A tile's pixels in x or y. Bit i of `rows` and of `columns` is set where that row or column
+ * exists. The corner may lie in the padding, and its offset is then negative. */
+typedef struct {
+  ptrdiff_t corner;
+  uint32_t rows, columns;
+} kp_tile_pixels;
+
+/* Transformed inputs are held as (point, tile, KP_WINOGRAD_DEPTH), and the sums of each strip of
+ * filters as (point, tile, winograd_strip). */
+typedef struct {
+  size_t tiles, channels;
+  const kp_tile_pixels *pixels;
+  const float *x;
+  size_t row_step, column_step;
+  float *inputs;
+  size_t point_step;
+} kp_winograd_inputs;
+
+/* Transforms a strip of filters, and adds its products with the inputs to the sums. */
+typedef struct {
+  size_t tiles, channels, filters;
+  kp_filter_strip strip;
+  ptrdiff_t next_strip;
+  const float *inputs;
+  float *sums;
+  size_t input_point_step, sum_point_step;
+  bool starts; /* the sums hold nothing yet */
+} kp_winograd_step;
+
+typedef struct {
+  size_t filters;
+  kp_tile_pixels pixels;
+  const float *sums;
+  size_t point_step;
+  kp_conv_output output;
+  size_t row_step, column_step;
+} kp_winograd_outputs;
+
+typedef struct {
+  void (*read_tiles)(const kp_winograd_inputs *inputs);
+  void (*multiply)(const kp_winograd_step *step);
+  /* Returns false if any output of the tile, before the bias, is NaN or infinite. */
+  bool (*write_tile)(const kp_winograd_outputs *outputs);
+} kp_winograd_kernels;
+
+/* One row of a depthwise convolution's output. Its windows cover `rows` rows of x from `x` on, and
+ * the strip starts at the first of those rows' taps. */
+typedef struct {
+  size_t pixels, channels, rows;
+  size_t size, stride, dilation; /* along the row */
+  ptrdiff_t first_column;        /* of the first window; negative in the padding */
+  size_t columns;                /* in x */
+  const float *x;
+  size_t row_step, column_step;
+  kp_filter_strip strip;
+  kp_conv_output output;
+  size_t output_step;
+} kp_depthwise_row;
+
+/* The activations that only convolutions have. */
+typedef enum { KP_NO_RECTIFIER, KP_RELU6, KP_HARD_SWISH, KP_LEAKY_RELU } kp_rectifier;
+
+typedef struct {
+  size_t lanes;
+  size_t direct_strip, winograd_strip; /* the most filters in a step: whole panels */
+  void (*direct)(const kp_direct_step *step);
+  kp_winograd_kernels winograd[KP_DIRECT];
+  void (*depthwise)(const kp_depthwise_row *row);
+  void (*rectify)(kp_rectifier rectifier, float slope, float *values, size_t count);
+} kp_conv_kernels;
+
+KP_DECLARE_FAMILY(kp_conv_kernels, kp_conv);
+
+#endif

@@ -1,0 +1,102 @@
+/* Winograd's way in and out: from pixels of x to points, and from sums at the points to y. */
+
+KP_INLINE bool is_whole(kp_tile_pixels pixels, size_t rows, size_t columns) {
+  return pixels.rows == (1U << rows) - 1 && pixels.columns == (1U << columns) - 1;
+}
+
+KP_INLINE bool has_pixel(kp_tile_pixels pixels, size_t row, size_t column) {
+  return (pixels.rows >> row & 1) && (pixels.columns >> column & 1);
+}
+
+/* One vector of channels of one tile. With `whole`, every pixel is known to exist. */
+KP_INLINE void read_vector(kp_conv_form form, kp_winograd_inputs from, kp_tile_pixels pixels,
+                           bool whole, size_t count, float *to) {
+  const kp_scheme down = kp_row_scheme(form), across = kp_column_scheme(form);
+  const size_t rows = kp_scheme_points(down), columns = kp_scheme_points(across);
+  vec halfway[MOST_POINTS][MOST_POINTS], line[MOST_POINTS];
+  KP_UNROLL for (size_t i = 0; i < rows; i++) {
+    KP_UNROLL for (size_t j = 0; j < columns; j++) {
+      const ptrdiff_t at = pixels.corner + (ptrdiff_t)(j * from.column_step);
+      line[j] = whole || has_pixel(pixels, i, j) ? vec_load_some(from.x + at, count) : vec_all(0);
+    }
+    transform_inputs(across, line, halfway[i]);
+    pixels.corner += (ptrdiff_t)from.row_step;
+    __asm__("" : "+r"(pixels.corner)); /* or the compiler keeps 36 offsets on the stack */
+  }
+  KP_UNROLL for (size_t j = 0; j < columns; j++) {
+    vec points[MOST_POINTS];
+    KP_UNROLL for (size_t i = 0; i < rows; i++) line[i] = halfway[i][j];
+    transform_inputs(down, line, points);
+    KP_UNROLL for (size_t i = 0; i < rows; i++) {
+      vec_store(to + (i * columns * from.point_step), points[i]);
+    }
+    to += from.point_step;
+    __asm__("" : "+r"(to));
+  }
+}
+
+KP_INLINE void read_tiles(kp_conv_form form, const kp_winograd_inputs *inputs) {
+  const kp_winograd_inputs from = *inputs;
+  for (size_t tile = 0; tile < from.tiles; tile++) {
+    kp_tile_pixels pixels = from.pixels[tile];
+    const bool whole = is_whole(pixels, kp_scheme_points(kp_row_scheme(form)),
+                                kp_scheme_points(kp_column_scheme(form)));
+    for (size_t channel = 0; channel < from.channels; channel += KP_LANES) {
+      float *to = from.inputs + (tile * KP_WINOGRAD_DEPTH) + channel;
+      const size_t count = from.channels - channel;
+      if (count < KP_LANES) {
+        read_vector(form, from, pixels, false, count, to);
+      } else if (whole) {
+        read_vector(form, from, pixels, true, KP_LANES, to);
+      } else {
+        read_vector(form, from, pixels, false, KP_LANES, to);
+      }
+      pixels.corner += KP_LANES;
+    }
+  }
+}
+
+/* Returns zeros, but for a NaN in each lane that had an output which is not finite. */
+KP_INLINE vec write_vector(kp_conv_form form, const kp_winograd_outputs *tile, size_t filter,
+                           bool whole, size_t count) {
+  const kp_scheme down = kp_row_scheme(form), across = kp_column_scheme(form);
+  const size_t columns = kp_scheme_outputs(across);
+  const size_t point_step = tile->point_step, column_step = tile->column_step;
+  const kp_tile_pixels pixels = tile->pixels;
+  const float *sums = tile->sums + filter;
+  vec halfway[MOST_POINTS][MOST_OUTPUTS], line[MOST_POINTS], faults = vec_all(0);
+  KP_UNROLL for (size_t i = 0; i < kp_scheme_points(down); i++) {
+    KP_UNROLL for (size_t j = 0; j < kp_scheme_points(across); j++) {
+      line[j] = vec_load(sums + (j * point_step));
+    }
+    transform_sums(across, line, halfway[i]);
+    sums += kp_scheme_points(across) * point_step;
+    __asm__("" : "+r"(sums));
+  }
+  const vector_output to = output_from(&tile->output, filter, count);
+  const size_t row_step = tile->row_step;
+  KP_UNROLL for (size_t j = 0; j < columns; j++) {
+    vec outputs[MOST_OUTPUTS], total = vec_all(0);
+    KP_UNROLL for (size_t i = 0; i < kp_scheme_points(down); i++) line[i] = halfway[i][j];
+    transform_sums(down, line, outputs);
+    KP_UNROLL for (size_t i = 0; i < kp_scheme_outputs(down); i++) {
+      if (!whole && !has_pixel(pixels, i, j)) continue;
+      total = vec_fma(outputs[i], vec_all(0), total);
+      store_output(to, (size_t)pixels.corner + (i * row_step) + (j * column_step), outputs[i]);
+    }
+    faults += total;
+  }
+  return faults;
+}
+
+KP_INLINE bool write_tile(kp_conv_form form, const kp_winograd_outputs *tile) {
+  const bool whole = is_whole(tile->pixels, kp_scheme_outputs(kp_row_scheme(form)),
+                              kp_scheme_outputs(kp_column_scheme(form)));
+  vec faults = vec_all(0);
+  for (size_t filter = 0; filter < tile->filters; filter += KP_LANES) {
+    const size_t count = tile->filters - filter;
+    faults += whole && count >= KP_LANES ? write_vector(form, tile, filter, true, KP_LANES)
+                                         : write_vector(form, tile, filter, false, count);
+  }
+  return vec_sum(faults) == 0;
+}

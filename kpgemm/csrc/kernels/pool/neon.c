@@ -1,0 +1,3 @@
+#include "kernels/vec/neon.h"
+
+#include "kernels/pool/kernels.inc"

@@ -1,0 +1,236 @@
+/* activation(convolution + bias + residual), on the inputs (x, filter[, bias][, residual]).
+ * kpgemm/_ops/conv.py describes the tag. */
+#include "ops/conv.h"
+
+#include <stdlib.h>
+
+#include "driver/conv/conv.h"
+#include "formats/format.h"
+#include "ops/window.h"
+
+typedef struct {
+  kp_window window;
+  size_t channels, groups;
+  kp_format format; /* of the filter as a matrix, whose columns are the filters */
+  size_t filter_bytes;
+  bool reads_channels_first, writes_channels_first, has_bias, has_residual;
+  kp_conv_activation activation;
+} convolution;
+
+static bool take_activation(const char **text, kp_conv_activation *activation) {
+  if (kp_take_word(text, ",activation=relu6")) {
+    activation->rectifier = KP_RELU6;
+  } else if (kp_take_word(text, ",activation=hard-swish")) {
+    activation->rectifier = KP_HARD_SWISH;
+  } else if (kp_take_word(text, ",activation=leaky-relu")) {
+    activation->rectifier = KP_LEAKY_RELU;
+    return kp_take_float(text, ",slope=", &activation->slope);
+  } else {
+    return kp_take_activation(text, &activation->common);
+  }
+  return true;
+}
+
+static bool is_product(const convolution *op) {
+  const kp_window *window = &op->window;
+  bool product = op->groups == 1;
+  for (size_t i = 0; i < window->rank; i++) {
+    product &= window->size[i] == 1 && !window->padding[i] && !window->padding[window->rank + i];
+  }
+  return product;
+}
+
+static bool describe_filter(convolution *op) {
+  kp_format *format = &op->format;
+  if (!op->channels || !format->n || !op->groups || op->channels % op->groups ||
+      format->n % op->groups || (format->precision != KP_F32 && !is_product(op))) {
+    return false;
+  }
+  format->layout = KP_KN16;
+  format->k = op->channels / op->groups;
+  for (size_t i = 0; i < op->window.rank; i++) {
+    if (__builtin_mul_overflow(format->k, op->window.size[i], &format->k)) return false;
+  }
+  return kp_packed_bytes(format, &op->filter_bytes) == KP_OK;
+}
+
+static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
+  convolution *self = KP_STATE(op, convolution);
+  if (tags->rhs_format || tags->lhs_format || !kp_take_window(text, &self->window) ||
+      !kp_take_number(text, ",channels=", &self->channels) ||
+      !kp_take_number(text, ",filters=", &self->format.n) ||
+      !kp_take_number(text, ",groups=", &self->groups) ||
+      !kp_take_precision(text, op->version, &self->format.precision)) {
+    return false;
+  }
+  self->reads_channels_first = kp_take_word(text, ",reads-channels-first");
+  self->writes_channels_first = kp_take_word(text, ",writes-channels-first");
+  self->has_bias = kp_take_word(text, ",bias");
+  self->has_residual = kp_take_word(text, ",residual");
+  kp_add_input(op, KP_FLOAT32);
+  kp_add_input(op, kp_stored_type(self->format.precision));
+  if (self->has_bias) kp_add_input(op, KP_FLOAT32);
+  if (self->has_residual) kp_add_input(op, KP_FLOAT32);
+  return take_activation(text, &self->activation) && describe_filter(self);
+}
+
+static size_t residual_index(const convolution *op) { return 2 + (size_t)op->has_bias; }
+
+static const int64_t *image_dims(const convolution *op, kp_axes x) {
+  return x.dims + (op->reads_channels_first ? 2 : 1);
+}
+
+/* The shape before any residual is added. x has the right rank, and its sizes may be unknown. */
+static void convolved_shape(const convolution *op, kp_axes x, kp_shape *output) {
+  const size_t first_image_axis = op->writes_channels_first ? 2 : 1;
+  output->rank = x.rank;
+  output->dims[0] = x.dims[0];
+  output->dims[op->writes_channels_first ? 1 : x.rank - 1] = (int64_t)op->format.n;
+  for (size_t i = 0; i < op->window.rank; i++) {
+    output->dims[first_image_axis + i] = kp_window_outputs(&op->window, i, image_dims(op, x)[i]);
+  }
+}
+
+static bool check_image(const convolution *op, kp_axes x, kp_shape *convolved, kp_error *error) {
+  if (x.rank != op->window.rank + 2) {
+    return kp_fail(error, "the input has %zu axes, but the convolution takes %zu", x.rank,
+                   op->window.rank + 2);
+  }
+  const size_t channels = (size_t)x.dims[op->reads_channels_first ? 1 : x.rank - 1];
+  if (channels != op->channels) {
+    return kp_fail(error, "the input has %zu channels, but the filter takes %zu", channels,
+                   op->channels);
+  }
+  if (!kp_check_window(&op->window, image_dims(op, x), error)) return false;
+  convolved_shape(op, x, convolved);
+  size_t size = 0;
+  return kp_count_values(kp_axes_of(convolved), &size) ||
+         kp_fail(error, "the output would be too large");
+}
+
+static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
+                         kp_error *error) {
+  const convolution *op = state;
+  const size_t values = op->filter_bytes / kp_element_bytes(op->format.precision);
+  if (inputs[1].rank != 1 || (size_t)inputs[1].dims[0] != values) {
+    return kp_fail(error, "the packed filter must be a flat array of %zu values", values);
+  }
+  if (op->has_bias && (inputs[2].rank != 1 || (size_t)inputs[2].dims[0] != op->format.n)) {
+    return kp_fail(error, "the bias must have shape (%zu,)", op->format.n);
+  }
+  kp_shape convolved;
+  if (!check_image(op, kp_tensor_axes(&inputs[0]), op->has_residual ? &convolved : output, error)) {
+    return false;
+  }
+  return !op->has_residual ||
+         kp_broadcast(kp_axes_of(&convolved), kp_tensor_axes(&inputs[residual_index(op)]),
+                      output) ||
+         kp_fail(error, "the added tensor does not broadcast against the convolution");
+}
+
+static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
+  const convolution *op = state;
+  kp_shape x = {op->window.rank + 2, {KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN}}, convolved;
+  if (inputs[0].rank == x.rank) x = inputs[0];
+  convolved_shape(op, kp_axes_of(&x), op->has_residual ? &convolved : output);
+  const kp_shape *residual = &inputs[residual_index(op)];
+  return !op->has_residual ||
+         (residual->rank && kp_broadcast(kp_axes_of(&convolved), kp_axes_of(residual), output));
+}
+
+static bool counts_rows(const void *state, const kp_tensor *inputs, size_t axis) {
+  (void)inputs;
+  return axis == 0 && !((const convolution *)state)->has_residual;
+}
+
+/* The layer's shapes, for an x that has been checked. */
+static kp_conv layer_of(const convolution *op, kp_axes x) {
+  kp_conv conv = {.images = (size_t)x.dims[0],
+                  .channels = op->channels,
+                  .filters = op->format.n,
+                  .groups = op->groups,
+                  .reads_channels_first = op->reads_channels_first,
+                  .writes_channels_first = op->writes_channels_first,
+                  .filter = {op->format, NULL, op->filter_bytes},
+                  .activation = op->activation};
+  kp_place_window(&op->window, image_dims(op, x), &conv.rows, &conv.columns, NULL);
+  return conv;
+}
+
+static kp_status convolve(const kp_conv *conv, const kp_executor *executor, kp_trace *trace) {
+  const kp_tiling tiling = kp_plan_tiling(conv, kp_choose_form(conv), kp_this_machine()->l2);
+  return kp_convolve(conv, &tiling, executor, trace);
+}
+
+/* The slow way, for a residual of another shape than the convolution's. */
+static kp_status convolve_then_broadcast(kp_conv conv, kp_axes convolved, const kp_tensor *residual,
+                                         kp_axes result, const kp_call *call, kp_trace *trace) {
+  const kp_conv_activation activation = conv.activation;
+  conv.y = malloc(kp_values(convolved) * sizeof *conv.y);
+  if (!conv.y) return KP_NO_MEMORY;
+  conv.residual = NULL;
+  conv.activation = (kp_conv_activation){0};
+  const kp_status status = convolve(&conv, call->executor, trace);
+  if (status == KP_OK) {
+    kp_add_broadcast(conv.y, convolved, residual->data, kp_tensor_axes(residual), call->output,
+                     result);
+    kp_conv_activate(activation, call->output, kp_values(result));
+  }
+  free(conv.y);
+  return status;
+}
+
+static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
+                     kp_trace *trace) {
+  const convolution *op = state;
+  const kp_tensor *inputs = call->inputs;
+  const kp_tensor *residual = op->has_residual ? &inputs[residual_index(op)] : NULL;
+  kp_conv conv = layer_of(op, kp_tensor_axes(&inputs[0]));
+  conv.x = inputs[0].data;
+  conv.filter.data = inputs[1].data;
+  conv.bias = op->has_bias ? inputs[2].data : NULL;
+  conv.residual = residual ? residual->data : NULL;
+  conv.y = call->output;
+
+  kp_trace unread;
+  if (!trace) trace = &unread;
+  const size_t pixels = conv.images * conv.rows.output * conv.columns.output;
+  *trace = (kp_trace){"conv", NULL, pixels, op->format.k, op->format.n};
+  const size_t size = kp_values(kp_axes_of(shape));
+  if (size == 0) return KP_OK;
+  if (!residual || (kp_values(kp_tensor_axes(residual)) == size && pixels * conv.filters == size)) {
+    return convolve(&conv, call->executor, trace);
+  }
+  kp_shape convolved;
+  convolved_shape(op, kp_tensor_axes(&inputs[0]), &convolved);
+  return convolve_then_broadcast(conv, kp_axes_of(&convolved), residual, kp_axes_of(shape), call,
+                                 trace);
+}
+
+const kp_op_kind kp_conv_kind = {"conv", parse, output_shape, infer_shape, counts_rows, run};
+
+bool kp_plan_conv(const kp_op *op, const kp_shape *x, size_t buffer_bytes, kp_conv_plan *plan,
+                  kp_error *error) {
+  if (op->kind != &kp_conv_kind) return kp_fail(error, "the op is no convolution");
+  const convolution *self = (const void *)&op->state;
+  kp_shape convolved;
+  size_t size = 0;
+  if (!kp_count_values(kp_axes_of(x), &size)) return kp_fail(error, "the input is too large");
+  if (!check_image(self, kp_axes_of(x), &convolved, error)) return false;
+  if (kp_values(kp_axes_of(&convolved)) == 0) return kp_fail(error, "the output is empty");
+  const kp_conv conv = layer_of(self, kp_axes_of(x));
+  const kp_tiling tiling = kp_plan_tiling(&conv, kp_choose_form(&conv), buffer_bytes);
+  const size_t held_filters = kp_largest_part(tiling.filters);
+  const double residual = self->has_residual ? (double)kp_values(kp_axes_of(&convolved)) : 0;
+  *plan = (kp_conv_plan){kp_conv_form_names[tiling.form],
+                         kp_largest_part(tiling.images),
+                         kp_largest_part(tiling.rows),
+                         kp_largest_part(tiling.columns),
+                         tiling.step_channels,
+                         kp_min(tiling.step_filters, held_filters),
+                         held_filters,
+                         kp_tiling_buffer_bytes(&conv, &tiling),
+                         kp_tiling_bytes_moved(&conv, &tiling) + (residual * sizeof(float)),
+                         kp_form_multiplications(&conv, tiling.form)};
+  return true;
+}

@@ -1,0 +1,154 @@
+/* The largest or the average of each window of a channels-last image. kpgemm/_ops/pool.py describes
+ * the tag. */
+#include "kernels/pool/pool.h"
+
+#include "driver/tasks.h"
+#include "ops/window.h"
+
+/* Reading a value takes about as long as this many vector multiply-adds. */
+#define WORK_OF_VALUE 0.25
+
+typedef struct {
+  bool is_max, is_global, counts_padding;
+  kp_window window;
+} pool;
+
+static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
+  pool *self = KP_STATE(op, pool);
+  kp_add_input(op, KP_FLOAT32);
+  self->is_max = kp_take_word(text, ",mode=max");
+  if (tags->rhs_format || tags->lhs_format) return false;
+  if (!self->is_max && !kp_take_word(text, ",mode=average")) return false;
+  self->is_global = kp_take_word(text, ",global");
+  if (self->is_global) return true;
+  if (!kp_take_window(text, &self->window)) return false;
+  self->window.ceil = kp_take_word(text, ",ceil");
+  self->counts_padding = kp_take_word(text, ",counts-padding");
+  return true;
+}
+
+static bool takes_rank(const pool *op, size_t rank) {
+  return op->is_global ? rank == 3 || rank == 4 : rank == op->window.rank + 2;
+}
+
+static void pooled_shape(const pool *op, kp_axes x, kp_shape *output) {
+  output->rank = x.rank;
+  output->dims[0] = x.dims[0];
+  output->dims[x.rank - 1] = x.dims[x.rank - 1];
+  for (size_t i = 1; i + 1 < x.rank; i++) {
+    output->dims[i] = op->is_global ? 1 : kp_window_outputs(&op->window, i - 1, x.dims[i]);
+  }
+}
+
+static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
+                         kp_error *error) {
+  const pool *op = state;
+  const kp_axes x = kp_tensor_axes(&inputs[0]);
+  if (!takes_rank(op, x.rank)) return kp_fail(error, "the pool cannot take %zu axes", x.rank);
+  if (op->is_global && kp_values((kp_axes){x.rank - 2, x.dims + 1}) == 0) {
+    return kp_fail(error, "the image is empty");
+  }
+  pooled_shape(op, x, output);
+  return op->is_global || kp_check_window(&op->window, x.dims + 1, error);
+}
+
+static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
+  if (!takes_rank(state, inputs[0].rank)) return false;
+  pooled_shape(state, kp_axes_of(&inputs[0]), output);
+  return true;
+}
+
+static bool counts_rows(const void *state, const kp_tensor *inputs, size_t axis) {
+  (void)state, (void)inputs;
+  return axis == 0;
+}
+
+typedef struct {
+  const pool *op;
+  const float *x;
+  float *y;
+  kp_axis rows, columns;
+  size_t padded_ends[2];
+  size_t channels, pixels, tasks;
+} job;
+
+/* The taps that an average divides by. Those past the padding never count. */
+static size_t counted_taps(const job *work, const kp_axis *axis, size_t output, kp_range inside) {
+  if (!work->op->counts_padding) return kp_length(inside);
+  return kp_steps_inside(kp_window_start(axis, output), axis->dilation, axis->size,
+                         work->padded_ends[axis == &work->columns])
+      .end;
+}
+
+static size_t first_input(const kp_axis *axis, size_t output, kp_range taps) {
+  return kp_length(taps) ? (size_t)kp_window_start(axis, output) + (taps.begin * axis->dilation)
+                         : 0;
+}
+
+static void pool_row(const job *work, size_t line, kp_range outputs) {
+  const kp_pool_kernels *kernels = kp_best_pool_kernels();
+  const kp_axis *rows = &work->rows, *columns = &work->columns;
+  const size_t image = kp_div(line, rows->output), row = line - (image * rows->output);
+  const size_t channels = work->channels, row_step = columns->input * channels;
+  const kp_range down = kp_taps_inside(rows, row);
+  const float *x = work->x + (((image * rows->input) + first_input(rows, row, down)) * row_step);
+  kp_pool_window window = {.rows = kp_length(down),
+                           .row_step = rows->dilation * row_step,
+                           .column_step = columns->dilation * channels,
+                           .channels = channels};
+  for (size_t column = outputs.begin; column < outputs.end; column++) {
+    const kp_range across = kp_taps_inside(columns, column);
+    float *y = work->y + (((line * columns->output) + column) * channels);
+    window.x = x + (first_input(columns, column, across) * channels);
+    window.columns = kp_length(across);
+    if (work->op->is_max) {
+      kernels->largest(&window, y);
+    } else {
+      const size_t taps =
+          counted_taps(work, rows, row, down) * counted_taps(work, columns, column, across);
+      kernels->scaled_sum(&window, 1 / (float)kp_max(taps, 1), y);
+    }
+  }
+}
+
+static void run_task(void *arg, size_t task) {
+  const job *work = arg;
+  const size_t width = work->columns.output;
+  const kp_range pixels = kp_share_of(work->pixels, work->tasks, task);
+  for (size_t line = pixels.begin / width; line * width < pixels.end; line++) {
+    pool_row(work, line, kp_part_of_line(pixels, line, width));
+  }
+}
+
+static kp_axis whole_axis(int64_t size) {
+  return (kp_axis){(size_t)size, 1, (size_t)size, 1, 1, 0};
+}
+
+static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
+                     kp_trace *trace) {
+  const pool *op = state;
+  const kp_tensor *x = &call->inputs[0];
+  job work = {.op = op,
+              .x = x->data,
+              .y = call->output,
+              .channels = (size_t)x->dims[x->rank - 1],
+              .pixels = kp_values((kp_axes){shape->rank - 1, shape->dims})};
+  if (op->is_global) {
+    work.rows = whole_axis(x->rank == 4 ? x->dims[1] : 1);
+    work.columns = whole_axis(x->dims[x->rank - 2]);
+  } else {
+    kp_place_window(&op->window, x->dims + 1, &work.rows, &work.columns, work.padded_ends);
+  }
+  const size_t taps = work.rows.size * work.columns.size;
+  if (trace) {
+    *trace = (kp_trace){op->is_max ? "pool-max" : "pool-average", NULL, work.pixels, taps,
+                        work.channels};
+  }
+  if (!work.pixels || !work.channels) return KP_OK;
+  const double values = (double)work.pixels * (double)taps * (double)work.channels;
+  work.tasks = kp_min(kp_task_count(call->executor, WORK_OF_VALUE * values), work.pixels);
+  kp_run_tasks(call->executor, work.tasks, run_task, &work);
+  return KP_OK;
+}
+
+const kp_op_kind kp_pool_kind = {"pool", parse, output_shape, infer_shape, counts_rows, run};

@@ -1,0 +1,224 @@
+/* Every form of convolution against a sum in doubles, with each tensor next to a guard page.
+ * Usage: test_conv EFFORT */
+#include <math.h>
+#include <string.h>
+
+#include "driver/conv/conv.h"
+#include "op_support.h"
+
+typedef struct {
+  kp_conv conv;
+  guarded x, filter, bias, residual, y;
+  float *plain; /* the filter as (rows, columns, channels, filters) */
+  size_t outputs;
+} layer;
+
+static size_t pick(const size_t *choices, size_t count) { return choices[random_below(count)]; }
+#define ONE_OF(...) \
+  pick((const size_t[]){__VA_ARGS__}, sizeof((const size_t[]){__VA_ARGS__}) / sizeof(size_t))
+
+static float *random_values(guarded *buffer, size_t count) {
+  *buffer = guarded_new(count * sizeof(float));
+  float *values = buffer->data;
+  for (size_t i = 0; i < count; i++) values[i] = (float)random_below(9) - 4;
+  return values;
+}
+
+/* An axis with `outputs` outputs, and any padding from none to more than the window's extent. */
+static kp_axis random_axis(size_t outputs, size_t size, size_t stride, size_t dilation, bool pads) {
+  kp_axis axis = {0, outputs, size, stride, dilation, 0};
+  const size_t padded = ((outputs - 1) * stride) + kp_extent(&axis) + random_below(stride);
+  const size_t before = pads ? kp_min(random_below(kp_extent(&axis) + 2), padded - 1) : 0;
+  const size_t after = pads ? kp_min(random_below(kp_extent(&axis) + 2), padded - before - 1) : 0;
+  axis.input = padded - before - after;
+  axis.first = -(ptrdiff_t)before;
+  return axis;
+}
+
+static kp_axis axis_for_scheme(kp_scheme scheme, size_t outputs, size_t dilation) {
+  if (scheme == KP_ONE_TAP) return random_axis(outputs, 1, ONE_OF(1, 1, 2), 1, true);
+  if (scheme == KP_F2_STRIDED) return random_axis(outputs, 3, 2, 1, true);
+  return random_axis(outputs, 3, 1, dilation, true);
+}
+
+static kp_axis axis_for_form(const kp_conv *conv, kp_conv_form form, bool down, size_t outputs) {
+  if (form == KP_PRODUCT) return random_axis(outputs, 1, ONE_OF(1, 1, 2, 3), 1, false);
+  const size_t dilation = ONE_OF(1, 1, 1, 2, 3);
+  if (kp_is_winograd(form)) {
+    return axis_for_scheme(down ? kp_row_scheme(form) : kp_column_scheme(form), outputs,
+                           conv->reads_channels_first ? 1 : dilation);
+  }
+  const size_t size = down ? ONE_OF(1, 1, 2, 3) : ONE_OF(1, 2, 3, 3, 5, 7);
+  return random_axis(outputs, size, ONE_OF(1, 1, 2, 4), dilation, random_below(3));
+}
+
+static void fill_tensors(layer *test) {
+  kp_conv *conv = &test->conv;
+  const kp_format format = {KP_KN16, KP_F32, kp_conv_taps(conv) * kp_conv_depth(conv),
+                            conv->filters};
+  const size_t weights = format.k * format.n;
+  test->outputs = conv->images * conv->rows.output * conv->columns.output * conv->filters;
+  conv->x = random_values(&test->x,
+                          conv->images * conv->rows.input * conv->columns.input * conv->channels);
+  test->plain = malloc(weights * sizeof(float));
+  memcpy(test->plain, random_values(&test->filter, weights), weights * sizeof(float));
+  conv->filter = (kp_packed){format, test->filter.data, weights * sizeof(float)};
+  CHECK(kp_pack(&format, test->plain, (ptrdiff_t)format.n, 1, test->filter.data,
+                conv->filter.bytes) == KP_OK,
+        "packing");
+  const float *bias = random_values(&test->bias, conv->filters);
+  const float *residual = random_values(&test->residual, test->outputs);
+  conv->bias = random_below(2) ? bias : NULL;
+  conv->residual = random_below(2) ? residual : NULL;
+  conv->y = random_values(&test->y, test->outputs);
+}
+
+/* `depth` channels and `filters` filters in each group. */
+static layer new_layer(kp_conv_form form, size_t rows, size_t columns, size_t depth,
+                       size_t filters) {
+  static const kp_conv_activation activations[] = {{0},
+                                                   {.common = KP_RELU},
+                                                   {.rectifier = KP_RELU6},
+                                                   {.rectifier = KP_HARD_SWISH},
+                                                   {.rectifier = KP_LEAKY_RELU, .slope = 0.25F}};
+  const size_t groups = form == KP_PRODUCT ? 1 : ONE_OF(1, 1, 1, 2, 3);
+  layer test = {.conv = {.images = ONE_OF(1, 1, 2),
+                         .channels = groups * depth,
+                         .filters = groups * filters,
+                         .groups = groups,
+                         .reads_channels_first = !random_below(3),
+                         .writes_channels_first = !random_below(3),
+                         .activation = activations[random_below(5)]}};
+  kp_conv *conv = &test.conv;
+  if (form == KP_DEPTHWISE) {
+    conv->channels = conv->groups = filters + 1;
+    conv->filters = conv->channels * ONE_OF(1, 1, 1, 3);
+  }
+  conv->rows = axis_for_form(conv, form, true, rows);
+  conv->columns = axis_for_form(conv, form, false, columns);
+  fill_tensors(&test);
+  CHECK(kp_form_applies(conv, form), "%s", kp_conv_form_names[form]);
+  return test;
+}
+
+static void free_layer(layer *test) {
+  const guarded buffers[] = {test->x, test->filter, test->bias, test->residual, test->y};
+  for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) guarded_free(buffers[i]);
+  free(test->plain);
+}
+
+static double activated(kp_conv_activation activation, double x) {
+  if (isnan(x)) return x;
+  if (activation.common == KP_RELU) return fmax(x, 0);
+  if (activation.rectifier == KP_RELU6) return fmin(fmax(x, 0), 6);
+  if (activation.rectifier == KP_HARD_SWISH) return x * fmin(fmax((x / 6) + 0.5, 0), 1);
+  return activation.rectifier == KP_LEAKY_RELU && x < 0 ? x * activation.slope : x;
+}
+
+static double expected_sum(const layer *test, size_t image, size_t row, size_t column,
+                           size_t filter) {
+  const kp_conv *conv = &test->conv;
+  const size_t depth = kp_conv_depth(conv), width = conv->columns.input;
+  const size_t area = conv->rows.input * width,
+               first = filter / (conv->filters / conv->groups) * depth;
+  const float *x = conv->x + (image * area * conv->channels), *w = test->plain + filter;
+  double sum = conv->bias ? conv->bias[filter] : 0;
+  for (size_t tap = 0; tap < kp_conv_taps(conv); tap++, w += depth * conv->filters) {
+    const size_t i = (size_t)conv->rows.first + (row * conv->rows.stride) +
+                     (tap / conv->columns.size * conv->rows.dilation);
+    const size_t j = (size_t)conv->columns.first + (column * conv->columns.stride) +
+                     (tap % conv->columns.size * conv->columns.dilation);
+    if (i >= conv->rows.input || j >= width) continue;
+    for (size_t c = 0, pixel = (i * width) + j; c < depth; c++) {
+      const size_t at = conv->reads_channels_first ? ((first + c) * area) + pixel
+                                                   : (pixel * conv->channels) + first + c;
+      sum += (double)x[at] * w[c * conv->filters];
+    }
+  }
+  return sum;
+}
+
+/* Small integers make every sum exact, but for F(4 x 4)'s roots of two and for hard-swish. */
+static void check_outputs(const layer *test, kp_conv_form form) {
+  const kp_conv *conv = &test->conv;
+  const size_t width = conv->columns.output, area = conv->rows.output * width;
+  const bool rounds = form == KP_WINOGRAD_4X4 || form == KP_WINOGRAD_1X4 ||
+                      conv->activation.rectifier == KP_HARD_SWISH;
+  for (size_t at = 0; at < test->outputs; at++) {
+    const size_t filter = (conv->writes_channels_first ? at / area : at) % conv->filters;
+    const size_t pixel = (conv->writes_channels_first ? at : at / conv->filters) % area;
+    const double sum =
+        expected_sum(test, at / area / conv->filters, pixel / width, pixel % width, filter);
+    const double want =
+        activated(conv->activation, sum + (conv->residual ? conv->residual[at] : 0));
+    const double got = conv->y[at];
+    CHECK(got == want || (isnan(got) && isnan(want)) || (rounds && fabs(got - want) < 4e-3),
+          "%s, %zu x %zu x %zu to %zu filters in %zu groups: output %zu is %g, not %g",
+          kp_conv_form_names[form], conv->rows.input, conv->columns.input, conv->channels,
+          conv->filters, conv->groups, at, got, want);
+  }
+}
+
+/* Runs the layer on one thread, and then cut for several, which must change no bit. */
+static void check_layer(layer *test, kp_conv_form form) {
+  kp_tiling tiling =
+      kp_plan_tiling(&test->conv, form, ONE_OF(1, 1 << 15, 1 << 17, 1 << 20, 1 << 20));
+  const size_t bytes = test->outputs * sizeof(float);
+  kp_trace trace;
+  CHECK(kp_convolve(&test->conv, &tiling, NULL, &trace) == KP_OK, "one thread");
+  check_outputs(test, form);
+  float *alone = memcpy(malloc(bytes), test->conv.y, bytes);
+  memset(test->conv.y, 0x7f, bytes);
+  const kp_executor executor = {run_tasks_backwards, NULL, 2 + random_below(6)};
+  if (form != KP_PRODUCT) kp_share_tiling(&test->conv, executor.threads, &tiling);
+  CHECK(kp_convolve(&test->conv, &tiling, &executor, &trace) == KP_OK, "several threads");
+  for (size_t at = 0; at < test->outputs; at++) {
+    CHECK(alone[at] == test->conv.y[at] || (isnan(alone[at]) && isnan(test->conv.y[at])),
+          "%s differs on %zu threads", kp_conv_form_names[form], executor.threads);
+  }
+  free(alone);
+  free_layer(test);
+}
+
+static void check_sizes(kp_conv_form form, size_t rows, size_t columns, size_t depth,
+                        size_t filters) {
+  layer test = new_layer(form, rows, columns, depth, filters);
+  check_layer(&test, form);
+}
+
+/* Every count of pixels, tiles, channels and filters up to just past a tile, one axis at a time. */
+static void check_tile_edges(kp_conv_form form) {
+  const size_t per_tile = kp_is_winograd(form) ? 2 : 1;
+  for (size_t size = 1; size <= 17; size++) {
+    check_sizes(form, 1, size * per_tile, 2, ONE_OF(3, 16, 32, 48, 64));
+    check_sizes(form, size / 2 + 1, size, 1, 2);
+  }
+  for (size_t filters = 1; filters <= 66; filters++) check_sizes(form, 1, 3, 2, filters);
+  for (size_t depth = 1; depth <= 34; depth++) check_sizes(form, 2, 2, depth, 3);
+}
+
+static void check_special_values(kp_conv_form form) {
+  layer test =
+      new_layer(form, 2 + random_below(9), 2 + random_below(9), ONE_OF(3, 33), ONE_OF(5, 35));
+  const kp_conv *conv = &test.conv;
+  const size_t inputs = conv->images * conv->rows.input * conv->columns.input * conv->channels;
+  const float specials[] = {NAN, INFINITY, -INFINITY};
+  for (size_t i = 0; i < 3; i++) ((float *)test.x.data)[random_below(inputs)] = specials[i];
+  check_layer(&test, form);
+}
+
+int main(int argc, char **argv) {
+  const size_t effort = argc > 1 ? strtoul(argv[1], NULL, 10) : 1;
+  test_machine();
+  for (kp_conv_form form = 0; form < KP_CONV_FORMS; form++) {
+    check_tile_edges(form);
+    for (size_t i = 0; i < effort; i++) {
+      check_special_values(form);
+      check_sizes(form, 1 + random_below(10), 1 + random_below(20), ONE_OF(1, 3, 16, 40, 70),
+                  ONE_OF(4, 16, 24, 64, 80));
+    }
+  }
+  check_sizes(KP_DEPTHWISE, 2, 3, 1, 1100);
+  printf("%s: convolutions agree\n", kp_isa());
+  return 0;
+}

@@ -1,0 +1,99 @@
+"""The pool and resize ops on NumPy arrays."""
+
+import warnings
+
+import numpy as np
+import pytest
+from gemm.arrays import guarded, normal
+from gemm.convolutions import random_window, square, taps
+from numpy.testing import assert_allclose, assert_array_equal
+
+from kpgemm import _ops
+from kpgemm._ops.pool import Pool
+from kpgemm._ops.resize import Resize
+from kpgemm._ops.window import Window
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_pool_agrees_with_numpy(seed):
+    rng = np.random.default_rng(seed)
+    window = random_window(rng, 1 + seed % 2)
+    x = normal(2, *rng.integers(13, 30, window.rank).tolist(), int(rng.choice([1, 16, 37, 115])))
+    for op, fill, reduce in [
+        (Pool("max", window), -np.inf, np.max),
+        (Pool("average", window), np.nan, np.nanmean),
+        (Pool("average", window, counts_padding=True), 0, np.mean),
+    ]:
+        assert _ops.parse(op.tags) == op
+        with warnings.catch_warnings(action="error"):
+            expected = reduce(list(taps(x, window, fill)), axis=0)
+        assert_allclose(_ops.run(op, guarded(x), threads=3), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("size", "padding", "counts_padding", "expected"),
+    [
+        (2, (0, 0), False, [1.5, 3.5, 5]),
+        (2, (0, 0), True, [1.5, 3.5, 5]),
+        (2, (1, 1), True, [0.5, 2.5, 4.5]),
+        (3, (0, 1), True, [2, 4, 2.5]),
+    ],
+)
+def test_last_window_may_hang_over_the_padding(size, padding, counts_padding, expected):
+    op = Pool("average", Window((size,), (2,), (1,), padding), True, counts_padding)
+    x = np.arange(1, 6, dtype=np.float32).reshape(1, 5, 1)
+    assert_allclose(_ops.run(op, x).ravel(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 50, 21), (2, 7, 9, 130)])
+@pytest.mark.parametrize(("mode", "reduce"), [("max", np.max), ("average", np.mean)])
+def test_global_pool(shape, mode, reduce):
+    x = normal(*shape)
+    expected = reduce(x, axis=tuple(range(1, x.ndim - 1)), keepdims=True)
+    assert_allclose(_ops.run(Pool(mode, None), guarded(x)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_largest_of_a_window_with_a_nan_is_nan(place):
+    x = normal(1, 2, 2, 2)
+    x[0, place // 2, place % 2, 0] = np.nan
+    assert_array_equal(_ops.run(Pool("max", square(2, 2)), x).ravel(), x.max(axis=(0, 1, 2)))
+
+
+def resized_axis(x, axis, scale, mode):
+    size = x.shape[axis]
+    if mode == "nearest":
+        return x.repeat(scale, axis)
+    centres = (np.arange(size * scale) + 0.5) / scale - 0.5
+    places = centres if mode == "linear" else np.linspace(0, size - 1, size * scale)
+    return np.apply_along_axis(lambda line: np.interp(places, np.arange(size), line), axis, x)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "linear-corners"])
+@pytest.mark.parametrize(
+    ("shape", "scales"),
+    [((2, 5, 7, 19), (2, 2)), ((1, 1, 4, 16), (3, 1)), ((2, 9, 3), (4,)), ((1, 30, 9, 64), (2, 5))],
+)
+def test_resize_agrees_with_numpy(mode, shape, scales):
+    op, x = Resize(mode, scales), normal(*shape)
+    assert _ops.parse(op.tags) == op
+    expected = x
+    for axis, scale in enumerate(scales, 1):
+        expected = resized_axis(expected, axis, scale, mode)
+    assert_allclose(_ops.run(op, guarded(x), threads=3), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "message"),
+    [
+        (Pool("max", square(2)), (1, 4, 4), "cannot take 3 axes"),
+        (Pool("max", square(5, padding=(0, 0, 0, 0))), (1, 2, 8, 1), "too short"),
+        (Pool("average", None), (1, 0, 4), "empty"),
+        (Pool("median", None), (1, 2, 4), "damaged"),
+        (Resize("nearest", (2, 2)), (1, 4, 4), "cannot take 3 axes"),
+        (Resize("nearest", (2, 0)), (1, 4, 4, 1), "damaged"),
+    ],
+)
+def test_bad_input_is_refused(op, shape, message):
+    with pytest.raises(ValueError, match=message):
+        _ops.run(op, normal(*shape))
