@@ -18,7 +18,7 @@ from annc_opt.measure import inspection
 from annc_opt.measure.inspection import InspectOptions
 from annc_opt.measure.roofline import Device
 from annc_opt.measure.sample import SampleOptions
-from annc_opt.output.guard import write_page
+from annc_opt.output import guard
 
 _DEVICE_EXAMPLE = "peak=67T,bandwidth=3.35T,link=128G,launch=10us"
 _SETTING = re.compile(
@@ -86,10 +86,12 @@ def inspect(
     with working(as_json) as observer:
         options = InspectOptions(SampleOptions(**sampling), batch, device, remeasure)
         source = formats.locate(model)
-        result = inspection.inspect(source, options, observer)
         if html:
             read = [source.entry, *source.data_files().values(), options.sampling.inputs]
-            write_page(html, page.render(str(model), result), filter(None, read))
+            guard.require_free_for_page(html, filter(None, read))
+        result = inspection.inspect(source, options, observer)
+        if html:
+            guard.write_page(html, page.render(str(model), result))
     for warning in result["warnings"]:
         warn(warning)
     if as_json:

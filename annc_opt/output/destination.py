@@ -16,6 +16,7 @@ from annc_opt.output.manifest import REPORT_NAME, Manifest
 from annc_opt.products import ModelError
 
 ROOM_SUFFIX = ".annc-draft"
+_OVER_THE_INPUT = "the output would overwrite the input's folder; choose another -O"
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,11 @@ def for_folder(
 ) -> Destination:
     """As `for_model`, for an output that mirrors the folder `input`."""
     models = tuple(source.entry.relative_to(input).as_posix() for source in sources)
-    destination = Destination(output, real_path(output), models, REPORT_NAME, inputs, force, True)
+    folder = real_path(output)
+    is_inside = folder.is_relative_to(real_path(input))
+    if is_inside and any(real_path(file.parent).is_relative_to(folder) for file in inputs):
+        raise ModelError(f"{output}: {_OVER_THE_INPUT}")
+    destination = Destination(output, folder, models, REPORT_NAME, inputs, force, is_of_folder=True)
     return _vetted(destination, sources)
 
 
@@ -167,10 +172,7 @@ def _vetted(destination: Destination, sources: Iterable[Source]) -> Destination:
         raise ModelError(f"{folder}: a file is in the way of the output folder")
     for original in (real_path(source.path) for source in sources if source.kind == "savedmodel"):
         if folder.is_relative_to(original) or original.is_relative_to(folder):
-            raise ModelError(
-                f"{destination.shown}: the output would overwrite the input's folder; "
-                "choose another -O"
-            )
+            raise ModelError(f"{destination.shown}: {_OVER_THE_INPUT}")
     with switching.locked(folder):
         Occupants(destination).require_free()
     return destination

@@ -65,13 +65,17 @@ class Guard:
         return not self._replaced & {model, real_path(model)}
 
 
-def write_page(file: Path, text: str, inputs: Iterable[Path]) -> None:
-    """Write a text file that is no part of a model, at a path that the user chose."""
+def require_free_for_page(file: Path, inputs: Iterable[Path]) -> None:
+    """Refuse a path that the user chose for a page, if a model or an input is there."""
     advice = "choose another name for the page"
     Guard(inputs).require(file, advice)
     real = real_path(file)
     if real.suffix.lower() in KINDS or real.name.endswith(manifest.REPORT_NAME):
         raise ModelError(f"{file}: stands for a model or its report; {advice}")
+
+
+def write_page(file: Path, text: str) -> None:
+    real = real_path(file)
     if real.is_file() and real.stat().st_nlink > 1:
         real.unlink()  # its other names keep their content
     real.parent.mkdir(parents=True, exist_ok=True)

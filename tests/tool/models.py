@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from annc_opt.cli import main
@@ -42,6 +43,20 @@ def chain(path, weights, names=None, batch="batch", external=False):
 
 def mlp(path, seed=0, **options):
     return chain(path, [weight(13, 37, seed=seed), weight(37, 5, seed=seed)], **options)
+
+
+X = weight(3, 13)
+
+
+def answer(model):
+    """Of an `mlp`, given as a path or as bytes."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options).run(None, {"x": X})[0]
+
+
+def same_answer(first, second):
+    return np.allclose(answer(first), answer(second), atol=1e-5)
 
 
 @dataclass

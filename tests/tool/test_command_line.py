@@ -5,6 +5,7 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from support import python, tree
@@ -200,3 +201,32 @@ def test_the_report_has_each_file_s_size_and_hash(tmp_path, out):
         name: {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
         for name, data in written.items()
     }
+
+
+def test_names_on_a_latin_1_terminal(tmp_path, out):
+    path = chain(tmp_path / "m.onnx", [weight(3, 3)], names=["层"])
+    command = [sys.executable, "-P", "-m", "annc_opt", "-I", path, "-O", out, "layout_matmul"]
+    shown = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "latin-1"})
+    assert rb"\u5c42" in shown
+
+
+@pytest.mark.parametrize("words", [["layout_matmul"], ["layout_matmul", "--json"], ["--help"]])
+def test_stdout_on_a_full_disk(model, out, words):
+    command = [sys.executable, "-P", "-m", "annc_opt", "-I", model, "-O", out, *words]
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.stderr == "Error: cannot print the result: No space left on device\n"
+    assert result.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "option"),
+    [
+        *(("bench", option) for option in ("--batch", "--threads", "--seconds", "--min-speedup")),
+        *(("inspect", option) for option in ("--batch", "--length")),
+    ],
+)
+@pytest.mark.parametrize("number", ["99999999999999999999", "nan", "inf", "0", "-1"])
+def test_numbers_out_of_range_are_bad_usage(cli, model, command, option, number):
+    result = cli(command, *[model] * (2 if command == "bench" else 1), option, number)
+    assert (result.code, option in result.stderr) == (2, True)

@@ -3,19 +3,16 @@
 import errno
 import json
 import os
-import signal
 
-import numpy as np
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import python, tree
-from tool.models import mlp, weight
+from support import tree
+from tool.models import X, mlp
 
 from annc_opt import ModelError, formats, optimize
 from annc_opt.output import destination, staging, switching
 
-X = weight(3, 13)
 OUTPUTS = ["out", "out.onnx"]
 
 
@@ -127,30 +124,6 @@ def test_a_full_disk_leaves_the_old_output(versions, served, monkeypatch, name):
         optimize(versions[1], served / name)
     assert tree(served) == before
     assert not list(served.glob(".*"))
-
-
-KILLED_AT_STEP = """
-import os, signal, sys
-import annc_opt
-steps = iter(range(int(sys.argv[3])))
-def audit(event, _):
-    if event == "os.rename" and next(steps, None) is None:
-        os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(audit)
-annc_opt.optimize(sys.argv[1], sys.argv[2])
-"""
-
-
-@pytest.mark.parametrize("name", OUTPUTS)
-@pytest.mark.parametrize("renames", range(1, 5))
-def test_a_kill_leaves_the_old_output_or_the_new(versions, served, tmp_path, name, renames):
-    optimize(versions[0], served / name)
-    status = python("-c", KILLED_AT_STEP, versions[1], served / name, renames).returncode
-    assert status == -signal.SIGKILL or (status == 0 and renames == 4)
-    assert any(np.allclose(answer(served / name), answer(v), atol=1e-5) for v in versions)
-    optimize(versions[1], served / name)
-    optimize(versions[1], tmp_path / "fresh" / name)
-    assert tree(served) == tree(tmp_path / "fresh")
 
 
 @pytest.fixture
