@@ -67,6 +67,8 @@ def _print(report: Mapping[str, Any]) -> None:
         _line(f"{_HOSTS[name]} {host['version'] or ''}", *_STATUSES[host["status"]])
         if host["fix"]:
             _line("", host["fix"])
+    for warning in report["warnings"]:
+        _line("Warning", warning, "yellow")
     say("")
     for name, path in report["paths"].items():
         _line(_PATHS[name], path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from importlib.util import find_spec
@@ -22,15 +23,15 @@ class _Host(NamedTuple):
     fix: str  # for a tiny model that runs, but not on KPGEMM, when the runtime does not say why
 
 
-_REINSTALL = "reinstall annc-opt into the site-packages that holds TensorFlow"
+_NO_HOOK = "Python did not run our .pth hook: install annc-opt into a site-packages folder"
 _HOSTS = {
     "onnxruntime": _Host(
-        "onnxruntime",
-        "Python did not run our .pth hook: install annc-opt into a site-packages folder, "
-        "or call kpgemm.onnxruntime.register(session_options)",
+        "onnxruntime", f"{_NO_HOOK}, or call kpgemm.onnxruntime.register(session_options)"
     ),
-    "tensorflow": _Host("tensorflow", f"TensorFlow did not load the plugin: {_REINSTALL}"),
-    "xla": _Host("tensorflow", f"{_REINSTALL}, then run `annc-opt build-xla`"),
+    "tensorflow": _Host(
+        "tensorflow", f"{_NO_HOOK}, or call tf.load_library(str(kpgemm.tensorflow.plugin_path()))"
+    ),
+    "xla": _Host("tensorflow", f"{_NO_HOOK}, then run `annc-opt build-xla`"),
 }
 
 
@@ -40,12 +41,15 @@ def examine() -> dict[str, Any]:
     text = os.environ.get("ANNC_FLAGS")
     routing, ignored = _runtime.parse_flags(text or "")
     cpu = _cpu()
-    hosts = _hosts(routing)
+    # A distribution such as tensorflow-cpu goes by another name than its package.
+    providers = metadata.packages_distributions()
+    hosts = _hosts(routing, providers)
     return {
         "ok": not cpu["error"] and all(host["status"] != "failed" for host in hosts.values()),
         "cpu": cpu,
         "flags": {"value": text, "routing": routing, "ignored": ignored},
         "hosts": hosts,
+        "warnings": _clashes(providers.get("onnxruntime", [])),
         "paths": {
             "header": str(_runtime.include_dir() / "kpgemm.h"),
             "library": str(_runtime.library_dir() / "libkpgemm.so"),
@@ -70,11 +74,22 @@ def _cpu() -> dict[str, Any]:
     }
 
 
-def _hosts(routing: bool) -> dict[str, dict[str, Any]]:
+def _clashes(distributions: list[str]) -> list[str]:
+    """Every build of ONNX Runtime installs the same files, and we depend on the plain one."""
+    names = sorted({name.replace("_", "-") for name in distributions})
+    if len(names) < 2:
+        return []
+    wanted = next(name for name in names if name != "onnxruntime")
+    others = " ".join(name for name in names if name != wanted)
+    return [
+        f"{' and '.join(names)} have overwritten each other's files. To keep {wanted}: "
+        f"pip uninstall -y {others} && pip install --force-reinstall --no-deps {wanted}"
+    ]
+
+
+def _hosts(routing: bool, providers: Mapping[str, list[str]]) -> dict[str, dict[str, Any]]:
     with ThreadPoolExecutor() as pool:
         statuses = pool.map(lambda name: _status(name, routing), _HOSTS)
-        # A distribution such as tensorflow-cpu goes by another name than its package.
-        providers = metadata.packages_distributions()
     return {
         name: {
             "version": next(map(metadata.version, providers.get(host.package, [])), None),

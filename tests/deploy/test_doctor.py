@@ -54,3 +54,15 @@ def test_absent_host_is_no_fault(monkeypatch):
     report, status = report_and_status()
     assert status == 0
     assert report["hosts"]["tensorflow"]["status"] == "not installed"
+
+
+def test_two_builds_of_onnxruntime_are_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(doctor, "try_host", lambda _: Trial(True))
+    assert report_and_status()[0]["warnings"] == []
+    (record := tmp_path / "onnxruntime_gpu-1.22.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.22.0\n")
+    (record / "top_level.txt").write_text("onnxruntime\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    printed = " ".join(CliRunner().invoke(COMMANDS["doctor"]).stdout.split())
+    assert "onnxruntime and onnxruntime-gpu have overwritten each other's files" in printed
+    assert "-y onnxruntime && pip install --force-reinstall --no-deps onnxruntime-gpu" in printed
