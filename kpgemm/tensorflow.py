@@ -9,4 +9,4 @@ __all__ = ["plugin_path"]
 
 def plugin_path() -> Path:
     """The library that `import tensorflow` loads, and that a C program gives to TF_LoadLibrary."""
-    return library_dir().parents[1] / "tensorflow-plugins" / "libkpgemm_tensorflow.so"
+    return library_dir() / "libkpgemm_tensorflow.so"

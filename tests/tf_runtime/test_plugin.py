@@ -24,7 +24,8 @@ SOURCES = Path(__file__).parents[2] / "kpgemm/csrc"
 
 @pytest.fixture(scope="module")
 def stock(tmp_path_factory):
-    with Host(tmp_path_factory.mktemp("stock"), {"KPGEMM_VERBOSE": "1"}) as host:
+    settings = {**ROUTED, "ANNC_FLAGS": "--layout-matmul=false"}
+    with Host(tmp_path_factory.mktemp("stock"), settings) as host:
         yield host
 
 

@@ -1,5 +1,6 @@
 /* The custom-op library: registers the op types with a session. */
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,7 +9,6 @@
 #include "types.h"
 
 #define DOMAIN "kpgemm"
-#define REGISTERED_KEY "kpgemm.registered"
 
 kp_ort_functions ort;
 
@@ -117,6 +117,25 @@ static OrtStatus *create_domain(const OrtApiBase *base, OrtCustomOpDomain **crea
   return NULL;
 }
 
+/* A domain that is added twice fails the session, so options that have ours are marked. Python's
+ * copies of them keep the mark but lose the domain: _kpgemm_hooks/options.py counts those copies,
+ * and the mark holds the count. */
+static OrtStatus *add_once(OrtSessionOptions *options, OrtCustomOpDomain *domain) {
+  char key[48];
+  int found;
+  size_t copies = 0;
+  for (;; copies++) {
+    (void)snprintf(key, sizeof key, "kpgemm.copied.%zu", copies);
+    RETURN_IF_FAILED(ort.HasSessionConfigEntry(options, key, &found));
+    if (!found) break;
+  }
+  (void)snprintf(key, sizeof key, "kpgemm.registered.%zu", copies);
+  RETURN_IF_FAILED(ort.HasSessionConfigEntry(options, key, &found));
+  if (found) return NULL;
+  RETURN_IF_FAILED(ort.AddCustomOpDomain(options, domain));
+  return ort.AddSessionConfigEntry(options, key, "1");
+}
+
 KP_API OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase *base) {
   /* One that is too old has said so, and will run the stock bodies. */
   if (!base->GetApi(KP_ORT_API_VERSION)) return NULL;
@@ -127,12 +146,5 @@ KP_API OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase
   pthread_mutex_lock(&lock);
   OrtStatus *status = domain ? NULL : create_domain(base, &domain);
   pthread_mutex_unlock(&lock);
-  if (status) return status;
-
-  /* A domain that is added twice fails the session. */
-  int registered;
-  RETURN_IF_FAILED(ort.HasSessionConfigEntry(options, REGISTERED_KEY, &registered));
-  if (registered) return NULL;
-  RETURN_IF_FAILED(ort.AddCustomOpDomain(options, domain));
-  return ort.AddSessionConfigEntry(options, REGISTERED_KEY, "1");
+  return status ? status : add_once(options, domain);
 }

@@ -19,4 +19,4 @@ target_compile_definitions(kpgemm_tensorflow PRIVATE KP_XLA_STAMP="${xla_stamp}"
                            KP_PLUGIN_SONAME="$<TARGET_SONAME_FILE_NAME:kpgemm_tensorflow>")
 # TensorFlow keeps pointers to our kernels for as long as the process lives.
 target_link_options(kpgemm_tensorflow PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
-install(TARGETS kpgemm_tensorflow DESTINATION tensorflow-plugins)
+install(TARGETS kpgemm_tensorflow DESTINATION kpgemm/lib)

@@ -1,5 +1,5 @@
-// TensorFlow as the plugin sees it. Every symbol is looked up at run time, since a library in
-// tensorflow-plugins/ that cannot be linked breaks `import tensorflow`.
+// TensorFlow as the plugin sees it. Every symbol is looked up at run time, so that one binary
+// serves every release, and a missing function is a warning.
 #ifndef KPGEMM_BINDINGS_TENSORFLOW_HOST_H
 #define KPGEMM_BINDINGS_TENSORFLOW_HOST_H
 

@@ -8,7 +8,7 @@
 namespace kpgemm {
 namespace {
 
-// TensorFlow loads the plugins of every site-packages on its path, and two kernels of one priority
+// A program may load a copy of its own beside the installed one, and two kernels of one priority
 // are an error. A lookup by soname finds the copy that was loaded first.
 bool IsFirstCopy() {
   Dl_info self{};

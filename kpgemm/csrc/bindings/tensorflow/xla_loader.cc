@@ -35,7 +35,7 @@ std::string Setting(const char *name) {
 std::vector<std::string> Folders() {
   if (std::string chosen = Setting("KPGEMM_XLA_DIR"); !chosen.empty()) return {chosen};
   std::string plugin = LibraryHolding(&tf);
-  std::vector<std::string> folders{plugin.substr(0, plugin.rfind('/')) + "/../kpgemm/lib"};
+  std::vector<std::string> folders{plugin.substr(0, plugin.rfind('/'))};
   // Code is loaded from here, so a relative path, which would follow the working folder, is no use.
   for (const std::string &cache : {Setting("XDG_CACHE_HOME"), Setting("HOME") + "/.cache"}) {
     if (cache[0] == '/') {

@@ -1,0 +1,41 @@
+"""Refuses SessionOptions.add_initializer for a weight that an optimized model would not replace."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+import onnx
+
+
+def check_overrides(model: bytes | str | os.PathLike[str], names: set[str]) -> None:
+    if isinstance(model, bytes):
+        proto = onnx.load_from_string(model)
+    else:
+        proto = onnx.load(model, "protobuf", load_external_data=False)
+    stored = set(_constant_names(proto.graph))
+    # A packed tensor is named WEIGHT:LAYOUT. TensorFlow's exporters end other names in ":0".
+    parts = (name.rpartition(":") for name in stored)
+    packed = {weight for weight, _, layout in parts if not layout.isdigit()}
+    for name in sorted(names):
+        if name in packed:
+            cause = "annc-opt has packed that weight"
+        elif name not in stored:
+            cause = "the model has no such weight, or annc-opt has merged it into another"
+        else:
+            continue
+        raise ValueError(
+            f"add_initializer({name!r}) would not take effect: {cause}. To replace a weight, "
+            "optimize the original model with --exclude for the product that uses it"
+        )
+
+
+def _constant_names(graph: onnx.GraphProto) -> Iterator[str]:
+    yield from (tensor.name for tensor in graph.initializer)
+    yield from (tensor.values.name for tensor in graph.sparse_initializer)
+    for node in graph.node:
+        if node.op_type == "Constant":
+            yield from node.output
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _constant_names(attribute.g)
