@@ -17,7 +17,7 @@ from pathlib import Path
 
 from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.output import manifest, switching
-from annc_opt.output.destination import ROOM_SUFFIX, Destination, Occupants
+from annc_opt.output.destination import ROOM_SUFFIX, Destination, Occupants, holds_files
 from annc_opt.output.manifest import REPORT_NAME, FileEntry
 from annc_opt.output.switching import flush, with_parent
 from annc_opt.products import ModelError
@@ -100,9 +100,9 @@ class Draft:
                     (target / name).unlink(missing_ok=True)
                 self._move_in([*changed, *models], stale)
         emptied = {str(parent) for name in stale for parent in Path(name).parents[:-1]}
-        for name in sorted(emptied.difference(subfolders), reverse=True):
-            with suppress(OSError):  # it holds something else
-                (target / name).rmdir()
+        for folder in (target / name for name in emptied.difference(subfolders)):
+            if folder.is_dir() and not holds_files(folder):
+                shutil.rmtree(folder)
 
     def _move_in(self, names: Sequence[str], stale: Sequence[str]) -> None:
         """Rename file by file. Nothing reads a new one until the model that names it is there."""
