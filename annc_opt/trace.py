@@ -1,4 +1,4 @@
-"""Reads the lines that KPGEMM prints under KPGEMM_VERBOSE=1."""
+"""Reads the lines that KPGEMM prints under KPGEMM_VERBOSE."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ class Call(NamedTuple):
     k: int
     n: int
     microseconds: float
+    name: str = ""  # of the op's node; only KPGEMM_VERBOSE=2 prints it
 
 
 def parse_trace(stderr: str) -> list[Call]:
-    lines = (line.split(",") for line in stderr.splitlines() if line.startswith("kpgemm,"))
+    # A name may hold commas, and characters that splitlines() would take for a line's end.
+    lines = (line.split(",", 8) for line in stderr.split("\n") if line.startswith("kpgemm,"))
     return [
-        Call(host, isa, layout, int(m), int(k), int(n), float(microseconds))
-        for _, host, isa, layout, m, k, n, microseconds in lines
+        Call(host, isa, layout, int(m), int(k), int(n), float(microseconds), *name)
+        for _, host, isa, layout, m, k, n, microseconds, *name in lines
     ]

@@ -170,7 +170,7 @@ def _measuring(
                     for signature, feed in feeds.items():
                         actual = session.run(signature, feed)
                         outputs = expected[signature].items()
-                        differences += (difference(e, actual.get(name)) for name, e in outputs)
+                        differences += (difference((e, actual.get(n))) for n, e in outputs)
                     session.close()
             return max(found.relative for found in differences), traced.take_trace()
 

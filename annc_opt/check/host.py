@@ -1,4 +1,7 @@
-"""A host in a process of its own, since ANNC_FLAGS is read once, when a framework is imported."""
+"""Runs ONNX Runtime or TensorFlow in a child process.
+
+A framework reads ANNC_FLAGS once, when it is imported, so each setting needs a process of its own.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from annc_opt.trace import Call, parse_trace
 
 STOCK: Mapping[str, str] = {}
 ROUTED: Mapping[str, str] = {"ANNC_FLAGS": "--layout-matmul"}
-TRACED: Mapping[str, str] = {**ROUTED, "KPGEMM_VERBOSE": "1"}
+TRACED: Mapping[str, str] = {**ROUTED, "KPGEMM_VERBOSE": "2"}
 
 _WORKER = (sys.executable, "-P", "-m", f"{__package__}.worker")
 _keys = itertools.count()
@@ -37,6 +40,8 @@ class HostError(ModelError):
 
 @dataclass
 class Host:
+    """A running child process. Its stderr goes to `_log`."""
+
     _process: subprocess.Popen[bytes]
     _connection: Connection
     _log: IO[str]
@@ -57,7 +62,7 @@ class Host:
         raise failure if isinstance(failure, ModelError) else HostError(subject, failure)
 
     def take_trace(self) -> list[Call]:
-        """The products that KPGEMM has run since this was last asked."""
+        """Return the calls that KPGEMM has traced since the last time that this was called."""
         return parse_trace(self._log.read())
 
     def open(self, source: Source, threads: int | None = None) -> RemoteSession:
@@ -70,7 +75,7 @@ class Host:
         self.memory()
 
     def memory(self) -> tuple[int, int]:
-        """Peak resident bytes, and the bytes now held that no other process could share."""
+        """Return the peak resident bytes, and the bytes now held that no process can share."""
         peak, private = self.call("measuring memory", "memory")
         return peak, private
 
@@ -82,6 +87,8 @@ class Host:
 
 @dataclass
 class RemoteSession:
+    """A model that a host has loaded."""
+
     host: Host
     source: Source
     _key: int
@@ -115,7 +122,10 @@ class RemoteSession:
 
 @contextmanager
 def started(source: Source, variables: Mapping[str, str]) -> Iterator[Host]:
-    """The host works in an empty folder: a signature may write to a path that we made up."""
+    """Start the source's framework with these environment variables, and kill it afterwards.
+
+    It works in an empty folder, since a model may write to a path that we made up as an input.
+    """
     environment = {k: v for k, v in os.environ.items() if k not in TRACED}
     environment.update(variables, CUDA_VISIBLE_DEVICES="-1")
     if paths := environment.get("PYTHONPATH"):
@@ -135,7 +145,7 @@ def started(source: Source, variables: Mapping[str, str]) -> Iterator[Host]:
                 env=environment,
             )
         try:
-            with log.open(errors="replace") as reader:
+            with log.open(encoding="utf-8", errors="replace") as reader:
                 yield Host(process, ours, reader)
         finally:
             process.kill()

@@ -11,10 +11,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from annc_opt.check.messages import one_line
 from annc_opt.formats import Source
 from annc_opt.products import Arrays, ModelError, Session, Step, TensorSpec
-
-_MESSAGE_LIMIT = 400
 
 
 class Worker:
@@ -22,7 +21,7 @@ class Worker:
         self._sessions: dict[int, Session] = {}
 
     def open(self, key: int, source: Source, threads: int | None) -> float:
-        """Load a model, and give the seconds taken once its framework was imported."""
+        """Load a model. Returns the seconds that took, without the import of its framework."""
         open_session = source.module("host.run").open_session
         start = time.perf_counter()
         self._sessions[key] = open_session(source.path, threads)
@@ -38,7 +37,7 @@ class Worker:
         return self._sessions[key].run(signature, inputs)
 
     def time(self, key: int, signature: str, inputs: Arrays, seconds: float) -> list[float]:
-        """The duration of each call, over at least one call and at least `seconds`."""
+        """Call the model for `seconds`, and at least once. Returns the duration of each call."""
         run, durations = self._sessions[key].run, []
         end = time.perf_counter() + seconds
         while True:
@@ -50,7 +49,10 @@ class Worker:
                 return durations
 
     def typical_time(self, key: int, signature: str, inputs: Arrays, seconds: float) -> float:
-        """Of one call on one thread. On a busy machine the CPU time is the truer figure."""
+        """Estimate the seconds that one call takes in a session with one thread.
+
+        On a busy machine the clock overstates that, so the CPU time is taken where it is less.
+        """
         start = time.process_time()
         durations = sorted(self.time(key, signature, inputs, seconds))
         return min(durations[len(durations) // 4], (time.process_time() - start) / len(durations))
@@ -64,17 +66,8 @@ class Worker:
         return steps
 
 
-def _one_line(error: Exception) -> str:
-    """Frameworks wrap the cause in pages of context; TensorFlow's comes last."""
-    text = re.sub(r"(?s)Original stack trace.*|\[\[.*?\]\]|\[Op:.*", "", str(error))
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if len(lines) > 4:
-        lines = lines[-1:]
-    return " ".join(lines)[-_MESSAGE_LIMIT:] or type(error).__name__
-
-
 def serve(connection: Connection) -> None:
-    """Answers each (method, arguments) with (result, failure), until the other end closes."""
+    """Answer each (method, arguments) with (result, failure), until the other end closes."""
     worker = Worker()
     while True:
         try:
@@ -86,12 +79,13 @@ def serve(connection: Connection) -> None:
         except ModelError as error:
             connection.send((None, error))
         except Exception as error:  # frameworks raise classes of their own for a bad model or input
-            connection.send((None, _one_line(error)))
+            connection.send((None, one_line(error)))
 
 
 if __name__ == "__main__":
     descriptor, module = sys.argv[1:]
-    # Unasked, so that several hosts start side by side. A failure comes again with the first order.
+    # Importing the framework now lets several hosts start side by side. If the import fails, it
+    # fails again on the first order, which reports it.
     with suppress(ImportError):
         importlib.import_module(module)
     serve(Connection(int(descriptor)))

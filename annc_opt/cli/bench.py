@@ -72,11 +72,12 @@ def _print_result(result: Report) -> None:
     say(f"{result['host']}, signature {result['signature']}; each call runs {calls} on KPGEMM.")
     say("")
     print_table(
-        (">Threads", ">Batch", "Model", ">p50", ">p99", ">Rows/s", "Speed-up"),
+        (">Threads", ">Batch", "Step", "Model", ">p50", ">p99", ">Rows/s", "Speed-up"),
         (
             (
                 str(case["threads"]),
                 str(case["batch"]),
+                _step(case["cached_tokens"]),
                 side,
                 si(case[side]["p50_seconds"], "s"),
                 si(case[side]["p99_seconds"], "s"),
@@ -103,6 +104,12 @@ def _print_result(result: Report) -> None:
         ),
     )
     say(f"Speed-ups are the median of {timing.ROUNDS} rounds, with the 10th and 90th percentiles.")
+
+
+def _step(cached_tokens: int | None) -> str:
+    if cached_tokens is None:
+        return ""
+    return f"after {counted(cached_tokens, 'token')}" if cached_tokens else "first"
 
 
 def _speedup(case: Report) -> str:

@@ -50,9 +50,9 @@ atol = click.option("--atol", type=float, help="Error allowed on top of that.  [
 length = click.option(
     "--length",
     type=COUNT,
-    default=DEFAULT_LENGTH,
     metavar="N",
-    help=f"Size of the other dynamic axes, such as tokens.  [default: {DEFAULT_LENGTH}]",
+    help="Size of the other dynamic axes.  "
+    f"[default: {DEFAULT_LENGTH} tokens, 224×224 pixels, a second of sound]",
 )
 signature = click.option(
     "--signature", metavar="NAME", help="The entry point to run.  [default: serving_default]"

@@ -50,7 +50,15 @@ def verify(
 def print_check(check: Report) -> None:
     has_several = len({output["signature"] for output in check["outputs"]}) > 1
     print_table(
-        ("Signature", "Output", ">Error on KPGEMM", ">Without it", ">Limit", "Result"),
+        (
+            "Signature",
+            "Output",
+            ">Error on KPGEMM",
+            ">Without it",
+            ">Limit",
+            ">1 - cosine",
+            "Result",
+        ),
         (
             (
                 output["signature"] if has_several else "",
@@ -58,6 +66,7 @@ def print_check(check: Report) -> None:
                 _error(output["error"]),
                 _error(output["stock_error"]),
                 f"{output['rtol']:.2g}" + (f" + {output['atol']:g}" if output["atol"] else ""),
+                _error(output["cosine_distance"]),
                 "ok" if output["passed"] else "FAILED",
             )
             for output in check["outputs"]
@@ -75,7 +84,9 @@ def print_check(check: Report) -> None:
         )
     elif not kpgemm["packed_products"]:
         say(f"Nothing is packed, so KPGEMM had no part in the {runs}.")
-    if check["passed"]:
+    if check["passed"] and check["warnings"]:
+        say("No output is past its limit, but see the warnings above.", "bold yellow")
+    elif check["passed"]:
         say("The models agree.", "bold green")
 
 

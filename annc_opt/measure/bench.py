@@ -10,7 +10,7 @@ import numpy as np
 from annc_opt.check import inputs
 from annc_opt.check.host import ROUTED, STOCK, TRACED, RemoteSession, started
 from annc_opt.formats import Source
-from annc_opt.measure.sample import Sample, SampleOptions, sample
+from annc_opt.measure.sample import Sample, SampleOptions, samples
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
@@ -33,11 +33,11 @@ class BenchOptions:
 def bench(original: Source, optimized: Source, options: BenchOptions, observer: Observer) -> Report:
     original.require_same_host(optimized)
     observer.step("Checking that KPGEMM runs")
-    samples, kpgemm_calls = _prepare(optimized, options)
+    requests, kpgemm_calls = _prepare(optimized, options)
     warnings = []
     if not kpgemm_calls:
         warnings.append(f"KPGEMM did not run in {optimized.name}; see `annc-opt verify`")
-    if missing := sorted(set(options.batches) - {request.batch for request in samples}):
+    if missing := sorted(set(options.batches) - {request.batch for request in requests}):
         warnings.append(f"the model's input shape is fixed, so --batch {missing[0]} does not apply")
 
     startup, cases = [], []
@@ -48,9 +48,9 @@ def bench(original: Source, optimized: Source, options: BenchOptions, observer: 
             for host in (stock, routed):
                 host.wait_until_ready()
             sessions = stock.open(original, threads), routed.open(optimized, threads)
-            starts = [_start(session, samples[0]) for session in sessions]
-            for done, request in enumerate(samples):
-                observer.advance(done, len(samples))
+            starts = [_start(session, requests[0]) for session in sessions]
+            for done, request in enumerate(requests):
+                observer.advance(done, len(requests))
                 cases.append({"threads": threads, **_race(sessions, request, options.seconds)})
             for start, session in zip(starts, sessions, strict=True):
                 start["peak_memory_bytes"], start["private_memory_bytes"] = session.host.memory()
@@ -60,7 +60,7 @@ def bench(original: Source, optimized: Source, options: BenchOptions, observer: 
     return {
         "passed": options.min_speedup is None or slowest >= options.min_speedup,
         "host": original.host,
-        "signature": samples[0].signature,
+        "signature": requests[0].signature,
         "kpgemm_calls": kpgemm_calls,
         "min_speedup": options.min_speedup,
         "lowest_speedup": slowest,
@@ -78,12 +78,11 @@ def _prepare(optimized: Source, options: BenchOptions) -> tuple[list[Sample], in
         tagged, _ = optimized.survey()
         widths = inputs.widths(product.op.format for product in tagged)
         session = host.open(optimized)
-        requests = [sample(session, options.sampling, batch, widths) for batch in batches]
+        found = (samples(session, options.sampling, batch, widths) for batch in batches)
+        requests = list({(r.batch, r.cached_tokens): r for each in found for r in each}.values())
         host.take_trace()
         session.run(requests[0].signature, requests[0].inputs)
-        return list({request.batch: request for request in requests}.values()), len(
-            host.take_trace()
-        )
+        return requests, len(host.take_trace())
 
 
 def _start(session: RemoteSession, request: Sample) -> Report:
@@ -103,6 +102,7 @@ def _race(sessions: Sequence[RemoteSession], request: Sample, seconds: float) ->
     low, middle, high = np.percentile(ratios, (10, 50, 90)).tolist()
     return {
         "batch": request.batch,
+        "cached_tokens": request.cached_tokens,
         "shapes": request.shapes,
         **{side: _latency(own, request.batch) for side, own in zip(SIDES, turns, strict=True)},
         "speedup": middle,

@@ -1,14 +1,14 @@
-"""One request that a model accepts, to time it or to look inside it."""
+"""Requests that a model accepts, to time it or to look inside it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from annc_opt.check import inputs
 from annc_opt.check.host import HostError, RemoteSession
-from annc_opt.check.inputs import Sizes
+from annc_opt.check.inputs import Sizes, decoder
 from annc_opt.options import OptionError
 from annc_opt.products import Arrays, ModelError
 
@@ -19,7 +19,7 @@ DEFAULT_LENGTH = 16
 class SampleOptions:
     inputs: Path | None = None
     signature: str | None = None
-    length: int = DEFAULT_LENGTH  # of the dynamic axes after the first
+    length: int | None = None  # of the dynamic axes after the first
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Sample:
     inputs: Arrays
     batch: int  # the model's own where it is fixed
     transferred_bytes: int  # of the inputs and the outputs
+    cached_tokens: int | None = None  # for a decoder with a cache; 0 in its first step
 
     @property
     def shapes(self) -> dict[str, list[int]]:
@@ -37,7 +38,14 @@ class Sample:
 def sample(
     session: RemoteSession, options: SampleOptions, batch: int | None, widths: Sequence[int]
 ) -> Sample:
-    """Without a batch size, the user's inputs stay as they are and ours get one row."""
+    """Find one request. Without a batch size, the user's inputs stay as they are."""
+    return next(samples(session, options, batch, widths))
+
+
+def samples(
+    session: RemoteSession, options: SampleOptions, batch: int | None, widths: Sequence[int]
+) -> Iterator[Sample]:
+    """Yield one request or, for a decoder with a cache, its first step and a later one."""
     signatures = session.signatures
     if options.signature is not None:
         if options.signature not in signatures:
@@ -46,21 +54,34 @@ def sample(
     given = inputs.read(options.inputs, signatures) if options.inputs else {}
     signature = min(given or signatures, key=lambda name: not name.endswith("serving_default"))
     specs = signatures[signature]
-
-    def accepted(feed: Arrays) -> Sample:
-        outputs = session.run(signature, feed)
-        leading = [feed[name] for name in inputs.batch_inputs(specs) or feed]
-        rows = next((len(array) for array in leading if array.ndim), 1)
-        transferred = sum(array.nbytes for array in (*feed.values(), *outputs.values()))
-        return Sample(signature, feed, max(rows, 1), transferred)
-
     if feed := given.get(signature):
-        return accepted(inputs.with_batch(feed, specs, batch) if batch else feed)
-    objection = None
-    for feed in inputs.guesses(specs, Sizes(batch or 1, options.length), widths, seed=1):
-        try:
-            return accepted(feed)
-        except HostError as error:
-            objection = objection or error.cause
-    cause = inputs.cannot_generate(signature, objection)
-    raise ModelError(f"{session.source.name}: {cause}")
+        yield _run(session, signature, inputs.with_batch(feed, specs, batch) if batch else feed)
+        return
+
+    first = Sizes(batch or 1, options.length or DEFAULT_LENGTH)
+    if options.length:
+        first = replace(first, image=(options.length,) * 2, samples=options.length)
+    later = [replace(first, step=(first.length, 1))] if decoder.caches(specs) else []
+    objection, is_found = None, False
+    for sizes in (first, *later):
+        for feed in inputs.guesses(specs, sizes, widths, seed=1):
+            try:
+                yield _run(session, signature, feed)
+            except HostError as error:
+                objection = objection or error.cause
+            else:
+                is_found = True
+                break
+    if not is_found:
+        raise ModelError(f"{session.source.name}: {inputs.cannot_generate(signature, objection)}")
+
+
+def _run(session: RemoteSession, signature: str, feed: Arrays) -> Sample:
+    specs = session.signatures[signature]
+    outputs = session.run(signature, feed)
+    cached = decoder.past_length(specs, {name: array.shape for name, array in feed.items()})
+    # A decoder's list of positions has a dynamic first axis too.
+    batched = [name for name in inputs.batch_inputs(specs) if not decoder.POSITIONS.search(name)]
+    rows = next((len(feed[name]) for name in batched or feed if feed[name].ndim), 1)
+    transferred = sum(array.nbytes for array in (*feed.values(), *outputs.values()))
+    return Sample(signature, feed, max(rows, 1), transferred, cached)

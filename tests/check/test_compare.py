@@ -9,7 +9,7 @@ NAN, INF = np.nan, np.inf
 
 
 def between(expected, actual, dtype=np.float32):
-    return difference(np.array(expected, dtype), np.array(actual, dtype))
+    return difference((np.array(expected, dtype), np.array(actual, dtype)))
 
 
 @pytest.mark.parametrize(
@@ -22,12 +22,19 @@ def between(expected, actual, dtype=np.float32):
         ([INF], [-INF], INF),
         ([0], [1e-30], INF),
         ([-1e9, 2], [-1e9, 1], 0.5),
+        ([-3e38, -1e4, 2], [-3e38, 0, 2], 1),
         ([1, 2], [[1, 2]], INF),
         ([], [], 0),
     ],
 )
 def test_error_is_a_share_of_the_largest_value(expected, actual, relative):
     assert between(expected, actual).relative == relative
+
+
+def test_the_cosine_distance_leaves_masks_out():
+    assert between([-1e9, 1, 0], [-1e9, 1, 1]).cosine_distance == pytest.approx(1 - 0.5**0.5)
+    assert between([1, 0], [1, 1e-9]).cosine_distance == pytest.approx(5e-19, rel=1e-6, abs=0)
+    assert between([0], [0]).cosine_distance is None
 
 
 def test_labels_count_mismatches_and_ignore_atol():
@@ -38,7 +45,7 @@ def test_labels_count_mismatches_and_ignore_atol():
 
 
 def test_a_value_near_zero_is_judged_by_all_runs():
-    assert between([1e-6], [1.1e-6]).joined(between([1], [1])).is_within(1e-4, 0)
+    assert difference(np.array([[1e-6], [1.1e-6]]), np.ones((2, 1))).is_within(1e-4, 0)
 
 
 SIGNATURES = {

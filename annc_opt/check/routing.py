@@ -1,0 +1,108 @@
+"""Works out from KPGEMM's trace which of a model's tagged ops have run."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from annc_opt.products import Tagged
+from annc_opt.trace import Call
+from kpgemm._ops import matmul
+
+# A call in the trace, with the signature that made it.
+Traced = tuple[str, Call]
+# A product's layout, k and n. Other kinds of op have none.
+_Size = tuple[str, int, int] | None
+
+_LONGEST_NAME = 2000  # the trace cuts a name to this many bytes
+
+
+def not_run(tagged: Sequence[Tagged], trace: Iterable[Traced], is_tensorflow: bool) -> list[str]:
+    """Name the ops that the trace does not prove to have run on some data."""
+    by_node = defaultdict(list)
+    for op in tagged:
+        by_node[_node_name(op, is_tensorflow)].append(op)
+    seen: dict[str | None, set[tuple[str, str, _Size]]] = defaultdict(set)
+    for signature, call in trace:
+        if call.m and call.n:
+            size = call.layout, call.k, call.n
+            seen[_find_node(call, by_node)].add((signature, call.name, size))
+
+    missing = [op for node, ops in by_node.items() for op in _unproved(ops, seen[node])]
+    # A host renames the nodes of some functions and branches as it inlines them.
+    missing = [op for op in missing if not _size(op)] + _outnumbered(missing, seen[None])
+    names = {op.name for op in missing}
+    if is_tensorflow:
+        ran = [op for op in tagged if op.name not in names]
+        names -= _copies(missing, ran)
+    return [op.name for op in tagged if op.name in names]
+
+
+def _node_name(op: Tagged, is_tensorflow: bool) -> str:
+    """Spell an op's name as the trace does."""
+    if is_tensorflow:  # the report numbers the nodes of one name in different functions
+        return op.name.partition("#")[0]
+    printable = re.sub(r"[\x00-\x1f\x7f]", "?", op.name)
+    return printable.encode()[:_LONGEST_NAME].decode(errors="replace")
+
+
+def _find_node(call: Call, nodes: Mapping[str, object]) -> str | None:
+    """Find the tagged node behind a call.
+
+    TensorFlow puts the names of the callers in front of an inlined node's own. XLA reports a node
+    inside the op's function, so there the name goes on as well.
+    """
+    if call.host == "onnxruntime":
+        return call.name if call.name in nodes else None
+    parts = call.name.split("/")
+    end = len(parts) - (call.host == "xla")
+    endings = ("/".join(parts[start:end]) for start in range(end))
+    return next((name for name in endings if name in nodes), None)
+
+
+def _unproved(ops: Sequence[Tagged], seen: Collection[tuple[str, str, _Size]]) -> list[Tagged]:
+    """Pick those of the ops with one node name that the calls under that name do not prove."""
+    if _uses(ops) == 1:
+        return [] if seen else list(ops)
+    sized = [op for op in ops if _size(op)]
+    others = [op for op in ops if not _size(op)]
+    paths = {(signature, name) for signature, name, _ in seen}
+    return _outnumbered(sized, seen) + (others if len(paths) < _uses(others) else [])
+
+
+def _outnumbered(ops: Iterable[Tagged], seen: Collection[tuple[str, str, _Size]]) -> list[Tagged]:
+    """Where names do not tell products apart, each needs a distinct call of its size."""
+    by_size = defaultdict(list)
+    for op in ops:
+        if size := _size(op):
+            by_size[size].append(op)
+    calls = Counter(size for _, _, size in seen)
+    return [op for size, group in by_size.items() if calls[size] < _uses(group) for op in group]
+
+
+def _uses(ops: Iterable[Tagged]) -> int:
+    """Count each op once for each weight that it is called with."""
+    return len({(op.op, weight) for op in ops for weight in op.weights or (op.name,)})
+
+
+def _copies(missing: Iterable[Tagged], ran: Iterable[Tagged]) -> set[str]:
+    """Name the ops that repeat one which ran: the same op on the same weights, named alike.
+
+    A SavedModel holds a layer once for each function that was traced, and no signature calls most.
+    """
+    names = defaultdict(set)
+    for op in ran:
+        names[op.op, op.weights].add("/" + _node_name(op, True))
+    return {
+        op.name
+        for op in missing
+        for own in ["/" + _node_name(op, True)]
+        if any(own.endswith(other) or other.endswith(own) for other in names[op.op, op.weights])
+    }
+
+
+def _size(op: Tagged) -> _Size:
+    if not isinstance(op.op, matmul.Op):
+        return None
+    return op.op.format.layout, op.op.format.k, op.op.format.n
