@@ -87,19 +87,21 @@ def _uses(ops: Iterable[Tagged]) -> int:
 
 
 def _copies(missing: Iterable[Tagged], ran: Iterable[Tagged]) -> set[str]:
-    """Name the ops that repeat one which ran: the same op on the same weights, named alike.
+    """Name the ops that repeat one which ran: the same op, on the same weights.
 
-    A SavedModel holds a layer once for each function that was traced, and no signature calls most.
+    TensorFlow saves a layer once for each time that it was traced, and no signature runs most of
+    those copies. An op without weights is known as a copy by its name.
     """
-    names = defaultdict(set)
+    paths = defaultdict(list)
     for op in ran:
-        names[op.op, op.weights].add("/" + _node_name(op, True))
-    return {
-        op.name
-        for op in missing
-        for own in ["/" + _node_name(op, True)]
-        if any(own.endswith(other) or other.endswith(own) for other in names[op.op, op.weights])
-    }
+        paths[op.op, op.weights].append(f"/{_node_name(op, is_tensorflow=True)}")
+
+    def is_copy(op: Tagged) -> bool:
+        own = f"/{_node_name(op, is_tensorflow=True)}"
+        others = paths[op.op, op.weights]
+        return any(op.weights or own.endswith(path) or path.endswith(own) for path in others)
+
+    return {op.name for op in missing if is_copy(op)}
 
 
 def _size(op: Tagged) -> _Size:
