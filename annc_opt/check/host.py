@@ -22,7 +22,7 @@ from annc_opt.formats import Source
 from annc_opt.products import Arrays, ModelError, Step, TensorSpec
 from annc_opt.trace import Call, parse_trace
 
-STOCK: Mapping[str, str] = {}
+STOCK: Mapping[str, str] = {"ANNC_FLAGS": "--layout-matmul=false"}
 ROUTED: Mapping[str, str] = {"ANNC_FLAGS": "--layout-matmul"}
 TRACED: Mapping[str, str] = {**ROUTED, "KPGEMM_VERBOSE": "2"}
 

@@ -20,9 +20,9 @@ def shared_host():
     hosts = {}
 
     def started(source, variables):
-        if tuple(variables) not in hosts:
-            hosts[tuple(variables)] = stack.enter_context(host.started(source, variables))
-        return nullcontext(hosts[tuple(variables)])
+        if tuple(variables.items()) not in hosts:
+            hosts[tuple(variables.items())] = stack.enter_context(host.started(source, variables))
+        return nullcontext(hosts[tuple(variables.items())])
 
     with ExitStack() as stack:
         yield started
