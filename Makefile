@@ -13,7 +13,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 export ORT_DISABLE_TELEMETRY := 1
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: demo test bench lint fuzz compat wheel install install-editable install-wheel optional models clean
+.PHONY: demo test test-large bench lint fuzz compat wheel install install-editable install-wheel optional models clean
 .NOTPARALLEL:
 
 demo: install $(VENV)/group-demo
@@ -23,6 +23,9 @@ demo: install $(VENV)/group-demo
 test: install $(VENV)/group-test
 	-$(MAKE) --no-print-directory models
 	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-large: install $(VENV)/group-test $(VENV)/group-exporters $(VENV)/libraries/ready
+	$(VENV)/bin/pytest -m large $(ARGS)
 
 bench: install $(VENV)/group-bench
 	$(VENV)/bin/python -P -m annc_opt build-xla
@@ -65,6 +68,14 @@ $(VENV)/pyvenv.cfg:
 
 $(VENV)/group-%: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(PIP) install --group $*
+	touch $@
+
+# These need older packages than the tests do, so they lie over .venv in an environment of their own.
+$(VENV)/libraries/ready: pyproject.toml | $(VENV)/group-exporters
+	$(VENV)/bin/python -m venv --without-pip $(@D)
+	packages=$$(cd $(VENV) && echo lib/python3*/site-packages) && \
+	  echo "import site; site.addsitedir('$(CURDIR)/$(VENV)/$$packages')" >$(@D)/$$packages/base.pth
+	$(PIP) --python $(@D)/bin/python install --no-warn-conflicts --group libraries
 	touch $@
 
 # The package is installed by now, so its name resolves to this checkout's build.
