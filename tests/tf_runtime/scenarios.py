@@ -19,9 +19,9 @@ tf.config.threading.set_intra_op_parallelism_threads(3)
 tf.get_logger().setLevel("ERROR")
 
 
-def _graph(case, tamper):
+def _graph(op, tamper):
     """The op's nodes, on the inputs input0, input1 and so on, which the importer supplies."""
-    op, names = case.op, [f"input{i}" for i in range(1 + len(case.constants))]
+    names = [f"input{i}" for i in range(len(op.inputs))]
     graph = tf.compat.v1.GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
     graph.node.extend(call.call_nodes("y", op, names, in_function=False))
     function = body.reference_function(op)
@@ -45,6 +45,12 @@ def _golden_graph(op):
     return tf.compat.v1.GraphDef.FromString(member.read_bytes())
 
 
+def _import_functions(graph):
+    """Unlike a plain tf.function, this makes an imported graph's functions known to the runtime."""
+    library = tf.compat.v1.GraphDef(library=graph.library)
+    tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(library), [])
+
+
 class Layer(tf.Module):
     """A case's op as a function of x, with its other inputs in variables or frozen."""
 
@@ -52,10 +58,8 @@ class Layer(tf.Module):
         weight, *others = case.constants
         values = [tf.bitcast(weight, case.op.format.element), *map(tf.constant, others)]
         self.inputs = values if frozen else [tf.Variable(value) for value in values]
-        graph = _golden_graph(case.op) if case.compact else _graph(case, tamper or {})
-        # Unlike a plain tf.function, this makes an imported graph's functions known to the runtime.
-        library = tf.compat.v1.GraphDef(library=graph.library)
-        tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(library), [])
+        graph = _golden_graph(case.op) if case.compact else _graph(case.op, tamper or {})
+        _import_functions(graph)
 
         def apply(x):
             # A frozen input becomes a Const node, where a captured tensor would be an argument.
@@ -82,6 +86,19 @@ def run(case, x=None, jit=False, **options):
     x = tf.constant(case.x if x is None else x)
     spec = tf.TensorSpec(None)
     return _function(Layer(case, **options).apply, jit, input_signature=[spec])(x).numpy()
+
+
+def run_op(op, inputs, jit=False):
+    """Run any tagged op on arguments whose sizes are not known while tracing."""
+    graph = _graph(op, {})
+    _import_functions(graph)
+
+    def apply(*tensors):
+        feeds = {f"input{i}": tensor for i, tensor in enumerate(tensors)}
+        return tf.graph_util.import_graph_def(graph, feeds, ["y:0"])[0]
+
+    specs = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in inputs]
+    return _function(apply, jit, input_signature=specs)(*inputs).numpy()
 
 
 def static_shape(case, x_shape):
@@ -225,7 +242,7 @@ def untouched(x):
 
 
 def read_tampered(case, tamper):
-    return call.read_call(_graph(case, tamper).node[-1])
+    return call.read_call(_graph(case.op, tamper).node[-1])
 
 
 def build_xla(env):

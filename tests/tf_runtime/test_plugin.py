@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import ROUTED, python
+from support import ROUTED, python, transformer_ops
 from tf_runtime.cases import COMPACT, DENSE, EVERY_KIND, LARGE, SQUARE, Case, assert_close, values
 from tf_runtime.hosts import HAS_XLA, Host
 
@@ -207,3 +207,11 @@ def test_declared_prototypes_match_the_installed_headers():
     command = ["c++", "-std=c++17", "-fsyntax-only", f"-I{headers}", f"-I{SOURCES}", "-xc++", "-"]
     result = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("case", transformer_ops.CASES.values(), ids=transformer_ops.CASES)
+def test_transformer_op_and_its_stock_body_give_the_answer(routed, stock, case):
+    for host, calls in ((routed, ["tensorflow"]), (stock, [])):
+        outcome = host.run_op(case.op, case.inputs)
+        transformer_ops.assert_same(outcome.value, case.expected)
+        assert (outcome.hosts, outcome.warnings) == (calls, [])

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support import ROUTED, annc_opt_command
+from support import ROUTED, annc_opt_command, transformer_ops
 from tf_runtime.cases import (
     COMPACT,
     DENSE,
@@ -188,3 +188,11 @@ def test_doctor_finds_that_every_host_reaches_kpgemm(built):
     assert report["flags"] == {"value": "--gemm-opt --typo", "routing": True, "ignored": ["--typo"]}
     reached = {name: host["reaches_kpgemm"] for name, host in report["hosts"].items()}
     assert reached == {"onnxruntime": True, "tensorflow": True, "xla": True}
+
+
+@pytest.mark.parametrize("case", transformer_ops.CASES.values(), ids=transformer_ops.CASES)
+def test_transformer_op_and_its_stock_body_give_the_answer(routed, stock, case):
+    for host, calls in ((routed, ["xla"]), (stock, [])):
+        outcome = host.run_op(case.op, case.inputs, jit=True)
+        transformer_ops.assert_same(outcome.value, case.expected)
+        assert (outcome.hosts, outcome.warnings) == (calls, [])

@@ -6,8 +6,10 @@ writes sizes as plain constants and attributes: bodies that differ only in those
 
 from collections.abc import Callable
 
-from annc_opt.formats.onnx.ops import matmul
+from annc_opt.formats.formulas import FORMULAS
+from annc_opt.formats.onnx.ops import matmul, transformer
 
 WRITERS: dict[str, Callable[..., object]] = {
     "matmul": matmul.write,
+    **dict.fromkeys(FORMULAS, transformer.write),
 }

@@ -9,8 +9,9 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from annc_opt.formats.formulas import FORMULAS
 from annc_opt.formats.tensorflow.edit.builder import type_attr
-from annc_opt.formats.tensorflow.ops import matmul
+from annc_opt.formats.tensorflow.ops import matmul, transformer
 from annc_opt.formats.tensorflow.ops.activations import activated
 from annc_opt.formats.tensorflow.ops.call import function_name, input_types, tags
 from annc_opt.formats.tensorflow.ops.definition import Body
@@ -19,6 +20,7 @@ from kpgemm._ops import TaggedOp
 # By kind of op. A writer takes the body, the op and the names of its inputs, and gives the result.
 WRITERS: dict[str, Callable[..., str]] = {
     "matmul": matmul.write,
+    **dict.fromkeys(FORMULAS, transformer.write),
 }
 
 _TRUE = AttrValue(b=True)
