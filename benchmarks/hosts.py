@@ -67,6 +67,15 @@ def optimized(model: Path, **options: Any) -> Path:
     return output
 
 
+def quantized(model: Path) -> Path:
+    """The model after ONNX Runtime's `quantize_dynamic`, with its defaults."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    output = model.with_name(f"{model.stem}-quantized.onnx")
+    quantize_dynamic(model, output)
+    return output
+
+
 def our_session(packed_model: Path, threads: int) -> ort.InferenceSession:
     options = session_options(threads)
     kpgemm.onnxruntime.register(options)
