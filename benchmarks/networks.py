@@ -55,20 +55,25 @@ def two_tower(b: Builder, ids: Tensor, numbers: Tensor) -> Tensor:
     return b.sum(b.mul(user, item), axis=1, keep=True)
 
 
-def bert_base(b: Builder, ids: Tensor) -> Tensor:
-    """One sequence through 12 layers of width 768."""
-    width, heads = 768, 12
+def self_attention(b: Builder, x: Tensor, width: int, heads: int) -> Tensor:
+    """For one sequence, with the products before and after it."""
 
-    def project(x: Tensor, order: Sequence[int]) -> Tensor:
+    def project(order: Sequence[int]) -> Tensor:
         split = b.reshape(b.dense(x, width, width), [1, -1, heads, width // heads])
         return b.transpose(split, order)
 
+    scores = b.matmul(project([0, 2, 1, 3]), project([0, 2, 3, 1]))
+    weights = b.softmax(b.scale(scores, 1 / math.sqrt(width // heads)))
+    mixed = b.transpose(b.matmul(weights, project([0, 2, 1, 3])), [0, 2, 1, 3])
+    return b.dense(b.reshape(mixed, [1, -1, width]), width, width)
+
+
+def bert_base(b: Builder, ids: Tensor) -> Tensor:
+    """One sequence through 12 layers of width 768."""
+    width, heads = 768, 12
     x = b.layer_norm(b.embed(ids, VOCABULARY, width), width)
     for _ in range(12):
-        scores = b.matmul(project(x, [0, 2, 1, 3]), project(x, [0, 2, 3, 1]))
-        weights = b.softmax(b.scale(scores, 1 / math.sqrt(width // heads)))
-        mixed = b.transpose(b.matmul(weights, project(x, [0, 2, 1, 3])), [0, 2, 1, 3])
-        x = b.layer_norm(b.add(b.dense(b.reshape(mixed, [1, -1, width]), width, width), x), width)
+        x = b.layer_norm(b.add(self_attention(b, x, width, heads), x), width)
         hidden = b.dense(x, width, 4 * width, "gelu")
         x = b.layer_norm(b.add(b.dense(hidden, 4 * width, width), x), width)
     return x

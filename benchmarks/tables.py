@@ -1,16 +1,12 @@
 """The results as Markdown."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from statistics import geometric_mean
 
 from benchmarks import ratios
+from benchmarks.markdown import table, targets_table
 from benchmarks.ratios import Case, over, where
 from kpgemm._format import PRECISIONS
-
-
-def _table(title: str, header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return f"### {title}\n\n" + "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
 def _machine(about: dict) -> str:
@@ -24,22 +20,12 @@ def _machine(about: dict) -> str:
         ("Versions", ", ".join(f"{name} {version}" for name, version in about["versions"].items())),
         ("oneDNN in TensorFlow as installed", "on" if about["onednn"] else "off"),
     ]
-    return _table("Machine", ["", ""], rows)
+    return table("Machine", ["", ""], rows)
 
 
 def _targets(results: dict, threads: int, isa: str) -> str:
-    rows = [
-        (
-            target.name,
-            len(target.cases),
-            *(f"{ratio:.2f}" for ratio in target.measured()),
-            f"{target.mean:g}" + (f"; {target.worst:g}" if target.worst else ""),
-            "yes" if target.is_met() else "**no**",
-        )
-        for target in ratios.targets(results, threads, isa)
-    ]
-    header = ["", "Cases", "Geometric mean", "Worst", "Target", "Met"]
-    return _table(f"Targets: {threads} thread{'s' * (threads > 1)}, {isa}", header, rows)
+    title = f"Targets: {threads} thread{'s' * (threads > 1)}, {isa}"
+    return targets_table(title, ratios.targets(results, threads, isa))
 
 
 def _products(cases: list[Case]) -> str:
@@ -60,7 +46,7 @@ def _products(cases: list[Case]) -> str:
         for left, evicted, k, n in weights
     ]
     title = "Products on one thread: over OpenBLAS / over the best other host / share of roofline"
-    return _table(title, ["k×n, by rows", *counts], rows)
+    return table(title, ["k×n, by rows", *counts], rows)
 
 
 def _models(onnx: list[Case], tensorflow: list[Case], onednn: bool) -> str:
@@ -83,7 +69,7 @@ def _models(onnx: list[Case], tensorflow: list[Case], onednn: bool) -> str:
         ]
         for model, size in dict.fromkeys((c["model"], c["size"]) for c in onnx + tensorflow)
     ]
-    return _table(
+    return table(
         "Models on one thread: our speed over each", ["Model", "Batch or tokens", *columns], rows
     )
 
@@ -108,7 +94,7 @@ def _precisions(cases: list[Case]) -> Iterator[str]:
             ]
         )
     header = ["Mode", *groups, "Worst case", "Largest error", "Arithmetic that ran"]
-    yield _table("Lossy modes: products, speed over our own f32", header, rows)
+    yield table("Lossy modes: products, speed over our own f32", header, rows)
 
     if rivals := [case for case in products if "openvino-bf16" in case["seconds"]]:
         gain = geometric_mean(map(over(["openvino-bf16"], "bf16"), rivals))
@@ -124,7 +110,7 @@ def _precisions(cases: list[Case]) -> Iterator[str]:
         for mode in PRECISIONS[1:]
     ]
     header = ["Mode", *(f"{case['size']} tokens" for case in models), "Least cosine"]
-    yield _table("Lossy modes: all-MiniLM-L6-v2, speed over stock ONNX Runtime", header, rows)
+    yield table("Lossy modes: all-MiniLM-L6-v2, speed over stock ONNX Runtime", header, rows)
 
 
 def _overheads(call: Case, load: Case) -> Iterator[str]:
@@ -132,7 +118,7 @@ def _overheads(call: Case, load: Case) -> Iterator[str]:
         (host, f"{seconds * 1e3:.1f}", f"{load['bytes'][host] / 1e6:.0f}")
         for host, seconds in load["seconds"].items()
     ]
-    yield _table(
+    yield table(
         "A 403 MB ONNX model", ["", "Session creation, ms", "Four workers' memory, MB"], rows
     )
     ours, numpy = (call["seconds"][name] * 1e6 for name in ("ours", "numpy"))
@@ -153,7 +139,7 @@ def markdown(results: dict) -> str:
         gains = [f"{over(['variables'], 'ours')(case):.2f}" for case in ranker]
         title = "The demo's Keras 3 ranker on one thread"
         header = ["Batch", *(case["size"] for case in ranker)]
-        parts.append(_table(title, header, [["Over TensorFlow as installed", *gains]]))
+        parts.append(table(title, header, [["Over TensorFlow as installed", *gains]]))
     if "overheads" in results:
         parts += _overheads(*results["overheads"])
     if "precisions" in results:
