@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from annc_opt import formats, pipeline
-from annc_opt.folder import Folder
+from annc_opt.folder.mirror import Folder
 from annc_opt.formats import KINDS, Source
 from annc_opt.options import CheckOptions, OptionError, Options
 from annc_opt.output import destination
@@ -84,7 +84,7 @@ class _Job:
         if samples := self.options.checking.inputs:
             formats.require_content(samples)
         names_a_file = output is not None and output.suffix.lower() in KINDS
-        if input.is_dir() and not (names_a_file or formats.is_saved_model(input)):
+        if formats.is_plain_folder(input) and not names_a_file:
             return self._run_on_folder(Folder.read(input, output), output)
         return self._run_on_model(formats.locate(input), input, output)
 
@@ -115,7 +115,7 @@ class _Job:
         with self._drafting(target) as (draft, publish):
             entry = draft and draft / (target.models[0] if target else source.entry.name)
             report = self._convert(source, model, entry, placement)
-            if input.is_dir() and source.kind != "savedmodel":
+            if formats.is_plain_folder(input):
                 report.setdefault("warnings", []).append(
                     "only the model is written; name a folder with -O to keep the files beside it"
                 )

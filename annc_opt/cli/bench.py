@@ -55,9 +55,7 @@ def bench(
         options = BenchOptions(
             SampleOptions(**sampling), batch, threads or [1], seconds, min_speedup
         )
-        result = timing.bench(
-            formats.locate(original), formats.locate(optimized), options, observer
-        )
+        result = timing.bench(*formats.locate_pair(original, optimized), options, observer)
     for warning in result["warnings"]:
         warn(warning)
     (print_json if as_json else _print_result)(result)

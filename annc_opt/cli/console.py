@@ -32,7 +32,7 @@ _LEAST_TEXT_WIDTH = 24
 
 
 def printable(text: object) -> str:
-    """Names come from the model, and must not reach a terminal as control codes."""
+    """Escape control codes, which a model's names must not send to a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
@@ -74,7 +74,7 @@ def print_table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
 
 
 def _least_width(column: Sequence[str]) -> int:
-    """Text may fold; numbers may not."""
+    """How narrow a column can be drawn. Text may fold, but numbers may not."""
     width = max(cell_len(cell.removeprefix(">")) for cell in column)
     return width if column[0].startswith(">") else min(width, _LEAST_TEXT_WIDTH)
 
@@ -95,7 +95,7 @@ def _print_grid(console: Console, columns: Sequence[Sequence[str]]) -> None:
 
 
 def _print_records(console: Console, columns: Sequence[Sequence[str]]) -> None:
-    """For a terminal too narrow for the columns: each row is a short paragraph."""
+    """Print each row as a short paragraph, for a terminal too narrow for the columns."""
     headers, *rows = zip(*columns, strict=True)
     for row in rows:
         (first, title), *fields = (

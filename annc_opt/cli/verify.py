@@ -6,12 +6,11 @@ from pathlib import Path
 
 import click
 
-from annc_opt import formats
-from annc_opt.check import verify as verification
 from annc_opt.cli import parameters
 from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
 from annc_opt.cli.parameters import HELP, PATH
 from annc_opt.cli.units import counted
+from annc_opt.folder import pairs
 from annc_opt.options import CheckOptions
 from annc_opt.report import Report
 
@@ -38,13 +37,22 @@ def verify(
     """
     with working(as_json) as observer:
         options = CheckOptions(inputs, rtol, atol)
-        sources = formats.locate(original), formats.locate(optimized)
-        check = verification.verify(*sources, options, observer)
+        check = pairs.verify(original, optimized, options, observer)
     for warning in check["warnings"]:
         warn(warning)
-    (print_json if as_json else print_check)(check)
+    (print_json if as_json else print_checks)(check)
     if not check["passed"]:
         fail(f"{optimized}: {check['failures'][0]}")
+
+
+def print_checks(check: Report) -> None:
+    """Print one model's check, or those of a folder's models."""
+    if "models" not in check:
+        print_check(check)
+    for row in check.get("models", ()):
+        say(row["model"] + ("" if row["check"] else " is a plain copy."), "bold")
+        if row["check"]:
+            print_check(row["check"])
 
 
 def print_check(check: Report) -> None:

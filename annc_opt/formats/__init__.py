@@ -119,6 +119,13 @@ def locate(path: Path) -> Source:
     raise ModelError(f"{entry}: {cause}")
 
 
+def locate_pair(original: Path, optimized: Path) -> tuple[Source, Source]:
+    """Two models to compare. In a folder that several share, the second is the first's namesake."""
+    source = locate(original)
+    namesake = optimized / source.entry.name
+    return source, locate(namesake if namesake.is_file() else optimized)
+
+
 def require_content(file: Path) -> None:
     """Refuse a file that is missing, empty or a stand-in for the real one."""
     if not file.is_file():
@@ -134,8 +141,9 @@ def require_content(file: Path) -> None:
         raise ModelError(f"{file}: a Git LFS pointer, not the file itself; run `git lfs pull`")
 
 
-def is_saved_model(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in SAVED_MODEL_FILES)
+def is_plain_folder(path: Path) -> bool:
+    """Whether it is a folder that holds models, and is not itself a SavedModel."""
+    return path.is_dir() and not any((path / name).is_file() for name in SAVED_MODEL_FILES)
 
 
 def models_in(folder: Path) -> list[Source]:

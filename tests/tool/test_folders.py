@@ -168,6 +168,16 @@ def test_an_output_is_not_optimized_into_itself(hub, out):
         optimize(out, out)
 
 
+def test_verify_takes_both_folders(cli, hub, out):
+    (hub / "broken.onnx").write_bytes(b"<html>")
+    optimize(hub, out)
+    shutil.copy(out / "onnx/decoder.onnx", out / "onnx/model.onnx")
+    result = cli("verify", hub, out, "--json")
+    verdicts = [row["check"] and row["check"]["passed"] for row in result.json["models"]]
+    assert verdicts == [None, True, False]
+    assert "onnx/model.onnx" in result.error
+
+
 def test_a_folder_unpacks(cli, hub, out, tmp_path):
     optimize(hub, out)
     assert "Unpacked 4 products" in cli("unpack", "-I", out, "-O", tmp_path / "plain").stdout

@@ -12,7 +12,7 @@ import pytest
 from support import python, tree
 from tool.models import answer, mlp, same_answer
 
-from annc_opt import ModelError, optimize
+from annc_opt import ModelError, formats, optimize
 
 
 @pytest.fixture
@@ -42,6 +42,7 @@ def test_a_loop_over_models_keeps_them_all(tmp_path, out, exclude):
             "annc-report.json": "decoder.onnx",
         }
         assert len(tree(out)) == 6
+        assert formats.locate_pair(sources[0], out)[1].entry == out / "encoder.onnx"
 
 
 def test_a_data_file_goes_with_its_last_reader(versions, out):

@@ -38,7 +38,7 @@ def versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 def last_change(node: NodeProto, opset: int) -> int:
-    """The last opset up to this one that changed the node's op, or that may have."""
+    """The opset in which the node's op last changed, or `opset` itself if ONNX cannot say."""
     if opset > onnx.defs.onnx_opset_version():
         return opset
     try:
@@ -48,7 +48,7 @@ def last_change(node: NodeProto, opset: int) -> int:
 
 
 def attribute(node: NodeProto, name: str, default: T) -> T:
-    """An attribute of the same type as `default`, where a tuple holds integers."""
+    """Read an attribute, which must have the type of `default`. A tuple holds integers."""
     for found in node.attribute:
         if found.name == name:
             if found.type != _ATTRIBUTE_TYPES[type(default)]:
@@ -99,7 +99,7 @@ def assign(field: MutableSequence[T], items: Iterable[T]) -> None:
 
 
 def remove(field: Any, unwanted: Callable[[Any], bool]) -> None:
-    """Sorting a repeated field moves its messages, where assigning would copy them."""
+    """Remove messages from a repeated field in place, without copying those that stay."""
     if count := sum(map(unwanted, field)):
         field.sort(key=unwanted)
         del field[len(field) - count :]

@@ -84,7 +84,7 @@ def _parse(path: Path) -> ModelProto:
 
 
 def _identifiers(model: ModelProto) -> Iterator[str | bytes]:
-    """protobuf gives bytes for a string that it cannot decode."""
+    """Every name in the model. protobuf gives bytes for one that is not UTF-8."""
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     for graph in (model.graph, *nested_graphs(nodes)):
         yield from defined_names(graph)
@@ -96,7 +96,7 @@ def _identifiers(model: ModelProto) -> Iterator[str | bytes]:
 
 
 class _DataFiles:
-    """A model may only name files in its own folder or, if it is a symlink, in its target's."""
+    """Finds external data, which must lie in the model's folder or that of its link's target."""
 
     def __init__(self, model: Path) -> None:
         self.found: dict[PurePath, Path] = {}

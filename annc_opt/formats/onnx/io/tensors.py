@@ -47,7 +47,7 @@ _CHUNK_BYTES = 8 << 20
 
 @dataclass(frozen=True, slots=True)
 class FileRange:
-    """Read and never mapped, so that it takes memory only while it is in use."""
+    """Bytes in a file. They are read and never mapped, so they take memory only while in use."""
 
     path: Path
     offset: int
@@ -137,7 +137,7 @@ class Store:
 
 
 def stored_size(tensor: TensorProto) -> int | None:
-    """In bytes; None for a type that we only pass through."""
+    """The bytes of a tensor's data, or None for a type that we only pass through."""
     if any(size < 0 for size in tensor.dims):
         raise Damage(f"the tensor {tensor.name!r} has a negative size")
     stored = STORED_TYPES.get(tensor.data_type)

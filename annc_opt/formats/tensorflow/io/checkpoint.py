@@ -68,7 +68,10 @@ class Checkpoint:
         return self._dtypes[slot.key]
 
     def shape(self, slot: Slot) -> Shape:
-        """A part is written as the whole shape, then "start,length" or "-" for each axis."""
+        """The shape of a variable, or of one part of a partitioned variable.
+
+        TensorFlow spells a part as the whole shape, then "start,length" or "-" for each axis.
+        """
         whole = self._shapes[slot.key]
         if not slot.part:
             return tuple(whole)
@@ -91,7 +94,7 @@ class Checkpoint:
             self._restore(Slot(key))
 
     def entries(self, keys: Iterable[str], known: Iterable[Slot]) -> list[Entry]:
-        """These tensors as they are. One that `known` divides stays in those parts."""
+        """Entries that copy these tensors. One that `known` splits into parts stays split."""
         parts = defaultdict(list)
         for slot in known:
             parts[slot.key].append(slot)
@@ -108,7 +111,7 @@ class Checkpoint:
         return math.prod(self.shape(slot))
 
     def _nbytes(self, slot: Slot) -> int:
-        """At least: strings and variants have no fixed size."""
+        """The size of a tensor's data. Strings and variants have no fixed size, and count as 0."""
         dtype = self._dtypes[slot.key]
         return self._size(slot) * (0 if dtype in (tf.string, tf.variant) else int(dtype.size))
 
@@ -122,7 +125,7 @@ class Checkpoint:
             )[0]
 
     def _require_data(self) -> None:
-        """A cheap first check. Reading a tensor checks its length and its checksum."""
+        """Refuse data files that are too short, without reading them. A read checks the rest."""
         needed = sum(self._nbytes(Slot(key)) for key in self._shapes)
         files = self.files[1:]
         if sum(file.stat().st_size for file in files if file.exists()) >= needed:
@@ -165,7 +168,7 @@ def write(folder: Path, entries: Sequence[Entry], written: Callable[[int], None]
 
 
 def _tensor(value: Any) -> tf.Tensor:
-    """convert_to_tensor would hold two more copies of an array; this holds one at most."""
+    """Wrap a value as a tensor with one copy at most, where convert_to_tensor makes two."""
     if not isinstance(value, np.ndarray):
         return tf.convert_to_tensor(value)
     shared = value
@@ -190,7 +193,7 @@ def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
 
 @contextlib.contextmanager
 def _on_cpu() -> Iterator[None]:
-    """Our caller may be building a graph, or have a GPU."""
+    """Run ops at once and on the CPU, even if our caller is building a graph or has a GPU."""
     with context.eager_mode(), tf.device("CPU:0"):
         yield
 

@@ -52,7 +52,7 @@ def read_graph_def(path: Path, into: GraphDef | None = None) -> GraphDef:
 
 
 def write_proto(path: Path, proto: Message, appended: int = 0) -> None:
-    """The caller will add `appended` bytes to the file, which count toward protobuf's limit."""
+    """Write binary or text, by the suffix. The caller will add `appended` bytes to the file."""
     try:
         data = proto.SerializeToString(deterministic=True)
     except (EncodeError, ValueError) as error:
@@ -63,7 +63,7 @@ def write_proto(path: Path, proto: Message, appended: int = 0) -> None:
 
 
 def refuse_if_permuted(text_graph: Path) -> None:
-    """ANNC's tool tags only a text copy of the graph, although it permutes the checkpoint."""
+    """Refuse a model from ANNC's own tool, which permutes weights but tags only a text graph."""
     if text_graph.is_file():
         with text_graph.open("rb") as lines:
             if any(map(_ANNC_TAG.search, lines)):
@@ -79,7 +79,7 @@ def copy(files: Iterable[Path], source: Path, target: Path, copied: Callable[[in
 
 
 def write_fingerprint(folder: Path) -> None:
-    """TensorFlow's own, but for its random id."""
+    """Write the fingerprint that TensorFlow would, with a fixed id in place of its random one."""
     fingerprint = FingerprintDef.FromString(fingerprinting.CreateFingerprintDef(str(folder)))
     if getattr(fingerprint, "uuid", ""):
         fingerprint.uuid = str(fingerprint.saved_model_checksum << 64 | fingerprint.checkpoint_hash)

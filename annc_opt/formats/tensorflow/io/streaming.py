@@ -33,7 +33,10 @@ class LargeConst:
 
     @cached_property
     def header(self) -> bytes:
-        """Each message around the content, with the field that leads to it written last."""
+        """The bytes that make the weight after them one more node of the GraphDef.
+
+        Each enclosing message is written with the field that leads to the weight last.
+        """
         node = self.node
         others = {key: value for key, value in node.attr.items() if key != "value"}
         bare = NodeDef(

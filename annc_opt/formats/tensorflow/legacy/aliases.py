@@ -115,13 +115,13 @@ def _can_move(node: NodeDef) -> bool:
 
 
 def _callee(node: NodeDef) -> str:
-    """Taking a gradient gives a call more outputs."""
+    """The function that a node may call. A call that a gradient gave more outputs has none."""
     is_call = node.op == "PartitionedCall" and len(attr(node, "Tout").list.type) == 1
     return str(attr(node, "f").func.name if is_call else node.op)
 
 
 def _input_types(node: NodeDef) -> list[int]:
-    """Each type attribute of these ops that has a default has int32."""
+    """The type of each data input. Where one of these ops omits a type, it is int32."""
     types = []
     for arg in op_def_registry.get(node.op).input_arg:
         if arg.type_list_attr:
@@ -133,7 +133,7 @@ def _input_types(node: NodeDef) -> list[int]:
 
 
 def _bare(node: NodeDef) -> NodeDef:
-    """What the node does, wherever it stands."""
+    """A copy of a node without its name, its inputs and what else ties it to one place."""
     bare = NodeDef(op=node.op, device=node.device)
     for key, value in node.attr.items():
         if key not in _LOCAL_ATTRS and (key not in _EMPTY_ATTRS or value.s):

@@ -1,4 +1,4 @@
-"""Small helpers for editing a GraphDef as it is written, with no frames."""
+"""Small helpers for editing a GraphDef directly, before it is analysed."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Scope:
         return f"{node.name}:{op_def_registry.get(node.op).output_arg[0].name}:0"
 
     def respell(self, changed: Iterable[NodeDef]) -> None:
-        """Follow nodes whose op has changed: a function names an output after the op's port."""
+        """Update the edges from nodes whose op has changed, as an edge names the op's output."""
         if not self.function:
             return
         outputs = {node.name: self.output(node) for node in changed}
@@ -70,7 +70,7 @@ def producer(text: str) -> str:
 
 
 def split_inputs(node: NodeDef) -> tuple[list[str], list[str]]:
-    """Data, and control inputs."""
+    """A node's data inputs, and its control inputs."""
     data = [text for text in node.input if not text.startswith("^")]
     return data, [text for text in node.input if text.startswith("^")]
 

@@ -46,7 +46,7 @@ def tag_sizes(graph: GraphDef) -> None:
 
 
 def _take_sizes(scope: Scope, node: NodeDef) -> tuple[Op, tuple[str, str]] | None:
-    """Returns the op, with the names of the nodes that gave its sizes."""
+    """Turn one call into version 1. Return its op, and the two nodes that gave its sizes."""
     data, controls = split_inputs(node)
     barrier = scope.named.get(producer(data[-1])) if data else None
     if not (barrier and call.is_barrier(barrier) and barrier.input):

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import shutil
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from annc_opt import formats
 from annc_opt.check.verify import CheckError
+from annc_opt.folder.reports import merged
 from annc_opt.formats import Source
 from annc_opt.formats.folders import is_hidden, walk
 from annc_opt.options import OptionError
@@ -25,8 +24,6 @@ from annc_opt.report import Report
 
 # Does the work on one model, and writes it at the path given if there is one.
 Convert = Callable[[Source, Path | None, Placement], Report]
-
-_EXCLUDE_WARNING = "--exclude "
 
 
 @dataclass(frozen=True)
@@ -143,7 +140,7 @@ class Folder:
                 reports[name] = outcome
                 row.update({key: outcome.get(key) for key in ("summary", "auto", "check")})
             rows.append(row)
-        result = _merged(reports) if len(self.sources) > 1 else next(iter(reports.values()))
+        result = merged(reports) if len(self.sources) > 1 else next(iter(reports.values()))
         copied = [f"{r['model']} is copied as it is: {r['reason']}" for r in rows if r["reason"]]
         return {**result, "warnings": copied + result.get("warnings", []), "models": rows}
 
@@ -166,41 +163,3 @@ def _cause(error: ModelError, source: Source, folder: Path) -> str:
     for prefix in (folder.absolute(), folder):
         text = text.replace(f"{prefix}/", "") if prefix.name else text
     return text
-
-
-def _merged(reports: Mapping[str, Report]) -> Report:
-    """One report with the keys of a model's own. Each row says which model it is about."""
-    first = next(iter(reports.values()))
-    merged = {**first, "format": "folder", "warnings": _warnings(reports)}
-    merged["format_version"] = max(report["format_version"] for report in reports.values())
-    merged["summary"] = _summed([report["summary"] for report in reports.values()])
-    for key, value in first.items():
-        if isinstance(value, list) and key != "warnings":
-            merged[key] = [
-                {"model": name, **row} for name, report in reports.items() for row in report[key]
-            ]
-    if "auto" in first:
-        merged["auto"] = None
-    if checks := {name: each["check"] for name, each in reports.items() if each.get("check")}:
-        merged["check"] = {"passed": all(check["passed"] for check in checks.values())} | {
-            key: [f"{name}: {line}" for name, check in checks.items() for line in check[key]]
-            for key in ("failures", "warnings")
-        }
-    return merged
-
-
-def _summed(summaries: Sequence[Mapping[str, Any]]) -> Report:
-    return {key: sum(summary[key] for summary in summaries) for key in summaries[0]}
-
-
-def _warnings(reports: Mapping[str, Report]) -> list[str]:
-    """What holds for every model is said once. A glob needs to match in only one of them."""
-    own = {name: report.get("warnings", []) for name, report in reports.items()}
-    counts = Counter(line for lines in own.values() for line in set(lines))
-    common = [line for line in next(iter(own.values())) if counts[line] == len(own) > 1]
-    return common + [
-        f"{name}: {line}"
-        for name, lines in own.items()
-        for line in lines
-        if line not in common and (len(own) == 1 or not line.startswith(_EXCLUDE_WARNING))
-    ]
