@@ -3,10 +3,14 @@ PYTHON ?= python3
 # `wheel` tests the package as users get it; `editable` sees Python edits at once.
 INSTALL ?= editable
 FUZZ_SECONDS ?= 60
+# The wheel's oldest glibc. micromamba fetches a compiler for it; if this is empty, yours is used.
+GLIBC ?= $(if $(shell command -v micromamba),2.17)
 
 VENV := .venv
 PIP := $(VENV)/bin/pip --quiet --disable-pip-version-check
 BUILD := --no-deps --no-build-isolation --config-settings build-dir=build/package
+ARCH := $(shell uname -m)
+TOOLCHAIN := $(if $(GLIBC),build/toolchain-$(GLIBC))
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 export DO_NOT_TRACK := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
@@ -44,9 +48,21 @@ fuzz: $(VENV)/group-build
 compat: wheel
 	PYTHON=$(PYTHON) tests/compat.sh dist/*.whl $(ARGS)
 
-wheel: $(VENV)/group-build
-	rm -rf dist
-	$(PIP) wheel $(BUILD) --wheel-dir dist .
+# A system with an old glibc has an old libstdc++ too, so the wheel then brings its own.
+wheel: $(VENV)/group-wheel $(TOOLCHAIN)
+	rm -rf dist build/wheel
+	$(if $(GLIBC),CC=$(CURDIR)/$(TOOLCHAIN)/bin/$(ARCH)-conda-linux-gnu-gcc \
+	  CXX=$(CURDIR)/$(TOOLCHAIN)/bin/$(ARCH)-conda-linux-gnu-g++ \
+	  LDFLAGS="-static-libstdc++ -static-libgcc") \
+	  $(PIP) wheel $(BUILD)$(GLIBC) --wheel-dir build/wheel .
+	$(VENV)/bin/auditwheel repair --wheel-dir dist build/wheel/*.whl \
+	  $(if $(GLIBC),--plat manylinux_$(subst .,_,$(GLIBC))_$(ARCH))
+
+# Without its specs file, this compiler does not write its own folder into each library's RPATH.
+build/toolchain-%:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge \
+	  gxx_impl_linux-$(ARCH:x86_64=64)=12 sysroot_linux-$(ARCH:x86_64=64)=$*
+	rm -f $@/lib/gcc/*/*/specs
 
 install: install-$(INSTALL) $(VENV)/extra-tensorflow
 

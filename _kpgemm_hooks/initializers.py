@@ -14,9 +14,7 @@ def check_overrides(model: bytes | str | os.PathLike[str], names: set[str]) -> N
     else:
         proto = onnx.load(model, "protobuf", load_external_data=False)
     stored = set(_constant_names(proto.graph))
-    # A packed tensor is named WEIGHT:LAYOUT. TensorFlow's exporters end other names in ":0".
-    parts = (name.rpartition(":") for name in stored)
-    packed = {weight for weight, _, layout in parts if not layout.isdigit()}
+    packed = {weight for name in stored for weight in _packed_weights(name)}
     for name in sorted(names):
         if name in packed:
             cause = "annc-opt has packed that weight"
@@ -28,6 +26,13 @@ def check_overrides(model: bytes | str | os.PathLike[str], names: set[str]) -> N
             f"add_initializer({name!r}) would not take effect: {cause}. To replace a weight, "
             "optimize the original model with --exclude for the product that uses it"
         )
+
+
+def _packed_weights(tensor: str) -> list[str]:
+    """A packed tensor is named WEIGHT:LAYOUT, or WEIGHT+WEIGHT:LAYOUT if it merges several."""
+    weights, _, layout = tensor.rpartition(":")
+    # Exporters from TensorFlow end plain names in ":0".
+    return [] if layout.isdigit() else [weights, *weights.split("+")]
 
 
 def _constant_names(graph: onnx.GraphProto) -> Iterator[str]:
