@@ -9,8 +9,10 @@ from pathlib import Path
 from annc_opt.formats import KINDS
 from annc_opt.output.manifest import REPORT_NAME
 from annc_opt.output.placement import Placement
+from annc_opt.passes import ALL, DEFAULT, PASSES
 from kpgemm._format import PRECISIONS
 
+PASS_NAMES = (*PASSES, ALL)
 PANELS = (4, 16)
 AUTO = "auto"
 
@@ -34,6 +36,7 @@ class CheckOptions:
 
 @dataclass(frozen=True)
 class Options:
+    passes: tuple[str, ...] = DEFAULT
     panel: int = 4
     precision: str = "f32"
     tolerance: float | None = None
@@ -46,6 +49,10 @@ class Options:
     data_file: str | None = None
 
     def __post_init__(self) -> None:
+        if not self.passes or not set(self.passes) <= set(PASS_NAMES):
+            unknown = [name for name in self.passes if name not in PASS_NAMES]
+            fault = f"there is no pass {unknown[0]!r}" if unknown else "name a pass"
+            raise OptionError(f"{fault}; the passes are {', '.join(PASS_NAMES)}")
         if self.panel not in PANELS:
             raise OptionError(f"--panel must be 4 or 16, not {self.panel!r}")
         if self.precision not in (*PRECISIONS, AUTO):

@@ -1,15 +1,17 @@
-"""One loaded model's way: find -> plan -> rewrite -> save -> check. It knows no output path."""
+"""One loaded model's way: match, plan, edit, write, check. It knows no output path."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from annc_opt import plan, report
+from annc_opt import passes, plan, report
 from annc_opt.check import auto
 from annc_opt.check.verify import CheckError, verify
 from annc_opt.formats import Source
+from annc_opt.ir.change import Change
+from annc_opt.ir.model import Model
 from annc_opt.options import AUTO, Options
-from annc_opt.products import Model, Product, Saved
+from annc_opt.products import Saved, Stored, Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
@@ -21,27 +23,27 @@ def optimize(
     source: Source, model: Model, options: Options, observer: Observer, save: Save | None
 ) -> Report:
     """Without `save`, this is a dry run that checks nothing."""
-    found = model.find()
-    findings = plan.exclude(found, options.exclude)
-    products = [finding for finding in findings if isinstance(finding, Product)]
+    matches = passes.match(model, options.passes, options.exclude)
+    products = matches.products
     search = None
     if options.precision == AUTO:
         search = auto.tune(source, products, options, observer)
     precisions = search.precisions if search else {p.name: options.precision for p in products}
     chosen = plan.decide(products, options.panel, precisions)
-    stored = model.rewrite(chosen.decisions)
+    version, stored = _edit(model, matches.change(chosen.decisions))
 
-    result = report.of_optimization(source.kind, options, findings, chosen, stored)
+    result = report.of_optimization(source.kind, options, matches.findings, chosen, stored)
+    earlier = (found.op.version for found in matches.findings if isinstance(found, Tagged))
+    result["format_version"] = max([version, *earlier])
     result["warnings"] += [
-        f"--exclude {glob} matches no product or weight"
-        for glob in plan.unmatched(found, options.exclude)
+        f"--exclude {glob} matches no product or weight" for glob in matches.unmatched
     ]
     if search:
         search.explain(result)
 
     if save:
         copy, saved = save()
-        result["format_version"] = saved.format_version
+        result["format_version"] = max(result["format_version"], saved.format_version)
         _check(source, copy, options, result, observer)
     return result
 
@@ -55,12 +57,17 @@ def unpack(
     return result
 
 
+def _edit(model: Model, change: Change) -> tuple[int, list[Stored]]:
+    """Returning from here frees the change and its view, before the model is written."""
+    return change.format_version(), model.edit(change)
+
+
 def _check(
     source: Source, copy: Source, options: Options, result: Report, observer: Observer
 ) -> None:
     if not options.runs_check:
         return
-    packed = result["summary"]["packed"] > 0
+    packed = result["summary"]["packed"] + result["summary"]["fused"] > 0
     check = result["check"] = verify(
         source, copy, options.checking, observer, expect_packed=packed, tolerance=options.tolerance
     )

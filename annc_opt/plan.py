@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
-from annc_opt.products import Decision, Finding, Product, Skip
+from annc_opt.products import Decision, Product
 from kpgemm._format import Format
 
 # The magnitudes that a weight's largest value may have. Under float16's lower limit the whole
@@ -27,23 +26,6 @@ class Plan:
     kept_exact: dict[str, str] = field(default_factory=dict)
 
 
-def exclude(findings: Iterable[Finding], globs: Sequence[str]) -> list[Finding]:
-    """Turn each product whose name, or a weight's name, matches a glob into a Skip."""
-
-    def screened(finding: Finding) -> Finding:
-        if isinstance(finding, Product):
-            for glob in globs:
-                if _matches(finding, glob):
-                    return Skip(finding.name, f"excluded by --exclude {glob}")
-        return finding
-
-    return [screened(finding) for finding in findings]
-
-
-def unmatched(findings: Sequence[Finding], globs: Iterable[str]) -> list[str]:
-    return [glob for glob in globs if not any(_matches(finding, glob) for finding in findings)]
-
-
 def decide(products: Sequence[Product], panel: int, precisions: Mapping[str, str]) -> Plan:
     """`precisions` holds the mode wanted for each product, the same throughout a group."""
     kept_exact: dict[str, str] = {}
@@ -61,7 +43,8 @@ def format_of(product: Product, panel: int, precision: str) -> Format:
     *stack, rows, columns = product.shape
     if product.is_left:
         return Format("k4m4", columns, rows, stack=tuple(stack))
-    layout = f"kn{panel}" if precision == "f32" else "kn16"
+    precision = product.exact if precision == "f32" else precision
+    layout = f"kn{product.panel or panel}" if precision == "f32" else "kn16"
     return Format(layout, rows, columns, precision, tuple(stack))
 
 
@@ -88,7 +71,7 @@ def sharing_groups(products: Sequence[Product]) -> list[list[Product]]:
 
 def obstacle(group: Sequence[Product], precision: str) -> str | None:
     """Why these products cannot take a precision, if they cannot."""
-    if precision == "f32":
+    if precision == "f32" or all(each.exact == precision and not each.is_left for each in group):
         return None
     if group[0].is_left:
         return "only right operands have lossy precisions"
@@ -103,9 +86,3 @@ def obstacle(group: Sequence[Product], precision: str) -> str | None:
         if 0 < largest < lowest:
             return f"its weight is at most {largest:.3g}, too small for {element} to hold well"
     return None
-
-
-def _matches(finding: Finding, glob: str) -> bool:
-    names = (finding.name,) if isinstance(finding, Skip) else (finding.name, *finding.weights)
-    # A name pasted from the table must match itself even if it holds brackets.
-    return any(name == glob or fnmatchcase(name, glob) for name in names)

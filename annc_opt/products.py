@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annc_opt.output.manifest import FileEntry
-from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
 from kpgemm._format import VERSION, Format
-from kpgemm._ops.matmul import Op
 
 Arrays = Mapping[str, NDArray[Any]]
 # Called with the bytes written so far and their total.
@@ -45,26 +43,46 @@ class Product:
     folding_rounds: bool = False
     # Precisions that this model cannot hold, each with the reason.
     unavailable: Mapping[str, str] = field(default_factory=dict, compare=False)
+    kind: str = "matmul"  # or "convolution"
+    panel: int | None = None  # where the op needs this width, whatever the options say
+    exact: str = "f32"  # the precision to use when no lossy one is asked for
 
 
 @dataclass(frozen=True)
 class Skip:
-    """A product that is left alone, with the reason in the user's terms."""
+    """Something that is left alone, with the reason in the user's terms."""
 
     name: str
     reason: str
+    kind: str = "matmul"
+    site: Hashable = None  # that of its node, to tell apart namesakes in different functions
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """A new tagged op that holds no packed weight, such as attention."""
+
+    name: str
+    kind: str
+    details: Mapping[str, Any] = field(
+        default_factory=dict, hash=False
+    )  # for its row in the report
 
 
 @dataclass(frozen=True)
 class Tagged:
-    """A product that an earlier run packed."""
+    """A call that an earlier run tagged."""
 
     name: str
     weights: tuple[str, ...]
-    op: Op
+    op: Any  # one of kpgemm._ops; it has a `format` if it has weights
+
+    @property
+    def kind(self) -> str:
+        return "convolution" if self.op.kind == "conv" else str(self.op.kind)
 
 
-Finding = Product | Skip | Tagged
+Finding = Product | Fusion | Skip | Tagged
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,29 +109,6 @@ class Saved:
 
     format_version: int = VERSION
     hashed: Mapping[Path, FileEntry] = field(default_factory=dict)  # as the files were written
-
-
-class Model(Protocol):
-    """A loaded model. Each format's package has `load(path: Path) -> Model`."""
-
-    @property
-    def files(self) -> Sequence[Path]:
-        """Every file that the model is read from."""
-
-    def find(self) -> list[Finding]:
-        """Every matrix product, in a stable order. Changes nothing."""
-
-    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
-        """Tag these products, once. Large weights are read and packed only by `save`."""
-
-    def unpack(self) -> int:
-        """Turn every tagged product back into stock ops, and count them."""
-
-    def save(
-        self, path: Path, progress: Progress, placement: Placement = DEFAULT_PLACEMENT
-    ) -> Saved:
-        """Write the model: a SavedModel as the folder `path`, any other as the file `path` with
-        its data beside it. An unchanged model is copied byte for byte."""
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
+from annc_opt import passes
 from annc_opt.options import Options
 from annc_opt.plan import Plan
-from annc_opt.products import Finding, Product, Skip, Stored, Tagged
+from annc_opt.products import Finding, Fusion, Product, Skip, Stored, Tagged
 from kpgemm._format import VERSION, Format
 from kpgemm._ops.matmul import Op
 
@@ -24,9 +25,11 @@ def of_optimization(
     formats = {decision.product.name: decision.format for decision in plan.decisions}
     products = product_rows(findings, formats, plan.kept_exact)
     statuses = [product["status"] for product in products]
+    fusions = [_fusion_row(finding) for finding in findings if not _has_weight(finding)]
     return {
         **_header("optimize", kind),
         "options": {
+            "passes": passes.selected(options.passes),
             "panel": options.panel,
             "precision": options.precision,
             "tolerance": options.tolerance,
@@ -37,10 +40,12 @@ def of_optimization(
             "packed": statuses.count("packed"),
             "already_packed": statuses.count("already packed"),
             "skipped": statuses.count("skipped"),
+            "fused": sum(fusion["status"] == "fused" for fusion in fusions),
             "packed_bytes": sum(weight.format.nbytes for weight in stored),
             "growth_bytes": sum(weight.format.nbytes for weight in stored if weight.copy_reason),
         },
         "products": products,
+        "fusions": fusions,
         "weights": [_weight_row(weight) for weight in stored],
         "warnings": [],
         "auto": None,
@@ -58,12 +63,13 @@ def product_rows(
     findings: Sequence[Finding], formats: Mapping[str, Format], kept_exact: Mapping[str, str]
 ) -> list[Report]:
     rows = []
-    for finding in findings:
+    for finding in filter(_has_weight, findings):
         row: Report = {
             "name": finding.name,
+            "kind": finding.kind,
             "status": "skipped",
             "reason": finding.reason if isinstance(finding, Skip) else None,
-            "weights": [] if isinstance(finding, Skip) else list(finding.weights),
+            "weights": list(getattr(finding, "weights", ())),
             "shape": None,
             "layout": None,
             "precision": None,
@@ -89,6 +95,20 @@ def write_json(report: Mapping[str, Any], file: TextIO) -> None:
 
 def _header(command: str, kind: str) -> Report:
     return {"command": command, "format": kind, "format_version": VERSION}
+
+
+def _has_weight(finding: Finding) -> bool:
+    """Whether its row belongs among the products, and not among the fusions."""
+    return finding.kind in ("matmul", "convolution", "hidden")
+
+
+def _fusion_row(finding: Finding) -> Report:
+    row: Report = {"name": finding.name, "kind": finding.kind, "status": "fused", "reason": None}
+    if isinstance(finding, Skip):
+        return row | {"status": "skipped", "reason": finding.reason}
+    if isinstance(finding, Fusion):
+        return row | dict(finding.details)
+    return row | {"status": "already fused"}
 
 
 def _storage(stored: Format) -> Report:

@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from annc_opt import formats, pipeline
 from annc_opt.folder.mirror import Folder
 from annc_opt.formats import KINDS, Source
+from annc_opt.ir.model import Model
 from annc_opt.options import CheckOptions, OptionError, Options
 from annc_opt.output import destination
 from annc_opt.output.destination import Destination, Occupants
@@ -20,8 +21,9 @@ from annc_opt.output.manifest import FileEntry
 from annc_opt.output.placement import Placement
 from annc_opt.output.staging import staged
 from annc_opt.output.switching import locked
+from annc_opt.passes import DEFAULT
 from annc_opt.pipeline import Save
-from annc_opt.products import Model, Saved
+from annc_opt.products import Saved
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
@@ -30,6 +32,7 @@ def optimize(
     input: str | PathLike[str],
     output: str | PathLike[str] | None = None,
     *,
+    passes: str | Iterable[str] = DEFAULT,
     panel: int = 4,
     precision: str = "f32",
     tolerance: float | None = None,
@@ -49,6 +52,7 @@ def optimize(
     cannot be used, its subclass CheckError for a failed check, and ValueError for bad options.
     """
     options = Options(
+        passes=(passes,) if isinstance(passes, str) else tuple(passes),
         panel=panel,
         precision=precision,
         tolerance=tolerance,

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median_high
 from tempfile import TemporaryDirectory
 
-from annc_opt import plan
+from annc_opt import passes, plan
 from annc_opt.check import inputs
 from annc_opt.check.compare import Difference, difference
 from annc_opt.check.host import STOCK, TRACED, started
@@ -159,7 +159,8 @@ def _measuring(
         def measure(precisions: Precisions) -> tuple[float, list[Call]]:
             observer.step("Trying precisions")
             model = source.load()
-            model.rewrite(plan.decide(products, options.panel, precisions).decisions)
+            matches = passes.match(model, options.passes, options.exclude)
+            model.edit(matches.change(plan.decide(products, options.panel, precisions).decisions))
             differences = [Difference()]
             with TemporaryDirectory(prefix="annc-opt-") as folder:
                 copy, _ = source.save_copy(

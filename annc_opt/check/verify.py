@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from annc_opt import passes
 from annc_opt.check import compare, inputs, routing
 from annc_opt.check.host import STOCK, TRACED, started
 from annc_opt.check.limits import DEFAULT_RTOL, least_exact
@@ -48,8 +49,8 @@ def verify(
     original.require_same_host(optimized)
     observer.step("Loading both models")
     with started(original, STOCK) as stock, started(original, TRACED) as traced:
-        tagged, is_packable = optimized.survey()
-        formats = [product.op.format for product in tagged]
+        tagged, is_packable = passes.survey(optimized.load())
+        formats = [call.op.format for call in tagged if hasattr(call.op, "format")]
         precision = least_exact(stored.precision for stored in formats)
         hints = Hints(inputs.widths(formats), (), is_lossy=precision != "f32")
         reference = stock.open(original)

@@ -1,4 +1,4 @@
-"""annc-opt -I MODEL -O OUT layout_matmul"""
+"""annc-opt -I MODEL -O OUT PASS..."""
 
 from __future__ import annotations
 
@@ -15,26 +15,25 @@ from annc_opt.cli.console import fail, print_json, print_table, say, warn, worki
 from annc_opt.cli.parameters import HELP, PATH
 from annc_opt.cli.units import counted, dimensions, si
 from annc_opt.cli.verify import print_check
-from annc_opt.options import AUTO, PANELS, CheckOptions, Options
+from annc_opt.options import AUTO, PANELS, PASS_NAMES, CheckOptions, Options
 from annc_opt.report import Report
 from kpgemm._format import PRECISIONS
 
-PASSES = ("layout_matmul",)
 
-
-def _check_passes(_: click.Context, __: click.Parameter, passes: tuple[str, ...]) -> None:
-    unknown = [name for name in passes if name not in PASSES]
+def _check_passes(
+    _: click.Context, __: click.Parameter, passes: tuple[str, ...]
+) -> tuple[str, ...]:
+    unknown = [name for name in passes if name not in PASS_NAMES]
     if unknown or not passes:
         fault = f"Unknown pass or command {unknown[0]!r}" if unknown else "Name a pass"
-        raise click.UsageError(f"{fault}. The passes are: {', '.join(PASSES)}.")
+        raise click.UsageError(f"{fault}. The passes are: {', '.join(PASS_NAMES)}.")
+    return passes
 
 
 @click.command(
     context_settings=HELP, no_args_is_help=True, options_metavar="-I MODEL -O OUT [OPTIONS]"
 )
-@click.argument(
-    "passes", nargs=-1, metavar="layout_matmul", callback=_check_passes, expose_value=False
-)
+@click.argument("passes", nargs=-1, metavar="PASS...", callback=_check_passes)
 @click.option(
     "-I",
     "--input",

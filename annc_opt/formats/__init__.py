@@ -11,9 +11,10 @@ from types import ModuleType
 from typing import Literal
 
 from annc_opt.formats.folders import is_hidden, walk
+from annc_opt.ir.model import Model
 from annc_opt.output import manifest
 from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
-from annc_opt.products import Model, ModelError, Product, Saved, Tagged
+from annc_opt.products import ModelError, Saved
 from annc_opt.progress import Observer
 
 Kind = Literal["onnx", "graphdef", "savedmodel"]
@@ -73,12 +74,6 @@ class Source:
     def data_files(self) -> dict[str, Path]:
         """The external data that an ONNX model names, by location, even if it cannot be loaded."""
         return self.module("io.reading").data_files(self.entry) if self.kind == "onnx" else {}
-
-    def survey(self) -> tuple[list[Tagged], bool]:
-        """The products that are packed, and whether any other could be."""
-        findings = self.load().find()
-        tagged = [finding for finding in findings if isinstance(finding, Tagged)]
-        return tagged, any(isinstance(finding, Product) for finding in findings)
 
     def save_copy(
         self,

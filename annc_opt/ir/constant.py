@@ -104,9 +104,16 @@ class Constant:
         return math.prod(self.shape)
 
     @property
+    def bulk_sources(self) -> tuple[Source, ...]:
+        """The sources that hold its values, without those that only scale or shift them."""
+        parts = [e for e in self.inputs if self.op not in ARITHMETIC or e.size == self.size]
+        found = dict.fromkeys(source for each in parts for source in each.bulk_sources)
+        return tuple(found) or self.sources
+
+    @property
     def main_source(self) -> Source:
         """The one that a new tensor is named after and stored like: a variable, if there is one."""
-        return max(self.sources, key=lambda source: (source.slot is not None, source.nbytes))
+        return max(self.bulk_sources, key=lambda source: (source.slot is not None, source.nbytes))
 
     @property
     def obstacle(self) -> str | None:
@@ -200,6 +207,11 @@ def vector_times_matrix(vector: Constant, matrix: Constant) -> Constant:
 def last_axes_swapped(rank: int) -> Shape:
     axes = range(rank)
     return (*axes[:-2], *reversed(axes[-2:]))
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    """NumPy has no bfloat16, so a format may hold it in a record with one field of that name."""
+    return dtype.names[0] if dtype.names else dtype.name
 
 
 def hollow(shape: Shape) -> Array:

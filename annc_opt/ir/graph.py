@@ -9,8 +9,10 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from annc_opt.ir.constant import Constant
+from annc_opt.products import Skip
 
 Sizes = tuple[int | None, ...]
+ANY_RANK = range(1, 64)
 
 
 class Meaning(NamedTuple):
@@ -141,5 +143,7 @@ class View:
     opset: int = 0  # ONNX's
     # What a recipe may not use in this model: kinds of op, or features that passes ask about.
     lacks: Collection[str] = ()
-    # Products that cannot be shown as nodes, each with its name and the reason.
-    hidden: Sequence[tuple[str, str]] = ()
+    hidden: Sequence[Skip] = ()  # products and weights inside ops that the view cannot open
+    # Packing can let a format infer more shapes. Where it may have, no shape decides whether a
+    # product is packed, so that a second run finds nothing new.
+    has_new_shapes: bool = False

@@ -6,12 +6,12 @@ read any old value, also one that is itself replaced. Nodes that nothing then re
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from annc_opt.ir.constant import Constant
-from annc_opt.ir.graph import Node, Value
+from annc_opt.ir.graph import ANY_RANK, Node, Value
 from annc_opt.products import Finding, Product
 
 
@@ -57,7 +57,7 @@ class Call:
     # One of kpgemm._ops. If an operand is Packed, a function from its Format to the op.
     op: Any
     operands: Sequence[Term]
-    ranks: range = range(1, 64)  # that the first operand may have, for `unpack` to choose an op
+    ranks: range = ANY_RANK  # that the first operand may have, for `unpack` to choose an op
 
 
 Term = Value | Constant | Stock | Copy | Part | Packed | Call
@@ -78,15 +78,3 @@ def operands_of(term: Term) -> Sequence[Term]:
     if isinstance(term, Stock | Copy | Call):
         return [each for each in term.operands if each is not None]
     return ()
-
-
-def in_order(term: Term, done: Container[Term]) -> Iterator[Term]:
-    """The term after all that it needs. The caller adds each to `done` before taking the next."""
-    waiting = [term]
-    while waiting:
-        if waiting[-1] in done:
-            waiting.pop()
-        elif missing := [each for each in operands_of(waiting[-1]) if each not in done]:
-            waiting += reversed(missing)
-        else:
-            yield waiting.pop()

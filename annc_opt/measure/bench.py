@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from annc_opt import passes
 from annc_opt.check import inputs
 from annc_opt.check.host import ROUTED, STOCK, TRACED, RemoteSession, started
 from annc_opt.formats import Source
@@ -75,7 +76,7 @@ def _prepare(optimized: Source, options: BenchOptions) -> tuple[list[Sample], in
     usual: Sequence[int | None] = (None,) if options.sampling.inputs else DEFAULT_BATCHES
     batches = options.batches or usual
     with started(optimized, TRACED) as host:
-        tagged, _ = optimized.survey()
+        tagged, _ = passes.survey(optimized.load())
         widths = inputs.widths(product.op.format for product in tagged)
         session = host.open(optimized)
         found = (samples(session, options.sampling, batch, widths) for batch in batches)

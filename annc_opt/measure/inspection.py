@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
-from annc_opt import plan, report
+from annc_opt import passes, plan, report
 from annc_opt.check import inputs
 from annc_opt.check.host import ROUTED, started
 from annc_opt.formats import Source
@@ -42,7 +42,7 @@ class _Run:
 
 def inspect(source: Source, options: InspectOptions, observer: Observer) -> Report:
     observer.step("Reading the model")
-    findings = source.load().find()
+    findings = passes.match(source.load()).findings
     packable = [finding for finding in findings if isinstance(finding, Product)]
     formats = {product.name: plan.format_of(product, 4, "f32") for product in packable}
     formats |= {found.name: found.op.format for found in findings if isinstance(found, Tagged)}

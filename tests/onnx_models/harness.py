@@ -16,7 +16,7 @@ import onnxruntime
 from onnx import numpy_helper
 from support import ROUTED, parse_trace
 
-from annc_opt import plan
+from annc_opt import passes, plan
 from annc_opt.formats.onnx import load
 from annc_opt.products import Product, Skip
 
@@ -187,13 +187,13 @@ class Bench:
         onnx.save(model, path := self.new_path(), **options)
         return path
 
-    def optimize(self, model, panel=4, precision="f32", exclude=()):
+    def optimize(self, model, panel=4, precision="f32", exclude=(), names=passes.DEFAULT):
         """`precision` is one for all, or a function of the product."""
         loaded = load(source := self.save(model))
-        findings = plan.exclude(loaded.find(), exclude)
-        products = [finding for finding in findings if isinstance(finding, Product)]
+        matches = passes.match(loaded, names, exclude)
+        findings, products = matches.findings, matches.products
         modes = {p.name: precision(p) if callable(precision) else precision for p in products}
-        stored = loaded.rewrite(plan.decide(products, panel, modes).decisions)
+        stored = loaded.edit(matches.change(plan.decide(products, panel, modes).decisions))
         loaded.save(path := self.new_path(), lambda done, total: None)
         return Optimized(source, path, findings, stored)
 

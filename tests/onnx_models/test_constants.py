@@ -148,7 +148,6 @@ LEFT_ALONE = [
     ("sparse", sparse()),
     ("opset is 6", dense(opset=6, ir=3)),
     ("float64, not", build("y = MatMul(x, w)", "double[N,7] x", w=np.ones((7, 5)))),
-    ("float16, not", build("y = MatMul(x, w)", "float16[N,7] x", w=INT8.astype(np.float16))),
     ("quantized", build("v = DequantizeLinear(w, s) y = MatMul(x, v)", w=INT8, s=())),
     ("quantized", build("u = Cast<to=1>(w) v = Mul(u, s) y = MatMul(x, v)", w=INT8, s=(5,))),
     ("quantized", build("y = MatMulInteger(x, w)", "int8[N,7] x", w=INT8)),

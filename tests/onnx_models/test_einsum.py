@@ -33,7 +33,8 @@ PRODUCTS = {
     "sib,oi->sob": [],
     "ebi,eio->ebo": [],
     "sebi,ieo->sebo": [],
-    "bi,io->ob": ["Transpose"],
+    "bi,io->ob": [],
+    "sbi,io->sob": ["Transpose"],
     "bi,i->b": ["Reshape"],
     "i,i->": ["Reshape"],
     "bi,eio->beo": ["Reshape"],
@@ -61,15 +62,15 @@ def test_empty_batch(bench, equation):
 def test_a_bias_is_fused_only_where_the_result_does_not_move(bench):
     assert bench.check(einsum("bi,io->bo", then="Add(p, c)", c=(5,))).product.bias
     assert not bench.check(einsum("si,io->os", then="Add(p, c)", c=(4,))).product.bias
-    assert not bench.check(einsum("bi,eio->beo", then="Add(p, c)", c=(5,))).product.bias
+    assert bench.check(einsum("bi,eio->beo", then="Add(p, c)", c=(5,))).product.bias
 
 
 def test_an_ellipsis_of_unknown_rank_must_stay_where_it_is(bench):
     feeds = [{"x": normal(*axes, 7)} for axes in [(), (3,), (2, 3)]]
-    bench.check(einsum("...i,io->...o", declared=""), 1, feeds)
-    for equation in ["...i,io->o...", "...i,ieo->...eo"]:
-        (reason,) = bench.check(einsum(equation, declared=""), 0, feeds).reasons
-        assert "rank, which is unknown" in reason
+    for equation in ["...i,io->...o", "...i,ieo->...eo"]:
+        bench.check(einsum(equation, declared=""), 1, feeds)
+    (reason,) = bench.check(einsum("...i,io->o...", declared=""), 0, feeds).reasons
+    assert "rank, which is unknown" in reason
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 from onnx_models.harness import build, dense, function, integers, normal
 from support import python, tree
 
+from annc_opt import passes
 from annc_opt.formats.onnx import load
 from annc_opt.products import ModelError
 
@@ -33,7 +34,7 @@ def entries(path):
 
 def refusal(path):
     with pytest.raises(ModelError) as caught:
-        load(path).find()
+        passes.match(load(path))
     assert "\n" not in str(caught.value)
     return str(caught.value)
 

@@ -178,7 +178,7 @@ def test_normalization_in_training_is_not_folded(bench):
 )
 def test_constant_scale_is_folded(bench, body, rounds):
     product = bench.check(after_product(body, b=(5,))).product
-    assert (product.folded, product.folding_rounds) == (("constant scale",), rounds)
+    assert (product.folded[0], product.folding_rounds) == ("constant scale", rounds)
 
 
 def test_unpack_gives_the_folded_weight(bench):

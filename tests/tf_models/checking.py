@@ -15,7 +15,7 @@ from support import ROUTED, parse_trace, tree
 from tensorflow.python.saved_model import loader_impl
 from tf_models import serving
 
-from annc_opt import plan
+from annc_opt import passes, plan
 from annc_opt.formats.tensorflow import load
 from annc_opt.products import Product, Skip, Tagged
 
@@ -79,12 +79,12 @@ class Result:
         return ["+".join(filter(None, each)) for each in parts]
 
 
-def optimize(source, target, *, panel=4, precision="f32", exclude=()):
+def optimize(source, target, *, panel=4, precision="f32", exclude=(), names=passes.DEFAULT):
     model = load(source)
-    findings = plan.exclude(model.find(), exclude)
-    products = [each for each in findings if isinstance(each, Product)]
+    matches = passes.match(model, names, exclude)
+    findings, products = matches.findings, matches.products
     chosen = plan.decide(products, panel, {each.name: precision for each in products})
-    stored = model.rewrite(chosen.decisions)
+    stored = model.edit(matches.change(chosen.decisions))
     model.save(target, lambda *_: None)
     return Result(target, findings, stored)
 
@@ -93,7 +93,7 @@ def unpack(source, target):
     model = load(source)
     model.unpack()
     model.save(target, lambda *_: None)
-    assert not any(isinstance(each, Tagged) for each in load(target).find())
+    assert not any(isinstance(each, Tagged) for each in passes.match(load(target)).findings)
     return target
 
 

@@ -277,10 +277,10 @@ def test_products_that_cannot_be_packed_say_why(check, tmp_path):
         "its weight is quantized",
         "its weight is quantized",
         "its weight is computed by Exp (Exp) on every run",
-        "neither operand is a constant weight",
-        "both operands are constant",
+        "neither operand is constant",
+        "both operands are constant, so the host computes it once, at load",
         "its weight Const is one repeated value, which packing would spell out",
-        "its weight is empty",
+        "its weight is empty or a scalar",
     ]
 
 

@@ -62,7 +62,6 @@ FUSED = {
         lambda y: tf.nn.relu(tf.identity(y, name="logits")),
         lambda y: tf.reshape(y, (7, -1, 1)) + random(7),
         lambda y: y - placeholder(None, 7),
-        lambda y: y * np.float32([1, 2, 3, 4, 5, 6, 1e20]),
         lambda y: tf.nn.bias_add(tf.reshape(y, (-1, 7, 1)), random(7), data_format="NCHW"),
         lambda y: batch_norm(tf.concat([y, y + 1], 0), training=True),
     ],

@@ -58,6 +58,7 @@ PLAIN = {
     "hij,hjk->hik": ((3, None, 5), (3, 5, 7)),
     "hbij,jhk->hbik": ((3, 2, None, 5), (5, 3, 7)),
     "...ij,...jk->...ik": ((2, 3, None, 5), (3, 5, 7)),
+    "...j,jk->k...": ((2, 3, 5), (5, 7)),
     "bij,jk->ibk": ((None, 3, 5), (5, 7)),
     "bhd,hdk->bhk": ((None, 3, 5), (3, 5, 7)),
     "btd,dnh->bnth": ((None, 3, 5), (5, 2, 3)),
@@ -105,7 +106,6 @@ def test_random_einsums(check):
 def test_other_einsums_are_left_alone(check, tmp_path):
     others = {
         "hd,hdk->hk": ((3, 5), (3, 5, 7)),
-        "...j,jk->k...": ((2, 3, 5), (5, 7)),
         "ij,jj->ij": ((3, 5), (5, 5)),
         "ij,kl->ijkl": ((3, 5), (2, 7)),
         "ij,jk->k": ((3, 5), (5, 7)),
@@ -116,7 +116,8 @@ def test_other_einsums_are_left_alone(check, tmp_path):
         return [tf.einsum(key, placeholder(*x), random(*w)) for key, (x, w) in others.items()]
 
     result = check(freeze(tmp_path / "m.pb", build), calls=0)
-    assert result.reasons == ["the Einsum is not a plain matrix product"] * len(others)
+    causes = ["a single vector", *["not a product"] * 4]
+    assert all(cause in reason for cause, reason in zip(causes, result.reasons, strict=True))
 
 
 def test_views_of_a_variable_are_restored_exactly(check):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from annc_opt.products import Model
+from annc_opt.ir.model import Model
 
 
 def load(path: Path) -> Model:

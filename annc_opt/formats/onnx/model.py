@@ -7,17 +7,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from annc_opt.formats.onnx.analysis.constants import Constants
-from annc_opt.formats.onnx.analysis.find import PRODUCT_OPS, Finder
+from annc_opt.formats.onnx.analysis import constants
 from annc_opt.formats.onnx.analysis.index import Index
+from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING, meaning_of, products
 from annc_opt.formats.onnx.analysis.views import VIEWS
 from annc_opt.formats.onnx.edit import functions
-from annc_opt.formats.onnx.edit.rewrite import Rewriter
+from annc_opt.formats.onnx.edit.rewrite import rewrite
 from annc_opt.formats.onnx.edit.unpack import Unpacker
 from annc_opt.formats.onnx.io import reading, writing
-from annc_opt.formats.onnx.io.protos import Damage
+from annc_opt.formats.onnx.io.protos import Damage, all_nodes, op_of
+from annc_opt.formats.onnx.ops import form
+from annc_opt.ir import View
+from annc_opt.ir.change import Change
 from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
-from annc_opt.products import Decision, Finding, ModelError, Progress, Saved, Stored
+from annc_opt.products import ModelError, Progress, Saved, Skip, Stored
+
+_FIRST_ERF_OPSET = 9
 
 
 class OnnxModel:
@@ -27,34 +32,47 @@ class OnnxModel:
         with self._naming_the_file():
             self._loaded = reading.read(path)
             proto = self._loaded.proto
-            kept_functions = functions.inline(proto, PRODUCT_OPS, {"Constant", *VIEWS})
-            self._index = Index(proto)
-            self._constants = Constants(self._index, self._loaded.store)
-            self._finder = Finder(self._index, self._constants, kept_functions)
+            self._kept_functions = functions.inline(proto, WORTH_INLINING, {"Constant", *VIEWS})
+            self._index = Index(proto, meaning_of)
+            calls = (node for node in self._index.nodes if node.proto.domain == form.DOMAIN)
+            self._has_new_shapes = any(node.attrs["op"].kind == "matmul" for node in calls)
+            self._holders = constants.trace(self._index, self._loaded.store, self._has_new_shapes)
 
     @property
     def files(self) -> Sequence[Path]:
         return [self._path, *self._loaded.data_files.values()]
 
-    def find(self) -> list[Finding]:
+    @contextmanager
+    def viewed(self) -> Iterator[View]:
+        index = self._index
+        lacks = {"batched transposed operand", *["gelu"] * (index.opset < _FIRST_ERF_OPSET)}
+        hidden = [
+            Skip(
+                f"{function.name}/{node.name or node.op_type}",
+                f"it is in the function {function.name}, which must stay whole: {reason}",
+                site=(function.domain, function.name, function.overload, position),
+            )
+            for function, reason in self._kept_functions
+            for position, node in enumerate(all_nodes(function.node))
+            if op_of(node) in products.ROWS
+        ]
         with self._naming_the_file():
-            return list(self._finder.findings)
+            yield View(
+                "onnx", index.scopes, index.nodes, index.opset, lacks, hidden, self._has_new_shapes
+            )
 
-    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
-        if not decisions:
+    def edit(self, change: Change) -> list[Stored]:
+        if not change.replacements:
             return []
         self._is_changed = True
-        self.find()  # The decisions may come from another load of the same file.
         with self._naming_the_file():
-            stored = Rewriter(self._index, self._constants, self._loaded.store).rewrite(
-                [(self._finder.match(decision.product), decision.format) for decision in decisions]
-            )
-        self._drop_analysis()
+            stored = rewrite(self._index, self._holders, self._loaded.store, change)
+        del self._index, self._holders  # they are stale now, and larger than the graph
         return stored
 
     def unpack(self) -> int:
         with self._naming_the_file():
-            count = Unpacker(self._index, self._constants, self._loaded.store).unpack()
+            count = Unpacker(self._index, self._loaded.store).unpack()
         self._is_changed = count > 0
         return count
 
@@ -62,12 +80,8 @@ class OnnxModel:
         self, path: Path, progress: Progress, placement: Placement = DEFAULT_PLACEMENT
     ) -> Saved:
         with self._naming_the_file():
+            gc.collect()  # an edited model has let go of its view, which has cycles
             return writing.save(self._loaded, self._is_changed, path, progress, placement)
-
-    def _drop_analysis(self) -> None:
-        """It is stale once the model is edited, and larger than the graph. It has cycles."""
-        del self._index, self._constants, self._finder
-        gc.collect()
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

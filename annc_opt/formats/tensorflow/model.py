@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.formats.folders import walk
-from annc_opt.formats.tensorflow.analysis.find import Found, find
 from annc_opt.formats.tensorflow.analysis.graph import GraphError
+from annc_opt.formats.tensorflow.analysis.meanings import meaning_of
 from annc_opt.formats.tensorflow.analysis.program import Program, Variables
+from annc_opt.formats.tensorflow.analysis.view import Graph, Node
 from annc_opt.formats.tensorflow.edit.editor import Edit
 from annc_opt.formats.tensorflow.edit.rewrite import rewrite
 from annc_opt.formats.tensorflow.edit.unpack import unpack
 from annc_opt.formats.tensorflow.io import checkpoint, model_files, streaming
 from annc_opt.formats.tensorflow.io.checkpoint import Checkpoint
 from annc_opt.formats.tensorflow.legacy import compact
+from annc_opt.ir import View
+from annc_opt.ir.change import Change
+from annc_opt.ir.model import Model
 from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
-from annc_opt.products import Decision, Finding, Model, ModelError, Progress, Saved, Stored, Tagged
+from annc_opt.products import ModelError, Progress, Saved, Stored
 
 # They describe the old graph. From the last, Keras 2 would rebuild layers around new weights.
 _OUTDATED = (*SAVED_MODEL_FILES, model_files.FINGERPRINT, "keras_metadata.pb")
@@ -32,18 +35,6 @@ _OUTDATED = (*SAVED_MODEL_FILES, model_files.FINGERPRINT, "keras_metadata.pb")
 
 def load(path: Path) -> Model:
     """A SavedModel's folder, or a GraphDef."""
-    return _open(path)
-
-
-def product_sites(path: Path) -> dict[tuple[str, str], list[Finding]]:
-    """The findings at each node, by the names of its function (if any) and of the node."""
-    sites = defaultdict(list)
-    for finding, site, _ in _open(path).found:
-        sites[site].append(finding)
-    return dict(sites)
-
-
-def _open(path: Path) -> _SavedModel | _FrozenGraph:
     return _SavedModel(path) if path.is_dir() else _FrozenGraph(path)
 
 
@@ -63,29 +54,26 @@ class _Graphs:
             self._programs = [Program(meta, variables) for meta in metas]
         self._frames = [frame for program in self._programs for frame in program.frames]
 
-    def find(self) -> list[Finding]:
-        return [each.finding for each in self.found]
+    @contextlib.contextmanager
+    def viewed(self) -> Iterator[View]:
+        with self._naming_file():
+            graphs = [Graph(frame, meaning_of) for frame in self._frames]
+            yield View("tensorflow", graphs, [node for graph in graphs for node in graph.nodes])
 
-    def rewrite(self, decisions: Sequence[Decision]) -> list[Stored]:
-        if not decisions:
+    def edit(self, change: Change) -> list[Stored]:
+        if not change.replacements:
             return []
         with self._naming_file():
-            matches = {each.finding.name: each.matches for each in self.found}
             self._edit = Edit(self._programs, self._variables)
-            return rewrite(self._edit, decisions, matches)
+            return rewrite(self._edit, change)
 
     def unpack(self) -> int:
-        count = sum(isinstance(finding, Tagged) for finding in self.find())
-        if count:
-            with self._naming_file():
+        with self.viewed() as view:
+            calls = cast(list[Node], [node for node in view.nodes if node.kind == "call"])
+            if calls:
                 self._edit = Edit(self._programs, self._variables)
-                unpack(self._edit, self._frames)
-        return count
-
-    @cached_property
-    def found(self) -> list[Found]:
-        with self._naming_file():
-            return find(self._frames)
+                unpack(self._edit, self._frames, calls)
+        return len({(call.site, call.attrs["op"]) for call in calls})
 
     @contextlib.contextmanager
     def _naming_file(self) -> Iterator[None]:

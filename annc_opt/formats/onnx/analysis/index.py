@@ -1,59 +1,108 @@
-"""Who makes and who reads each value, across nested graphs."""
+"""The view of an ONNX model: who makes and who reads each value, across nested graphs."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
+from functools import cached_property
+from graphlib import CycleError
+from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
+from annc_opt import ir
+from annc_opt.formats.onnx.analysis import shapes
+from annc_opt.formats.onnx.io import protos
 from annc_opt.formats.onnx.io.protos import Damage, node_names, op_of, subgraphs, versions
+from annc_opt.formats.onnx.io.tensors import element_name
+from annc_opt.ir import Constant, Meaning, Sizes
+from annc_opt.ir.constant import type_name
+from annc_opt.ir.graph import UNKNOWN
+from annc_opt.ir.walks import ordered
 
 MAX_NESTING = 24  # protobuf parsers give up at about 32
 
 
+@dataclass(frozen=True)
+class Opaque:
+    """A value that looks like a weight, but that we cannot take."""
+
+    reason: str
+    is_fixed: bool = True  # the same on every run
+
+
+# None for a value that depends on the inputs.
+Origin = Constant | Opaque | None
+
+
 @dataclass(eq=False, repr=False, slots=True)
-class Value:
+class Value(ir.Value):
     name: str
-    scope: Scope
+    graph: Scope
     producer: Node | None = None
     initializer: TensorProto | None = None
     is_input: bool = False  # whoever runs the graph gives it, or may override it
     is_output: bool = False
-    readers: list[Node] = field(default_factory=list)  # once for each input that it is
+    readers: list[Node] = field(default_factory=list)
+    origin: Origin = None  # set by `constants.trace`
 
     @property
-    def sole_reader(self) -> Node | None:
-        """The one node that sees this value, if that is in the same graph."""
-        if len(self.readers) == 1 and not self.is_output and self.readers[0].scope is self.scope:
-            return self.readers[0]
-        return None
+    def constant(self) -> Constant | None:
+        return self.origin if isinstance(self.origin, Constant) else None
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.origin.is_fixed if isinstance(self.origin, Opaque) else bool(self.origin)
+
+    @property
+    def why_not_constant(self) -> str | None:
+        return self.origin.reason if isinstance(self.origin, Opaque) else None
+
+    @property
+    def dtype(self) -> str | None:
+        if self.constant:
+            return type_name(self.constant.dtype)
+        element, _ = self.graph.index.type_of(self)
+        return element_name(element) if element else None
+
+    @property
+    def shape(self) -> Sizes | None:
+        return self.constant.shape if self.constant else self.graph.index.type_of(self)[1]
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Node:
+class Node(ir.Node):
     proto: NodeProto
-    scope: Scope
+    graph: Scope
     op: str
     name: str = ""  # unique in the model
     inputs: tuple[Value | None, ...] = ()
     outputs: tuple[Value | None, ...] = ()
     inner: tuple[Scope, ...] = ()
+    _meaning: Meaning | None = None
+
+    @property
+    def meaning(self) -> Meaning:
+        if self._meaning is None:
+            self._meaning = self.graph.index.meaning_of(self)
+        return self._meaning
+
+    @property
+    def opset(self) -> int:
+        return self.graph.index.opset
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        return protos.attribute(self.proto, name, default)
 
     def input(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
-    @property
-    def result(self) -> Value | None:
-        """The output, if there is just one."""
-        return self.outputs[0] if self.outputs and not any(self.outputs[1:]) else None
-
 
 @dataclass(eq=False, repr=False, slots=True)
-class Scope:
-    graph: GraphProto
+class Scope(ir.Graph):
+    index: Index
+    proto: GraphProto
     parent: Scope | None
     nodes: list[Node] = field(default_factory=list)
     values: dict[str, Value] = field(default_factory=dict)
@@ -76,23 +125,37 @@ class Scope:
 class Index:
     """A checked view of a model. It goes stale when the model is edited."""
 
-    def __init__(self, model: ModelProto) -> None:
+    def __init__(
+        self, model: ModelProto, meaning_of: Callable[[Node], Meaning] = lambda node: UNKNOWN
+    ) -> None:
         self.model = model
+        self.meaning_of = meaning_of
         self.opset = versions(model.opset_import).get("", 1)
         self.scopes: list[Scope] = []  # outer before inner
         self.nodes: list[Node] = []  # as they stand in the file
         self.main = self._add_scope(model.graph, None, 0)
         self._name_nodes()
         try:
-            sorter = TopologicalSorter({node: _needs(node) for node in self.nodes})
-            self.in_order = list(sorter.static_order())
+            self.in_order = ordered(self.nodes, _needs)
         except CycleError as error:
-            raise Damage(f"the graph has a cycle through {error.args[1][0].name!r}") from None
+            raise Damage(f"the graph has a cycle through {error.args[0].name!r}") from None
+        for scope in self.scopes:
+            scope.nodes = []
+        for node in self.in_order:
+            node.graph.nodes.append(node)
+
+    def type_of(self, value: Value) -> tuple[int, Sizes | None]:
+        return self._types[value.graph].get(value.name, (TensorProto.UNDEFINED, None))
+
+    @cached_property
+    def _types(self) -> dict[Scope, shapes.Types]:
+        overridable = {name for name, value in self.main.values.items() if value.is_input}
+        return dict(zip(self.scopes, shapes.infer(self.model, overridable), strict=True))
 
     def _add_scope(self, graph: GraphProto, owner: Node | None, depth: int) -> Scope:
         if depth > MAX_NESTING:
             raise Damage(f"its graphs are nested more than {MAX_NESTING} deep")
-        scope = Scope(graph, owner.scope if owner else None)
+        scope = Scope(self, graph, owner.graph if owner else None)
         self.scopes.append(scope)
         self._define_values(scope, owner)
         for node in scope.nodes:
@@ -109,7 +172,7 @@ class Index:
         return scope
 
     def _define_values(self, scope: Scope, owner: Node | None) -> None:
-        graph = scope.graph
+        graph = scope.proto
         for tensor in graph.initializer:
             scope.define(tensor.name).initializer = tensor
         for sparse in graph.sparse_initializer:

@@ -8,9 +8,8 @@ import numpy as np
 from onnx import TensorProto
 
 from annc_opt.formats.onnx.analysis.index import Node, Value
-from annc_opt.formats.onnx.analysis.shapes import Shapes
-from annc_opt.formats.onnx.analysis.views import INVALID, VIEWS, Array, Constant, Source
-from annc_opt.formats.onnx.io.protos import attribute
+from annc_opt.formats.onnx.analysis.views import INVALID, VIEWS
+from annc_opt.ir.constant import Array, Constant, literal
 
 MAX_DEPTH = 64
 _MAX_COUNT = 64
@@ -25,11 +24,9 @@ _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
 
 
 class Integers:
-    """They are held as floats, with NaN for a size that varies, such as the batch's."""
+    """Computes sizes as floats, so that NaN can stand for one that varies, like the batch's."""
 
-    def __init__(self, shapes: Shapes, stored: Callable[[Value | None], Constant | None]) -> None:
-        self._shapes = shapes
-        self._stored = stored
+    def __init__(self) -> None:
         self._known: dict[Value, Array | None] = {}
 
     def constants(
@@ -41,12 +38,12 @@ class Integers:
         return found if is_known else None
 
     def _constant(self, value: Value | None, depth: int) -> Constant | None:
-        if stored := self._stored(value):
-            return stored
+        if value and value.constant:
+            return value.constant
         values = self._of(value, depth)
         if values is None or np.isnan(values).any():
             return None
-        return _literal(values.astype(np.int64))
+        return literal(values.astype(np.int64))
 
     def _of(self, value: Value | None, depth: int) -> Array | None:
         if value is None or depth > MAX_DEPTH:
@@ -63,9 +60,9 @@ class Integers:
         return self._known[value]
 
     def _compute(self, value: Value, depth: int) -> Array | None:
-        if stored := self._stored(value):
-            is_integer = stored.element in (TensorProto.INT32, TensorProto.INT64)
-            return stored.read().astype(float) if is_integer and stored.size <= _MAX_COUNT else None
+        if stored := value.constant:
+            is_small = stored.dtype in (np.int32, np.int64) and stored.size <= _MAX_COUNT
+            return stored.evaluate().astype(float) if is_small else None
         node = value.producer
         if node is None or not (first := node.input(0)):
             return None
@@ -76,33 +73,26 @@ class Integers:
             if len(operands) < len(node.inputs):
                 return None
             if node.op == "Concat":
-                return np.concatenate(operands, attribute(node.proto, "axis", 0))
+                return np.concatenate(operands, node.attribute("axis", 0))
             return _ARITHMETIC[node.op](*operands)
         if node.op in (*_MOVES, "Gather", "Cast") and (x := self._of(first, depth)) is not None:
             return self._picked(node, x, depth)
         return None
 
     def _shape(self, node: Node, x: Value) -> Array | None:
-        stored = self._stored(x)
-        sizes = stored.shape if stored else self._shapes.sizes(x)
-        if sizes is None:
+        if (sizes := x.shape) is None:
             return None
-        start, end = attribute(node.proto, "start", 0), attribute(node.proto, "end", len(sizes))
+        start, end = node.attribute("start", 0), node.attribute("end", len(sizes))
         return np.array(sizes, float)[start:end]
 
     def _picked(self, node: Node, x: Array, depth: int) -> Array | None:
         if node.op == "Cast":
-            return x if attribute(node.proto, "to", 0) == TensorProto.INT64 else None
+            return x if node.attribute("to", 0) == TensorProto.INT64 else None
         if (others := self.constants(node.inputs[1:], depth)) is None:
             return None
         if node.op != "Gather":
-            return VIEWS[node.op](node, _literal(x), *others)[0].read()
+            return VIEWS[node.op](node, literal(x), *others)[0].evaluate()
         [indices] = filter(None, others)
         if indices.size > _MAX_COUNT:
             return None
-        return np.asarray(np.take(x, indices.read(), attribute(node.proto, "axis", 0)))
-
-
-def _literal(values: Array) -> Constant:
-    source = Source(values.tobytes(), TensorProto.INT64, values.shape, lambda: values)
-    return Constant(source, source.element, source.shape)
+        return np.asarray(np.take(x, indices.evaluate(), node.attribute("axis", 0)))

@@ -1,90 +1,85 @@
-"""Replaces nodes, and removes the constants that this leaves unread."""
+"""Puts new nodes in the place of old ones, and removes what is no longer read."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
-from onnx import GraphProto, TensorProto
+from onnx import GraphProto, NodeProto, TensorProto
 
-from annc_opt.formats.onnx.analysis.constants import Constants
-from annc_opt.formats.onnx.analysis.index import Index, Node, Scope, Value
-from annc_opt.formats.onnx.io.protos import remove, value_names
+from annc_opt import ir
+from annc_opt.formats.onnx.analysis.index import Index, Scope
+from annc_opt.formats.onnx.io.protos import all_nodes, assign, remove, subgraphs, value_names
 from annc_opt.formats.onnx.ops.builder import Builder
+from annc_opt.ir.walks import ordered
 
 
 class Editor:
     """Collects changes, so that applying them all takes one pass."""
 
-    def __init__(self, index: Index, constants: Constants) -> None:
+    def __init__(self, index: Index) -> None:
         self._index = index
-        self._constants = constants
         self.names = value_names(index.model)
         # Serialized graphs, to be merged in: a message of its own takes kilobytes however small.
-        self._replacements: dict[Node, bytes] = {}
+        self._added: dict[ir.Node, bytes] = defaultdict(bytes)
         self._initializers = bytearray()
-        self._read_changes: Counter[Value] = Counter()
-        self._gone: set[Value] = set()
 
-    def builder(self, node: Node) -> Builder:
-        return Builder(self._index.opset, lambda hint: self.names.fresh(f"{node.name}/{hint}"))
+    def builder(self, scope: str) -> Builder:
+        return Builder(self._index.opset, lambda hint: self.names.fresh(f"{scope}/{hint}"))
 
     def add_initializer(self, tensor: TensorProto) -> str:
         """Adds it to the main graph, where every subgraph can read it."""
         self._initializers += GraphProto(initializer=[tensor]).SerializeToString()
         return tensor.name
 
-    def replace(self, nodes: Sequence[Node], builder: Builder) -> None:
-        """The new nodes go where the last old one was, and give its result."""
-        *inner, last = nodes
-        for node in inner:
-            self._remove(node)
-        self._read_changes.subtract(filter(None, last.inputs))
-        added = GraphProto(node=builder.finish(last.proto.output[0]))
-        self._replacements[last] = added.SerializeToString()
-        for name in (name for node in builder.nodes for name in node.input):
-            if value := last.scope.find(name):
-                self._read_changes[value] += 1
+    def insert(self, beside: ir.Node, nodes: Iterable[NodeProto]) -> None:
+        self._added[beside] += GraphProto(node=nodes).SerializeToString()
 
-    def apply(self) -> None:
-        waiting = list(self._read_changes)
-        while waiting:
-            value = waiting.pop()
-            if value in self._gone or self._is_read(value) or not self._constants.is_fixed(value):
-                continue
-            if not (node := value.producer):
-                self._gone.add(value)
-            elif not any(map(self._is_read, filter(None, node.outputs))):
-                self._remove(node)
-                waiting += filter(None, node.inputs)
+    def apply(
+        self, dead: Collection[ir.Node], unread: Iterable[ir.Value], replaced: Collection[ir.Value]
+    ) -> None:
+        """New nodes now give the `replaced` values, under their old names."""
+        gone = {value for node in dead for value in node.outputs if value and value not in replaced}
+        gone.update(value for value in unread if value.is_fixed and not value.producer)
         for scope in reversed(self._index.scopes):
-            self._rebuild(scope)
+            self._rebuild(scope, dead, replaced)
+            _forget(scope, gone)
         self._index.model.graph.MergeFromString(bytes(self._initializers))
 
-    def is_gone(self, value: Value) -> bool:
-        return value in self._gone
-
-    def is_replaced(self, node: Node) -> bool:
-        return node in self._replacements
-
-    def _is_read(self, value: Value) -> bool:
-        return value.is_output or len(value.readers) + self._read_changes[value] > 0
-
-    def _remove(self, node: Node) -> None:
-        self._replacements[node] = b""
-        self._gone.update(filter(None, node.outputs))
-        self._read_changes.subtract(filter(None, node.inputs))
-
-    def _rebuild(self, scope: Scope) -> None:
-        graph = scope.graph
+    def _rebuild(
+        self, scope: Scope, dead: Collection[ir.Node], replaced: Collection[ir.Value]
+    ) -> None:
+        graph = scope.proto
         del graph.node[:]
         for node in scope.nodes:
-            if node in self._replacements:
-                graph.MergeFromString(self._replacements[node])
-            else:
+            if node not in dead:
                 graph.node.append(node.proto)
-        remove(graph.initializer, lambda tensor: scope.values[tensor.name] in self._gone)
-        remove(graph.sparse_initializer, lambda pair: scope.values[pair.values.name] in self._gone)
-        remove(graph.value_info, lambda declared: scope.find(declared.name) in self._gone)
-        # From IR 4 on, an initializer that stayed among the inputs could be overridden.
-        remove(graph.input, lambda declared: not scope.values[declared.name].is_input)
+                for position, value in enumerate(node.outputs):
+                    if value and value in replaced:
+                        graph.node[-1].output[position] = self.names.fresh(value.name)
+            graph.MergeFromString(self._added.pop(node, b""))
+        _sort(graph)
+
+
+def _forget(scope: Scope, gone: Collection[ir.Value]) -> None:
+    graph = scope.proto
+    remove(graph.initializer, lambda tensor: scope.values[tensor.name] in gone)
+    remove(graph.sparse_initializer, lambda pair: scope.values[pair.values.name] in gone)
+    remove(graph.value_info, lambda declared: scope.find(declared.name) in gone)
+    # From IR 4 on, an initializer that stayed among the inputs could be overridden.
+    remove(graph.input, lambda declared: not scope.values[declared.name].is_input)
+
+
+def _sort(graph: GraphProto) -> None:
+    """A new node that serves several old ones may need a value that is made further down."""
+    makers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
+
+    def needs(at: int) -> Iterator[int]:
+        for node in all_nodes([graph.node[at]]):
+            results = (output.name for inner in subgraphs(node) for output in inner.output)
+            found = (makers.get(name, at) for name in (*node.input, *results))
+            yield from (maker for maker in found if maker != at)
+
+    positions = range(len(graph.node))
+    if any(maker > at for at in positions for maker in needs(at)):
+        assign(graph.node, [graph.node[at] for at in ordered(positions, needs)])

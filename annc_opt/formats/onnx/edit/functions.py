@@ -27,6 +27,7 @@ from annc_opt.formats.onnx.io.protos import (
     versions,
 )
 from annc_opt.formats.onnx.ops.form import DOMAIN
+from annc_opt.ir.walks import reached
 
 MAX_CALL_DEPTH = 32
 MAX_INLINED_NODES = 1_000_000
@@ -105,12 +106,9 @@ def _calls(nodes: Iterable[NodeProto]) -> Iterator[Key]:
 
 
 def _reachable(roots: Iterable[Key], functions: Mapping[Key, FunctionProto]) -> set[Key]:
-    found, waiting = set(), list(roots)
-    while waiting:
-        if (key := waiting.pop()) in functions and key not in found:
-            found.add(key)
-            waiting += _calls(functions[key].node)
-    return found
+    return set(
+        reached(roots, lambda key: filter(functions.__contains__, _calls(functions[key].node)))
+    )
 
 
 def _summarize(

@@ -1,139 +1,146 @@
-"""Replaces the chosen products with tagged calls."""
+"""Writes the expressions of a change as ONNX nodes and initializers."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import cast
 
-from annc_opt.formats.onnx.analysis.constants import Constants
-from annc_opt.formats.onnx.analysis.einsum import Moves
-from annc_opt.formats.onnx.analysis.find import Match
-from annc_opt.formats.onnx.analysis.index import Index, Value
-from annc_opt.formats.onnx.analysis.views import Constant, Shape, Source
-from annc_opt.formats.onnx.edit import origins, scales
+import numpy as np
+from onnx import NodeProto, helper, numpy_helper
+
+from annc_opt import ir
+from annc_opt.formats.onnx.analysis.constants import Holders
+from annc_opt.formats.onnx.analysis.index import Index, Node
+from annc_opt.formats.onnx.edit import scales
 from annc_opt.formats.onnx.edit.editor import Editor
-from annc_opt.formats.onnx.io.tensors import STORED_TYPES, Store
-from annc_opt.formats.onnx.ops import form
+from annc_opt.formats.onnx.edit.writers import WRITERS
+from annc_opt.formats.onnx.io.protos import assign, remove
+from annc_opt.formats.onnx.io.tensors import Store, element_named
+from annc_opt.formats.onnx.ops import form, origins
 from annc_opt.formats.onnx.ops.builder import Builder
+from annc_opt.ir import Call, Constant, Copy, Packed, Part, Stock, Term
+from annc_opt.ir.change import Change, Liveness, Weight
+from annc_opt.ir.constant import type_name
+from annc_opt.ir.recipe import operands_of
+from annc_opt.ir.walks import ordered, reached
 from annc_opt.products import Stored
 from kpgemm import _packing
-from kpgemm._format import Format
-from kpgemm._ops.matmul import Op
 
 
-@dataclass(slots=True)
-class _Packed:
-    name: str
-    products: list[str] = field(default_factory=list)
+def rewrite(index: Index, holders: Holders, store: Store, change: Change) -> list[Stored]:
+    change = scales.keep_added_axes(change, index.opset)
+    live = change.liveness(lambda node: not cast(Node, node).inner)
+    editor = Editor(index)
+    writer = _Writer(editor, store, change)
+    for replacement in change.replacements:
+        scope = (*replacement.findings, *replacement.nodes)[0].name
+        for value in filter(live.results.__contains__, replacement.results):
+            writer.write(value, live.results[value], editor.builder(scope))
+    stored = change.account(live.terms, lambda source: _needed_by(holders[source], live))
+    editor.apply(live.dead, live.unread, live.results)
+    index.model.ir_version = max(index.model.ir_version, form.MIN_IR_VERSION)
+    form.define_functions(index.model)
+    return list(stored.values())
 
 
-class Rewriter:
-    def __init__(self, index: Index, constants: Constants, store: Store) -> None:
-        self._model = index.model
-        self._opset = index.opset
-        self._constants = constants
+class _Writer:
+    def __init__(self, editor: Editor, store: Store, change: Change) -> None:
+        self._editor = editor
         self._store = store
-        self._editor = Editor(index, constants)
-        self._packed: dict[tuple[Constant, Format], _Packed] = {}
+        self._change = change
+        self._initializers: dict[Weight | Constant, str] = {}
+        self._written: dict[ir.Graph, dict[Term, Sequence[str]]] = defaultdict(dict)
 
-    def rewrite(self, chosen: Sequence[tuple[Match, Format]]) -> list[Stored]:
-        for match, stored in chosen:
-            self._replace(match, stored)
-        if self._opset >= scales.FIRST_MERGING_OPSET:
-            scales.keep_added_axes([match for match, _ in chosen], self._constants, self._editor)
-        self._editor.apply()
-        self._model.ir_version = max(self._model.ir_version, form.MIN_IR_VERSION)
-        form.define_functions(self._model)
-        return self._account()
+    def write(self, old: ir.Value, new: Term, builder: Builder) -> None:
+        """Write what is still missing of the expression, and give its result the old name."""
+        assert old.producer
+        written = self._written[old.graph]
+        for term in ordered([new], lambda term: () if term in written else operands_of(term)):
+            if term not in written:
+                written[term] = self._term(term, builder, written)
+        is_last = builder.nodes and list(builder.nodes[-1].output) == list(written[new])
+        if is_last and len(written[new]) == 1 and not isinstance(new, Part):
+            written[new] = [old.name]
+        else:
+            builder.add("Identity", written[new][0])
+        self._editor.insert(old.producer, builder.finish(old.name))
 
-    def _replace(self, match: Match, stored: Format) -> None:
-        product, fused = match.product, match.fused
-        before, after = match.before, match.after
-        transposed = before == Moves((1, 0))
-        op = Op(stored, transposed, product.bias, product.residual, product.activation)
-        builder = self._editor.builder(fused.nodes[0])
-        x = match.x.name if transposed else builder.transpose(match.x.name, before.axes)
-        x = _reshaped(builder, x, before.shape)
-        inputs = [x, self._pack(fused.weight, stored, product.name)]
-        if op.bias:
-            inputs.append(self._bias(match, builder))
-        if fused.residual:
-            inputs.append(fused.residual.name)
+    def _term(
+        self, term: Term, builder: Builder, written: dict[Term, Sequence[str]]
+    ) -> Sequence[str]:
+        """The names of its outputs."""
+        operands = [written[each][0] for each in operands_of(term)]
+        match term:
+            case ir.Value():
+                return [term.name]
+            case Constant():
+                return [self._constant(term, builder)]
+            case Packed():
+                return [self._packed(self._change.weight_of(term))]
+            case Stock():
+                return [WRITERS[term.kind](builder, *operands, **term.attrs)]
+            case Call():
+                return [form.add_call(builder, self._change.op_of(term), term.name, *operands)]
+            case Part():
+                return [written[term.whole][term.position]]
+            case Copy():
+                inputs = ["" if each is None else written[each][0] for each in term.operands]
+                builder.nodes.append(self._copy(term, inputs))
+                return list(builder.nodes[-1].output)
 
-        y = form.add_call(builder, op, product.name, *inputs)
-        y = builder.transpose(_reshaped(builder, y, after.shape), after.axes)
-        if match.dropped_axis is not None:
-            y = builder.squeeze(y, match.dropped_axis)
-        y = _times(builder, y, match.alpha)
-        if match.addend:
-            builder.add("Add", y, _times(builder, match.addend.name, match.beta))
-        self._editor.replace(fused.nodes, builder)
+    def _constant(self, constant: Constant, builder: Builder) -> str:
+        element = element_named(type_name(constant.dtype))
+        if constant.sources:
+            if constant not in self._initializers:
+                name = self._editor.names.fresh(f"{constant.main_source.name}/folded")
+                tensor = self._store.lazy(name, element, constant.shape, constant.evaluate)
+                self._initializers[constant] = self._editor.add_initializer(tensor)
+            return self._initializers[constant]
+        if builder.opset >= 9 or constant.dtype.kind == "f":
+            return builder.add("Constant", value=numpy_helper.from_array(constant.evaluate()))
+        # Before opset 9 a Constant holds only floats.
+        floats = numpy_helper.from_array(constant.evaluate().astype(np.float64))
+        return builder.add("Cast", builder.add("Constant", value=floats), to=element)
 
-    def _pack(self, weight: Constant, stored: Format, product: str) -> str:
-        if (weight, stored) not in self._packed:
-            name = origins.packed_name(self._constants.name_of(weight), stored.layout)
+    def _packed(self, key: Weight) -> str:
+        weight, stored = key
+        if key not in self._initializers:
             tensor = self._store.lazy(
-                self._editor.names.fresh(name),
+                self._editor.names.fresh(origins.packed_name(weight, stored.layout)),
                 form.element_of(stored),
                 (stored.size,),
-                lambda: _packing.pack(weight.read(), stored),
+                lambda: _packing.pack(weight.evaluate(), stored),
             )
             origins.note_axes(tensor, weight)
-            self._packed[weight, stored] = _Packed(self._editor.add_initializer(tensor))
-        packed = self._packed[weight, stored]
-        packed.products.append(product)
-        return packed.name
+            self._initializers[key] = self._editor.add_initializer(tensor)
+        return self._initializers[key]
 
-    def _bias(self, match: Match, builder: Builder) -> str:
-        bias = match.fused.bias
-        if not isinstance(bias, Value):
-            return builder.floats(bias)
-        constant = self._constants.float32(bias)
-        is_flat = constant and len(constant.shape) == 1
-        return bias.name if is_flat else builder.reshape(bias.name, (-1,))
-
-    def _account(self) -> list[Stored]:
-        """A packed weight is a copy unless it fits in the room that its source has left."""
-        used: dict[Source, int] = defaultdict(int)
-        survivors = {
-            source: self._survivor(source) for source in {w.source for w, _ in self._packed}
-        }
-        result = []
-        for (weight, stored), packed in self._packed.items():
-            source, reason = weight.source, None
-            used[source] += weight.size
-            if survivor := survivors[source]:
-                reason = survivor
-            elif used[source] > source.size:
-                reason = "other products need it in another orientation or form"
-            elif STORED_TYPES[source.element].itemsize < stored.dtype.itemsize:
-                reason = "it was stored in a narrower type, and cast to float32"
-            name = self._constants.name_of(weight)
-            result.append(Stored(name, stored, tuple(packed.products), reason))
-        return result
-
-    def _survivor(self, source: Source) -> str | None:
-        """Who still needs the plain weight, if anyone does."""
-        waiting = [v for v in self._constants.holders[source] if not self._editor.is_gone(v)]
-        reason = None
-        while waiting:
-            value = waiting.pop()
-            if value.is_output:
-                return "it is also an output"
-            for reader in value.readers:
-                if not self._editor.is_replaced(reader):
-                    reason = f"{reader.op} {reader.name} also reads it"
-                    if not (reader.result and self._constants.float32(reader.result)):
-                        return reason
-                    waiting.append(reader.result)
-                    break
-        return reason
+    def _copy(self, term: Copy, inputs: Sequence[str]) -> NodeProto:
+        node, fresh = NodeProto(), self._editor.names.fresh
+        node.CopyFrom(cast(Node, term.node).proto)
+        assign(node.input, inputs)
+        assign(node.output, [name and fresh(name) for name in node.output])
+        node.name = node.output[0]  # the original may stay, and names must differ
+        remove(node.attribute, lambda found: found.name in term.attrs)
+        node.attribute.extend(helper.make_attribute(*pair) for pair in term.attrs.items())
+        return node
 
 
-def _reshaped(builder: Builder, x: str, shape: Shape | None) -> str:
-    return x if shape is None else builder.reshape(x, shape)
+def _needed_by(holders: Sequence[ir.Value], live: Liveness) -> str | None:
+    """Who still needs a stored tensor, behind any nodes that only rearrange it."""
 
+    def readers(value: ir.Value) -> list[ir.Node]:
+        return [reader for reader in value.readers if reader not in live.dead]
 
-def _times(builder: Builder, x: str, factor: float) -> str:
-    return x if factor == 1 else builder.add("Mul", x, builder.floats(factor))
+    def rearranged(value: ir.Value) -> list[ir.Value]:
+        results = (reader.result for reader in readers(value))
+        return [each for each in results if each and each.constant]
+
+    reason = None
+    for value in reached((value for value in holders if value not in live.unread), rearranged):
+        if value.is_output:
+            return "it is also an output"
+        for reader in readers(value):
+            reason = f"{reader.op} {reader.name} also reads it"
+    return reason

@@ -6,65 +6,63 @@ packed product's stock body is a MatMul even where the original was a Gemm or an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
 
-from annc_opt.formats.onnx.analysis.constants import Constants
-from annc_opt.formats.onnx.analysis.find import Match
-from annc_opt.formats.onnx.analysis.index import Node, Value
-from annc_opt.formats.onnx.analysis.views import Constant
-from annc_opt.formats.onnx.edit.editor import Editor
+import numpy as np
 
-FIRST_MERGING_OPSET = 9
+from annc_opt.ir import Copy, Node, Replacement, Stock, Term, Value
+from annc_opt.ir.change import Change
+from annc_opt.ir.constant import literal
+from annc_opt.ir.walks import reached
+from annc_opt.products import Product
+
+_FIRST_MERGING_OPSET = 9
 _SCALES = ("Mul", "Div")
 # The host may remove these, which makes neighbours of the nodes on either side.
 _REMOVABLE = ("Cast", "Dropout", "Identity", "Reshape", "Transpose", *_SCALES)
 
 
-def keep_added_axes(matches: Sequence[Match], constants: Constants, editor: Editor) -> None:
+def keep_added_axes(change: Change, opset: int) -> Change:
     """Gives the scaled operand those axes first, so that merging loses nothing."""
-    before = _removable((match.x.producer for match in matches), _makers)
-    after = _removable((node for match in matches for node in match.fused.result.readers), _readers)
-    for node in (*before, *after):
-        if node.op not in _SCALES or len(node.inputs) != 2 or editor.is_replaced(node):
-            continue
-        position = int(constants.is_fixed(node.inputs[0]))
-        x, scale = node.inputs[position], node.inputs[1 - position]
-        if not (x and scale and node.result) or constants.is_fixed(x):
-            continue
-        rank = _rank_of_one_value(scale, constants)
-        if rank > 1 and rank > (constants.shapes.rank(x) or 0):
-            builder = editor.builder(node)
-            operands = [scale.name]
-            operands.insert(position, builder.add("Expand", x.name, builder.integers((1,) * rank)))
-            builder.add(node.op, *operands)
-            builder.nodes[-1].name = node.proto.name
-            editor.replace([node], builder)
+    if opset < _FIRST_MERGING_OPSET:
+        return change
+    taken = {node for each in change.replacements for node in each.nodes}
+    products = [
+        node
+        for each in change.replacements
+        if any(isinstance(finding, Product) for finding in each.findings)
+        for node in each.nodes
+    ]
+    near = dict.fromkeys((*reached(products, _makers), *reached(products, _readers)))
+    guards = (_guarded(node) for node in near if node.op in _SCALES and node not in taken)
+    return replace(change, replacements=[*change.replacements, *filter(None, guards)])
 
 
-def _removable(
-    starts: Iterable[Node | None], onward: Callable[[Node], Iterable[Node | None]]
-) -> Iterator[Node]:
-    waiting, seen = list(starts), set()
-    while waiting:
-        node = waiting.pop()
-        if node and node.op in _REMOVABLE and node not in seen:
-            seen.add(node)
-            waiting += onward(node)
-            yield node
+def _guarded(node: Node) -> Replacement | None:
+    if node.kind not in ("mul", "div") or not node.result:
+        return None
+    position = int(node.operands[0].is_fixed)
+    x, scale = node.operands[position], node.operands[1 - position]
+    rank = _rank_of_one_value(scale)
+    if x.is_fixed or rank < 2 or rank <= (x.rank or 0):
+        return None
+    operands: list[Term] = [scale]
+    operands.insert(position, Stock("expand", (x, literal(np.ones(rank, np.int64)))))
+    return Replacement((node,), {node.result: Copy(node, operands)}, ())
 
 
-def _makers(node: Node) -> list[Node | None]:
-    return [value.producer for value in node.inputs if value]
+def _makers(node: Node) -> Iterable[Node]:
+    makers = (value.producer for value in node.inputs if value and not value.is_fixed)
+    return (maker for maker in makers if maker and maker.op in _REMOVABLE)
 
 
-def _readers(node: Node) -> list[Node]:
-    return [reader for value in node.outputs if value for reader in value.readers]
+def _readers(node: Node) -> Iterable[Node]:
+    readers = (reader for value in node.outputs if value for reader in value.readers)
+    return (reader for reader in readers if reader.op in _REMOVABLE)
 
 
-def _rank_of_one_value(value: Value, constants: Constants) -> int:
+def _rank_of_one_value(value: Value) -> int:
     """Zero for anything but a constant of one element."""
-    if not constants.is_fixed(value):
-        return 0
-    origin = constants.origin(value)
-    shape = origin.shape if isinstance(origin, Constant) else constants.shapes.sizes(value) or ()
-    return len(shape) if set(shape) == {1} else 0
+    shape = value.shape if value.is_fixed else None
+    return len(shape) if shape and set(shape) == {1} else 0

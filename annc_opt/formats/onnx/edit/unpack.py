@@ -4,94 +4,103 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
-from annc_opt.formats.onnx.analysis.constants import Constants
 from annc_opt.formats.onnx.analysis.index import Index, Node, Value
-from annc_opt.formats.onnx.analysis.views import Array, Constant, Shape
-from annc_opt.formats.onnx.edit import origins
 from annc_opt.formats.onnx.edit.editor import Editor
 from annc_opt.formats.onnx.io.protos import Damage
-from annc_opt.formats.onnx.io.tensors import Store
-from annc_opt.formats.onnx.ops import form
+from annc_opt.formats.onnx.io.tensors import STORED_TYPES, Store
+from annc_opt.formats.onnx.ops import form, kinds, origins
+from annc_opt.formats.onnx.ops.builder import Builder
+from annc_opt.ir import Constant
+from annc_opt.ir.constant import FLOAT32
 from kpgemm import _packing
-from kpgemm._format import Format
 
 # Bounds the comparisons for a weight that was packed in very many pieces.
 _MAX_CANDIDATES = 4
 
 
-@dataclass(frozen=True)
-class _Plain:
-    name: str
-    shape: Shape
-    read: Callable[[], Array]
+class Plain(NamedTuple):
+    """How a kind of op with a packed weight, its second input, is written without packing."""
 
-    def equals(self, other: _Plain) -> bool:
-        return self.shape == other.shape and np.array_equal(
-            self.read().view(np.uint32), other.read().view(np.uint32)
-        )
+    arrange: Callable[[Any, Constant], Constant]  # from the op and its matrix, the plain weight
+    write: Callable[..., object]  # as a body's writer, but given the plain weight
+
+
+# A kind that has no row becomes its stock body.
+PLAIN: dict[str, Plain] = {
+    "matmul": Plain(lambda op, matrix: matrix, Builder.product),
+}
 
 
 class Unpacker:
-    def __init__(self, index: Index, constants: Constants, store: Store) -> None:
+    def __init__(self, index: Index, store: Store) -> None:
         self._index = index
-        self._constants = constants
         self._store = store
-        self._editor = Editor(index, constants)
-        self._restored: dict[tuple[Value, Format], str] = {}
-        self._by_origin: dict[str, list[_Plain]] = defaultdict(list)
+        self._editor = Editor(index)
+        self._restored: dict[Constant, str] = {}
+        self._by_origin: dict[str, list[Constant]] = defaultdict(list)
         self._inner_names = {name for scope in index.scopes[1:] for name in scope.values}
 
     def unpack(self) -> int:
-        tagged = [node for node in self._index.nodes if node.proto.domain == form.DOMAIN]
-        for node in tagged:
-            self._replace(node)
-        if tagged:
-            self._editor.apply()
-            form.define_functions(self._index.model)
-        return len(tagged)
+        calls = [node for node in self._index.nodes if node.proto.domain == form.DOMAIN]
+        if not calls:
+            return 0
+        packed = [value for node in calls if (value := self._replace(node))]
+        dead = set(calls)
+        unread = [e for e in packed if not e.is_output and dead.issuperset(e.readers)]
+        dead.update(e.producer for e in unread if e.producer and e.producer.op == "Constant")
+        self._editor.apply(dead, unread, {node.result for node in calls if node.result})
+        form.define_functions(self._index.model)
+        return len(calls)
 
-    def _replace(self, node: Node) -> None:
-        op = form.read_tags(node.proto)
-        x, packed, *addends = filter(None, node.inputs)
-        flat = self._constants.origin(packed)
-        expected = form.element_of(op.format), (op.format.size,)
-        if not isinstance(flat, Constant) or (flat.element, flat.shape) != expected:
+    def _replace(self, node: Node) -> Value | None:
+        """Returns the packed weight that the node no longer reads."""
+        op, builder = node.attrs["op"], self._editor.builder(node.name)
+        names, packed = list(node.proto.input), node.input(1) if op.kind in PLAIN else None
+        if packed:
+            names[1] = self._plain_weight(node, packed, builder)
+        first = len(builder.nodes)
+        (PLAIN[op.kind].write if packed else kinds.WRITERS[op.kind])(builder, op, *names)
+        added = builder.nodes[first:]
+        next((e for e in added if e.op_type in ("MatMul", "Conv")), added[-1]).name = node.name
+        self._editor.insert(node, builder.finish(node.proto.output[0]))
+        return packed
+
+    def _plain_weight(self, node: Node, packed: Value, builder: Builder) -> str:
+        op, flat = node.attrs["op"], packed.constant
+        stored = op.format
+        expected = STORED_TYPES[form.element_of(stored)], (stored.size,)
+        if not flat or (flat.dtype, flat.shape) != expected:
             raise Damage(f"the packed weight of {node.name!r} does not match its tags")
+        matrix = flat.apply(_packing.unpack, stored, shape=stored.shape, dtype=FLOAT32)
+        weight = PLAIN[op.kind].arrange(op, matrix)
+        axes = origins.noted_axes(packed.initializer or TensorProto(), len(weight.shape))
+        original = weight.transpose(np.argsort(axes).tolist())
+        if original not in self._restored:
+            self._restored[original] = self._restore(origins.weight_name(packed.name), original)
+        return builder.transpose(self._restored[original], axes)
 
-        axes = origins.noted_axes(packed.initializer or TensorProto(), len(op.format.shape))
-        if (packed, op.format) not in self._restored:
-            self._restored[packed, op.format] = self._restore(packed, flat, op.format, axes)
-        builder = self._editor.builder(node)
-        weight = builder.transpose(self._restored[packed, op.format], axes)
-        builder.product(op, x.name, weight, *(value.name for value in addends)).name = node.name
-        self._editor.replace([node], builder)
-
-    def _restore(self, packed: Value, flat: Constant, stored: Format, axes: Shape) -> str:
-        """The name of the weight as it was stored. A packed copy goes back to being no copy."""
-        back = np.argsort(axes)
-        plain = _Plain(
-            origins.weight_name(packed.name),
-            tuple(stored.shape[axis] for axis in back),
-            lambda: _packing.unpack(flat.read(), stored).transpose(back),
-        )
-        restored = self._by_origin[plain.name]
-        for candidate in (*self._original(plain.name), *restored[:_MAX_CANDIDATES]):
-            if plain.equals(candidate):
-                return candidate.name
-        name = self._editor.names.fresh(plain.name)
-        restored.append(_Plain(name, plain.shape, plain.read))
-        tensor = self._store.lazy(name, TensorProto.FLOAT, plain.shape, plain.read)
+    def _restore(self, name: str, weight: Constant) -> str:
+        """Store the weight under its old name. A packed copy goes back to being no copy."""
+        value = self._index.main.values.get(name)
+        is_visible = value and not value.producer and name not in self._inner_names
+        if value and is_visible and value.constant and _are_equal(value.constant, weight):
+            return name
+        for earlier in self._by_origin[name][:_MAX_CANDIDATES]:
+            if _are_equal(earlier, weight):
+                return self._restored[earlier]
+        self._by_origin[name].append(weight)
+        fresh = self._editor.names.fresh(name)
+        tensor = self._store.lazy(fresh, TensorProto.FLOAT, weight.shape, weight.evaluate)
         return self._editor.add_initializer(tensor)
 
-    def _original(self, name: str) -> list[_Plain]:
-        """The initializer of this name, if it is still there and no subgraph hides it."""
-        value = self._index.main.values.get(name)
-        constant = self._constants.float32(value)
-        if not (value and constant) or value.producer or name in self._inner_names:
-            return []
-        return [_Plain(name, constant.shape, constant.read)]
+
+def _are_equal(a: Constant, b: Constant) -> bool:
+    """Bit for bit."""
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and np.array_equal(
+        a.evaluate().view(np.uint32), b.evaluate().view(np.uint32)
+    )

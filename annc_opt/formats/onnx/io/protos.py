@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import onnx.defs
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TensorProto,
+    helper,
+    numpy_helper,
+)
 
 from annc_opt.names import Names
 
@@ -48,16 +57,24 @@ def last_change(node: NodeProto, opset: int) -> int:
 
 
 def attribute(node: NodeProto, name: str, default: T) -> T:
-    """Read an attribute, which must have the type of `default`. A tuple holds integers."""
+    """Read an attribute. Unless `default` is None it must have that type; a tuple holds ints."""
     for found in node.attribute:
         if found.name == name:
-            if found.type != _ATTRIBUTE_TYPES[type(default)]:
+            if default is not None and found.type != _ATTRIBUTE_TYPES[type(default)]:
                 raise Damage(f"the attribute {name} of a {node.op_type} node has the wrong type")
-            value: Any = helper.get_attribute_value(found)
-            if isinstance(value, bytes):
-                value = value.decode(errors="replace")
-            return type(default)(value)  # type: ignore[call-arg]
+            return cast(T, _plain(helper.get_attribute_value(found)))
     return default
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, TensorProto) and value.data_location != TensorProto.EXTERNAL:
+        try:
+            return numpy_helper.to_array(value)
+        except (ValueError, TypeError, KeyError):
+            raise Damage("a tensor in an attribute does not match its type or shape") from None
+    return tuple(map(_plain, value)) if isinstance(value, list) else value
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:

@@ -21,12 +21,14 @@ from annc_opt.products import ModelError
 
 Bytes = NDArray[np.uint8]
 
-# The types that we compute with, as stored. NumPy has no bfloat16.
+BFLOAT16 = np.dtype([("bfloat16", "<u2")])  # which NumPy lacks
+# The types that we compute with, as stored.
 STORED_TYPES: dict[int, np.dtype[Any]] = {
     TensorProto.FLOAT: np.dtype("<f4"),
     TensorProto.DOUBLE: np.dtype("<f8"),
     TensorProto.FLOAT16: np.dtype("<f2"),
-    TensorProto.BFLOAT16: np.dtype("<u2"),
+    TensorProto.BFLOAT16: BFLOAT16,
+    TensorProto.BOOL: np.dtype("?"),
     TensorProto.INT8: np.dtype("i1"),
     TensorProto.UINT8: np.dtype("u1"),
     TensorProto.UINT16: np.dtype("<u2"),
@@ -41,6 +43,10 @@ _TYPED_FIELDS: dict[int, tuple[str, str]] = {
     TensorProto.BFLOAT16: ("int32_data", "<u2"),
 }
 FLOAT_TYPES = frozenset(_TYPED_FIELDS)
+_NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()} | {
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float64",
+}
 
 _CHUNK_BYTES = 8 << 20
 
@@ -122,18 +128,30 @@ class Store:
         return tensor
 
     def array(self, tensor: TensorProto) -> NDArray[Any]:
-        """The values of a tensor of one of STORED_TYPES, with bfloat16 widened."""
-        values: NDArray[Any]
+        """The values of a tensor of one of STORED_TYPES."""
+        dtype = STORED_TYPES[tensor.data_type]
         if blob := self.blob(tensor):
-            values = blob.read().view(STORED_TYPES[tensor.data_type]).reshape(tensor.dims)
-        else:
-            try:
-                values = numpy_helper.to_array(tensor)
-            except ValueError:
-                raise _wrong_size(tensor) from None
-        if tensor.data_type == TensorProto.BFLOAT16:
-            return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
-        return values
+            return blob.read().view(dtype).reshape(tensor.dims)
+        try:
+            values: NDArray[Any] = numpy_helper.to_array(tensor)
+        except ValueError:
+            raise _wrong_size(tensor) from None
+        return values.view(dtype)
+
+
+def widened(values: NDArray[Any]) -> NDArray[np.float32]:
+    """The float32 values of bfloat16 ones."""
+    bits: NDArray[np.uint32] = np.left_shift(values["bfloat16"], 16, dtype=np.uint32)
+    return bits.view(np.float32)
+
+
+def element_name(element: int) -> str:
+    """NumPy's name for the type, or else ONNX's."""
+    return _NAMES.get(element, "of an unknown type")
+
+
+def element_named(name: str) -> int:
+    return next(element for element, known in _NAMES.items() if known == name)
 
 
 def stored_size(tensor: TensorProto) -> int | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
-from annc_opt.formats.onnx.analysis.views import Shape
+from annc_opt.ir import Shape
 from kpgemm._ops.matmul import Op
 
 # Integers are given outright, or by the name of an attribute of the enclosing function.

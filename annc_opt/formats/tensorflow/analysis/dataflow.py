@@ -14,13 +14,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.python.framework import op_def_registry
 
 from annc_opt.formats.tensorflow.analysis import operations
-from annc_opt.formats.tensorflow.analysis.constants import (
-    Blocked,
-    Constant,
-    Handle,
-    Value,
-    sources_of,
-)
+from annc_opt.formats.tensorflow.analysis.constants import Blocked, Handle, Value, sources_of
 from annc_opt.formats.tensorflow.analysis.graph import (
     ASSIGN_OPS,
     CALL_KINDS,
@@ -37,7 +31,9 @@ from annc_opt.formats.tensorflow.analysis.graph import (
     parse_function,
 )
 from annc_opt.formats.tensorflow.ops.call import read_call
-from kpgemm._ops.matmul import Op
+from annc_opt.ir.constant import Constant
+from annc_opt.ir.walks import reached
+from kpgemm._ops import TaggedOp
 
 MAX_NESTING = 64
 MAX_STEPS = 2_000_000
@@ -228,7 +224,7 @@ class Analysis:
         return len({len(each.output_arg) for each in signatures}) == 1
 
 
-def tagged_op(node: Node) -> Op | None:
+def tagged_op(node: Node) -> TaggedOp | None:
     try:
         return read_call(node.proto) if node.op == "PartitionedCall" else None
     except ValueError as error:
@@ -254,15 +250,7 @@ def returning(call: Node) -> list[Frame]:
 
 def reachable(entries: Iterable[Frame]) -> list[Frame]:
     """These frames and all that they call, callers first."""
-    frames = list(dict.fromkeys(entries))
-    seen = set(frames)
-    for frame in frames:
-        for node in frame.nodes:
-            for callee in node.callees.values():
-                if callee not in seen:
-                    seen.add(callee)
-                    frames.append(callee)
-    return frames
+    return reached(entries, lambda frame: (f for n in frame.nodes for f in n.callees.values()))
 
 
 def uses(frames: Iterable[Frame]) -> Iterator[Use]:

@@ -7,18 +7,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from graphlib import CycleError
 from typing import NamedTuple
 
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from annc_opt.formats.tensorflow.analysis.constants import Constant, Handle, Value
+from annc_opt.formats.tensorflow.analysis.constants import Handle, Value
+from annc_opt.ir.constant import Constant
+from annc_opt.ir.walks import ordered, reached
 
 # TensorFlow 1's loops and branches. Each also has a form whose name starts with "Ref".
 FLOW_OPS = frozenset({"Enter", "Exit", "Merge", "NextIteration", "Switch", "_SwitchN"})
 VARIABLE_OPS = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 ASSIGN_OPS = frozenset({"Assign", "AssignVariableOp"})
+PERMUTED = "ANNC's own tool has already permuted its weights; start from the original model"
 
 _ABSENT = AttrValue()
 
@@ -144,16 +148,12 @@ class Frame:
                 consumers[predecessor].append(node)
         return consumers
 
-    def substitute(self, replacements: Mapping[Node, Output]) -> None:
-        """Give whoever uses one of these nodes the replacement."""
+    def substitute(self, replacements: Mapping[Output, Output]) -> None:
+        """Whoever reads one of these outputs, or waits for its node, gets the replacement."""
+        moved = {old.node: new.node for old, new in replacements.items()}
         for node in (*self.nodes, self.exit):
-            node.inputs = [
-                replacements.get(each.node, each) if each.position == 0 else each
-                for each in node.inputs
-            ]
-            node.controls = [
-                replacements[each].node if each in replacements else each for each in node.controls
-            ]
+            node.inputs = [replacements.get(each, each) for each in node.inputs]
+            node.controls = [moved.get(each, each) for each in node.controls]
 
 
 def attr(proto: NodeDef | FunctionDef, name: str) -> AttrValue:
@@ -185,7 +185,7 @@ def parse_graph(protos: Sequence[NodeDef]) -> Frame:
 
 def parse_function(function: FunctionDef, library: Mapping[str, FunctionDef]) -> Frame:
     signature = function.signature
-    parameters = [Node(NodeDef(name=arg.name, op="_Arg")) for arg in signature.input_arg]
+    parameters = [_parameter(function, at) for at in range(len(signature.input_arg))]
     nodes = [Node(proto) for proto in function.node_def]
     results = [function.ret.get(arg.name, "") for arg in signature.output_arg]
     effects = [f"^{function.control_ret.get(name, '')}" for name in signature.control_output]
@@ -202,28 +202,22 @@ def parse_function(function: FunctionDef, library: Mapping[str, FunctionDef]) ->
 
 def ancestors(roots: Iterable[Node]) -> set[Node]:
     """These nodes and all that they need."""
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        fresh = set(pending.pop().predecessors) - found
-        found |= fresh
-        pending += fresh
-    return found
+    return set(reached(roots, lambda node: node.predecessors))
 
 
 def descendants(roots: Iterable[Node], consumers: Mapping[Node, Sequence[Node]]) -> set[Node]:
     """These nodes and all that need them."""
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        fresh = set(consumers.get(pending.pop(), ())) - found
-        found |= fresh
-        pending += fresh
-    return found
+    return set(reached(roots, lambda node: consumers.get(node, ())))
 
 
 def is_back_edge(predecessor: Node, node: Node) -> bool:
     return predecessor.op.endswith("NextIteration") and node.flow_op == "Merge"
+
+
+def _parameter(function: FunctionDef, position: int) -> Node:
+    arg = function.signature.input_arg[position]
+    noted = function.arg_attr[position].attr if position in function.arg_attr else {}
+    return Node(NodeDef(name=arg.name, op="_Arg", attr={**noted, "T": AttrValue(type=arg.type)}))
 
 
 def _by_name(nodes: Sequence[Node]) -> dict[str, Node]:
@@ -256,21 +250,11 @@ def _link(
 
 def _in_order(nodes: Sequence[Node]) -> list[Node]:
     """Each node after its predecessors, and otherwise in the given order."""
-    ordered: dict[Node, None] = {}
-    entered: set[Node] = set()
-    for root in nodes:
-        if root in ordered:
-            continue
-        entered.add(root)
-        path = [(root, iter(root.predecessors))]
-        while path:
-            node, pending = path[-1]
-            before = next(pending, None)
-            if before is None:
-                ordered[path.pop()[0]] = None
-            elif before not in ordered and before.op != "_Arg" and not is_back_edge(before, node):
-                if before in entered:
-                    raise GraphError(f"the graph has a cycle through {before.name!r}")
-                entered.add(before)
-                path.append((before, iter(before.predecessors)))
-    return list(ordered)
+
+    def needs(node: Node) -> list[Node]:
+        return [e for e in node.predecessors if e.op != "_Arg" and not is_back_edge(e, node)]
+
+    try:
+        return ordered(nodes, needs)
+    except CycleError as error:
+        raise GraphError(f"the graph has a cycle through {error.args[0].name!r}") from None

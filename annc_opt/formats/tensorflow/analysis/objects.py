@@ -13,9 +13,9 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObject
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
-from annc_opt.formats.tensorflow.analysis.constants import Shape, Slot
 from annc_opt.formats.tensorflow.analysis.graph import GraphError
 from annc_opt.formats.tensorflow.io.checkpoint import OBJECT_GRAPH, Checkpoint
+from annc_opt.ir.constant import Shape, Slot
 
 _VALUE = "VARIABLE_VALUE"
 # Stands where an object was, so that the others keep their numbers.

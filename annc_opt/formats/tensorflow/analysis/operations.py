@@ -11,19 +11,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from annc_opt.formats.tensorflow.analysis.constants import (
-    ARITHMETIC_OPS,
-    Array,
-    Blocked,
-    Constant,
-    Handle,
-    Source,
-    Value,
-    compute,
-    concatenate,
-    literal,
-)
+from annc_opt.formats.tensorflow.analysis.constants import Blocked, Handle, Value
 from annc_opt.formats.tensorflow.analysis.graph import GraphError, Node
+from annc_opt.ir.constant import Array, Constant, Source, compute, concatenate, literal
 
 QUANTIZED = "its weight is quantized"
 
@@ -33,6 +23,8 @@ _IDENTITY_OPS = frozenset(
     {"Enter", "Exit", "Identity", "NextIteration", "PreventGradient", "Snapshot", "StopGradient"}
 )
 _MAX_PARTS = 4096
+_UNARY = ("Neg", "Square", "Sqrt", "Rsqrt", "Reciprocal")
+_BINARY = {"Add": "add", "AddV2": "add", "Sub": "sub", "Mul": "mul", "RealDiv": "div"}
 
 
 def numeric_dtype(code: int) -> np.dtype[Any] | None:
@@ -111,8 +103,7 @@ def _folded(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
 
 def _apply(node: Node, operands: Sequence[Constant]) -> list[Constant]:
     """Raises for an op that is not known here, and for operands that TensorFlow would refuse."""
-    op = "AddV2" if node.op == "Add" else node.op
-    match op, operands:
+    match node.op, operands:
         case "Reshape", [x, shape]:
             return [x.reshape(_integers(shape))]
         case "Transpose" | "ConjugateTranspose", [x, order]:
@@ -150,9 +141,11 @@ def _apply(node: Node, operands: Sequence[Constant]) -> list[Constant]:
             return [x.slice([slice(at, None if size < 0 else at + size) for at, size in bounds])]
         case "StridedSlice", [x, *bounds]:
             return [_strided_slice(node, x, *map(_integers, bounds))]
-        case _ if op in ARITHMETIC_OPS:
-            return [compute(op, *operands)]
-    raise ValueError(op)
+        case op, [_] if op in _UNARY:
+            return [compute(op.lower(), *operands)]
+        case op, [_, _] if op in _BINARY:
+            return [compute(_BINARY[op], *operands)]
+    raise ValueError(node.op)
 
 
 def _values(name: str, tensor: TensorProto, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

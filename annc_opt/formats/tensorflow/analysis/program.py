@@ -9,15 +9,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from annc_opt.formats.tensorflow.analysis import metagraph, objects
-from annc_opt.formats.tensorflow.analysis.constants import (
-    Blocked,
-    Handle,
-    Shape,
-    Slot,
-    Source,
-    Value,
-    sources_of,
-)
+from annc_opt.formats.tensorflow.analysis.constants import Blocked, Handle, Value, sources_of
 from annc_opt.formats.tensorflow.analysis.dataflow import Analysis, reachable, uses
 from annc_opt.formats.tensorflow.analysis.graph import (
     ASSIGN_OPS,
@@ -36,6 +28,7 @@ from annc_opt.formats.tensorflow.analysis.graph import (
 )
 from annc_opt.formats.tensorflow.analysis.operations import numeric_dtype
 from annc_opt.formats.tensorflow.io.checkpoint import Checkpoint
+from annc_opt.ir.constant import Shape, Slot, Source
 
 _MAX_RESTORE_NESTING = 8
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,8 +12,8 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.framework import op_def_registry
 
-from annc_opt.formats.tensorflow.analysis.constants import Shape
 from annc_opt.formats.tensorflow.analysis.graph import Frame, Node, Output
+from annc_opt.ir.constant import Shape
 
 RESOURCE: int = tf.resource.as_datatype_enum
 
@@ -40,6 +41,12 @@ def first_output(node: Node) -> Output:
     return Output(node, 0, outputs[0].name if outputs else "")
 
 
+def _named(text: str, known: Mapping[str, Output]) -> Output:
+    """The output that a function's edge, such as "split:output:1", means."""
+    name, *place = text.split(":")
+    return Output(known[name].node, int(place[1]), place[0]) if place else known[name]
+
+
 class Builder:
     """Nodes are named under `scope`, and each method returns the first output of the last one."""
 
@@ -53,15 +60,21 @@ class Builder:
         self._frame = frame
         self._scope = scope
         self._mark = mark
-        self._device = device
+        self.device = device
         self._beside = [beside] if beside and frame.has_flow_ops else []
+
+    def within(self, scope: str) -> Builder:
+        """A builder like this one that names its nodes under another scope."""
+        other = copy.copy(self)
+        other._scope = scope
+        return other
 
     def add(self, op: str, *inputs: Output, **attrs: AttrValue) -> Output:
         """The attribute T, where the op has one, is float32 unless given."""
         if any(attr.name == "T" for attr in op_def_registry.get(op).attr):
             attrs.setdefault("T", type_attr(tf.float32))
         proto = NodeDef(
-            name=f"{self._scope}/{self._mark}{op}", op=op, device=self._device, attr=attrs
+            name=f"{self._scope}/{self._mark}{op}", op=op, device=self.device, attr=attrs
         )
         return self._insert(proto, inputs)
 
@@ -69,7 +82,7 @@ class Builder:
         """Nodes made elsewhere, whose inputs are each other and the `given` names."""
         known = dict(given)
         for proto in protos:
-            data = [known[text.partition(":")[0]] for text in proto.input if text[0] != "^"]
+            data = [_named(text, known) for text in proto.input if text[0] != "^"]
             result = self._insert(proto, data)
             result.node.controls += [known[text[1:]].node for text in proto.input[len(data) :]]
             known[proto.name] = result
@@ -87,27 +100,6 @@ class Builder:
     def transpose(self, x: Output, order: Sequence[int]) -> Output:
         """An empty order leaves x as it is."""
         return self.add("Transpose", x, self.constant(list(order))) if order else x
-
-    def reshape_end(self, x: Output, axes: int, sizes: Shape) -> Output:
-        """x with its last `axes` axes given these sizes instead."""
-        shape = self.add("Shape", x, out_type=type_attr(np.int32))
-        return self.reshape_like(x, shape, type_code(np.int32), axes, sizes)
-
-    def reshape_like(self, x: Output, shape: Output, code: int, axes: int, sizes: Shape) -> Output:
-        """x in `shape`, whose type is `code`, with the last `axes` entries replaced by `sizes`."""
-        kind = AttrValue(type=code)
-        bounds = [self.constant([each]) for each in (0, -axes, 1)]
-        start = self.add(
-            "StridedSlice",
-            shape,
-            *bounds,
-            T=kind,
-            Index=type_attr(np.int32),
-            begin_mask=AttrValue(i=1),
-        )
-        end = self.constant(list(sizes), tf.as_dtype(code))
-        whole = self.add("ConcatV2", start, end, self.constant(0), T=kind, N=AttrValue(i=2))
-        return self.add("Reshape", x, whole, Tshape=kind)
 
     def _insert(self, proto: NodeDef, inputs: Iterable[Output]) -> Output:
         node = Node(proto, inputs)

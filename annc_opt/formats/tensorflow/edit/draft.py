@@ -10,7 +10,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from annc_opt.formats.tensorflow.analysis import metagraph
-from annc_opt.formats.tensorflow.analysis.constants import Source, sources_of
+from annc_opt.formats.tensorflow.analysis.constants import sources_of
 from annc_opt.formats.tensorflow.analysis.graph import Node, Output, Role
 from annc_opt.formats.tensorflow.analysis.objects import Objects
 from annc_opt.formats.tensorflow.analysis.program import Program
@@ -19,6 +19,7 @@ from annc_opt.formats.tensorflow.edit.emit import Emitter, called_functions
 from annc_opt.formats.tensorflow.edit.supply import NewTensor, Supplier
 from annc_opt.formats.tensorflow.edit.sweep import IdleRules
 from annc_opt.formats.tensorflow.io.streaming import LargeConst
+from annc_opt.ir.constant import Source
 
 
 class Draft:

@@ -10,19 +10,20 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from annc_opt.formats.tensorflow.analysis.constants import Slot, Source
 from annc_opt.formats.tensorflow.analysis.dataflow import Use, uses
-from annc_opt.formats.tensorflow.analysis.fusion import gradient_only_inputs
 from annc_opt.formats.tensorflow.analysis.graph import Frame, Node, Output
 from annc_opt.formats.tensorflow.analysis.objects import Objects
 from annc_opt.formats.tensorflow.analysis.program import Program, Variables
+from annc_opt.formats.tensorflow.analysis.view import gradient_only_inputs
 from annc_opt.formats.tensorflow.edit import saver, signatures
+from annc_opt.formats.tensorflow.edit.builder import type_attr
 from annc_opt.formats.tensorflow.edit.draft import Draft
 from annc_opt.formats.tensorflow.edit.emit import settle_names
 from annc_opt.formats.tensorflow.edit.supply import NewTensor, Supplier, holders
 from annc_opt.formats.tensorflow.edit.sweep import Sweeper
 from annc_opt.formats.tensorflow.io.checkpoint import OBJECT_GRAPH, Entry
 from annc_opt.formats.tensorflow.io.streaming import LargeConst
+from annc_opt.ir.constant import Slot, Source
 from annc_opt.names import Names
 
 
@@ -33,7 +34,7 @@ class _Request(NamedTuple):
 
 
 class Edit:
-    """Call `request` and `replace`, then `finish`. Only writing reads and computes tensors."""
+    """Call `request`, `replace` and `remove`, then `finish`. Only writing computes tensors."""
 
     def __init__(self, programs: Sequence[Program], variables: Variables) -> None:
         self._programs = programs
@@ -43,9 +44,8 @@ class Edit:
             each.node for frame in self._frames for node in frame.nodes for each in node.inputs
         }
         self._requests: dict[Frame, list[_Request]] = defaultdict(list)
-        self._replaced: dict[Frame, set[Node]] = defaultdict(set)
-        self._discarded: dict[Frame, set[Node]] = defaultdict(set)
-        self._results: dict[Frame, dict[Node, Output]] = defaultdict(dict)
+        self._removed: dict[Frame, set[Node]] = defaultdict(set)
+        self._results: dict[Frame, dict[Output, Output]] = defaultdict(dict)
         self._drafts: list[Draft] = []
         self._packed: set[Source] = set()
         self._dropped: set[Source] = set()
@@ -55,29 +55,26 @@ class Edit:
 
     def request(self, frame: Frame, via: Output, tensor: NewTensor) -> Output:
         """The tensor in this frame, where its anchor arrives by `via`."""
-        stand_in = Node(NodeDef(name="pending"))
+        stand_in = Node(NodeDef(op="_Arg", attr={"T": type_attr(tensor.dtype)}))
         self._requests[frame].append(_Request(stand_in, via, tensor))
         return Output(stand_in)
 
-    def replace(self, frame: Frame, nodes: Sequence[Node], result: Output) -> None:
-        """The new node `result` takes the name and the consumers of the last of these nodes."""
-        result.node.name = nodes[-1].name
-        frame.added.remove(result.node)
-        self._results[frame][nodes[-1]] = result
-        self._replaced[frame].update(nodes)
+    def replace(self, frame: Frame, old: Output, new: Output, takes_name: bool) -> None:
+        """The output of a new node gets the old one's consumers."""
+        if takes_name:
+            new.node.name = old.node.name
+            frame.added.remove(new.node)
+        self._results[frame][old] = new
 
-    def discard(self, frame: Frame, nodes: Iterable[Node]) -> None:
-        """Nodes that fed replaced ones. Each goes, unless another node uses it."""
-        self._discarded[frame].update(nodes)
+    def remove(self, frame: Frame, nodes: Iterable[Node]) -> None:
+        self._removed[frame].update(nodes)
 
     def finish(self) -> None:
+        for frame, removed in self._removed.items():
+            _drop_gradient_inputs(frame, removed)
+            frame.nodes = [node for node in frame.nodes if node not in removed]
         for frame, results in self._results.items():
-            _drop_gradient_inputs(frame, self._replaced[frame])
-            frame.nodes = [node for node in frame.nodes if node not in self._replaced[frame]]
             frame.substitute(results)
-            consumers = frame.consumers()
-            unused = {node for node in self._discarded[frame] if not consumers[node]}
-            frame.nodes = [node for node in frame.nodes if node not in unused]
         requested = (each.tensor for requests in self._requests.values() for each in requests)
         self._tensors = list(dict.fromkeys(requested))
         self._decide_what_goes()
@@ -171,7 +168,7 @@ class Edit:
                     supplier.lend(frame, tensor, held[tensor.twin])
         if requests:
             frame.substitute(
-                {stand_in: supplier.carry(frame, via, tensor) for stand_in, via, tensor in requests}
+                {Output(node): supplier.carry(frame, via, tensor) for node, via, tensor in requests}
             )
             # The nodes just added may wait for ones that were replaced.
             frame.substitute(self._results[frame])

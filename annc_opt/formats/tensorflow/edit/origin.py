@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from annc_opt.formats.tensorflow.analysis.constants import FLOAT32, Array, Constant, Source
 from annc_opt.formats.tensorflow.analysis.graph import GraphError, Node
 from annc_opt.formats.tensorflow.edit.builder import numpy_dtype
-from kpgemm._ops.matmul import Op
+from annc_opt.ir.constant import FLOAT32, Array, Constant, Source
 
 ORIGIN_ATTR = "_annc_origin"
 _STOCK_OPS = ("MatMul", "BatchMatMulV2", "Einsum")
@@ -30,16 +29,20 @@ class Origin:
     copy: bool = False  # whether the model holds the same tensor in another form
 
     @classmethod
-    def of(cls, weight: Constant, stock_op: str, copy: bool) -> Origin:
+    def of(cls, weight: Constant, x_ranks: range, copy: bool) -> Origin:
+        is_plain = x_ranks == range(2, 3) and len(weight.shape) == 2
+        stock_op = "MatMul" if is_plain else "BatchMatMulV2" if x_ranks.start > 1 else "Einsum"
         steps = view_steps(weight)
         base = steps[0].inputs[0] if steps else weight
-        views = tuple((s.op, list(s.parameters[0])) for s in steps if s.op != "Cast")
+        views = tuple((s.op.title(), list(s.parameters[0])) for s in steps if s.op != "cast")
         return cls(stock_op, list(base.shape), base.dtype.name, views, copy)
 
     @classmethod
-    def read(cls, call: Node, op: Op) -> Origin:
+    def read(cls, call: Node, op: Any) -> Origin:
         if ORIGIN_ATTR not in call.proto.attr:
-            takes_vectors = not (op.format.is_left or op.format.stack or op.transposed)
+            takes_vectors = not (
+                op.format.is_left or op.format.stack or getattr(op, "transposed", 0)
+            )
             return cls("Einsum" if takes_vectors else "BatchMatMulV2", list(op.format.shape))
         try:
             origin = cls(**json.loads(call.attr(ORIGIN_ATTR).s))
@@ -74,7 +77,7 @@ class Origin:
         """The stored tensor that gives this operand."""
         for step in reversed(view_steps(self.operand())):
             before = step.inputs[0]
-            if step.op == "Transpose":
+            if step.op == "transpose":
                 operand = operand.transpose(np.argsort(step.parameters[0]))
             else:
                 operand = operand.reshape(before.shape).astype(before.dtype, copy=False)
@@ -84,7 +87,7 @@ class Origin:
 def view_steps(weight: Constant) -> list[Constant]:
     """The last steps of an expression that can be undone exactly, in the order they are done."""
     steps = []
-    while weight.op in ("Reshape", "Transpose") or (
+    while weight.op in ("reshape", "transpose") or (
         weight.is_exact_cast and weight.dtype == FLOAT32
     ):
         steps.append(weight)

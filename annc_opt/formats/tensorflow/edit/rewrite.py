@@ -1,160 +1,202 @@
-"""Replaces products with tagged calls on packed weights."""
+"""Writes the expressions of a change as TensorFlow nodes and stored tensors."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
 
-import numpy as np
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.python.framework import op_def_registry
 
-from annc_opt.formats.tensorflow.analysis.constants import FLOAT32, Constant, Source
-from annc_opt.formats.tensorflow.analysis.dataflow import Use
-from annc_opt.formats.tensorflow.analysis.find import Match, main_source
-from annc_opt.formats.tensorflow.analysis.graph import Node, Output
-from annc_opt.formats.tensorflow.edit.builder import Builder, numpy_dtype, type_code
+from annc_opt.formats.tensorflow.analysis.constants import Handle
+from annc_opt.formats.tensorflow.analysis.graph import Node as Linked
+from annc_opt.formats.tensorflow.analysis.graph import Output
+from annc_opt.formats.tensorflow.analysis.view import Graph, Node, Value, output_types
+from annc_opt.formats.tensorflow.edit.builder import Builder, numpy_dtype
 from annc_opt.formats.tensorflow.edit.editor import Edit
 from annc_opt.formats.tensorflow.edit.origin import Origin
 from annc_opt.formats.tensorflow.edit.supply import NewTensor
+from annc_opt.formats.tensorflow.edit.writers import WRITERS
 from annc_opt.formats.tensorflow.ops.body import reference_function
 from annc_opt.formats.tensorflow.ops.call import STEM, call_nodes
-from annc_opt.products import Decision, Stored
+from annc_opt.ir import Call, Constant, Copy, Packed, Part, Replacement, Stock, Term
+from annc_opt.ir.change import Change, Liveness, Weight
+from annc_opt.ir.constant import Source
+from annc_opt.ir.recipe import operands_of
+from annc_opt.ir.walks import ordered, reached
+from annc_opt.products import Stored
 from kpgemm import _packing
-from kpgemm._format import Format
-from kpgemm._ops.matmul import Op
 
 PACKED_SUFFIX = "/packed"
 
 
-def rewrite(
-    edit: Edit, decisions: Sequence[Decision], matches: Mapping[str, Sequence[Match]]
-) -> list[Stored]:
-    rewriter = _Rewriter(edit)
-    for decision in decisions:
-        for match in matches[decision.product.name]:
-            rewriter.replace(decision.product.name, match, decision.format)
+def rewrite(edit: Edit, change: Change) -> list[Stored]:
+    live = change.liveness(lambda node: _is_pure(cast(Node, node).linked, bool(node.kind)))
+    writer = _Writer(edit, change, live)
+    for replacement in change.replacements:
+        for value in filter(live.results.__contains__, replacement.results):
+            writer.write(cast(Value, value), replacement)
+    for node in cast(set[Node], live.dead):
+        edit.remove(node.graph.frame, [node.linked, *node.barriers])
     edit.finish()
-    return rewriter.stored()
 
-
-class _Rewriter:
-    def __init__(self, edit: Edit) -> None:
-        self._edit = edit
-        self._weights: dict[tuple[Constant, Format], NewTensor] = {}
-        self._biases: dict[Constant, NewTensor] = {}
-        self._unscaled: dict[NewTensor, Sequence[Source]] = {}  # the sources but for the scales
-        self._ops: set[Op] = set()
-        # For each packed weight: its products' names, their calls and the stock ops of those.
-        self._calls: dict[NewTensor, list[tuple[str, Node, str]]] = defaultdict(list)
-
-    def replace(self, name: str, match: Match, stored: Format) -> None:
-        product, fusion, device = match.product, match.fusion, match.node.proto.device
-        builder = Builder(match.frame, match.node.name, device, fusion.x.node, mark=f"{STEM}_")
-        op = Op(
-            stored,
-            product.transposed,
-            fusion.has_bias,
-            bool(fusion.residual),
-            fusion.activation,
+    def needed_by(source: Source) -> str | None:
+        if not (use := edit.kept.get(source)):
+            return None
+        return (
+            f"{use.node.name} ({use.node.op}) also reads it" if use.node else "it is also an output"
         )
+
+    stored = change.account(live.terms, needed_by)
+    for call, key, ranks in writer.products:
+        Origin.of(key[0], ranks, copy=stored[key].copy_reason is not None).write(call)
+    return list(stored.values())
+
+
+class _Writer:
+    def __init__(self, edit: Edit, change: Change, live: Liveness) -> None:
+        self._edit = edit
+        self._change = change
+        self._live = live
+        self._tensors: dict[Weight | Constant, NewTensor] = {}
+        self._written: dict[tuple[Graph, Term], Sequence[Output]] = {}
+        self._ops: set[object] = set()
+        self.products: list[tuple[Linked, Weight, range]] = []  # each call, and the ranks of its x
+
+    def write(self, old: Value, replacement: Replacement) -> None:
+        """Write what is still missing of the old value's expression."""
+        graph, new, nodes = old.graph, self._live.results[old], cast(list[Node], replacement.nodes)
+        assert old.producer
+        terms = ordered([new], lambda t: () if (graph, t) in self._written else operands_of(t))
+        given = (each for each in reached([new], operands_of) if isinstance(each, Value))
+        beside = next((each.output.node for each in given if not each.is_fixed), None)
+        scope = (*replacement.findings, *nodes)[0].name
+        builder = Builder(graph.frame, scope, _device(nodes[0]), beside, mark=f"{STEM}_")
+        # In a TensorFlow 1 graph a constant belongs to one loop, so each expression has its own.
+        local: dict[Term, Sequence[Output]] = {}
+
+        def outputs(term: Term) -> Sequence[Output]:
+            return local.get(term) or self._written[graph, term]
+
+        is_new = (graph, new) not in self._written
+        for term in terms:
+            if isinstance(term, Value | Constant | Packed):
+                local[term] = [self._leaf(term, builder, graph, nodes)]
+            elif isinstance(term, Part):
+                self._written[graph, term] = [outputs(term.whole)[term.position]]
+            elif (graph, term) not in self._written:
+                operands = [outputs(each)[0] for each in operands_of(term)]
+                self._written[graph, term] = self._node(term, builder, operands)
+
+        result = outputs(new)[0]
+        if not (
+            is_new and isinstance(new, Stock | Call | Copy) and result.node in graph.frame.added
+        ):
+            result = WRITERS["identity"](builder, result)
+        result.node.controls += self._awaited(old.producer)
+        takes_name = old.producer in self._live.dead and old is old.producer.outputs[0]
+        self._edit.replace(graph.frame, old.output, result, takes_name)
+
+    def _leaf(
+        self, term: Value | Constant | Packed, builder: Builder, graph: Graph, nodes: Sequence[Node]
+    ) -> Output:
+        if isinstance(term, Value):
+            return term.output
+        if isinstance(term, Constant) and not term.sources:
+            return builder.constant(term.evaluate(), term.dtype)
+        key = self._change.weight_of(term) if isinstance(term, Packed) else term
+        if key not in self._tensors:
+            self._tensors[key] = _folded(key) if isinstance(key, Constant) else _packed(key)
+        tensor = self._tensors[key]
+        nearby = (value.output for node in nodes for value in node.inputs)
+        via = next(filter(tensor.comes_by, nearby), None)
+        return self._edit.request(
+            graph.frame, via or next(filter(tensor.comes_by, graph.values)), tensor
+        )
+
+    def _node(self, term: Term, builder: Builder, operands: Sequence[Output]) -> Sequence[Output]:
+        if isinstance(term, Stock):
+            return [WRITERS[term.kind](builder, *operands, **term.attrs)]
+        if isinstance(term, Copy):
+            return _copy(term, builder, operands)
+        assert isinstance(term, Call)
+        op = self._change.op_of(term)
         if op not in self._ops:
             self._ops.add(op)
             function = reference_function(op)
             self._edit.functions[function.signature.name] = function
+        inputs = dict(zip(op.inputs, operands, strict=True))
+        protos = call_nodes(STEM, op, list(inputs), in_function=False, device=builder.device)
+        result = builder.within(term.name).adopt(protos, inputs)
+        for each in term.operands:
+            if isinstance(each, Packed):
+                self.products.append((result.node, self._change.weight_of(each), term.ranks))
+        return [result]
 
-        x, stock_op, reshapes = fusion.x, product.stock_op, fusion.reshapes
-        x = builder.transpose(x, product.x_order)
-        if product.merged_axes > 1:
-            x = builder.reshape_end(x, product.merged_axes, (product.k,))
-        if fusion.residual and reshapes:
-            [reshape], reshapes, stock_op = reshapes, (), "Einsum"
-            code = reshape.attr("Tshape").type or type_code(np.int32)
-            x = builder.reshape_like(x, reshape.inputs[1], code, 1, (product.k,))
-        weight = self._weight(match, stored)
-        inputs = {"x": x, "weight": self._edit.request(match.frame, product.via, weight)}
-        if fusion.has_bias:
-            inputs["bias"] = self._bias(match, builder)
-        if fusion.residual:
-            inputs["residual"] = fusion.residual
+    def _awaited(self, last: Node) -> Iterator[Linked]:
+        """The control inputs of the nodes that are removed on the way to this one."""
 
-        protos = call_nodes(STEM, op, list(inputs), in_function=False, device=device)
-        result = builder.adopt(protos, inputs)
-        call = result.node
-        inside = set(fusion.nodes)
-        call.controls += [c for node in fusion.nodes for c in node.controls if c not in inside]
-        self._calls[weight].append((name, call, stock_op))
+        def removed_makers(node: Node) -> Iterator[Node]:
+            values = (each for each in node.inputs if each not in self._live.results)
+            return (e.producer for e in values if e.producer and e.producer in self._live.dead)
 
-        if product.split is not None:
-            result = builder.reshape_end(result, 1, product.split)
-        result = builder.transpose(result, product.y_order)
-        for reshape in reshapes:
-            result = builder.add("Reshape", result, reshape.inputs[1], **reshape.proto.attr)
-        self._edit.replace(match.frame, fusion.nodes, result)
+        for node in reached([last], removed_makers):
+            for each in (node.linked, *node.barriers):
+                yield from (control for control in each.controls if control not in node.barriers)
 
-    def stored(self) -> list[Stored]:
-        """Also notes on each call how to undo it, which depends on what else the model keeps."""
-        result = []
-        spent: Counter[Source] = Counter()
-        earlier: dict[Source, str] = {}
-        for (weight, stored), tensor in self._weights.items():
-            source, parts, calls = tensor.anchors[0], self._unscaled[tensor], self._calls[tensor]
-            products = tuple(dict.fromkeys(name for name, _, _ in calls))
-            spent[source] += weight.size
-            reason = None
-            if kept := [self._edit.kept[s] for s in parts if s in self._edit.kept]:
-                reason = _needed_by(kept[0])
-            elif source in earlier and spent[source] > sum(s.value.size for s in parts):
-                reason = f"{earlier[source]} needs it in another form"
-            earlier.setdefault(source, products[0])
-            for _, call, stock_op in calls:
-                Origin.of(weight, stock_op, copy=reason is not None).write(call)
-            if reason is None and source.dtype.itemsize < stored.dtype.itemsize:
-                reason = f"it was stored as {source.dtype.name}, and the product takes float32"
-            result.append(Stored(source.name, stored, products, reason))
-        return result
 
-    def _weight(self, match: Match, stored: Format) -> NewTensor:
-        weight, source = match.fusion.weight, match.source
-        if (weight, stored) not in self._weights:
-            dtype = numpy_dtype(stored.element)
-            self._weights[weight, stored] = NewTensor(
-                name=_base_name(source) + PACKED_SUFFIX,
-                shape=(stored.size,),
-                dtype=dtype,
-                compute=lambda: _packing.pack(weight.evaluate(), stored).view(dtype),
-                anchors=[source],
-                made_from=weight.sources,
-                is_packed=True,
-            )
-            self._unscaled[self._weights[weight, stored]] = match.product.weight.sources
-        return self._weights[weight, stored]
+def _is_pure(node: Linked, is_known: bool) -> bool:
+    """Whether the node can go once nothing reads it. Constants are left to the sweep."""
+    if any(isinstance(value, Constant | Handle) for value in node.values.values()):
+        return False
+    op = op_def_registry.get(node.op)
+    has_effects = op is None or op.is_stateful or node.callees or node.flow_op
+    return is_known or (bool(node.inputs) and not has_effects and "Placeholder" not in node.op)
 
-    def _bias(self, match: Match, builder: Builder) -> Output:
-        fusion = match.fusion
-        if fusion.bias:
-            value = fusion.bias.constant
-            is_flat = value is None or len(value.shape) == 1
-            return fusion.bias if is_flat else builder.reshape(fusion.bias, [match.product.n])
-        bias = fusion.folded_bias
-        assert bias
-        if not bias.sources:
-            return builder.constant(bias.evaluate(), FLOAT32)
-        if bias not in self._biases:
-            anchor = main_source(bias)
-            name = f"{_base_name(anchor)}/folded"
-            self._biases[bias] = NewTensor(
-                name, bias.shape, FLOAT32, bias.evaluate, [anchor], bias.sources
-            )
-        tensor = self._biases[bias]
-        operands = (each for node in fusion.nodes for each in node.inputs)
-        return self._edit.request(match.frame, next(filter(tensor.comes_by, operands)), tensor)
+
+def _device(node: Node) -> str:
+    """A call's barriers keep the device that its product had."""
+    return str((*node.barriers, node.linked)[0].proto.device)
+
+
+def _packed(key: Weight) -> NewTensor:
+    weight, stored = key
+    dtype = numpy_dtype(stored.element)
+    return NewTensor(
+        name=_base_name(weight.main_source).removesuffix(PACKED_SUFFIX) + PACKED_SUFFIX,
+        shape=(stored.size,),
+        dtype=dtype,
+        compute=lambda: _packing.pack(weight.evaluate(), stored).view(dtype),
+        anchors=[weight.main_source],
+        made_from=weight.sources,
+        is_packed=True,
+    )
+
+
+def _folded(value: Constant) -> NewTensor:
+    anchor = value.main_source
+    name = f"{_base_name(anchor)}/folded"
+    return NewTensor(name, value.shape, value.dtype, value.evaluate, [anchor], value.sources)
 
 
 def _base_name(source: Source) -> str:
-    """A variable that only the object graph knows may have any name."""
+    """A name that is valid for a node. A variable that only the object graph knows may have any."""
     name = source.slot.key if source.slot and source.slot.part else source.name
     return re.sub(r"^[^A-Za-z0-9.]|[^\w./-]", "w", name, flags=re.ASCII)
 
 
-def _needed_by(use: Use) -> str:
-    return f"{use.node.name} ({use.node.op}) also reads it" if use.node else "it is also an output"
+def _copy(term: Copy, builder: Builder, operands: Sequence[Output]) -> list[Output]:
+    old = cast(Node, term.node).linked
+    attrs = {name: value for name, value in old.proto.attr.items() if name != "_output_shapes"}
+    attrs.update({name: _attr_value(value) for name, value in term.attrs.items()})
+    node = builder.add(old.op, *operands, **attrs).node
+    ports = [port for port, _ in output_types(node, op_def_registry.get(old.op))]
+    return [Output(node, at - ports.index(port), port) for at, port in enumerate(ports)]
+
+
+def _attr_value(value: Any) -> AttrValue:
+    if isinstance(value, tuple | list):
+        return AttrValue(list={"i": value})
+    fields: Mapping[type, str] = {bool: "b", int: "i", float: "f", str: "s"}
+    return AttrValue(**{fields[type(value)]: value.encode() if isinstance(value, str) else value})

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 from tensorflow.core.framework.variable_pb2 import VariableDef
 
-from annc_opt.formats.tensorflow.analysis.constants import Handle, Slot
+from annc_opt.formats.tensorflow.analysis.constants import Handle
 from annc_opt.formats.tensorflow.analysis.graph import (
     ASSIGN_OPS,
     Frame,
@@ -21,6 +21,7 @@ from annc_opt.formats.tensorflow.analysis.program import listed_slots
 from annc_opt.formats.tensorflow.edit import signatures
 from annc_opt.formats.tensorflow.edit.builder import Builder, shape_proto, type_attr, type_code
 from annc_opt.formats.tensorflow.edit.supply import NewTensor, Supplier
+from annc_opt.ir.constant import Slot
 
 _FIRST_SAVED = 3  # SaveV2's tensors follow the file's name and the two lists
 

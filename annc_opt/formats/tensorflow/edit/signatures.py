@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from annc_opt.formats.tensorflow.analysis.constants import Shape
 from annc_opt.formats.tensorflow.analysis.graph import LOOP, Frame, Node, Output, attr
 from annc_opt.formats.tensorflow.edit.builder import RESOURCE, shape_proto, type_code
+from annc_opt.ir.constant import Shape
 
 _OUTPUT_SHAPES = ("output_shapes", "_output_shapes")
 _READ_ONLY = "_read_only_resource_inputs"

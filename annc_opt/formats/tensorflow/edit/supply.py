@@ -17,15 +17,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from annc_opt.formats.tensorflow.analysis.constants import (
-    FLOAT32,
-    Array,
-    Handle,
-    Shape,
-    Slot,
-    Source,
-    sources_of,
-)
+from annc_opt.formats.tensorflow.analysis.constants import Handle, sources_of
 from annc_opt.formats.tensorflow.analysis.graph import LOOP, VARIABLE_OPS, Frame, Node, Output
 from annc_opt.formats.tensorflow.edit import signatures
 from annc_opt.formats.tensorflow.edit.builder import (
@@ -36,6 +28,7 @@ from annc_opt.formats.tensorflow.edit.builder import (
     type_code,
 )
 from annc_opt.formats.tensorflow.ops.call import keep_out_of_clusters
+from annc_opt.ir.constant import FLOAT32, Array, Shape, Slot, Source
 
 _FLOW_ATTRS = ("frame_name", "is_constant", "parallel_iterations", "N", "num_outs")
 

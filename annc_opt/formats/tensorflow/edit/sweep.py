@@ -7,13 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from annc_opt.formats.tensorflow.analysis.constants import (
-    Constant,
-    Handle,
-    Source,
-    Value,
-    sources_of,
-)
+from annc_opt.formats.tensorflow.analysis.constants import Handle, Value, sources_of
 from annc_opt.formats.tensorflow.analysis.graph import (
     DIRECT,
     VARIABLE_OPS,
@@ -24,6 +18,7 @@ from annc_opt.formats.tensorflow.analysis.graph import (
     descendants,
 )
 from annc_opt.formats.tensorflow.edit import saver, signatures
+from annc_opt.ir.constant import Constant, Source
 
 
 class Sweeper:

@@ -5,77 +5,90 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from annc_opt.formats.tensorflow.analysis.constants import (
-    Array,
-    Constant,
-    Source,
-    last_axes_swapped,
-)
-from annc_opt.formats.tensorflow.analysis.dataflow import reachable, tagged_op
-from annc_opt.formats.tensorflow.analysis.find import main_source
+from annc_opt.formats.tensorflow.analysis.dataflow import reachable
 from annc_opt.formats.tensorflow.analysis.graph import (
     DIRECT,
     PLAIN,
     Frame,
     GraphError,
-    Node,
     Output,
-    Role,
 )
+from annc_opt.formats.tensorflow.analysis.view import Node
 from annc_opt.formats.tensorflow.edit.builder import Builder, type_attr
 from annc_opt.formats.tensorflow.edit.editor import Edit
 from annc_opt.formats.tensorflow.edit.origin import Origin, view_steps
 from annc_opt.formats.tensorflow.edit.rewrite import PACKED_SUFFIX
 from annc_opt.formats.tensorflow.edit.supply import NewTensor, holders
-from annc_opt.formats.tensorflow.ops.body import activation_nodes
-from annc_opt.formats.tensorflow.ops.call import STEM, is_barrier
+from annc_opt.formats.tensorflow.ops.body import WRITERS, activation_nodes
+from annc_opt.formats.tensorflow.ops.call import STEM
+from annc_opt.formats.tensorflow.ops.definition import Body
+from annc_opt.ir.constant import Array, Constant, Source, last_axes_swapped
 from kpgemm import _packing
-from kpgemm._ops.matmul import Op
+
+# For each kind of op with a packed weight, its second input, other than the product: a writer like
+# its body's, but given the weight as a plain matrix. A kind that has no row becomes its stock body.
+PLAIN_WRITERS: dict[str, Callable[..., str]] = {}
 
 
 @dataclass(frozen=True)
 class _Call:
-    frame: Frame
     node: Node
-    op: Op
+    op: Any
     origin: Origin
     packed: Constant
+
+    @classmethod
+    def of(cls, node: Node) -> _Call:
+        op, packed = node.attrs["op"], node.inputs[1].constant
+        if packed is None or not packed.sources:
+            raise GraphError(f"the packed weight of {node.name!r} is no longer a constant")
+        if packed.shape != (op.format.size,) or packed.dtype.name != op.format.element:
+            raise GraphError(f"the packed weight of {node.name!r} does not match its tag")
+        return cls(node, op, Origin.read(node.linked, op), packed)
+
+    @property
+    def frame(self) -> Frame:
+        return self.node.graph.frame
 
     def plain(self) -> Array:
         return self.origin.restore(_packing.unpack(self.packed.evaluate(), self.op.format))
 
 
-def unpack(edit: Edit, frames: Sequence[Frame]) -> None:
+def unpack(edit: Edit, frames: Sequence[Frame], nodes: Sequence[Node]) -> None:
+    """`nodes` are the tagged calls."""
     by_weight = defaultdict(list)
-    for call in _calls(frames):
-        origin = call.origin
-        key = call.packed, call.op.format, repr((origin.shape, origin.dtype, origin.views))
-        by_weight[key].append(call)
+    for node in nodes:
+        op = node.attrs["op"]
+        if op.kind == "matmul" or op.kind in PLAIN_WRITERS:
+            origin = (call := _Call.of(node)).origin
+            key = call.packed, op.format, repr((origin.shape, origin.dtype, origin.views))
+            by_weight[key].append(call)
+        else:
+            inputs = [each.output for each in node.inputs]
+            _replace(edit, node, _inlined(_builder(node), WRITERS[op.kind], op, inputs))
     tensors, nested = _Tensors(), _under_control_flow(frames)
     for calls in sorted(by_weight.values(), key=lambda calls: calls[0].origin.copy):
         tensor = tensors.plain(calls)
         for call in calls:
-            _replace(edit, call, tensor, _stock_op(call, call.frame in nested))
+            x, via, *addends = (each.output for each in call.node.inputs)
+            weight, builder = edit.request(call.frame, via, tensor), _builder(call.node)
+            if call.op.kind == "matmul":
+                y = _product(
+                    builder, call, _stock_op(call, call.frame in nested), x, weight, addends
+                )
+            else:
+                inputs = [x, _viewed(builder, weight, view_steps(call.origin.operand())), *addends]
+                y = _inlined(builder, PLAIN_WRITERS[call.op.kind], call.op, inputs)
+            _replace(edit, call.node, y)
     edit.finish()
-
-
-def _calls(frames: Sequence[Frame]) -> Iterator[_Call]:
-    for frame in frames:
-        for node in frame.nodes:
-            if node.role is Role.SERVING and (op := tagged_op(node)):
-                packed = node.inputs[1].constant
-                if packed is None or not packed.sources:
-                    raise GraphError(f"the packed weight of {node.name!r} is no longer a constant")
-                if packed.shape != (op.format.size,) or packed.dtype.name != op.format.element:
-                    raise GraphError(f"the packed weight of {node.name!r} does not match its tag")
-                yield _Call(frame, node, op, Origin.read(node, op), packed)
 
 
 def _under_control_flow(frames: Sequence[Frame]) -> set[Frame]:
@@ -106,7 +119,7 @@ class _Tensors:
 
     def plain(self, calls: Sequence[_Call]) -> NewTensor:
         first = calls[0]
-        anchor = main_source(first.packed)
+        anchor = first.packed.main_source
         tensor = NewTensor(
             name=anchor.name.removesuffix(PACKED_SUFFIX),
             shape=tuple(first.origin.shape),
@@ -143,47 +156,64 @@ def _digest(read: Callable[[], Array]) -> bytes:
     return hashlib.sha256(read().reshape(-1).view(np.uint8).data).digest()
 
 
-def _replace(edit: Edit, call: _Call, tensor: NewTensor, stock_op: str) -> None:
-    node, op = call.node, call.op
-    barriers = [each.node for each in node.inputs if _is_barrier(each.node)]
-    x, via, *rest = (e.node.inputs[0] if _is_barrier(e.node) else e for e in node.inputs)
-    barriers += [pivot for pivot in node.controls if _is_barrier(pivot) and pivot.inputs[0] == x]
-    builder = Builder(call.frame, node.name.removesuffix(f"/{STEM}"), node.proto.device, x.node)
-    y = _product(builder, call, stock_op, x, edit.request(call.frame, via, tensor))
-    y.node.controls = [c for each in (*barriers, node) for c in each.controls if c not in barriers]
-    if op.bias and op.format.is_left:
-        y = builder.add("AddV2", y, builder.reshape(rest[0], (op.format.n, 1)))
-    elif op.bias:
-        y = builder.add("AddV2" if stock_op == "Einsum" else "BiasAdd", y, rest[0])
-    if op.residual:
-        y = builder.add("AddV2", y, rest[-1])
-    if op.activation:
-        y = builder.adopt(activation_nodes(op.activation, "y"), {"y": y})
-    edit.replace(call.frame, [node], y)
-    edit.discard(call.frame, barriers)
+def _builder(node: Node) -> Builder:
+    scope = node.name.removesuffix(f"/{STEM}")
+    return Builder(node.graph.frame, scope, node.linked.proto.device, node.inputs[0].output.node)
 
 
-def _is_barrier(node: Node) -> bool:
-    return is_barrier(node.proto) and bool(node.inputs)
+def _replace(edit: Edit, node: Node, result: Output) -> None:
+    old, frame = [node.linked, *node.barriers], node.graph.frame
+    result.node.controls += [each for gone in old for each in gone.controls if each not in old]
+    assert node.outputs[0]
+    edit.replace(frame, node.outputs[0].output, result, takes_name=True)
+    edit.remove(frame, old)
 
 
-def _product(builder: Builder, call: _Call, stock_op: str, x: Output, weight: Output) -> Output:
-    steps = view_steps(call.origin.operand())
-    swap = last_axes_swapped(len(call.op.format.shape))
-    is_swapped = bool(steps) and (steps[-1].op, steps[-1].parameters) == ("Transpose", (swap,))
-    for step in steps[:-1] if is_swapped else steps:
-        if step.op == "Cast":
+def _inlined(
+    builder: Builder, write: Callable[..., str], op: Any, inputs: Sequence[Output]
+) -> Output:
+    body = Body()
+    body.add("Identity", write(body, op, *op.inputs))
+    return builder.adopt(body.nodes, dict(zip(op.inputs, inputs, strict=True)))
+
+
+def _viewed(builder: Builder, weight: Output, steps: Sequence[Constant]) -> Output:
+    for step in steps:
+        if step.op == "cast":
             narrow = type_attr(step.inputs[0].dtype)
             weight = builder.add("Cast", weight, SrcT=narrow, DstT=type_attr(tf.float32))
-        elif step.op == "Reshape":
+        elif step.op == "reshape":
             weight = builder.reshape(weight, step.shape)
         else:
             weight = builder.transpose(weight, step.parameters[0])
+    return weight
+
+
+def _product(
+    builder: Builder,
+    call: _Call,
+    stock_op: str,
+    x: Output,
+    weight: Output,
+    addends: Sequence[Output],
+) -> Output:
+    op, steps = call.op, view_steps(call.origin.operand())
+    swap = last_axes_swapped(len(op.format.shape))
+    is_swapped = bool(steps) and (steps[-1].op, steps[-1].parameters) == ("transpose", (swap,))
+    weight = _viewed(builder, weight, steps[:-1] if is_swapped else steps)
     if stock_op == "Einsum":
         equation = b"...k,nk->...n" if is_swapped else b"...k,kn->...n"
-        return builder.add("Einsum", x, weight, equation=AttrValue(s=equation), N=AttrValue(i=2))
-    operands = [(x, call.op.transposed), (weight, is_swapped)]
-    (a, flag_a), (b, flag_b) = operands[::-1] if call.op.format.is_left else operands
-    names = ("transpose_a", "transpose_b") if stock_op == "MatMul" else ("adj_x", "adj_y")
-    flags = {names[0]: AttrValue(b=flag_a), names[1]: AttrValue(b=flag_b)}
-    return builder.add(stock_op, a, b, **flags)
+        y = builder.add("Einsum", x, weight, equation=AttrValue(s=equation), N=AttrValue(i=2))
+    else:
+        operands = [(x, op.transposed), (weight, is_swapped)]
+        (a, flag_a), (b, flag_b) = operands[::-1] if op.format.is_left else operands
+        names = ("transpose_a", "transpose_b") if stock_op == "MatMul" else ("adj_x", "adj_y")
+        flags = {names[0]: AttrValue(b=flag_a), names[1]: AttrValue(b=flag_b)}
+        y = builder.add(stock_op, a, b, **flags)
+    if op.bias and op.format.is_left:
+        y = builder.add("AddV2", y, builder.reshape(addends[0], (op.format.n, 1)))
+    elif op.bias:
+        y = builder.add("AddV2" if stock_op == "Einsum" else "BiasAdd", y, addends[0])
+    if op.residual:
+        y = builder.add("AddV2", y, addends[-1])
+    return builder.adopt(activation_nodes(op.activation, "y"), {"y": y}) if op.activation else y

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +12,14 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
+from annc_opt import passes
 from annc_opt.formats import steps
 from annc_opt.formats.steps import Shape
 from annc_opt.formats.tensorflow.analysis.graph import attr, tensor_name
 from annc_opt.formats.tensorflow.host import run
 from annc_opt.formats.tensorflow.io import model_files
 from annc_opt.formats.tensorflow.legacy import compact
-from annc_opt.formats.tensorflow.model import product_sites
+from annc_opt.formats.tensorflow.model import load
 from annc_opt.formats.tensorflow.ops.call import read_call
 from annc_opt.products import Arrays, Finding, Product, Step
 
@@ -33,7 +35,7 @@ _FREE = {
 
 
 def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
-    sites = product_sites(path)
+    sites = _product_sites(path)
     session, signature_def, is_compiled = _open(path, signature, list(sites))
     feeds = {name: inputs[key] for key, name in run.tensor_names(signature_def.inputs).items()}
     fetches = run.tensor_names(signature_def.outputs)
@@ -47,6 +49,14 @@ def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
 
     fastest = steps.fastest(traced_run() for _ in range(steps.PROFILED_RUNS))
     return [replace(step, is_stand_in=is_compiled) for step in fastest]
+
+
+def _product_sites(path: Path) -> dict[Any, list[Finding]]:
+    """The findings at each node, by the names of its function (if any) and of the node."""
+    matches, sites = passes.match(load(path)), defaultdict(list)
+    for site, finding in zip(matches.sites, matches.findings, strict=True):
+        sites[site].append(finding)
+    return sites
 
 
 def _open(path: Path, signature: str, sites: Sequence[tuple[str, str]]) -> tuple[Any, Any, bool]:
@@ -137,7 +147,7 @@ def _finding(candidates: Sequence[Finding], depth: int, operands: Sequence[Shape
 
 def _depth(op: str, node: Any, operands: Sequence[Shape], result: Shape) -> int:
     if tagged := read_call(node):
-        return tagged.format.k
+        return int(tagged.format.k) if hasattr(tagged, "format") else 0
     if "MatMul" in op:
         is_flipped = attr(node, "transpose_a").b or attr(node, "adj_x").b
         return operands[0][-2 if is_flipped else -1]

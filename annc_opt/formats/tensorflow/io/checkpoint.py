@@ -14,7 +14,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from annc_opt.formats import require_content
-from annc_opt.formats.tensorflow.analysis.constants import Array, Shape, Slot
+from annc_opt.ir.constant import Array, Shape, Slot
 from annc_opt.products import ModelError
 from kpgemm._arrays import CACHE_LINE, aligned_empty
 

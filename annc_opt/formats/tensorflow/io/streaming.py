@@ -16,7 +16,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from annc_opt.formats.tensorflow.analysis.constants import Array
+from annc_opt.ir.constant import Array
 
 _LENGTH_DELIMITED = 2
 

@@ -1,4 +1,7 @@
-"""Recognizes an activation however an exporter spells it.
+"""An activation, however an exporter spells it.
+
+before:  y * 0.5 * (1 + erf(y / sqrt(2))), where y = x @ w
+after:   call(x, packed w) with the activation "gelu"
 
 The nodes after a product are evaluated symbolically, as a polynomial in x and in functions of
 such polynomials. Every order and grouping of the same formula then comes out alike.
@@ -12,13 +15,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from annc_opt.formats.onnx.analysis.index import Node, Value
-from annc_opt.formats.onnx.io.protos import attribute
+from annc_opt.ir import Node, Value
+from annc_opt.passes.context import Context
 
-MAX_NODES = 16
-MAX_TERMS = 4
-# Constants must match to within a few float32 roundings.
-TOLERANCE = 5e-7
+MAX_NODES = 24
+MAX_TERMS = 8
+# Constants must match to the six digits that people write, or as well as float16 holds them.
+_TOLERANCE, _HALF_TOLERANCE = 1.5e-6, 2e-3
+
+# The number that a value holds, if it is a constant that can take part in an activation.
+Scalar = Callable[[Value], float | None]
 
 
 class _Unlike(Exception):
@@ -45,13 +51,15 @@ class _Formula:
     @staticmethod
     def of(*terms: _Term) -> _Formula:
         # Terms that cancel, and huge or tiny factors, could behave otherwise in float32.
-        if (
-            len({term[:2] for term in terms}) < len(terms)
-            or len(terms) > MAX_TERMS
-            or not all(1e-3 < abs(t.coefficient) < 1e3 and len(t.calls) < 2 for t in terms)
-        ):
+        sums: dict[tuple[int, tuple[_Call, ...]], float] = {}
+        for power, calls, coefficient in terms:
+            earlier = sums.get((power, calls), 0.0)
+            if earlier * coefficient < 0 or len(calls) > 1 or not 1e-3 < abs(coefficient) < 1e3:
+                raise _Unlike
+            sums[power, calls] = earlier + coefficient
+        if len(sums) > MAX_TERMS:
             raise _Unlike
-        return _Formula(tuple(sorted(terms)))
+        return _Formula(tuple(sorted(_Term(*key, total) for key, total in sums.items())))
 
     def __add__(self, other: _Formula) -> _Formula:
         return _Formula.of(*self.terms, *other.terms)
@@ -73,12 +81,15 @@ class _Formula:
             raise _Unlike
         return self.terms[0].coefficient
 
-    def resembles(self, other: _Formula) -> bool:
+    def resembles(self, other: _Formula, tolerance: float) -> bool:
         return len(self.terms) == len(other.terms) and all(
             a.power == b.power
-            and math.isclose(a.coefficient, b.coefficient, rel_tol=TOLERANCE)
+            and math.isclose(a.coefficient, b.coefficient, rel_tol=tolerance)
             and [call.function for call in a.calls] == [call.function for call in b.calls]
-            and all(p.argument.resembles(q.argument) for p, q in zip(a.calls, b.calls, strict=True))
+            and all(
+                p.argument.resembles(q.argument, tolerance)
+                for p, q in zip(a.calls, b.calls, strict=True)
+            )
             for a, b in zip(self.terms, other.terms, strict=True)
         )
 
@@ -122,24 +133,23 @@ _KNOWN = {
     "gelu": _gelu(_X),
     "gelu-tanh": _gelu(_X, "tanh"),
 }
-# By op and number of inputs.
-_OPS: dict[tuple[str, int], Callable[..., _Formula]] = {
-    ("Add", 2): lambda node, a, b: a + b,
-    ("Sub", 2): lambda node, a, b: a + -b,
-    ("Mul", 2): lambda node, a, b: a * b,
-    ("Div", 2): lambda node, a, b: a * _number(1 / b.number()),
-    ("Pow", 2): lambda node, a, b: _power(a, b),
-    ("Neg", 1): lambda node, x: -x,
-    ("Identity", 1): lambda node, x: x,
-    ("Relu", 1): lambda node, x: _call("relu", x),
-    ("Sigmoid", 1): lambda node, x: _call("sigmoid", x),
-    ("Tanh", 1): lambda node, x: _call("tanh", x),
-    ("Erf", 1): lambda node, x: _call("erf", x),
-    ("Gelu", 1): lambda node, x: _gelu(x, attribute(node, "approximate", "none")),
-    ("Swish", 1): lambda node, x: _swish(x, attribute(node, "alpha", 1.0)),
-    ("com.microsoft.Gelu", 1): lambda node, x: _gelu(x),
-    ("com.microsoft.FastGelu", 1): lambda node, x: _gelu(x, "tanh"),
-    ("com.microsoft.QuickGelu", 1): lambda node, x: _swish(x, attribute(node, "alpha", 1.702)),
+# By the kind of op. Each takes the node's attributes, then its operands.
+_OPS: dict[str, Callable[..., _Formula]] = {
+    "add": lambda attrs, a, b: a + b,
+    "sub": lambda attrs, a, b: a + -b,
+    "mul": lambda attrs, a, b: a * b,
+    "div": lambda attrs, a, b: a * _number(1 / b.number()),
+    "pow": lambda attrs, a, b: _power(a, b),
+    "neg": lambda attrs, x: -x,
+    "square": lambda attrs, x: x * x,
+    "identity": lambda attrs, x: x,
+    "relu": lambda attrs, x: _call("relu", x),
+    "sigmoid": lambda attrs, x: _call("sigmoid", x),
+    "tanh": lambda attrs, x: _call("tanh", x),
+    "erf": lambda attrs, x: _call("erf", x),
+    "erfc": lambda attrs, x: _number(1) + -_call("erf", x),
+    "gelu": lambda attrs, x: _gelu(x, attrs["approximate"]),
+    "swish": lambda attrs, x: _swish(x, attrs["alpha"]),
 }
 
 
@@ -148,7 +158,7 @@ class Activation(NamedTuple):
     nodes: list[Node]  # the last gives the result
 
 
-def match(x: Value, scalar: Callable[[Value], float | None]) -> Activation | None:
+def match(x: Value, context: Context, scalar: Scalar) -> Activation | None:
     """The activation that alone reads x, if nothing else sees any value inside it."""
     formulas, nodes = {x: _X}, list[Node]()
     waiting = deque([x])
@@ -160,13 +170,12 @@ def match(x: Value, scalar: Callable[[Value], float | None]) -> Activation | Non
             for node in value.readers:
                 if node in nodes or not (formula := _evaluate(node, formulas, scalar)):
                     continue
-                if node.scope is not x.scope or not node.result:
+                if node.graph is not x.graph or not (node.result and context.is_free(node)):
                     return None
                 nodes.append(node)
-                if all(_only_read_by(inner, nodes) for inner in formulas):
-                    for name, known in _KNOWN.items():
-                        if formula.resembles(known):
-                            return Activation(name, nodes)
+                is_enclosed = all(_only_read_by(inner, nodes) for inner in formulas)
+                if is_enclosed and (name := _name_of(formula, nodes)):
+                    return Activation(name, nodes)
                 formulas[node.result] = formula
                 waiting.append(node.result)
     except _Unlike:
@@ -174,22 +183,29 @@ def match(x: Value, scalar: Callable[[Value], float | None]) -> Activation | Non
     return None
 
 
+def _name_of(formula: _Formula, nodes: list[Node]) -> str | None:
+    constants = (each.constant for node in nodes for each in node.operands)
+    is_half = any(each and each.dtype == "float16" for each in constants)
+    tolerance = _HALF_TOLERANCE if is_half else _TOLERANCE
+    return next(
+        (name for name, known in _KNOWN.items() if formula.resembles(known, tolerance)), None
+    )
+
+
 def _only_read_by(value: Value, nodes: list[Node]) -> bool:
     return not value.is_output and all(reader in nodes for reader in value.readers)
 
 
-def _evaluate(
-    node: Node, formulas: dict[Value, _Formula], scalar: Callable[[Value], float | None]
-) -> _Formula | None:
-    """None while an input is not known."""
-    if (node.op, len(node.inputs)) not in _OPS:
+def _evaluate(node: Node, formulas: dict[Value, _Formula], scalar: Scalar) -> _Formula | None:
+    """None while an operand is not known."""
+    if node.kind not in _OPS or node.attrs.get("is_named"):
         raise _Unlike
     operands = []
-    for value in node.inputs:
+    for value in node.operands:
         if value in formulas:
             operands.append(formulas[value])
-        elif value and (number := scalar(value)) is not None:
+        elif (number := scalar(value)) is not None:
             operands.append(_number(number))
         else:
             return None
-    return _OPS[node.op, len(operands)](node.proto, *operands)
+    return _OPS[node.kind](node.attrs, *operands)

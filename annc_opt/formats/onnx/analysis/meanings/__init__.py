@@ -1,0 +1,38 @@
+"""What each ONNX op means in the view's terms. Each family of ops has a module with a table."""
+
+from __future__ import annotations
+
+from annc_opt.formats.onnx.analysis.index import Node
+from annc_opt.formats.onnx.analysis.meanings import basic, products
+from annc_opt.formats.onnx.io.protos import last_change
+from annc_opt.formats.onnx.ops import form
+from annc_opt.ir import Meaning
+from annc_opt.ir.graph import UNKNOWN
+
+_NEWEST_OPSET = 29  # that we have read the definitions of
+_ROWS = {
+    **basic.ROWS,
+    **products.ROWS,
+}
+# A local function that holds one of these is inlined, so that passes can see into it.
+WORTH_INLINING = frozenset((*products.ROWS, "Conv"))
+
+
+def meaning_of(node: Node) -> Meaning:
+    if node.proto.domain == form.DOMAIN:
+        return products.tagged_call(node)
+    if node.op not in _ROWS:
+        return UNKNOWN._replace(obstacle=obstacle) if (obstacle := _obstacle(node)) else UNKNOWN
+    meaning = _ROWS[node.op](node)
+    return meaning if meaning.obstacle else meaning._replace(obstacle=_obstacle(node))
+
+
+def _obstacle(node: Node) -> str | None:
+    opset = node.opset
+    if opset < form.MIN_OPSET:
+        return f"the model's opset is {opset}; {form.MIN_OPSET} or later is needed"
+    if opset > _NEWEST_OPSET and last_change(node.proto, opset) > _NEWEST_OPSET:
+        return f"{node.op} may mean something new in opset {opset}; upgrade annc-opt and onnx"
+    if node.graph.index.model.training_info:
+        return "the model has a training graph, which may update its weights"
+    return None

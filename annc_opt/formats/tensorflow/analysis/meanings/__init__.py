@@ -1,0 +1,25 @@
+"""What each TensorFlow op means in the view's terms. Each family of ops has its own table."""
+
+from __future__ import annotations
+
+from annc_opt.formats.tensorflow.analysis.dataflow import accelerator
+from annc_opt.formats.tensorflow.analysis.graph import Role
+from annc_opt.formats.tensorflow.analysis.meanings import basic, products
+from annc_opt.formats.tensorflow.analysis.view import Node
+from annc_opt.ir import Meaning
+
+_ROWS = {
+    **basic.ROWS,
+    **products.ROWS,
+}
+
+
+def meaning_of(node: Node) -> Meaning:
+    row = None if node.linked.callees else _ROWS.get(node.op)
+    meaning = (row or products.other)(node)
+    if meaning.obstacle or meaning.kind == "call":
+        return meaning
+    if node.linked.role is not Role.SERVING:
+        return meaning._replace(obstacle="it only saves or restores variables")
+    device = accelerator(node.graph.frame, node.linked)
+    return meaning._replace(obstacle=f"it is placed on a {device}") if device else meaning

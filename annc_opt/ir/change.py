@@ -1,0 +1,109 @@
+"""All that is to change in a model, and the bookkeeping that every format's editor needs for it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from annc_opt.ir.constant import Constant, Source, type_name
+from annc_opt.ir.graph import Node, Value
+from annc_opt.ir.recipe import Call, Packed, Replacement, Term, operands_of
+from annc_opt.ir.walks import ordered, reached
+from annc_opt.products import Decision, Product, Stored
+from kpgemm._format import VERSION, Format
+
+Weight = tuple[Constant, Format]
+
+
+class Liveness(NamedTuple):
+    results: dict[Value, Term]  # the replaced values that are still read
+    terms: list[Term]  # all that those need, each after its operands
+    dead: set[Node]
+    unread: set[Value]  # they had readers, and now have none
+
+
+@dataclass(frozen=True)
+class Change:
+    replacements: Sequence[Replacement]
+    decision: Callable[[Product], Decision]  # for each product that a replacement packs
+
+    def weight_of(self, packed: Packed) -> Weight:
+        """Products for which this is equal share one stored tensor."""
+        return packed.weight, self.decision(packed.product).format
+
+    def op_of(self, call: Call) -> Any:
+        packed = next((each for each in call.operands if isinstance(each, Packed)), None)
+        return call.op(self.weight_of(packed)[1]) if packed else call.op
+
+    def format_version(self) -> int:
+        """The oldest that has every new call."""
+        results = (term for each in self.replacements for term in each.results.values())
+        calls = (term for term in reached(results, operands_of) if isinstance(term, Call))
+        return max((self.op_of(call).version for call in calls), default=VERSION)
+
+    def liveness(self, may_remove: Callable[[Node], bool]) -> Liveness:
+        """Count each value's readers after the change, and follow the counts that fall to zero."""
+        results = {old: new for each in self.replacements for old, new in each.results.items()}
+        terms = ordered(results.values(), operands_of)
+        gained = Counter(operand for term in terms for operand in operands_of(term))
+        gained.update(results.values())
+        dead: set[Node] = set()
+        unused: set[Term] = set()
+        replaced = set(results)
+        released: list[Term] = []
+
+        def remove_if_unused(node: Node | None) -> None:
+            outputs = filter(None, node.outputs) if node else ()
+            is_needed = any(each not in replaced and is_read(each) for each in outputs)
+            if node and node not in dead and not is_needed and may_remove(node):
+                dead.add(node)
+                released.extend(filter(None, node.inputs))
+
+        def is_read(term: Term) -> bool:
+            if isinstance(term, Value):
+                return term.is_output or len(term.readers) + gained[term] > 0
+            return gained[term] > 0
+
+        for value in results:
+            remove_if_unused(value.producer)
+        for term in released:  # which grows
+            gained[term] -= 1
+            if not is_read(term):
+                unused.add(term)
+                released.extend(operands_of(term))
+                if isinstance(term, Value):
+                    released.extend([results.pop(term)] if term in results else ())
+                    remove_if_unused(term.producer)
+        unread = {term for term in unused if isinstance(term, Value)}
+        return Liveness(results, [term for term in terms if term not in unused], dead, unread)
+
+    def account(
+        self, terms: Sequence[Term], needed_by: Callable[[Source], str | None]
+    ) -> Mapping[Weight, Stored]:
+        """The packed weights among these terms, and why any of them adds to the model's size.
+
+        `needed_by` says who still needs a tensor as it was stored, if anyone does.
+        """
+        users = defaultdict(list)
+        for term in terms:
+            if isinstance(term, Packed):
+                users[self.weight_of(term)].append(self.decision(term.product).product.name)
+        spent: Counter[Source] = Counter()
+        first_user: dict[Source, str] = {}
+        result = {}
+        for (weight, stored), names in users.items():
+            source, parts = weight.main_source, weight.bulk_sources
+            spent[source] += weight.size
+            reason = next(filter(None, map(needed_by, parts)), None)
+            has_room = spent[source] <= sum(part.value.size for part in parts)
+            if not reason and source in first_user and not has_room:
+                reason = f"{first_user[source]} needs it in another form"
+            if not reason and source.dtype.itemsize < stored.dtype.itemsize:
+                name = type_name(source.dtype)
+                reason = f"it was stored as {name}, and the product takes {stored.element}"
+            first_user.setdefault(source, names[0])
+            products = tuple(dict.fromkeys(names))
+            result[weight, stored] = Stored(source.name, stored, products, reason)
+        return result

@@ -1,0 +1,45 @@
+"""The passes. Each matches on the view and says what should change; none edits a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from annc_opt.ir import Replacement, View
+from annc_opt.ir.model import Model
+from annc_opt.passes import matmul
+from annc_opt.passes.context import Context
+from annc_opt.passes.matches import Matches
+from annc_opt.products import Finding, Product, Tagged
+
+Pass = Callable[[View, Context], Iterable[Replacement | Finding]]
+
+# In the order in which they choose their nodes. The larger patterns come first.
+PASSES: dict[str, Pass] = {
+    "layout_matmul": matmul.find,
+}
+ALL = "all"
+DEFAULT = ("layout_matmul",)
+
+
+def selected(names: Sequence[str]) -> list[str]:
+    """The passes that these names stand for, in the order in which they run."""
+    return [name for name in PASSES if name in names or ALL in names]
+
+
+def match(model: Model, names: Sequence[str] = DEFAULT, exclude: Sequence[str] = ()) -> Matches:
+    """Run the passes on one view of the model. Changes nothing."""
+    context = Context(selected(names), exclude)
+    found = []
+    with model.viewed() as view:
+        for name in context.passes:
+            for item in PASSES[name](view, context):
+                context.claim(item.nodes if isinstance(item, Replacement) else ())
+                found.append(item)
+        return Matches.of(view, context, found)
+
+
+def survey(model: Model) -> tuple[list[Tagged], bool]:
+    """The model's tagged calls, and whether any other product could be packed."""
+    findings = match(model).findings
+    tagged = [finding for finding in findings if isinstance(finding, Tagged)]
+    return tagged, any(isinstance(finding, Product) for finding in findings)

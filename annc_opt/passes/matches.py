@@ -1,0 +1,121 @@
+"""What the passes found in a model: the report's rows, and the replacements behind them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from annc_opt.ir import Node, Replacement, View
+from annc_opt.ir.change import Change
+from annc_opt.passes.context import Context
+from annc_opt.products import Decision, Finding, Fusion, Product, Skip, Tagged
+
+
+@dataclass
+class Matches:
+    findings: list[Finding]  # in the order of their nodes, with unique names
+    sites: list[Hashable]  # for each finding, where its node is stored
+    unmatched: list[str]  # the --exclude globs that matched nothing
+    _replacements: list[Replacement]
+    _names: dict[int, str]  # by the identity of each Product as its pass made it
+
+    @classmethod
+    def of(cls, view: View, context: Context, found: Sequence[Replacement | Finding]) -> Matches:
+        findings, sites, names = [], [], dict[int, str]()
+        taken: Counter[str] = Counter()
+        for (site, _), group in _grouped(view, context, found).items():
+            name = group[0].name
+            taken[name] += 1
+            name += f"#{taken[name]}" if taken[name] > 1 else ""
+            findings.append(_merged(group, name))
+            sites.append(site)
+            names.update((id(member), name) for member in group)
+
+        # Only now are the names known under which the user sees the findings.
+        reasons = {
+            each.name: reason
+            for each in findings
+            if (reason := context.excluded(each.name, *getattr(each, "weights", ())))
+        }
+        replacements, dropped = [], dict[str, str]()
+        for item in (item for item in found if isinstance(item, Replacement)):
+            own = [names[id(each)] for each in item.findings]
+            if reason := next(filter(None, map(reasons.get, own)), None):
+                dropped.update(dict.fromkeys(own, reason))
+            else:
+                replacements.append(item)
+        findings = [
+            Skip(each.name, dropped[each.name], each.kind)
+            if each.name in dropped and isinstance(each, Product | Fusion)
+            else each
+            for each in findings
+        ]
+        unmatched = [glob for glob in context.exclude if glob not in context.used_globs]
+        return cls(findings, sites, unmatched, replacements, names)
+
+    @property
+    def products(self) -> list[Product]:
+        return [finding for finding in self.findings if isinstance(finding, Product)]
+
+    def change(self, decisions: Sequence[Decision]) -> Change:
+        """Hands the replacements over, since they keep the whole view in memory."""
+        by_name, names = {each.product.name: each for each in decisions}, self._names
+        replacements, self._replacements = self._replacements, []
+        return Change(replacements, lambda product: by_name[names[id(product)]])
+
+
+def _grouped(
+    view: View, context: Context, found: Sequence[Replacement | Finding]
+) -> dict[tuple[Hashable, Finding], list[Finding]]:
+    """Findings that differ only in their weights are one row, if they are of one stored node.
+
+    That happens where a function is called with several weights, or a graph has several tag sets.
+    """
+    first_nodes: dict[str, tuple[int, Node]] = {}
+    for position, node in enumerate(view.nodes):
+        first_nodes.setdefault(node.name, (position, node))
+    placed = list(_placed(view, context, found))
+    placed.sort(key=lambda pair: first_nodes.get(pair[0].name, (np.inf,))[0])
+    groups = defaultdict(list)
+    for finding, site in placed:
+        alike = finding
+        if isinstance(alike, Product):
+            alike = replace(alike, weights=())
+        elif isinstance(alike, Tagged):
+            alike = Tagged(alike.name, (), alike.op)
+        groups[site, alike].append(finding)
+    return groups
+
+
+def _placed(
+    view: View, context: Context, found: Sequence[Replacement | Finding]
+) -> Iterator[tuple[Finding, Hashable]]:
+    """Each finding with its site, those of earlier runs and of hidden products included."""
+    for item in found:
+        if isinstance(item, Replacement):
+            sites = {node.name: node.site for node in item.nodes}
+            yield from ((each, sites.get(each.name, each.name)) for each in item.findings)
+        else:
+            yield item, isinstance(item, Skip) and item.site
+    for node in view.nodes:
+        if node.kind == "call" and not context.is_claimed(node):
+            yield Tagged(node.name, node.attrs["weights"], node.attrs["op"]), node.site
+    yield from ((skip, skip.site) for skip in view.hidden)
+
+
+def _merged(group: Sequence[Finding], name: str) -> Finding:
+    first = group[0]
+    if len(group) > 1 and isinstance(first, Product | Tagged):
+        weights = dict.fromkeys(w for each in group for w in getattr(each, "weights", ()))
+        first = replace(first, weights=tuple(weights))
+    if len(group) > 1 and isinstance(first, Product):
+        first = replace(first, largest_magnitude=partial(_largest_of_all, group))
+    return first if first.name == name else replace(first, name=name)
+
+
+def _largest_of_all(group: Sequence[Finding]) -> float:
+    return float(np.max([each.largest_magnitude() for each in group if isinstance(each, Product)]))

@@ -1,0 +1,57 @@
+"""layout_matmul: a product with a constant operand becomes a tagged call on a packed weight.
+
+`recognize` finds the product itself, and `extend` takes in its neighbours. Other passes use both.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from annc_opt.ir import Constant, Replacement, View
+from annc_opt.ir.constant import Source
+from annc_opt.passes.context import Context
+from annc_opt.passes.matmul import epilogue, input_scale
+from annc_opt.passes.matmul.linear import Linear
+from annc_opt.passes.matmul.products import recognize
+from annc_opt.products import Skip
+
+__all__ = ["Linear", "extend", "find", "recognize"]
+
+
+def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
+    found, forms = _match(view, context.fork(), ())
+    # Folding would store such a weight once for each scale.
+    if shared := {weight.main_source for weight, folded in forms.items() if len(folded) > 1}:
+        found, _ = _match(view, context.fork(), shared)
+    yield from found
+
+
+def extend(linear: Linear, view: View, context: Context, fold_scales: bool = True) -> Linear:
+    """The product with all that can be folded into its weight or done in its call."""
+    # A weight of a narrower type is stored as it is, and could not hold the scaled values.
+    fold_scales = fold_scales and linear.exact == "f32"
+    if fold_scales:
+        linear = input_scale.fold(linear, view, context)
+    return epilogue.extend(linear, view, context, fold_scales) if linear.is_open else linear
+
+
+def _match(
+    view: View, context: Context, unscaled: Collection[Source]
+) -> tuple[list[Replacement | Skip], dict[Constant, set[Constant]]]:
+    """Also gives the forms that folding made of each weight."""
+    found: list[Replacement | Skip] = []
+    forms = defaultdict(set)
+    for node in view.nodes:
+        if node.kind not in ("matmul", "einsum") or context.is_claimed(node):
+            continue
+        plain = recognize(node, view, context)
+        if isinstance(plain, Skip):
+            found.append(plain)
+            continue
+        linear = extend(plain, view, context, plain.weight.main_source not in unscaled)
+        context.claim(linear.nodes)
+        forms[plain.weight].add(linear.weight)
+        product = linear.describe()
+        found.append(Replacement(linear.nodes, {linear.result: linear.term(product)}, (product,)))
+    return found, forms

@@ -1,0 +1,152 @@
+"""What follows a product or a convolution, and can be done in its call.
+
+before:  activation(reshape(op(x, w) * scale + bias) + residual)
+after:   reshape(call(x, packed w * scale, bias, residual))
+
+Each step joins only if nothing else reads the value before it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Generic, TypeVar
+
+from annc_opt.ir import Constant, Node, Value, View
+from annc_opt.ir.constant import FLOAT64
+from annc_opt.ir.graph import ANY_RANK
+from annc_opt.passes.context import Context
+from annc_opt.passes.matmul import activations, scales
+from annc_opt.passes.matmul.activations import Activation, Scalar
+from annc_opt.passes.matmul.fused import Fused
+from annc_opt.passes.matmul.scales import Affine
+
+MAX_STEPS = 32
+
+F = TypeVar("F", bound=Fused)
+ActivationRule = Callable[[Value, Context, Scalar], Activation | None]
+
+
+def extend(
+    fused: F,
+    view: View,
+    context: Context,
+    fold_scales: bool = True,
+    rules: Sequence[ActivationRule] = (activations.match,),
+) -> F:
+    """`rules` are tried in turn to find the activation."""
+    steps = _Steps(fused, fold_scales)
+    state = best = fused
+    for _ in range(MAX_STEPS):
+        node = state.result.sole_reader
+        if not (node and node.result and context.is_free(node)):
+            break
+        if (after := steps.take(state, node)) is None:
+            break
+        state = replace(after, nodes=(*state.nodes, node), result=node.result)
+        if node.kind not in ("reshape", "identity"):  # these are worth passing only to get further
+            best = state
+    for rule in rules:
+        found = rule(state.result, context, partial(_scalar, state))
+        if found and found.name not in view.lacks and (result := found.nodes[-1].result):
+            nodes = (*state.nodes, *found.nodes)
+            best = replace(state, activation=found.name, nodes=nodes, result=result)
+            break
+    return replace(best, folded=(*best.folded, *steps.folded.folds())) if steps.has_folded else best
+
+
+def passes_through(node: Node) -> bool:
+    return node.kind == "identity" and not node.attrs.get("is_named")
+
+
+def bias_values(fused: Fused) -> Constant | None:
+    """The bias as n values, if it is constant."""
+    bias = fused.bias.constant if isinstance(fused.bias, Value) else fused.bias
+    return bias and bias.reshape((-1,))
+
+
+class _Steps(Generic[F]):
+    """Takes nodes in one at a time, and gathers their scales so that the weight is rounded once."""
+
+    def __init__(self, start: F, fold_scales: bool) -> None:
+        bias = bias_values(start)
+        self.folded = Affine(shift=bias and bias.cast(FLOAT64))
+        self.has_folded = False
+        self._scaled = scales.scaler(start.weight, -2 if start.is_left else -1)
+        self._fold_scales = fold_scales
+
+    def take(self, state: F, node: Node) -> F | None:
+        if passes_through(node):
+            return state
+        if node.kind == "reshape" and node.operands[0] is state.result:
+            return _reshaped(state, node) if state.takes_reshape() else None
+        others = [each for each in node.operands if each is not state.result]
+        if len(others) == len(node.operands):
+            return None
+        with contextlib.suppress(ValueError):
+            return self._fold(state, node, others)
+        return _added(state, node, others[0]) if node.kind == "add" else None
+
+    def _fold(self, state: F, node: Node, others: Sequence[Value]) -> F:
+        if state.features is None or (state.bias and not self.folded.shift):
+            raise ValueError("the features or the bias are unknown")
+        step = scales.affine(node, state.result, state.features, state.ranks)
+        if step.scale and (state.residual or not self._fold_scales):
+            raise ValueError("no scale can be folded here")
+        folded = self.folded.then(step)
+        weight = self._scaled(folded.scale) if step.scale and folded.scale else state.weight
+        # A bias that is added just as the graph holds it needs no new tensor.
+        stored = others[0].constant if node.kind == "add" and not state.bias else None
+        is_stored = stored and stored.size == state.n and not stored.is_computed
+        self.folded, self.has_folded = folded, self.has_folded or not is_stored
+        return replace(state, weight=weight, bias=others[0] if is_stored else folded.shift)
+
+
+def _added(state: F, node: Node, other: Value) -> F | None:
+    """The state after adding a value that is not folded."""
+    if node.attrs.get("is_bias") and node.operands[1] is other:
+        # The op demands as many values as there are features, unless a residual widened them.
+        ends_in_n = state.features == (state.n,) and not state.is_left
+        fits = ends_in_n and not state.bias and not (state.residual and state.n == 1)
+        return replace(state, bias=other) if fits else None
+    return replace(state, residual=other) if state.takes_residual() else None
+
+
+def _reshaped(state: F, node: Node) -> F:
+    """Whatever is done to each element or each feature can be done before a reshape."""
+    sizes = _last_entries(node.operands[1])
+    tails = (tuple(sizes[at:]) for at in reversed(range(len(sizes))))
+    features = next((t for t in tails if min(t) > 0 and math.prod(t) == state.n), None)
+    is_whole = node.operands[1].integers is not None
+    return replace(
+        state,
+        ranks=range(len(sizes), len(sizes) + 1 if is_whole else ANY_RANK.stop),
+        features=None if state.is_left else features,
+        reshapes=(*state.reshapes, node),
+    )
+
+
+def _last_entries(shape: Value) -> Sequence[int]:
+    """As many of a shape's last entries as are certain to exist; -1 for an unknown one."""
+    if (whole := shape.integers) is not None:
+        return whole
+    maker = shape.producer
+    if maker and maker.kind == "stack":
+        return [size for each in maker.operands for size in each.integers or [-1]]
+    entries: list[int] = []
+    for part in reversed(maker.operands if maker and maker.kind == "concat" else ()):
+        if part.integers is None:
+            break
+        entries[:0] = part.integers
+    return entries
+
+
+def _scalar(state: Fused, value: Value) -> float | None:
+    constant = value.constant
+    if not constant or constant.size != 1 or constant.dtype.kind not in "fiu":
+        return None
+    is_harmless = scales.keeps_rank(constant.shape, state.result, state.ranks)
+    return float(constant.evaluate().item()) if is_harmless else None

@@ -1,0 +1,102 @@
+"""An op on a constant weight, with the neighbours that it has taken in so far."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from annc_opt.ir import Constant, Node, Shape, Stock, Term, Value
+from annc_opt.products import Product
+
+
+class Fold(NamedTuple):
+    """Something that went into the weight or the bias, in the report's words."""
+
+    what: str
+    rounds: bool
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Fused:
+    """activation(op(x, weight) + bias + residual), and then the reshapes. A convolution is one."""
+
+    name: str
+    weights: tuple[str, ...]  # their names in the model
+    nodes: tuple[Node, ...]  # all that it replaces
+    result: Value
+    weight: Constant  # float32 (*stack, k, n), or (*stack, n, k) on the left
+    # The shape of a tensor that holds one value for each feature and broadcasts against the
+    # result, such as (n,) or (n, 1, 1). None if there is no such shape.
+    features: Shape | None
+    ranks: range  # that the result may have
+    is_left: bool = False
+    dtype: str = "float32"  # of the nodes that it replaces
+    exact: str = "f32"  # the precision that holds the weight without further loss
+    bias: Value | Constant | None = None  # n values, in any shape
+    residual: Value | None = None
+    activation: str | None = None
+    reshapes: tuple[Node, ...] = ()
+    folded: tuple[Fold, ...] = ()
+
+    @property
+    def n(self) -> int:
+        return self.weight.shape[-2 if self.is_left else -1]
+
+    @property
+    def k(self) -> int:
+        return self.weight.shape[-1 if self.is_left else -2]
+
+    def takes_reshape(self) -> bool:
+        """Whether the op may reach past a reshape, and repeat that afterwards."""
+        return False
+
+    def takes_residual(self) -> bool:
+        return self.residual is None
+
+    def flat_bias(self) -> Term | None:
+        """The bias as a call takes it: float32, of shape (n,)."""
+        bias = self.bias
+        if not isinstance(bias, Value):
+            return bias and bias.reshape((-1,)).cast(np.float32)
+        if bias.constant is None:
+            return self.widened(bias)
+        if bias.constant.dtype != np.float32:
+            return bias.constant.reshape((-1,)).cast(np.float32)
+        rank = len(bias.constant.shape)
+        return bias if rank == 1 else reshape_end(bias, rank, (self.n,), rank)
+
+    def widened(self, term: Term) -> Term:
+        """Calls compute in float32, whatever the model's type is."""
+        return term if self.dtype == "float32" else Stock("cast", (term,), {"to": "float32"})
+
+    def describe(self) -> Product:
+        folded = dict.fromkeys(fold.what for fold in self.folded)
+        if "batch normalization" in folded:  # which has an offset of its own
+            folded.pop("constant offset", None)
+        return Product(
+            self.name,
+            self.weights,
+            self.is_left,
+            self.weight.shape,
+            partial(_largest_magnitude, self.weight),
+            bias=self.bias is not None,
+            residual=self.residual is not None,
+            activation=self.activation,
+            folded=tuple(folded),
+            folding_rounds=any(fold.rounds for fold in self.folded),
+            exact=self.exact,
+        )
+
+
+def reshape_end(term: Term, axes: int, sizes: Shape, rank: int | None) -> Term:
+    """The term, whose rank may be unknown, with its last `axes` axes given these sizes instead."""
+    return Stock("reshape_end", (term,), {"axes": axes, "sizes": sizes, "rank": rank})
+
+
+def _largest_magnitude(weight: Constant) -> float:
+    """NaN if the weight holds one, so that neither it nor an infinity meets a lossy precision."""
+    values = weight.evaluate()
+    return float(np.maximum(values.max(), -values.min()))
