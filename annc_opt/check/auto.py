@@ -1,4 +1,4 @@
-"""--precision auto: the fastest mode for each product that keeps the outputs within a budget."""
+"""--precision auto: finds each product's fastest mode that keeps the outputs within a budget."""
 
 from __future__ import annotations
 
@@ -6,22 +6,23 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_high
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from annc_opt import passes, plan
-from annc_opt.check import inputs
+from annc_opt.check import inputs, routing
 from annc_opt.check.compare import Difference, difference
 from annc_opt.check.host import STOCK, TRACED, started
+from annc_opt.check.limits import BY_EXACTNESS
 from annc_opt.formats import Source
 from annc_opt.options import Options
 from annc_opt.products import ModelError, Product
 from annc_opt.progress import Observer
 from annc_opt.report import Report
-from annc_opt.trace import Call
 from kpgemm import _runtime
 from kpgemm._format import PRECISIONS
 
@@ -29,6 +30,7 @@ from kpgemm._format import PRECISIONS
 _WORTHWHILE = 1.02
 # With fewer rows, a product's time goes on reading the weight and no longer falls.
 _BANDWIDTH_ROWS = 8
+_LOSSY_MODES = [mode for mode in BY_EXACTNESS[1:] if mode in PRECISIONS]
 
 Precisions = Mapping[str, str]
 
@@ -44,14 +46,31 @@ class Group:
     offered: float = math.inf  # the cost of the last mode that was tried
 
     def saving(self, mode: str) -> float:
-        """Nothing where a more exact mode, tried before, is as fast."""
+        """Give the time that a mode saves: none if a more exact one, tried before, is as fast."""
         cost, current = self.costs.get(mode, math.inf), self.costs[self.mode]
         return current - cost if cost * _WORTHWHILE < min(current, self.offered) else 0.0
 
 
+class _Candidate(NamedTuple):
+    draft: Source
+    error: float
+    trace: list[routing.Traced]
+
+
+@dataclass
+class _Reach:
+    """Where the user's inputs go in the model."""
+
+    rows: dict[tuple[int, int], list[int]]  # of each call, by its k and n
+    unread: set[str]  # the weights of products that never run, whose error we cannot measure
+
+
 @dataclass
 class Search:
-    """Every state that it keeps was measured as a whole, so the error is never an estimate."""
+    """A greedy search over the groups' modes.
+
+    It keeps a choice only after running the whole model with it, so `error` is never an estimate.
+    """
 
     groups: list[Group]
     tolerance: float
@@ -63,8 +82,8 @@ class Search:
         return {name: group.mode for group in self.groups for name in group.names}
 
     def run(self, measure: Callable[[Precisions], float]) -> None:
-        """Modes go from the most exact, which buys the most speed for its error, to the least."""
-        for mode in PRECISIONS[1:]:
+        """Offer the modes from the most exact to the least. `measure` gives a choice's error."""
+        for mode in _LOSSY_MODES:
             self._offer(mode, measure)
 
     def _offer(self, mode: str, measure: Callable[[Precisions], float]) -> None:
@@ -95,6 +114,7 @@ class Search:
                     heapq.heappush(waiting, (-sum(savings[index] for index in half), half))
 
     def explain(self, report: Report) -> None:
+        """Add the search's outcome to the report."""
         report["auto"] = {"trials": self.trials, "error": self.error}
         reasons = {n: g.reason for g in self.groups if g.mode == "f32" for n in g.names}
         for product in report["products"]:
@@ -105,30 +125,46 @@ class Search:
 def tune(
     source: Source, products: Sequence[Product], options: Options, observer: Observer
 ) -> Search | None:
+    """Choose the modes by trying them on the user's inputs. None if there is nothing to pack."""
     assert options.tolerance is not None
     if not products:
         return None
-    with _measuring(source, products, options, observer) as measure:
-        error, calls = measure(defaultdict(lambda: "f32"))
+    with _measuring(source, products, options, observer) as candidate:
+        with candidate(defaultdict(lambda: "f32")) as (copy, error, trace):
+            reach = _reach(copy, trace)
         if not error <= options.tolerance:
             raise ModelError(
                 f"{source.name}: float32 alone differs by {error:.2g} on these inputs; "
                 "raise --tolerance"
             )
-        rows = defaultdict(list)
-        for call in calls:
-            rows[call.k, call.n].append(call.m)
-        groups = [_group(members, rows) for members in plan.sharing_groups(products)]
+        groups = [_group(members, reach) for members in plan.sharing_groups(products)]
         search = Search(groups, options.tolerance, error)
-        search.run(lambda precisions: measure(precisions)[0])
+
+        def measure(precisions: Precisions) -> float:
+            with candidate(precisions) as measured:
+                return measured.error
+
+        search.run(measure)
     return search
 
 
-def _group(members: Sequence[Product], rows: Mapping[tuple[int, int], list[int]]) -> Group:
+def _reach(draft: Source, trace: Sequence[routing.Traced]) -> _Reach:
+    rows = defaultdict(list)
+    for _, call in trace:
+        rows[call.k, call.n].append(call.m)
+    tagged, _ = passes.survey(draft.load())
+    idle = set(routing.not_run(tagged, trace, draft.kind != "onnx"))
+    read = {weight for op in tagged if op.name not in idle for weight in op.weights}
+    return _Reach(dict(rows), {weight for op in tagged for weight in op.weights} - read)
+
+
+def _group(members: Sequence[Product], reach: _Reach) -> Group:
+    """Estimate what these products cost in each mode that they can take."""
+    rows = reach.rows
     names = [product.name for product in members]
     formats = [plan.format_of(product, 16, "f32") for product in members]
     shapes = [(median_high(rows[f.k, f.n]), f.k, f.n) for f in formats if (f.k, f.n) in rows]
-    if not shapes:
+    if not shapes or all(reach.unread.intersection(each.weights) for each in members):
         return Group(names, {"f32": 0.0}, reason="these inputs do not reach it")
     obstacles = {mode: plan.obstacle(members, mode) for mode in PRECISIONS}
     costs = {
@@ -146,8 +182,8 @@ def _group(members: Sequence[Product], rows: Mapping[tuple[int, int], list[int]]
 @contextmanager
 def _measuring(
     source: Source, products: Sequence[Product], options: Options, observer: Observer
-) -> Iterator[Callable[[Precisions], tuple[float, list[Call]]]]:
-    """Gives a function that builds a candidate model and runs it with and without KPGEMM."""
+) -> Iterator[Callable[[Precisions], AbstractContextManager[_Candidate]]]:
+    """Yield a function that writes a candidate model and runs it with and without KPGEMM."""
     assert options.checking.inputs is not None
     observer.step("Running the original")
     with started(source, STOCK) as stock, started(source, TRACED) as traced:
@@ -156,12 +192,13 @@ def _measuring(
         expected = {signature: original.run(signature, feed) for signature, feed in feeds.items()}
         original.close()
 
-        def measure(precisions: Precisions) -> tuple[float, list[Call]]:
+        @contextmanager
+        def candidate(precisions: Precisions) -> Iterator[_Candidate]:
             observer.step("Trying precisions")
             model = source.load()
             matches = passes.match(model, options.passes, options.exclude)
             model.edit(matches.change(plan.decide(products, options.panel, precisions).decisions))
-            differences = [Difference()]
+            differences, trace = [Difference()], list[routing.Traced]()
             with TemporaryDirectory(prefix="annc-opt-") as folder:
                 copy, _ = source.save_copy(
                     model, Path(folder, "draft", source.entry.name), Observer()
@@ -172,7 +209,8 @@ def _measuring(
                         actual = session.run(signature, feed)
                         outputs = expected[signature].items()
                         differences += (difference((e, actual.get(n))) for n, e in outputs)
+                        trace += ((signature, call) for call in host.take_trace())
                     session.close()
-            return max(found.relative for found in differences), traced.take_trace()
+                yield _Candidate(copy, max(found.relative for found in differences), trace)
 
-        yield measure
+        yield candidate

@@ -9,14 +9,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from annc_opt import passes
-from annc_opt.check import compare, inputs, routing
+from annc_opt.check import compare, inputs, routing, weights
 from annc_opt.check.host import STOCK, TRACED, started
+from annc_opt.check.inputs import ids
 from annc_opt.check.limits import DEFAULT_RTOL, least_exact
 from annc_opt.check.messages import listed
 from annc_opt.check.trial import Hints, Trial
 from annc_opt.formats import Source
 from annc_opt.options import CheckOptions
-from annc_opt.products import ModelError
+from annc_opt.products import ModelError, Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
@@ -49,10 +50,10 @@ def verify(
     original.require_same_host(optimized)
     observer.step("Loading both models")
     with started(original, STOCK) as stock, started(original, TRACED) as traced:
-        tagged, is_packable = passes.survey(optimized.load())
+        tagged, is_packable, table_sizes, differing = _read(original, optimized)
         formats = [call.op.format for call in tagged if hasattr(call.op, "format")]
         precision = least_exact(stored.precision for stored in formats)
-        hints = Hints(inputs.widths(formats), (), is_lossy=precision != "f32")
+        hints = Hints(inputs.widths(formats), table_sizes, is_lossy=precision != "f32")
         reference = stock.open(original)
         given = inputs.read(options.inputs, reference.signatures) if options.inputs else {}
         trial = Trial(reference, traced.open(optimized), stock.open(optimized), hints)
@@ -80,6 +81,11 @@ def verify(
             failures.append("nothing in it is packed, so KPGEMM did not run")
     if not failures:
         warnings += _untested_outputs(trial, outputs)
+        if differing:
+            warnings.append(
+                f"the weights of {listed(differing)} differ from the original's, but the outputs "
+                "do not show it; that part was not tested"
+            )
     if not (tagged or expect_packed):  # it is the original, whatever its runs showed
         failures, warnings = [], warnings + failures
     return {
@@ -93,9 +99,22 @@ def verify(
             "packed_products": len(formats),
             "not_run": not_run,
         },
+        "differing_weights": differing,
         "runs": trial.runs,
         "outputs": outputs,
     }
+
+
+def _read(original: Source, optimized: Source) -> tuple[list[Tagged], bool, list[int], list[str]]:
+    """Learn what we can from the files, and free them before the hosts load the models.
+
+    Returns the tagged ops, whether more could be packed, the sizes of the embedding tables, and the
+    weights that differ.
+    """
+    before, after = original.load(), optimized.load()
+    with before.viewed() as view:
+        table_sizes = ids.table_sizes(view)
+    return *passes.survey(after), table_sizes, weights.differing(before, after)
 
 
 def _judge(

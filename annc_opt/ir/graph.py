@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from annc_opt.ir.constant import Constant
+from annc_opt.ir.constant import Constant, Source
 from annc_opt.products import Skip
 
 Sizes = tuple[int | None, ...]
@@ -62,6 +62,11 @@ class Value(ABC):
     @abstractmethod
     def shape(self) -> Sizes | None:
         """None for an unknown rank or size. The first use may infer the whole model's shapes."""
+
+    @property
+    def sources(self) -> Sequence[Source]:
+        """The stored tensors that it is made of or, for a variable's handle, refers to."""
+        return self.constant.sources if self.constant else ()
 
     @property
     def rank(self) -> int | None:

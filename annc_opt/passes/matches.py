@@ -9,8 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from annc_opt.ir import Node, Replacement, View
+from annc_opt.ir import Constant, Node, Packed, Replacement, View
 from annc_opt.ir.change import Change
+from annc_opt.ir.recipe import operands_of
+from annc_opt.ir.walks import reached
 from annc_opt.passes.context import Context
 from annc_opt.products import Decision, Finding, Fusion, Product, Skip, Tagged
 
@@ -60,6 +62,12 @@ class Matches:
     @property
     def products(self) -> list[Product]:
         return [finding for finding in self.findings if isinstance(finding, Product)]
+
+    @property
+    def packed_weights(self) -> list[Constant]:
+        """The weights that the replacements would pack, after folding and merging."""
+        results = (term for each in self._replacements for term in each.results.values())
+        return [term.weight for term in reached(results, operands_of) if isinstance(term, Packed)]
 
     def change(self, decisions: Sequence[Decision]) -> Change:
         """Hands the replacements over, since they keep the whole view in memory."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 from tool.models import node, save_graph, value, weight
 
 from annc_opt import optimize
@@ -105,3 +105,57 @@ def test_a_product_that_gets_no_rows_has_not_run(verify_wrong):
     ]
     constants = {"w": weight(6, 7), "v": weight(6, 7, seed=1), "zero": [0]}
     assert verify_wrong(nodes, constants, {})["kpgemm"]["not_run"] == ["idle"]
+
+
+def lookup(tables, dtype=TensorProto.INT64, steps=()):
+    """Column i of `ids` is looked up in table i."""
+    nodes = [node("Cast", ["ids"], ["whole"], to=TensorProto.INT64), *steps]
+    source, constants = nodes[-1].output[0], {"w": weight(6, 7)}
+    for i, rows in enumerate(tables):
+        nodes.append(node("Gather", [source, f"column{i}"], [f"ids{i}"], axis=1))
+        nodes.append(node("Gather", [f"table{i}", f"ids{i}"], [f"row{i}"]))
+        constants |= {f"column{i}": np.int64(i), f"table{i}": weight(rows, 6)}
+    nodes += [node("Sum", [f"row{i}" for i in range(len(tables))], ["x"]), PRODUCT]
+    return nodes, constants, [value("ids", ["n", len(tables)], dtype)]
+
+
+@pytest.mark.parametrize(
+    ("tables", "first_wrong", "dtype", "step"),
+    [
+        ([5000], 100, TensorProto.INT64, None),
+        ([5000], 4999, TensorProto.INT32, None),
+        ([5000], 100, TensorProto.FLOAT, None),
+        ([5000], 4999, TensorProto.INT64, ("Add", 2)),
+        ([5000], 100, TensorProto.INT64, ("Mod", 5000)),
+        ([300, 3, 9000], 299, TensorProto.INT64, None),
+    ],
+)
+def test_ids_come_from_the_whole_table(verify_wrong, tables, first_wrong, dtype, step):
+    steps = [node(step[0], ["whole", "operand"], ["moved"])] if step else []
+    nodes, constants, inputs = lookup(tables, dtype, steps)
+    constants |= {"operand": np.int64(step[1])} if step else {}
+    table = constants["table0"].copy()
+    table[first_wrong:] *= -1
+    assert not verify_wrong(nodes, constants, {"table0": table}, inputs, "h")["passed"]
+
+
+def test_one_wrong_row_of_a_large_table_is_named(verify_wrong):
+    nodes, constants, inputs = lookup([50_000])
+    table = constants["table0"].copy()
+    table[12_345] = 0
+    check = verify_wrong(nodes, constants, {"table0": table}, inputs, "h")
+    assert check["differing_weights"] == ["table0"]
+    assert "table0 differ from the original's" in check["warnings"][0]
+
+
+def test_a_weight_behind_a_closed_gate_is_named(verify_wrong):
+    nodes = [
+        PRODUCT,
+        node("MatMul", ["x", "v"], ["g"], "gated"),
+        node("Greater", ["h", "limit"], ["is_open"]),
+        node("Where", ["is_open", "g", "h"], ["y"]),
+    ]
+    constants = {"w": weight(6, 7), "v": weight(6, 7, seed=1), "limit": np.float32(50)}
+    assert verify_wrong(nodes, constants, {})["warnings"] == []
+    check = verify_wrong(nodes, constants, {"v": -constants["v"]})
+    assert (check["differing_weights"], len(check["warnings"])) == (["gated"], 1)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from annc_opt.check.inputs.specs import Specs
 from annc_opt.check.inputs.values import is_mask_or_position
+from annc_opt.ir import Sizes, View
 from annc_opt.products import Arrays
 
 # The columns of a narrow input may each have a table of their own.
@@ -56,6 +57,24 @@ class IdRanges:
         return spread
 
 
+def table_sizes(view: View) -> list[int]:
+    """Count the rows of each stored tensor in which the model looks up ids."""
+    tables: dict[object, Sizes] = {}
+    for node in view.nodes:
+        if "EmbedLayerNormalization" in node.op:
+            looked_up = node.inputs[2:5]
+        else:
+            looked_up = node.inputs[:1] if "Gather" in node.op else ()
+        for value in filter(None, looked_up):
+            if value.constant:
+                tables[value.sources] = value.constant.shape
+            elif value.sources:
+                tables[value.sources] = value.sources[0].shape
+            elif value.why_not_constant:  # such as a quantized table
+                tables[value] = value.shape or ()
+    return [shape[0] for shape in tables.values() if shape and shape[0]]
+
+
 def find_ranges(
     specs: Specs, feed: Arrays, table_sizes: Sequence[int], accepts: Callable[[Arrays], bool]
 ) -> IdRanges:
@@ -90,7 +109,8 @@ class _Probe:
 
     def _bound(self, column: int | slice, least: int) -> int:
         """Find the first id that is refused. It is usually a table's size, so try those first."""
-        beyond = min(2 * max(self.table_sizes), _largest(self.feed[self.name].dtype))
+        # A table may be stored in parts, and ids may be offset.
+        beyond = min(2 * sum(self.table_sizes), _largest(self.feed[self.name].dtype))
         if self._takes(column, beyond):
             return _UNBOUNDED
 
@@ -98,7 +118,7 @@ class _Probe:
             index = bisect_left(ids, True, key=lambda id: not self._takes(column, id))
             return ids[index] if index < len(ids) else beyond
 
-        end = first_refused(sorted(size for size in self.table_sizes if least <= size < beyond))
+        end = first_refused(sorted({size for size in self.table_sizes if least <= size < beyond}))
         return end if self._takes(column, end - 1) else first_refused(range(least, end))
 
     def _takes(self, column: int | slice, id: int) -> bool:

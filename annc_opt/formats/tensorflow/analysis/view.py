@@ -11,12 +11,13 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.python.framework import op_def_registry
 
 from annc_opt import ir
-from annc_opt.formats.tensorflow.analysis.constants import Blocked
+from annc_opt.formats.tensorflow.analysis.constants import Blocked, sources_of
 from annc_opt.formats.tensorflow.analysis.dataflow import tagged_op
 from annc_opt.formats.tensorflow.analysis.graph import Frame, Output, Role
 from annc_opt.formats.tensorflow.analysis.graph import Node as Linked
 from annc_opt.formats.tensorflow.ops.call import is_barrier
 from annc_opt.ir import Constant, Meaning, Sizes
+from annc_opt.ir.constant import Source
 
 MAX_OUTPUTS = 1 << 16
 
@@ -38,6 +39,10 @@ class Value(ir.Value):
     @property
     def constant(self) -> Constant | None:
         return self.output.constant
+
+    @property
+    def sources(self) -> Sequence[Source]:
+        return sources_of(self.output.value)
 
     @property
     def is_fixed(self) -> bool:
