@@ -22,7 +22,7 @@ LAYERS = {
     "winograd4-1d": (Conv(Window((3,), (1,), (2,), (2, 2)), 128, 128), (2, 203, 128)),
     "direct": (Conv(square(5), 24, 40, groups=2), (2, 21, 19, 24)),
     "depthwise": (Conv(square(5, stride=2), 72, 72, groups=72), (2, 45, 41, 72)),
-    "product": (Conv(square(1, stride=2), 96, 200), (2, 41, 40, 96)),
+    "product": (Conv(square(1, stride=2), 512, 600), (2, 5, 4, 512)),
 }
 
 

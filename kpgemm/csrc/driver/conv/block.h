@@ -19,7 +19,8 @@ typedef struct {
   const kp_tiling *tiling;
   const kp_conv_kernels *kernels;
   kp_conv_scratch scratch;
-  kp_view x; /* in place, with the channels of the block's group */
+  kp_view x;      /* in place, with the channels of the block's group */
+  kp_view next_x; /* that of the block after it, or of no images */
   kp_range filters;
   kp_conv_output output; /* at the block's first pixel and filter; channels-last */
   kp_steps y_steps;

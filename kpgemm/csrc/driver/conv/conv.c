@@ -147,6 +147,10 @@ static kp_status run_block(job *work, const kp_conv_scratch *scratch, size_t ind
       .output = {conv->y + corner, conv->bias ? conv->bias + place.filters.begin : NULL,
                  conv->residual && !turns ? conv->residual + corner : NULL, -INFINITY, INFINITY},
       .y_steps = y};
+  if (index + 1 < kp_all_blocks(&work->tiling)) {
+    const block_place next = place_of(&work->tiling, index + 1);
+    block.next_x = view_of(conv, &work->tiling, &next);
+  }
   if (turns) {
     block.output.y = scratch->upright_y;
     block.y_steps = kp_dense_steps(kp_length(place.rows), kp_length(place.columns),

@@ -10,10 +10,13 @@ const char *const kp_conv_form_names[KP_CONV_FORMS] = {
     [KP_PRODUCT] = "conv-product"};
 
 /* What it costs to transform one vector at one point, in vector multiply-adds. */
-enum { FILTER_COST = 4, INPUT_COST = 10, OUTPUT_COST = 10 };
+enum { FILTER_COST = 12, INPUT_COST = 10, OUTPUT_COST = 10 };
 /* A usual block: it transforms its filters once, and its inputs once. */
 enum { USUAL_TILES = 48, USUAL_FILTERS = 128 };
 
+/* From here up, a float32 1 x 1 layer is as fast in the direct form as in a product, and up to half
+ * as fast again where it has a stride or its filters end in narrow panels. */
+enum { DIRECT_PIXELS = 16 };
 /* The least block has dilation x dilation tiles, which have to fit in the cache. */
 enum { MOST_DILATION = 8 };
 
@@ -62,13 +65,17 @@ static double cost_of(const kp_conv *conv, kp_conv_form form, size_t lanes) {
   const double weights = (double)depth * vectors * at_least_one(tiles / USUAL_TILES);
   const double inputs =
       tiles * (double)kp_ceil_div(depth, lanes) * at_least_one((double)filters / USUAL_FILTERS);
-  return (1.1 * products) +
+  return products +
          ((double)kp_form_points(form) *
           ((FILTER_COST * weights) + (INPUT_COST * inputs) + (OUTPUT_COST * tiles * vectors)));
 }
 
 kp_conv_form kp_choose_form(const kp_conv *conv) {
-  if (kp_form_applies(conv, KP_PRODUCT)) return KP_PRODUCT;
+  const size_t pixels = conv->images * conv->rows.output * conv->columns.output;
+  if (kp_form_applies(conv, KP_PRODUCT) &&
+      (conv->filter.format.precision != KP_F32 || pixels < DIRECT_PIXELS)) {
+    return KP_PRODUCT;
+  }
   if (kp_form_applies(conv, KP_DEPTHWISE)) return KP_DEPTHWISE;
   const size_t lanes = kp_best_conv_kernels()->lanes;
   kp_conv_form best = KP_DIRECT;

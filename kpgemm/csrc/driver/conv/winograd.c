@@ -98,36 +98,64 @@ static void redo_tile(const tile_grid *grid, pixel first, kp_range filters,
   kp_run_direct(&tile);
 }
 
-static void write_tile(const tile_grid *grid, size_t index, pixel first) {
+static void write_tiles(const tile_grid *grid, kp_range filters) {
   const kp_conv_block *block = grid->block;
   const kp_steps y = block->y_steps;
-  const size_t strip = block->kernels->winograd_strip;
-  kp_winograd_outputs tile = {.pixels = {(ptrdiff_t)((first.image * y.image) + (first.row * y.row) +
-                                                     (first.column * y.column)),
-                                         bits_of(outputs_inside(&grid->rows, first.row)),
-                                         bits_of(outputs_inside(&grid->columns, first.column))},
-                              .point_step = grid->sum_point_step,
-                              .row_step = grid->rows.spacing * y.row,
-                              .column_step = grid->columns.spacing * y.column};
-  for (size_t filter = block->filters.begin; filter < block->filters.end; filter += strip) {
-    const kp_range filters = kp_step_from(filter, strip, block->filters.end);
-    tile.filters = filters.end - filter;
-    tile.sums = sums_of(grid, filter) + (index * strip);
-    tile.output = kp_output_at(block->output, 0, filter - block->filters.begin);
-    if (!grid->kernels->write_tile(&tile)) redo_tile(grid, first, filters, &tile);
-  }
-}
-
-static void write_tiles(const tile_grid *grid) {
-  size_t index = 0;
-  for (size_t image = 0; image < grid->block->x.images; image++) {
+  kp_winograd_outputs tile = {
+      .filters = kp_length(filters),
+      .sums = sums_of(grid, filters.begin),
+      .point_step = grid->sum_point_step,
+      .output = kp_output_at(block->output, 0, filters.begin - block->filters.begin),
+      .row_step = grid->rows.spacing * y.row,
+      .column_step = grid->columns.spacing * y.column};
+  for (size_t image = 0; image < block->x.images; image++) {
     for (size_t i = 0; i < grid->rows.count; i++) {
+      const size_t row = first_output(&grid->rows, i);
+      tile.pixels.rows = bits_of(outputs_inside(&grid->rows, row));
       for (size_t j = 0; j < grid->columns.count; j++) {
-        write_tile(grid, index++,
-                   (pixel){image, first_output(&grid->rows, i), first_output(&grid->columns, j)});
+        const size_t column = first_output(&grid->columns, j);
+        tile.pixels.columns = bits_of(outputs_inside(&grid->columns, column));
+        tile.pixels.corner = (ptrdiff_t)((image * y.image) + (row * y.row) + (column * y.column));
+        if (!grid->kernels->write_tile(&tile)) {
+          redo_tile(grid, (pixel){image, row, column}, filters, &tile);
+        }
+        tile.sums += block->kernels->winograd_strip;
       }
     }
   }
+}
+
+/* A block of several images has all the rows of each, so they are one run of rows. */
+static kp_pixel_walk walk_over(const float *corner, kp_steps steps, size_t rows, size_t columns) {
+  return (kp_pixel_walk){.row = (uintptr_t)corner,
+                         .row_step = steps.row * sizeof(float),
+                         .column_step = steps.column * sizeof(float),
+                         .columns = columns,
+                         .left = rows * columns};
+}
+
+static kp_range inputs_spanned(const kp_axis *axis) {
+  const size_t span = ((axis->output - 1) * axis->stride) + kp_extent(axis);
+  const kp_range inside = kp_steps_inside(axis->first, 1, span, axis->input);
+  const size_t begin = kp_length(inside) ? (size_t)axis->first + inside.begin : 0;
+  return (kp_range){begin, begin + kp_length(inside)};
+}
+
+/* The inputs of the step after the one that ends at `channel`. */
+static kp_pixel_walk next_inputs(const kp_conv_block *block, size_t channel) {
+  const bool is_last = channel == block->x.channels;
+  const kp_view *x = is_last ? &block->next_x : &block->x;
+  if (!x->images || x->steps.channel != 1) return (kp_pixel_walk){0};
+  const kp_range rows = inputs_spanned(&x->rows), columns = inputs_spanned(&x->columns);
+  const float *corner = x->x + (rows.begin * x->steps.row) + (columns.begin * x->steps.column);
+  return walk_over(corner + (is_last ? 0 : channel), x->steps, x->images * kp_length(rows),
+                   kp_length(columns));
+}
+
+static kp_pixel_walk outputs_at(const kp_conv_block *block, const float *corner, size_t filter) {
+  if (!corner) return (kp_pixel_walk){0};
+  return walk_over(corner + (filter - block->filters.begin), block->y_steps,
+                   block->x.images * block->x.rows.output, block->x.columns.output);
 }
 
 void kp_run_winograd(const kp_conv_block *block) {
@@ -139,23 +167,33 @@ void kp_run_winograd(const kp_conv_block *block) {
                     .columns = tiles_along(kp_column_scheme(form), &block->x.columns)};
   grid.tiles = block->x.images * grid.rows.count * grid.columns.count;
   grid.sum_point_step = kp_point_step(grid.tiles, strip);
+  kp_pixel_walk walks[KP_WALKS] = {0};
   kp_winograd_step step = {.tiles = grid.tiles,
                            .inputs = block->scratch.inputs,
                            .input_point_step = kp_point_step(grid.tiles, KP_WINOGRAD_DEPTH),
-                           .sum_point_step = grid.sum_point_step};
+                           .sum_point_step = grid.sum_point_step,
+                           .walks = walks};
   for (size_t channel = 0; channel < block->x.channels; channel += KP_WINOGRAD_DEPTH) {
     const kp_range channels = kp_step_from(channel, KP_WINOGRAD_DEPTH, block->x.channels);
+    const bool is_last = channels.end == block->x.channels;
     read_tiles(&grid, channels);
-    step.channels = channels.end - channel;
+    step.channels = kp_length(channels);
     step.starts = channel == 0;
+    walks[0] = next_inputs(block, channels.end);
+    const size_t share = kp_ceil_div(walks[0].left, kp_ceil_div(kp_length(block->filters), strip));
     for (size_t filter = block->filters.begin; filter < block->filters.end; filter += strip) {
       const kp_range filters = kp_step_from(filter, strip, block->filters.end);
-      step.filters = filters.end - filter;
+      step.filters = kp_length(filters);
       step.strip = kp_block_strip(block, filters, channels);
       step.next_strip = kp_next_strip(block, filters, channels);
       step.sums = sums_of(&grid, filter);
+      walks[0].left = share;
+      if (is_last) {
+        walks[1] = outputs_at(block, block->output.y, filter);
+        walks[2] = outputs_at(block, block->output.addend, filter);
+      }
       grid.kernels->multiply(&step);
+      if (is_last) write_tiles(&grid, filters);
     }
   }
-  write_tiles(&grid);
 }

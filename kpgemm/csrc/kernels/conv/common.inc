@@ -20,6 +20,21 @@ KP_INLINE void prefetch_to_l2(uintptr_t address) {
   __builtin_prefetch((const void *)address, 0, 2);  // NOLINT(*-int-to-ptr)
 }
 
+KP_INLINE void prefetch_pixels(kp_pixel_walk *walk, size_t count) {
+  if (count > walk->left) count = walk->left;
+  walk->left -= count;
+  for (size_t column = walk->column; count; count--) {
+    const uintptr_t pixel = walk->row + (column * walk->column_step);
+    prefetch_to_l2(pixel);
+    prefetch_to_l2(pixel + 64);
+    if (++column == walk->columns) {
+      column = 0;
+      walk->row += walk->row_step;
+    }
+    walk->column = column;
+  }
+}
+
 /* The output's fields for one vector of filters, of which `count` lanes exist. */
 typedef struct {
   float *y;

@@ -98,6 +98,18 @@ typedef struct {
   size_t point_step;
 } kp_winograd_inputs;
 
+/* Pixels that are needed soon, and that a kernel prefetches a few at a time: KP_WINOGRAD_DEPTH
+ * channels of each, row by row. Addresses and steps are in bytes. */
+typedef struct {
+  uintptr_t row;
+  size_t row_step, column_step;
+  size_t columns, column;
+  size_t left; /* how many more */
+} kp_pixel_walk;
+
+/* The next inputs, the outputs and the residual. */
+enum { KP_WALKS = 3 };
+
 /* Transforms a strip of filters, and adds its products with the inputs to the sums. */
 typedef struct {
   size_t tiles, channels, filters;
@@ -107,6 +119,7 @@ typedef struct {
   float *sums;
   size_t input_point_step, sum_point_step;
   bool starts; /* the sums hold nothing yet */
+  kp_pixel_walk *walks;
 } kp_winograd_step;
 
 typedef struct {

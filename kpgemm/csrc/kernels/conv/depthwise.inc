@@ -1,6 +1,8 @@
 /* Depthwise convolution: vectors run over the channels, and a tile holds neighbouring pixels of
  * one row. The padding is multiplied as zeros or left out, which is the same for finite weights. */
 
+enum { MOST_FIXED_SIZE = 7 };
+
 /* A window along the row. Its size is a constant, or 0 where only the row's fields tell. */
 typedef struct {
   size_t size, stride;
@@ -17,8 +19,7 @@ KP_INLINE vec load_column(const kp_depthwise_row *row, const float *x, ptrdiff_t
 KP_INLINE void add_fixed_taps(const kp_depthwise_row *row, fixed_window window, const float *x,
                               const float *w, ptrdiff_t first, bool inside, size_t pixels,
                               vec *sums) {
-  enum { MOST_SIZE = 7 };
-  vec weights[MOST_SIZE];
+  vec weights[MOST_FIXED_SIZE];
   KP_UNROLL for (size_t s = 0; s < window.size; s++) {
     weights[s] = vec_load(w + (s * row->strip.tap_step));
   }
@@ -93,19 +94,19 @@ KP_INLINE void depthwise_tiles(const kp_depthwise_row *shared, fixed_window wind
   }
 }
 
+// clang-format off
+static void three_1(const kp_depthwise_row *row) { depthwise_tiles(row, (fixed_window){3, 1}); }
+static void three_2(const kp_depthwise_row *row) { depthwise_tiles(row, (fixed_window){3, 2}); }
+static void five_1(const kp_depthwise_row *row) { depthwise_tiles(row, (fixed_window){5, 1}); }
+static void five_2(const kp_depthwise_row *row) { depthwise_tiles(row, (fixed_window){5, 2}); }
+static void seven_1(const kp_depthwise_row *row) { depthwise_tiles(row, (fixed_window){7, 1}); }
+static void any_window(const kp_depthwise_row *row) { depthwise_tiles(row, (fixed_window){0, 0}); }
+// clang-format on
+
 static void depthwise(const kp_depthwise_row *row) {
-  const size_t size = row->dilation == 1 ? row->size : 0, stride = row->stride;
-  if (size == 3 && stride == 1) {
-    depthwise_tiles(row, (fixed_window){3, 1});
-  } else if (size == 3 && stride == 2) {
-    depthwise_tiles(row, (fixed_window){3, 2});
-  } else if (size == 5 && stride == 1) {
-    depthwise_tiles(row, (fixed_window){5, 1});
-  } else if (size == 5 && stride == 2) {
-    depthwise_tiles(row, (fixed_window){5, 2});
-  } else if (size == 7 && stride == 1) {
-    depthwise_tiles(row, (fixed_window){7, 1});
-  } else {
-    depthwise_tiles(row, (fixed_window){0, 0});
-  }
+  static __typeof__(any_window) *const by_size_and_stride[MOST_FIXED_SIZE + 1][3] = {
+      [3] = {NULL, three_1, three_2}, [5] = {NULL, five_1, five_2}, [7] = {NULL, seven_1}};
+  const bool is_listed = row->dilation == 1 && row->size <= MOST_FIXED_SIZE && row->stride <= 2 &&
+                         by_size_and_stride[row->size][row->stride];
+  (is_listed ? by_size_and_stride[row->size][row->stride] : any_window)(row);
 }

@@ -1,7 +1,7 @@
 /* The direct form. A tile holds a few pixels' sums for a strip of filters. Each pixel has its own
  * pointer, so a tile may run on into the next row or image. */
 
-enum { MOST_DIRECT_PIXELS = 8 };
+enum { MOST_DIRECT_PIXELS = 8, MOST_DIRECT_VECTORS = 4 };
 
 KP_INLINE size_t direct_pixels(size_t vectors) {
   const size_t pixels = KP_DIRECT_SUMS / vectors;
@@ -15,10 +15,10 @@ typedef struct {
   ptrdiff_t ahead;
 } direct_position;
 
-KP_INLINE void add_weight(vec sums[][KP_DIRECT_VECTORS], direct_position *at, size_t offset,
+KP_INLINE void add_weight(vec sums[][MOST_DIRECT_VECTORS], direct_position *at, size_t offset,
                           size_t k, size_t pixels, size_t vectors) {
   const float *w = at->w + (k * KP_FILTER_PANEL);
-  vec weights[KP_DIRECT_VECTORS];
+  vec weights[MOST_DIRECT_VECTORS];
   KP_UNROLL for (size_t j = 0; j < vectors; j++) {
     weights[j] = vec_load(w + strip_offset(at->panel_step, j));
   }
@@ -32,30 +32,30 @@ KP_INLINE void add_weight(vec sums[][KP_DIRECT_VECTORS], direct_position *at, si
 }
 
 /* Takes `together` weights for each offset that it looks up. */
-KP_INLINE void add_run(vec sums[][KP_DIRECT_VECTORS], direct_position *at, const size_t *window,
+KP_INLINE void add_run(vec sums[][MOST_DIRECT_VECTORS], direct_position *at, const size_t *window,
                        size_t depth, size_t together, size_t pixels, size_t vectors) {
   const size_t *end = window + depth;
   do {
-    /* Or the compiler reloads these from the stack in every round. */
-    KP_UNROLL for (size_t i = 0; i < pixels; i++) __asm__("" : "+r"(at->x[i]));
     const size_t offset = *window;
     KP_UNROLL for (size_t k = 0; k < together; k++)
         add_weight(sums, at, offset, k, pixels, vectors);
     window += together;
     at->w += together * KP_FILTER_PANEL;
-  } while (__builtin_expect(window != end, 1));
+  } while (window != end);
 }
 
+/* Pixels past the `real` ones repeat the first, and are not stored. */
 KP_INLINE void direct_tile(const kp_direct_step *step, const kp_pixel_offsets *offsets,
-                           ptrdiff_t ahead, size_t pixels, size_t vectors) {
-  vec sums[MOST_DIRECT_PIXELS][KP_DIRECT_VECTORS];
+                           ptrdiff_t ahead, size_t real, size_t pixels, size_t vectors) {
+  vec sums[MOST_DIRECT_PIXELS][MOST_DIRECT_VECTORS];
   direct_position at = {.panel_step = step->strip.panel_step, .ahead = ahead};
   KP_UNROLL for (size_t i = 0; i < pixels; i++) {
-    at.x[i] = step->x + offsets[i].x;
+    const kp_pixel_offsets pixel = offsets[i < real ? i : 0];
+    at.x[i] = step->x + pixel.x;
     KP_UNROLL for (size_t j = 0; j < vectors; j++) {
       sums[i][j] = vec_all(0);
       if (j % VECTORS_IN_PANEL == 0) {
-        prefetch_to_l2(address_of(step->output.y, (ptrdiff_t)(offsets[i].y + (j * KP_LANES))));
+        prefetch_to_l2(address_of(step->output.y, (ptrdiff_t)(pixel.y + (j * KP_LANES))));
       }
     }
   }
@@ -71,12 +71,34 @@ KP_INLINE void direct_tile(const kp_direct_step *step, const kp_pixel_offsets *o
   KP_UNROLL for (size_t j = 0; j < vectors; j++) {
     const size_t count = j + 1 < vectors ? KP_LANES : step->filters - (j * KP_LANES);
     const vector_output to = output_from(&step->output, j * KP_LANES, count);
-    KP_UNROLL for (size_t i = 0; i < pixels; i++) store_output(to, offsets[i].y, sums[i][j]);
+    KP_UNROLL for (size_t i = 0; i < pixels; i++) {
+      if (i < real) store_output(to, offsets[i].y, sums[i][j]);
+    }
   }
 }
 
+/* A function for each shape, since compilers allocate registers badly among many loops. */
+#define TILE_FUNCTION(name, vectors, shorter)                                                    \
+  static void name(const kp_direct_step *step, const kp_pixel_offsets *offsets, ptrdiff_t ahead, \
+                   size_t real) {                                                                \
+    if ((vectors) <= KP_DIRECT_VECTORS) {                                                        \
+      direct_tile(step, offsets, ahead, real, direct_pixels(vectors) - (shorter), vectors);      \
+    }                                                                                            \
+  }
+TILE_FUNCTION(tall_1, 1, 0)
+TILE_FUNCTION(short_1, 1, 1)
+TILE_FUNCTION(tall_2, 2, 0)
+TILE_FUNCTION(short_2, 2, 1)
+TILE_FUNCTION(tall_3, 3, 0)
+TILE_FUNCTION(short_3, 3, 1)
+TILE_FUNCTION(tall_4, 4, 0)
+TILE_FUNCTION(short_4, 4, 1)
+
 /* Cuts the pixels into tiles of nearly equal height. The first tiles each prefetch a panel. */
-KP_INLINE void direct_tiles(const kp_direct_step *step, size_t vectors) {
+static void direct(const kp_direct_step *step) {
+  static __typeof__(tall_1) *const functions[][2] = {
+      {short_1, tall_1}, {short_2, tall_2}, {short_3, tall_3}, {short_4, tall_4}};
+  const size_t vectors = (step->filters + KP_LANES - 1) / KP_LANES;
   const size_t most = direct_pixels(vectors), tiles = (step->pixels + most - 1) / most;
   const size_t least = step->pixels / tiles, taller = step->pixels % tiles;
   const kp_pixel_offsets *offsets = step->offsets;
@@ -85,18 +107,7 @@ KP_INLINE void direct_tiles(const kp_direct_step *step, size_t vectors) {
     const ptrdiff_t ahead = tile * VECTORS_IN_PANEL < KP_DIRECT_VECTORS
                                 ? step->next_strip + (ptrdiff_t)(tile * step->strip.panel_step)
                                 : 0;
-    KP_UNROLL for (size_t height = 1; height <= most; height++) {
-      if (pixels == height) direct_tile(step, offsets, ahead, height, vectors);
-    }
+    functions[vectors - 1][pixels == most](step, offsets, ahead, pixels);
     offsets += pixels;
   }
-}
-
-static void direct(const kp_direct_step *step) {
-  const size_t vectors = (step->filters + KP_LANES - 1) / KP_LANES;
-  _Static_assert(KP_DIRECT_VECTORS <= 4, "one line for each width");
-  if (vectors == 1) direct_tiles(step, 1);
-  if (vectors == 2) direct_tiles(step, 2);
-  if (KP_DIRECT_VECTORS >= 3 && vectors == 3) direct_tiles(step, 3);
-  if (KP_DIRECT_VECTORS >= 4 && vectors == 4) direct_tiles(step, 4);
 }

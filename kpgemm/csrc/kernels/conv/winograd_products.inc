@@ -5,7 +5,8 @@
 
 enum { STRIP = KP_WINOGRAD_VECTORS * KP_LANES, ROUND = 4 };
 
-typedef float transformed_filters[KP_WINOGRAD_DEPTH][STRIP];
+enum { CHANNEL_STEP = MOST_POINTS * STRIP };
+typedef float transformed_filters[MOST_POINTS][STRIP];
 
 typedef struct {
   const float *inputs, *filters;
@@ -48,16 +49,16 @@ KP_INLINE void product_tile(point_product *product, size_t tiles, size_t vectors
         prefetch_to_l2(ahead);
         ahead += ahead_step;
       }
-      product_step(sums, inputs + k, filters + (k * STRIP), tiles, vectors);
+      product_step(sums, inputs + k, filters + (k * CHANNEL_STEP), tiles, vectors);
     }
     inputs += ROUND;
-    filters += (size_t)ROUND * STRIP;
+    filters += (size_t)ROUND * CHANNEL_STEP;
     next_inputs += input_share * sizeof(float);
     own_sums += sum_share * sizeof(float);
   }
   for (size_t k = 0; k < product->channels % ROUND; k++) {
     __asm__("" : "+r"(k)); /* not worth unrolling */
-    product_step(sums, inputs + k, filters + (k * STRIP), tiles, vectors);
+    product_step(sums, inputs + k, filters + (k * CHANNEL_STEP), tiles, vectors);
   }
   if (!product->starts) {
     KP_UNROLL for (size_t i = 0; i < tiles; i++) {
@@ -79,11 +80,16 @@ KP_INLINE void product_tile(point_product *product, size_t tiles, size_t vectors
 /* The image's tiles, cut into `count` register tiles of which the first `taller` hold one more. */
 typedef struct {
   size_t count, least, taller;
+  kp_pixel_walk *walks;
+  size_t paces[KP_WALKS]; /* the pixels that each register tile prefetches */
 } tile_split;
 
-KP_INLINE void product_tiles(point_product product, tile_split split, size_t vectors) {
-  for (size_t index = 0; index < split.count; index++) {
-    const size_t tiles = split.least + (index < split.taller);
+KP_INLINE void product_tiles(point_product product, const tile_split *split, size_t vectors) {
+  for (size_t index = 0; index < split->count; index++) {
+    const size_t tiles = split->least + (index < split->taller);
+    KP_UNROLL for (size_t i = 0; i < KP_WALKS; i++) {
+      if (split->paces[i]) prefetch_pixels(&split->walks[i], split->paces[i]);
+    }
     KP_UNROLL for (size_t height = 1; height <= KP_WINOGRAD_TILES; height++) {
       if (tiles == height) product_tile(&product, height, vectors);
     }
@@ -98,31 +104,37 @@ KP_INLINE size_t strip_vectors(size_t filters) {
 __attribute__((noinline)) static void multiply_point(const point_product *product,
                                                      const tile_split *split, size_t filters) {
   if (strip_vectors(filters) == KP_WINOGRAD_VECTORS) {
-    product_tiles(*product, *split, KP_WINOGRAD_VECTORS);
+    product_tiles(*product, split, KP_WINOGRAD_VECTORS);
   } else {
-    product_tiles(*product, *split, VECTORS_IN_PANEL);
+    product_tiles(*product, split, VECTORS_IN_PANEL);
   }
 }
 
-/* `row` is a constant, so only the taps and operations that it needs remain. */
+/* One row of the points of the filters at `w`. `row` is a constant, so only the taps and operations
+ * that it needs remain. */
+KP_INLINE void filter_points(kp_conv_form form, const float *w, size_t tap_step, size_t row,
+                             vec *points) {
+  vec taps[MOST_TAPS], halfway[MOST_TAPS];
+  KP_UNROLL for (size_t s = 0; s < MOST_TAPS; s++) {
+    KP_UNROLL for (size_t r = 0; r < scheme_taps(kp_row_scheme(form)); r++) {
+      taps[r] = vec_load(w + (((r * MOST_TAPS) + s) * tap_step));
+    }
+    transform_taps(kp_row_scheme(form), taps, points);
+    halfway[s] = points[row];
+  }
+  transform_taps(kp_column_scheme(form), halfway, points);
+}
+
 KP_INLINE void transform_filter_row(kp_conv_form form, const kp_winograd_step *step, size_t row,
                                     transformed_filters *to) {
-  const kp_scheme down = kp_row_scheme(form), across = kp_column_scheme(form);
   const size_t tap_step = step->strip.tap_step, channels = step->channels;
   for (size_t j = 0; j < strip_vectors(step->filters); j++) {
     const float *w = step->strip.data + strip_offset(step->strip.panel_step, j);
     for (size_t channel = 0; channel < channels; channel++, w += KP_FILTER_PANEL) {
-      vec taps[MOST_TAPS], halfway[MOST_TAPS], points[MOST_POINTS];
-      KP_UNROLL for (size_t s = 0; s < MOST_TAPS; s++) {
-        KP_UNROLL for (size_t r = 0; r < scheme_taps(down); r++) {
-          taps[r] = vec_load(w + (((r * MOST_TAPS) + s) * tap_step));
-        }
-        transform_taps(down, taps, points);
-        halfway[s] = points[row];
-      }
-      transform_taps(across, halfway, points);
-      KP_UNROLL for (size_t s = 0; s < kp_scheme_points(across); s++) {
-        vec_store(&to[s][channel][j * KP_LANES], points[s]);
+      vec points[MOST_POINTS];
+      filter_points(form, w, tap_step, row, points);
+      KP_UNROLL for (size_t s = 0; s < kp_scheme_points(kp_column_scheme(form)); s++) {
+        vec_store(&to[channel][s][j * KP_LANES], points[s]);
       }
     }
   }
@@ -131,10 +143,14 @@ KP_INLINE void transform_filter_row(kp_conv_form form, const kp_winograd_step *s
 KP_INLINE void multiply_strip(kp_conv_form form, const kp_winograd_step *step) {
   const size_t rows = kp_scheme_points(kp_row_scheme(form));
   const size_t columns = kp_scheme_points(kp_column_scheme(form));
-  _Alignas(64) transformed_filters filters[MOST_POINTS];
+  _Alignas(64) transformed_filters filters[KP_WINOGRAD_DEPTH];
   tile_split split = {.count = (step->tiles + KP_WINOGRAD_TILES - 1) / KP_WINOGRAD_TILES};
   split.least = step->tiles / split.count;
   split.taller = step->tiles % split.count;
+  split.walks = step->walks;
+  for (size_t i = 0, turns = rows * columns * split.count; i < KP_WALKS; i++) {
+    split.paces[i] = (step->walks[i].left + turns - 1) / turns;
+  }
 
   /* The next weights are a run of lines for each tap and panel. The points share them out. */
   const size_t taps = scheme_taps(kp_row_scheme(form)) * MOST_TAPS;
@@ -157,7 +173,7 @@ KP_INLINE void multiply_strip(kp_conv_form form, const kp_winograd_step *step) {
       product.ahead = address_of(step->strip.data, step->next_strip + (ptrdiff_t)start);
       product.inputs = step->inputs + (point * step->input_point_step);
       product.sums = step->sums + (point * step->sum_point_step);
-      product.filters = filters[column][0];
+      product.filters = filters[0][column];
       multiply_point(&product, &split, step->filters);
     }
   }

@@ -28,7 +28,9 @@ KP_INLINE void read_vector(kp_conv_form form, kp_winograd_inputs from, kp_tile_p
     KP_UNROLL for (size_t i = 0; i < rows; i++) line[i] = halfway[i][j];
     transform_inputs(down, line, points);
     KP_UNROLL for (size_t i = 0; i < rows; i++) {
-      vec_store(to + (i * columns * from.point_step), points[i]);
+      float *point = to + (i * columns * from.point_step);
+      vec_store(point, points[i]);
+      prefetch_to_l1(address_of(point, KP_WINOGRAD_DEPTH)); /* stores miss one at a time */
     }
     to += from.point_step;
     __asm__("" : "+r"(to));
