@@ -44,6 +44,7 @@ def of_optimization(
             "packed_bytes": sum(weight.format.nbytes for weight in stored),
             "growth_bytes": sum(weight.format.nbytes for weight in stored if weight.copy_reason),
         },
+        "arithmetic_share": None,
         "products": products,
         "fusions": fusions,
         "weights": [_weight_row(weight) for weight in stored],

@@ -36,8 +36,10 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def say(line: str, style: str = "") -> None:
-    Console().print(Text(printable(line), style), soft_wrap=True)
+def say(line: str, style: str = "", *, wrap: bool = False) -> None:
+    """`wrap` breaks prose between words on a terminal. A path or a command must stay whole."""
+    console = Console()
+    console.print(Text(printable(line), style), soft_wrap=not (wrap and console.is_terminal))
 
 
 def warn(line: str) -> None:
@@ -53,12 +55,12 @@ def print_json(report: Mapping[str, Any]) -> None:
     click.echo(text.getvalue(), nl=False)
 
 
-def print_table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+def print_table(
+    headers: Iterable[str], rows: Iterable[Iterable[str]], limit: int | None = _MAX_ROWS
+) -> None:
     """A header that starts with ">" holds numbers. A column with no content is left out."""
     cells = [[printable(cell) for cell in row] for row in rows]
-    columns = [
-        column for column in zip(headers, *cells[:_MAX_ROWS], strict=True) if any(column[1:])
-    ]
+    columns = [column for column in zip(headers, *cells[:limit], strict=True) if any(column[1:])]
     if not columns:
         return
     console = Console()
@@ -68,8 +70,8 @@ def print_table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
         _print_records(console, columns)
     else:
         _print_grid(console, columns)
-    if len(cells) > _MAX_ROWS:
-        say(f"... and {len(cells) - _MAX_ROWS:,} more; --json lists them all.")
+    if limit and len(cells) > limit:
+        say(f"... and {len(cells) - limit:,} more; --json lists them all.")
     say("")
 
 

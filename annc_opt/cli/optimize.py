@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,10 @@ import click
 from annc_opt import tool
 from annc_opt.check.verify import CheckError
 from annc_opt.cli import parameters
-from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
+from annc_opt.cli.console import fail, print_json, warn, working
+from annc_opt.cli.outcome import print_ops, print_outcome
 from annc_opt.cli.parameters import HELP, PATH
-from annc_opt.cli.units import counted, dimensions, si
-from annc_opt.cli.verify import print_check
 from annc_opt.options import AUTO, PANELS, PASS_NAMES, CheckOptions, Options
-from annc_opt.report import Report
 from kpgemm._format import PRECISIONS
 
 
@@ -76,6 +73,7 @@ def _check_passes(
 @parameters.single_file
 @parameters.data_file
 @parameters.force
+@click.option("-v", "--verbose", is_flag=True, help="List every op and output, not a summary.")
 @parameters.as_json
 @click.version_option(package_name="annc-opt", message="annc-opt %(version)s")
 def optimize(
@@ -85,10 +83,14 @@ def optimize(
     inputs: Path | None,
     rtol: float | None,
     atol: float | None,
+    verbose: bool,
     as_json: bool,
     **others: Any,
 ) -> None:
-    """Pack the constant operands of a model's matrix products for KPGEMM.
+    """Prepare a model, or a folder of models, for KPGEMM.
+
+    The passes are layout_matmul (matrix products), fuse_transformer (attention and normalization),
+    layout_conv (convolutions), and all.
 
     The result gives the same answers anywhere, and runs on KPGEMM where annc-opt is installed and
     ANNC_FLAGS=--layout-matmul is set.
@@ -105,75 +107,8 @@ def optimize(
     if as_json:
         print_json(report)
     else:
-        _print_products(report)
-        if check:
-            print_check(check)
+        print_ops(report, verbose)
         if not failure:
-            _print_outcome(report, output)
+            print_outcome(report, input, output, verbose)
     if failure:
         fail(failure)
-
-
-def _print_products(report: Report) -> None:
-    print_table(
-        ("Product", "Status", ">Weight", "Layout", "Notes"),
-        (
-            (
-                product["name"],
-                product["status"],
-                dimensions(product["shape"]),
-                _layout(product),
-                _notes(product),
-            )
-            for product in report["products"]
-        ),
-    )
-    copies = [weight for weight in report["weights"] if weight["copy_reason"]]
-    print_table(
-        ("Packed copy of", ">Adds", "Because"),
-        ((weight["name"], si(weight["bytes"], "B"), weight["copy_reason"]) for weight in copies),
-    )
-
-
-def _layout(product: Report) -> str:
-    if product["precision"] in (None, "f32"):
-        return product["layout"] or ""
-    return f"{product['layout']} {product['precision']}"
-
-
-def _notes(product: Report) -> str:
-    notes = [product["reason"]]
-    if product["fused"]:
-        notes.append(f"fuses {', '.join(product['fused'])}")
-    if product["folded"]:
-        rounding = " (rounds)" if product["folding_rounds"] else ""
-        notes.append(f"folds {', '.join(product['folded'])}{rounding}")
-    if product["precision_reason"]:
-        notes.append(f"stays f32: {product['precision_reason']}")
-    return "; ".join(filter(None, notes))
-
-
-def _print_outcome(report: Report, output: Path | None) -> None:
-    summary, is_dry = report["summary"], report["options"]["dry_run"]
-    total = counted(len(report["products"]), "product")
-    if summary["packed"]:
-        verb = "Would pack" if is_dry else "Packed"
-        say(
-            f"{verb} {summary['packed']:,} of {total} ({si(summary['packed_bytes'], 'B')}).", "bold"
-        )
-    elif summary["already_packed"]:
-        say("Nothing more to pack: this model is already optimized.", "bold")
-    else:
-        say("Nothing to pack: no matrix product has a constant that we can take.", "bold")
-    if search := report["auto"]:
-        modes = Counter(product["precision"] for product in report["products"])
-        choices = ", ".join(f"{modes[mode]} {mode}" for mode in PRECISIONS if modes[mode])
-        say(f"Chose {choices} in {counted(search['trials'], 'trial')}.")
-    if summary["growth_bytes"]:
-        say(f"Packed copies add {si(summary['growth_bytes'], 'B')}; --exclude NAME avoids one.")
-    if is_dry:
-        say("Dry run: nothing was written.")
-    elif summary["packed"]:
-        say(f"Wrote {output}. Serve it with ANNC_FLAGS=--layout-matmul.")
-    else:
-        say(f"Copied the model unchanged to {output}.")

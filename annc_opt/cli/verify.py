@@ -50,7 +50,7 @@ def print_checks(check: Report) -> None:
     if "models" not in check:
         print_check(check)
     for row in check.get("models", ()):
-        say(row["model"] + ("" if row["check"] else " is a plain copy."), "bold")
+        say(row["model"] + ("" if row["check"] else " was not compared."), "bold")
         if row["check"]:
             print_check(row["check"])
 
@@ -92,6 +92,11 @@ def print_check(check: Report) -> None:
         )
     elif not kpgemm["packed_products"]:
         say(f"Nothing is packed, so KPGEMM had no part in the {runs}.")
+    print_verdict(check)
+
+
+def print_verdict(check: Report) -> None:
+    """A failure is not printed here, since it becomes the command's error."""
     if check["passed"] and check["warnings"]:
         say("No output is past its limit, but see the warnings above.", "bold yellow")
     elif check["passed"]:

@@ -25,6 +25,9 @@ from annc_opt.report import Report
 # Does the work on one model, and writes it at the path given if there is one.
 Convert = Callable[[Source, Path | None, Placement], Report]
 
+# The parts of its own report that each model keeps in the folder's.
+_OWN_KEYS = ("summary", "arithmetic_share", "auto", "check")
+
 
 @dataclass(frozen=True)
 class Folder:
@@ -133,12 +136,12 @@ class Folder:
         for source, outcome in outcomes.items():
             name = self._name(source.entry)
             row: Report = {"model": name, "format": source.kind, "reason": None}
-            row.update(dict.fromkeys(("summary", "auto", "check")))
+            row.update(dict.fromkeys(_OWN_KEYS))
             if isinstance(outcome, ModelError):
                 row["reason"] = _cause(outcome, source, self.path)
             else:
                 reports[name] = outcome
-                row.update({key: outcome.get(key) for key in ("summary", "auto", "check")})
+                row.update({key: outcome.get(key) for key in _OWN_KEYS})
             rows.append(row)
         result = merged(reports) if len(self.sources) > 1 else next(iter(reports.values()))
         copied = [f"{r['model']} is copied as it is: {r['reason']}" for r in rows if r["reason"]]

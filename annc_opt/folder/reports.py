@@ -22,8 +22,7 @@ def merged(reports: Mapping[str, Report]) -> Report:
             whole[key] = [
                 {"model": name, **row} for name, report in reports.items() for row in report[key]
             ]
-    if "auto" in first:
-        whole["auto"] = None
+    whole.update(dict.fromkeys(first.keys() & {"arithmetic_share", "auto"}))
     if checks := {name: each["check"] for name, each in reports.items() if each.get("check")}:
         whole["check"] = merged_check(checks)
     return whole

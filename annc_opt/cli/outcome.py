@@ -1,0 +1,105 @@
+"""What an optimization prints: its ops, the check's verdict, and what to do next."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from pathlib import Path
+
+from annc_opt.cli.console import say
+from annc_opt.cli.listing import print_listing
+from annc_opt.cli.summary import kinds, print_summary
+from annc_opt.cli.units import counted, percent, si
+from annc_opt.cli.verify import print_checks, print_verdict
+from annc_opt.passes import ALL, PASSES
+from annc_opt.report import Report
+
+# Up to this many, a line for each op fits the screen too.
+_FEW_OPS = 4
+# Below this share, the passes that were left out may be worth naming.
+_MOST = 0.9
+
+
+def print_ops(report: Report, is_verbose: bool) -> None:
+    is_brief = not is_verbose and _op_count(report) > _FEW_OPS
+    (print_summary if is_brief else print_listing)(report)
+    if not (check := report["check"]):
+        return
+    if is_verbose or (not is_brief and 0 < len(check.get("outputs", ())) <= _FEW_OPS):
+        print_checks(report if report["format"] == "folder" else check)
+    else:
+        _print_check_briefly(report)
+
+
+def print_outcome(report: Report, input: Path, output: Path | None, is_verbose: bool) -> None:
+    summary, is_dry = report["summary"], report["options"]["dry_run"]
+    say(_headline(report), "bold", wrap=True)
+    if (share := report["arithmetic_share"]) is not None and _is_changed(summary):
+        has_more = share < _MOST and len(report["options"]["passes"]) < len(PASSES)
+        more = f"; `{ALL}` may take more" if has_more else ""
+        say(f"KPGEMM takes about {percent(share)} of the model's arithmetic{more}.", wrap=True)
+    if search := report["auto"]:
+        modes = Counter(row["precision"] for row in report["products"] if row["precision"])
+        choices = ", ".join(f"{count} {mode}" for mode, count in modes.items())
+        say(f"Chose {choices} in {counted(search['trials'], 'trial')}.")
+    if summary["growth_bytes"]:
+        say(f"Packed copies add {si(summary['growth_bytes'], 'B')}; --exclude NAME avoids one.")
+    if not is_verbose and _op_count(report) > _FEW_OPS:
+        say(f"--verbose lists all {_op_count(report):,} ops.", "dim")
+    if is_dry or output is None:
+        say("Dry run: nothing was written.")
+    elif _is_changed(summary):
+        say(f"Wrote {output}. Serve it with ANNC_FLAGS=--layout-matmul.")
+        say(f"Next: {_next_command(report, input, output)}")
+    else:
+        say(f"Copied the model unchanged to {output}.")
+
+
+def _op_count(report: Report) -> int:
+    return len(report["products"]) + len(report["fusions"])
+
+
+def _is_changed(summary: Report) -> bool:
+    return bool(summary["packed"] or summary["fused"])
+
+
+def _headline(report: Report) -> str:
+    summary, is_dry = report["summary"], report["options"]["dry_run"]
+    parts = []
+    if summary["packed"]:
+        rows = report["products"]
+        is_one_kind = len({row["kind"] for row in rows}) == 1
+        total = kinds(rows) if is_one_kind else counted(len(rows), "layer")
+        size = si(summary["packed_bytes"], "B")
+        parts.append(f"{'pack' if is_dry else 'packed'} {summary['packed']:,} of {total} ({size})")
+    if summary["fused"]:
+        parts.append(f"{'fuse' if is_dry else 'fused'} {counted(summary['fused'], 'op')}")
+    if text := " and ".join(parts):
+        return f"Would {text}." if is_dry else f"{text[0].upper()}{text[1:]}."
+    if summary["already_packed"]:
+        return "Nothing more to pack: this model is already optimized."
+    return "Nothing to pack: no op of these passes has a constant that we can take."
+
+
+def _print_check_briefly(report: Report) -> None:
+    checks = [row["check"] for row in report.get("models", [report]) if row["check"]]
+    outputs = [row for check in checks for row in check["outputs"] if row["error"] is not None]
+    if outputs:
+        worst = max(outputs, key=lambda row: (not row["passed"], row["error"]))
+        calls = counted(sum(check["kpgemm"]["calls"] for check in checks), "time")
+        error = f"{worst['error']:.1e} (limit {worst['rtol']:.2g})"
+        modes = ", ".join(sorted({check["precision"] for check in checks} - {"f32"}))
+        lossy = modes and f" The model is lossy ({modes})."
+        say(f"Check: the largest error is {error}; KPGEMM ran {calls}.{lossy}", wrap=True)
+
+    print_verdict(report["check"])
+
+
+def _next_command(report: Report, input: Path, output: Path) -> str:
+    """Prove the model right first, and then measure it."""
+    if report["check"] and report["format"] == "folder":  # bench takes one model
+        rows = (row for row in report["models"] if row["summary"])
+        name = max(rows, key=lambda row: row["summary"]["packed_bytes"])["model"]
+        input, output = input / name, output / name
+    command = "bench" if report["check"] else "verify"
+    return shlex.join(["annc-opt", command, str(input), str(output)])
