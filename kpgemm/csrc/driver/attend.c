@@ -18,7 +18,7 @@ enum { SOFTMAX_WORK = 16 };
 typedef struct {
   const kp_attention *problem;
   const kp_attention_kernels *kernels;
-  bool singly;
+  bool singly, prefetches;
   size_t tiles, blocks, tasks; /* a head's tiles of queries, and its blocks of keys */
   atomic_bool out_of_memory;
 } plan;
@@ -211,7 +211,7 @@ static void run_tile(worker *w, size_t tile) {
   for (size_t i = 0; i < width; i++) w->softmax.peak[i] = -FLT_MAX;
   memset(w->softmax.total, 0, width * sizeof(float));
   w->has_sums = false;
-  plan_prefetch(w, tile);
+  if (w->plan->prefetches) plan_prefetch(w, tile);
   add_blocks(w, tile);
 
   float *y = output_of(w);
@@ -327,6 +327,10 @@ bool kp_attend(const kp_attention *problem, const kp_executor *executor) {
                       (p.singly ? (double)problem->queries / 2 : (double)vectors) *
                       (double)(form->size + form->value_size + SOFTMAX_WORK);
   p.tasks = kp_min(kp_task_count(executor, work), heads * p.tiles);
+  /* Inputs that one thread has just written, and that fit in L2, are still there. */
+  const double bytes = (double)heads * (double)(problem->queries + problem->keys) *
+                       (double)(form->size + form->value_size) * sizeof(float);
+  p.prefetches = p.tasks > 1 || bytes > (double)kp_this_machine()->l2 / 2;
   kp_run_tasks(executor, p.tasks, run_task, &p);
   return !p.out_of_memory;
 }

@@ -56,7 +56,7 @@ KP_INLINE void multiply_vectors(tile_product p, int vectors) {
   /* With 6 rows at a time, the last 8 are faster as 4 + 4 than as 6 + 2. */
   for (; row + KP_TILE_ROWS <= p.rows && (KP_TILE_ROWS != 6 || row + 8 != p.rows);
        row += KP_TILE_ROWS) {
-    prefetch_some(p.upcoming);
+    if (p.upcoming->pace) prefetch_some(p.upcoming);
     multiply_rows(p, row, KP_TILE_ROWS, vectors);
   }
   for (; row + 4 <= p.rows; row += 4) multiply_rows(p, row, 4, vectors);
