@@ -23,6 +23,6 @@ seed norm 22 v3,op=norm,size=5,epsilon=3727c5ac,centered,residual,scale,bias
 seed gate 22 v3,op=gate,size=3,swapped,activation=silu
 seed rotary 22 v3,op=rotary,heads=2,size=5,rotated=4,x=blw:0:1:5,interleaved
 for target in flags op; do
-  $build/fuzz_$target -seed=1 -max_total_time="$seconds" -max_len=300 -artifact_prefix=$build/ \
+  $build/fuzz_$target -seed=1 -max_total_time="$seconds" -max_len=400 -artifact_prefix=$build/ \
     -verbosity=0 -print_final_stats=1 $build/$target
 done
