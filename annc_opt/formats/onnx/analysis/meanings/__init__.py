@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from annc_opt.formats.onnx.analysis.index import Node
-from annc_opt.formats.onnx.analysis.meanings import basic, products
+from annc_opt.formats.onnx.analysis.meanings import basic, products, sizes, transformers
 from annc_opt.formats.onnx.io.protos import last_change
 from annc_opt.formats.onnx.ops import form
 from annc_opt.ir import Meaning
@@ -13,9 +13,11 @@ _NEWEST_OPSET = 29  # that we have read the definitions of
 _ROWS = {
     **basic.ROWS,
     **products.ROWS,
+    **sizes.ROWS,
+    **transformers.ROWS,
 }
 # A local function that holds one of these is inlined, so that passes can see into it.
-WORTH_INLINING = frozenset((*products.ROWS, "Conv"))
+WORTH_INLINING = frozenset((*products.ROWS, *transformers.WORTH_INLINING, "Conv"))
 
 
 def meaning_of(node: Node) -> Meaning:

@@ -95,7 +95,6 @@ ROWS: dict[str, Row] = {
     "Einsum": _einsum,
     "com.microsoft.FusedGemm": _fused_gemm,
     "com.microsoft.FusedMatMul": _fused_matmul,
-    "com.microsoft.Attention": partial(_left_alone, _HOST_FUSED),
     **dict.fromkeys(("LSTM", "GRU", "RNN"), partial(_left_alone, _RECURRENT)),
     **dict.fromkeys(
         ("MatMulInteger", "QLinearMatMul", *(f"com.microsoft.{op}" for op in _QUANTIZED)),

@@ -3,8 +3,9 @@
 A writer takes the builder, the operands, and the attributes as keywords.
 """
 
-from annc_opt.formats.tensorflow.edit.writers import basic
+from annc_opt.formats.tensorflow.edit.writers import basic, sizes
 
 WRITERS = {
     **basic.ROWS,
+    **sizes.ROWS,
 }

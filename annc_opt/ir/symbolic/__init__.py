@@ -1,0 +1,1 @@
+"""Shapes as formulas in the sizes of a graph's inputs, and what follows from them."""
