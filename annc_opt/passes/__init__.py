@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from annc_opt.ir import Replacement, View
 from annc_opt.ir.model import Model
-from annc_opt.passes import matmul
+from annc_opt.passes import matmul, transformer
 from annc_opt.passes.context import Context
 from annc_opt.passes.matches import Matches
 from annc_opt.products import Finding, Product, Tagged
@@ -15,6 +15,7 @@ Pass = Callable[[View, Context], Iterable[Replacement | Finding]]
 
 # In the order in which they choose their nodes. The larger patterns come first.
 PASSES: dict[str, Pass] = {
+    "fuse_transformer": transformer.find,
     "layout_matmul": matmul.find,
 }
 ALL = "all"

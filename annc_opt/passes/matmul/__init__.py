@@ -18,6 +18,8 @@ from annc_opt.products import Skip
 
 __all__ = ["Linear", "extend", "find", "recognize"]
 
+_INSIDE_ATTENTION = "ONNX Runtime's optimizer has put it inside attention; see fuse_transformer"
+
 
 def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
     found, forms = _match(view, context.fork(), ())
@@ -43,6 +45,8 @@ def _match(
     found: list[Replacement | Skip] = []
     forms = defaultdict(set)
     for node in view.nodes:
+        if node.kind == "attention" and node.attrs["weight"] and not context.is_claimed(node):
+            found.append(Skip(node.name, _INSIDE_ATTENTION, site=node.site))
         if node.kind not in ("matmul", "einsum") or context.is_claimed(node):
             continue
         plain = recognize(node, view, context)

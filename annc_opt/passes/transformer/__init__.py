@@ -1,0 +1,56 @@
+"""fuse_transformer: attention, norms, rotary positions and gates become tagged calls.
+
+Each rule starts at one kind of node, and either yields replacements, or finds nothing, or raises a
+`Refusal` with the reason why it left a near miss alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from annc_opt.ir import Node, Replacement, View
+from annc_opt.ir.symbolic.inference import Inference
+from annc_opt.ir.symbolic.known import Unknowable
+from annc_opt.passes.context import Context
+from annc_opt.passes.transformer import attention, attention_op, gate, measuring, norm, rotary
+from annc_opt.passes.transformer.scope import Scope
+from annc_opt.passes.transformer.walking import Refusal
+from annc_opt.products import Skip
+
+_UNKNOWN_SHAPES = "the shapes of its operands cannot be worked out from those of the model's inputs"
+
+
+class _Rule(NamedTuple):
+    starts: tuple[str, ...]  # kinds of node
+    fuse: Callable[[Node, Scope], Iterator[Replacement]]
+    kind: str  # in the report
+
+
+# Attention comes first: it merges the products that rotary positions then read.
+_RULES = (
+    _Rule(("softmax",), attention.fuse, attention.KIND),
+    _Rule(("attention",), attention_op.fuse, attention.KIND),
+    _Rule(("add",), rotary.fuse, rotary.KIND),
+    _Rule(("norm",), norm.fuse_op, norm.KIND),
+    _Rule(("sqrt", "rsqrt", "pow"), norm.fuse_spelled, norm.KIND),
+    _Rule(("mul",), gate.fuse, gate.KIND),
+)
+
+
+def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
+    inference = Inference(view)
+    for graph in view.graphs:
+        scope = Scope(graph, view, context, inference)
+        for rule in _RULES:
+            for node in graph.nodes:
+                if node.kind in rule.starts and not context.is_claimed(node):
+                    yield from _apply(rule, node, scope)
+        yield from measuring.redirect(scope)
+
+
+def _apply(rule: _Rule, node: Node, scope: Scope) -> list[Replacement] | list[Skip]:
+    try:
+        return list(rule.fuse(node, scope))
+    except (Refusal, Unknowable) as refusal:
+        return [Skip(node.name, str(refusal) or _UNKNOWN_SHAPES, rule.kind, node.site)]

@@ -1,0 +1,225 @@
+"""Attention as one op of the host's: ONNX's own, or one that ONNX Runtime's optimizer wrote.
+
+    before:  Attention(q, k, v, mask, past)    or    Attention(x, weight, bias, padding)
+    after:   call(q, k, v, masks...), after a packed product if the op held the weight
+
+Where ONNX Runtime and the specification differ, as on a row with every key hidden, this follows
+ONNX Runtime: its answers are the ones that the model's users have.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from annc_opt.ir import Call, Node, Replacement, Term, Value
+from annc_opt.ir.symbolic.known import fixed
+from annc_opt.ir.symbolic.sizes import Size
+from annc_opt.passes.matmul import Linear
+from annc_opt.passes.transformer import attention, heads, merge, op_masks, output, walking
+from annc_opt.passes.transformer.scope import Scope, numbered
+from annc_opt.passes.transformer.steps import Stage
+from annc_opt.passes.transformer.walking import Refusal
+from annc_opt.products import Finding
+from kpgemm._ops.attention import Attention, Softmax
+from kpgemm._ops.heads import Heads
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    """Of the queries, the keys or the values."""
+
+    batch: Size
+    heads: int
+    length: Size
+    size: int
+
+    @property
+    def width(self) -> int:
+        return self.heads * self.size
+
+
+@dataclass
+class _Draft:
+    node: Node
+    scope: Scope
+    sizes: list[_Sizes]
+    inputs: list[tuple[Term, Heads]] = field(default_factory=list)
+    earlier: list[Replacement] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    results: dict[Value, Term] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
+    attrs, result = node.attrs, node.outputs[0]
+    scope.require_free(node.name, [node])
+    scope.require_float32(each for each in (*node.operands, attrs["value"]) if each)
+    if not result:
+        raise Refusal("its output is not used")
+    q, k, v = sizes = _sizes_with_weight(node, scope) if attrs["weight"] else _sizes(node, scope)
+    if q.size != k.size or k.heads != v.heads or q.heads % k.heads:
+        raise Refusal("its queries, keys and values do not fit each other")
+    scale = attention.checked_scale(attrs["scale"] or 1 / math.sqrt(q.size))
+    past = scope.known.shape(attrs["past"][0])[-2] if attrs["past"] else 0
+    stage = Stage((q.batch, q.heads, q.length, past + k.length), (0, 1, 2, 3))
+    changes = op_masks.changes_of(node, stage, past, scope)
+    softmax: Softmax = "empty-to-zero" if attrs["is_standard"] else "plain"
+    steps = attention.checked_steps(changes, softmax, scope)
+    masks = [change.given.term for change in changes if change.given]
+    whole = (q.batch, q.heads, q.length, v.size)
+    is_flat = len(scope.known.shape(node.operands[0])) == 3
+    plan = (
+        None
+        if is_flat
+        else output.plan(result, whole, whole, (0, 1, 2, 3), scope.known, scope.terms)
+    )
+
+    draft = _Draft(node, scope, sizes)
+    (_project if attrs["weight"] else _add_biases if attrs["bias"] else _read_in_place)(draft)
+    _extend_cache(draft)
+    inputs, (in_q, in_k, in_v) = numbered(draft.inputs)
+    order = plan.order if plan else "blw"
+    op = Attention(q.heads, k.heads, q.size, v.size, in_q, in_k, in_v, order, scale, steps, softmax)
+    call = Call(node.name, op, (*inputs, *masks))
+    draft.results[plan.values[-1] if plan else result] = plan.finish(call) if plan else call
+    nodes = [node, *draft.nodes, *scope.bypass(plan.values if plan else ())]
+    yield from draft.earlier
+    yield Replacement(nodes, draft.results, (*draft.findings, attention.row(node.name, op)))
+
+
+def _operands(node: Node) -> tuple[Value, Value, Value]:
+    return node.operands[0], node.attrs["key"], node.attrs["value"]
+
+
+def _sizes(node: Node, scope: Scope) -> list[_Sizes]:
+    found = []
+    for value, name in zip(_operands(node), ("heads", "kv_heads", "kv_heads"), strict=True):
+        shape, count = scope.known.shape(value), node.attrs[name]
+        if len(shape) == 4:
+            found.append(_Sizes(shape[0], fixed(shape[1]), shape[2], fixed(shape[3])))
+        elif len(shape) == 3:
+            found.append(_cut(shape[0], count, shape[1], fixed(shape[2])))
+        else:
+            raise Refusal("its operands have neither 3 nor 4 axes")
+    if any(not each.width for each in found):
+        raise Refusal("its heads are empty")
+    return found
+
+
+def _cut(batch: Size, count: int, length: Size, width: int) -> _Sizes:
+    if count <= 0 or width <= 0 or width % count:
+        raise Refusal("its width does not divide into its heads")
+    return _Sizes(batch, count, length, width // count)
+
+
+def _sizes_with_weight(node: Node, scope: Scope) -> list[_Sizes]:
+    weight, shape = node.attrs["weight"], scope.known.shape(node.operands[0])
+    if weight.constant is None:
+        raise Refusal(weight.why_not_constant or "its weight is not constant")
+    if reason := scope.context.excluded(weight.constant.main_source.name):
+        raise Refusal(reason)
+    columns = weight.constant.shape[1:]
+    widths = node.attrs["widths"] or [sum(columns) // 3] * 3
+    if len(shape) != 3 or len(widths) != 3 or columns != (sum(widths),):
+        raise Refusal("its weight does not fit its input and its heads")
+    return [_cut(shape[0], node.attrs["heads"], shape[1], width) for width in widths]
+
+
+def _project(draft: _Draft) -> None:
+    node, weight = draft.node, draft.node.attrs["weight"].constant
+    linear = Linear(
+        name=f"{node.name}/qkv",
+        weights=(weight.main_source.name,),
+        nodes=(node,),
+        result=node.operands[0],  # no value of the graph holds it
+        weight=weight,
+        features=None,
+        ranks=range(3, 4),
+        bias=node.attrs["bias"],
+        x=node.operands[0],
+        x_ranks=range(3, 4),
+    )
+    draft.findings.append(product := linear.describe())
+    term, start = linear.term(product), 0
+    for each in draft.sizes:
+        draft.inputs.append((term, Heads(start=start)))
+        start += each.width
+
+
+def _read_in_place(draft: _Draft) -> None:
+    node, scope = draft.node, draft.scope
+    draft.earlier += merge.projections(_operands(node), scope)
+    for value, sizes in zip(_operands(node), draft.sizes, strict=True):
+        if len(scope.known.shape(value)) == 3:
+            draft.inputs.append(_flat(value, sizes, scope, node))
+            continue
+        options = heads.locate(value, lambda x: x, scope.known, scope.terms, takes_scales=False)
+        found = next((each for each in options if each.count == sizes.heads), None)
+        draft.inputs.append(scope.read(found, node) if found else (value, Heads(order="bhld")))
+        draft.nodes += scope.bypass(found.bypassed if found else ())
+
+
+def _flat(value: Value, sizes: _Sizes, scope: Scope, node: Node) -> tuple[Term, Heads]:
+    shape = (sizes.batch, sizes.length, sizes.width)
+    return scope.read(heads.Located(value, shape, Heads(), sizes.heads, sizes.size), node)
+
+
+def _add_biases(draft: _Draft) -> None:
+    """ONNX Runtime's optimizer moved these out of the products, which can add them for free."""
+    node, scope, bias = draft.node, draft.scope, draft.node.attrs["bias"]
+    operands, linears, start = _operands(node), [], 0
+    added: dict[int, tuple[Term, Heads]] = {}
+    for position, (value, sizes) in enumerate(zip(operands, draft.sizes, strict=True)):
+        stop = start + sizes.width
+        is_private = walking.only_reader(value) and operands.count(value) == 1
+        linear = merge.mergeable(value.producer, scope) if value.producer and is_private else None
+        if len(scope.known.shape(value)) == 4:  # these have their bias already
+            added[position] = value, Heads(order="bhld")
+        elif bias.constant and linear and not (linear.bias or linear.activation):
+            linears.append(replace(linear, bias=bias.constant.slice([slice(start, stop)])))
+        else:
+            part = scope.terms.stock("slice", bias, axis=0, start=start, stop=stop)
+            added[position] = scope.terms.stock("add", value, part), Heads()
+        start = stop
+    draft.earlier += [merge.in_columns(group, scope) for group in merge.grouped(linears, scope)]
+    for position, (value, sizes) in enumerate(zip(operands, draft.sizes, strict=True)):
+        draft.inputs.append(added.get(position) or _flat(value, sizes, scope, node))
+
+
+def _extend_cache(draft: _Draft) -> None:
+    """The host appends the new keys and values, since the longer cache is an output."""
+    attrs, terms = draft.node.attrs, draft.scope.terms
+    past, present = attrs["past"], attrs["present"]
+    if not past and not any(each and (each.readers or each.is_output) for each in present):
+        return
+    parts = [_by_head(draft, position) for position in (1, 2)]
+    if attrs["weight"]:  # one tensor holds the keys and then the values
+        parts = [
+            terms.stock(
+                "concat", *(terms.stock("unsqueeze", each, axes=(0,)) for each in parts), axis=0
+            )
+        ]
+    if past:
+        parts = [
+            terms.stock("concat", old, new, axis=-2) for old, new in zip(past, parts, strict=True)
+        ]
+    draft.results.update((old, new) for old, new in zip(present, parts, strict=False) if old)
+    if attrs["weight"]:
+        halves = (terms.stock("slice", parts[0], axis=0, start=at, stop=at + 1) for at in (0, 1))
+        parts = [terms.stock("squeeze", half, axis=0) for half in halves]
+    if past:
+        draft.inputs[1:] = [(part, Heads(order="bhld")) for part in parts]
+
+
+def _by_head(draft: _Draft, position: int) -> Term:
+    """The keys or the values as (batch, heads, length, size)."""
+    (term, place), sizes, terms = draft.inputs[position], draft.sizes[position], draft.scope.terms
+    if not draft.node.attrs["weight"]:
+        value = _operands(draft.node)[position]
+        if len(draft.scope.known.shape(value)) == 4:
+            return value
+    part = terms.stock("slice", term, axis=2, start=place.start, stop=place.start + sizes.width)
+    part = terms.stock("reshape_end", part, axes=1, sizes=(sizes.heads, sizes.size), rank=3)
+    return terms.stock("transpose", part, perm=(0, 2, 1, 3))

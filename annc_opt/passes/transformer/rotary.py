@@ -1,0 +1,89 @@
+"""Rotary positions, which turn pairs of a head's features.
+
+before:  x * cos + concat(-x[..., half:], x[..., :half]) * sin, after x was cut into heads
+after:   call(x's projection, cos, sin)
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+
+from annc_opt.ir import Call, Node, Replacement, Value
+from annc_opt.ir.symbolic import indexing
+from annc_opt.ir.symbolic.known import Known, Unknowable, fixed, from_front
+from annc_opt.passes.transformer import heads, walking
+from annc_opt.passes.transformer.scope import Scope
+from annc_opt.products import Fusion
+from kpgemm._ops.rotary import Rotary
+
+KIND = "rotary"
+
+
+def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
+    """`node` is any addition. What does not fit is left to the host without a report."""
+    products = [
+        each.producer for each in node.operands if each.producer and each.producer.kind == "mul"
+    ]
+    if len(products) != 2 or not node.result:
+        return
+    for straight, turned in itertools.permutations(products):
+        orders = (itertools.permutations(each.operands) for each in (straight, turned))
+        for (x, cos), (swapped, sin) in itertools.product(*orders):
+            with suppress(Unknowable):
+                if inner := _turning(swapped, x, scope):
+                    yield _replace(
+                        node, node.result, (x, cos, sin), [*node.operands, *inner], scope
+                    )
+                    return
+
+
+def _turning(swapped: Value, x: Value, scope: Scope) -> list[Value]:
+    """The values on the way, if `swapped` is x's second half negated and then its first."""
+    join = swapped.producer
+    if not join or join.kind != "concat" or len(join.operands) != 2:
+        return []
+    known, (negated, first) = scope.known, join.operands
+    *leading, size = known.shape(x)
+    second = walking.scaling(negated.producer, known) if negated.producer else None
+    if not second or second[1] != -1 or from_front(join.attrs["axis"], 4) != 3 or len(leading) != 3:
+        return []
+    half, odd = divmod(fixed(size), 2)
+    is_turned = (
+        not odd and _is_part(first, x, 0, half, known) and _is_part(second[0], x, half, half, known)
+    )
+    return [swapped, negated, second[0], first] if is_turned else []
+
+
+def _is_part(value: Value, x: Value, start: int, count: int, known: Known) -> bool:
+    node = value.producer
+    if not node or node.kind not in indexing.KINDS or node.operands[0] is not x:
+        return False
+    is_shaped = known.same(known.shape(value), (*known.shape(x)[:-1], count))
+    return is_shaped and indexing.block_of(value, known).cuts.get(3) == (start, count, 1)
+
+
+def _replace(
+    node: Node,
+    result: Value,
+    operands: tuple[Value, Value, Value],
+    inner: list[Value],
+    scope: Scope,
+) -> Replacement:
+    known, (x, *tables) = scope.known, operands
+    shape = known.shape(x)
+    count, size = fixed(shape[1]), fixed(shape[3])
+    fits = all(known.shape(each)[-1:] == (size,) for each in tables)
+    if not fits or not known.same(known.shape(result), shape) or known.dtype(x) != "float32":
+        raise Unknowable
+    if not all(map(walking.only_reader, inner)):
+        raise Unknowable
+    scope.require_free(node.name, [node, *(each.producer for each in inner if each.producer)])
+    options = heads.locate(x, lambda strided: strided, known, scope.terms, takes_scales=False)
+    if not (found := next((each for each in options if each.count == count), None)):
+        raise Unknowable
+    source, place = scope.read(found, node)
+    call = Call(node.name, Rotary(count, size, size, place), (source, *tables))
+    row = Fusion(node.name, KIND, {"heads": count, "head_size": size})
+    return Replacement([node, *scope.bypass([*found.bypassed, *inner])], {result: call}, (row,))

@@ -1,0 +1,143 @@
+"""Writes the stock ops around a fused one. Equal requests share one expression."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import Any
+
+import numpy as np
+
+from annc_opt.ir import Graph, Node, Stock, Term, Value
+from annc_opt.ir.constant import literal
+from annc_opt.ir.symbolic import contraction, shapes, sizes
+from annc_opt.ir.symbolic.known import Known, Unknowable
+from annc_opt.ir.symbolic.sizes import Shape, Size
+
+
+@dataclass(frozen=True)
+class Tensor:
+    term: Term
+    shape: Shape
+
+
+def integers(*values: int) -> Term:
+    return literal(np.array(values, np.int64))
+
+
+class Terms:
+    """A size is read at run time from the first tensor that has it, which is mostly an input.
+
+    `before` is the first node whose results may not be used for that, as it is being replaced.
+    """
+
+    def __init__(self, graph: Graph, known: Known) -> None:
+        self._graph = graph
+        self._known = known
+        self._written: dict[Hashable, Stock] = {}
+        self.position = {node: position for position, node in enumerate(graph.nodes)}
+
+    def stock(self, kind: str, *operands: Term, **attrs: Any) -> Stock:
+        key = kind, operands, tuple(attrs.items())
+        return self._written.setdefault(key, Stock(kind, operands, attrs))
+
+    def of(self, value: Value) -> Tensor:
+        return Tensor(value, self._known.shape(value))
+
+    def transposed(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        """x gets leading axes of size 1 if the order names more than it has."""
+        if list(order) == sorted(order):
+            return x
+        x = self._with_ones(x, shapes.padded(x.shape, len(order))) or x
+        term = self.stock("transpose", x.term, perm=tuple(order))
+        return Tensor(term, tuple(x.shape[axis] for axis in order))
+
+    def reshaped(self, x: Tensor, shape: Shape, before: Node) -> Tensor:
+        if found := self._with_ones(x, shape):
+            return found
+        kept = 0
+        while kept < min(len(shape), len(x.shape)) and shape[kept] == x.shape[kept]:
+            kept += 1
+        if all(isinstance(size, int) for size in shape[kept:]):
+            rank = len(x.shape)
+            term = self.stock(
+                "reshape_end", x.term, axes=rank - kept, sizes=shape[kept:], rank=rank
+            )
+            return Tensor(term, shape)
+        parts = [self._size(size, before, x) for size in shape]
+        if parts.count(None) > 1:
+            raise Unknowable
+        wanted = self._joined([integers(-1) if part is None else part for part in parts])
+        return Tensor(self.stock("reshape", x.term, wanted, zero_copies=False), shape)
+
+    def expanded(self, x: Tensor, shape: Shape, before: Node) -> Tensor:
+        if shapes.padded(x.shape, len(shape)) == shape:
+            return x
+        return Tensor(self.stock("expand", x.term, self.sizes(shape, before, x)), shape)
+
+    def sizes(self, shape: Shape, before: Node, near: Tensor | None = None) -> Term:
+        """The shape as a list of int64."""
+        parts = [self._size(size, before, near) for size in shape]
+        if None in parts:
+            raise Unknowable
+        return self._joined([part for part in parts if part is not None] or [integers()])
+
+    def _joined(self, parts: list[Term]) -> Term:
+        return parts[0] if len(parts) == 1 else self.stock("concat", *parts, axis=0)
+
+    def _with_ones(self, x: Tensor, shape: Shape) -> Tensor | None:
+        """If the shape is x's with some axes of size 1 added."""
+        remaining, added = list(x.shape), []
+        for axis, size in enumerate(shape):
+            if remaining and self._known.equations.same(remaining[0], size):
+                remaining.pop(0)
+            else:
+                added.append(axis)
+        if remaining or any(shape[axis] != 1 for axis in added):
+            return None
+        return Tensor(
+            self.stock("unsqueeze", x.term, axes=tuple(added)) if added else x.term, shape
+        )
+
+    def _size(self, size: Size, before: Node, near: Tensor | None) -> Term | None:
+        if isinstance(size, int):
+            return integers(size)
+        if size in self._holders:
+            position, value, axis = self._holders[size]
+            if position < self.position[before]:
+                return self._axis_of(value, axis)
+        if near and size in near.shape:
+            return self._axis_of(near.term, near.shape.index(size))
+        if isinstance(sizes.atom_of(size), sizes.Sum):
+            parts = [self._size(part, before, near) for part in sorted(sizes.terms(size), key=hash)]
+            found = [part for part in parts if part is not None]
+            return reduce(partial(self.stock, "add"), found) if len(found) == len(parts) else None
+        if sizes.atom_of(size) or not sizes.is_whole(size):
+            return None
+        result = integers(int(size.factor))
+        for atom, exponent in sorted(size.powers, key=hash):
+            if (part := self._size(sizes.of(atom), before, near)) is None:
+                return None
+            for _ in range(exponent):
+                result = part if result == integers(1) else self.stock("mul", result, part)
+        return result
+
+    def _axis_of(self, x: Term, axis: int) -> Term:
+        return self.stock("slice", self.stock("long_shape", x), axis=0, start=axis, stop=axis + 1)
+
+    @cached_property
+    def _holders(self) -> dict[Size, tuple[int, Value, int]]:
+        """For each size: the position of the node that first gives it, the value, and the axis."""
+        holders: dict[Size, tuple[int, Value, int]] = {}
+        nodes = self._graph.nodes
+        read = (value for node in nodes for value in node.inputs if value)
+        given = [(-1, value) for value in read if value.producer not in self.position]
+        # A product's own result may vanish into a call that adds its bias.
+        kept = (node for node in nodes if node.kind not in contraction.KINDS)
+        made = [(self.position[node], value) for node in kept for value in node.outputs if value]
+        for position, value in (*given, *made):
+            # Not the simplified shape: an empty cache need not have the batch size of the rest.
+            for axis, size in enumerate(self._known.recorded_shape(value) or ()):
+                holders.setdefault(size, (position, value, axis))
+        return holders
