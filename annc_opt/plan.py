@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from annc_opt.products import Decision, Product
+from kpgemm import _limits
 from kpgemm._format import Format
 
-# The magnitudes that a weight's largest value may have. Under float16's lower limit the whole
-# weight is subnormal or nearly so; f32-fast sums products of two weights.
-_RANGES = {
-    "f16-weights": ("float16", 2.0**-13, 65520.0),
-    "bf16-weights": ("bfloat16", 0.0, (2 - 2.0**-8) * 2.0**127),
-    "bf16": ("bfloat16", 0.0, (2 - 2.0**-8) * 2.0**127),
-    "f32-fast": ("f32-fast", 0.0, 2.0**40),
-}
+# On fewer columns, quantizing x takes longer than the float32 product.
+_LEAST_INTEGER_COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -78,11 +74,10 @@ def obstacle(group: Sequence[Product], precision: str) -> str | None:
     for product in group:
         if reason := product.unavailable.get(precision):
             return reason
-    element, lowest, limit = _RANGES[precision]
     for product in group:
-        largest = product.largest_magnitude()
-        if not largest < limit:
-            return f"its weight reaches {largest:.3g}, which overflows {element}"
-        if 0 < largest < lowest:
-            return f"its weight is at most {largest:.3g}, too small for {element} to hold well"
-    return None
+        stored = format_of(product, 16, precision)
+        is_smaller = stored.nbytes < 4 * math.prod(product.shape)
+        if stored.is_integer and not (is_smaller and stored.n >= _LEAST_INTEGER_COLUMNS):
+            return f"its weight is too small to gain from {precision}"
+    weights = (weight for product in group for weight in product.values)
+    return next(filter(None, (_limits.objection(read(), precision) for read in weights)), None)

@@ -34,8 +34,8 @@ class Product:
     weights: tuple[str, ...]  # several where one function is called with different weights
     is_left: bool
     shape: tuple[int, ...]  # of the constant as the product sees it, after any transpose
-    # Reads each weight in turn, after folding; the plan needs it only for lossy precisions.
-    largest_magnitude: Callable[[], float] = field(compare=False, repr=False)
+    # Each reads one weight, after folding; the plan needs them only for lossy precisions.
+    values: tuple[Callable[[], NDArray[Any]], ...] = field(compare=False, repr=False)
     bias: bool = False
     residual: bool = False
     activation: str | None = None

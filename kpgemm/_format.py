@@ -85,6 +85,10 @@ class Format:
         return _PRECISIONS[self.precision].element
 
     @property
+    def is_integer(self) -> bool:
+        return self.element.startswith("int")
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """NumPy has no bfloat16, so its bits are held as uint16."""
         return np.dtype("uint16" if self.element == "bfloat16" else self.element)
@@ -103,7 +107,7 @@ class Format:
         return self.size * self.dtype.itemsize
 
     def panel_runs(self) -> list[PanelRun]:
-        """One matrix from left to right: the full panels, then one for each set bit of the rest."""
+        """A floating-point matrix: the full panels, then one for each set bit of the rest."""
         runs, column = [], 0
         width = self.panel_width
         while width:

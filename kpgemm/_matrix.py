@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kpgemm import _native, _packing
+from kpgemm import _limits, _native, _packing
 from kpgemm._arrays import aligned_empty, as_float32
 from kpgemm._format import ACTIVATIONS, Format
 from kpgemm._ops.matmul import Op
@@ -89,7 +90,10 @@ def pack_rhs(w: ArrayLike, panel: int = 4, precision: str = "f32") -> PackedMatr
     w = _as_matrix(w)
     k, n = w.shape
     format = Format("kn4" if panel == 4 and precision == "f32" else "kn16", k, n, precision)
-    return PackedMatrix(_packing.pack(w, format), format)
+    packed = PackedMatrix(_packing.pack(w, format), format)
+    if reason := _limits.objection(w, precision):
+        warnings.warn(f"{precision} may be inaccurate here: {reason}", RuntimeWarning, stacklevel=2)
+    return packed
 
 
 def pack_lhs(w: ArrayLike) -> PackedMatrix:

@@ -14,7 +14,7 @@ from kpgemm._format import Format
 
 
 def pack(w: ArrayLike, format: Format) -> NDArray[Any]:
-    """OverflowError if a finite weight is too large for the precision."""
+    """OverflowError if the precision cannot hold a weight."""
     w = as_float32(w, "the weight")
     if w.shape != format.shape:
         raise ValueError(f"the weight has shape {w.shape}, not {format.shape}")

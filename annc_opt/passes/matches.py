@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -121,9 +120,6 @@ def _merged(group: Sequence[Finding], name: str) -> Finding:
         weights = dict.fromkeys(w for each in group for w in getattr(each, "weights", ()))
         first = replace(first, weights=tuple(weights))
     if len(group) > 1 and isinstance(first, Product):
-        first = replace(first, largest_magnitude=partial(_largest_of_all, group))
+        values = (read for each in group if isinstance(each, Product) for read in each.values)
+        first = replace(first, values=tuple(values))
     return first if first.name == name else replace(first, name=name)
-
-
-def _largest_of_all(group: Sequence[Finding]) -> float:
-    return float(np.max([each.largest_magnitude() for each in group if isinstance(each, Product)]))

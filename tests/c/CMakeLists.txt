@@ -19,9 +19,14 @@ if(EMULATED_AVX512)
   file(GLOB emulated ../../kpgemm/csrc/kernels/*/avx512*.c ../../kpgemm/csrc/kernels/*/amx.c)
   set_source_files_properties(${emulated} TARGET_DIRECTORY kpgemm_objects
     PROPERTIES COMPILE_OPTIONS "-I${CMAKE_CURRENT_SOURCE_DIR}/emulated;-Wno-psabi")
+  # Without AVX-VNNI's own flag, its dot products are plain C.
+  file(GLOB emulated ../../kpgemm/csrc/kernels/*/avx_vnni.c)
+  set_source_files_properties(${emulated} TARGET_DIRECTORY kpgemm_objects
+    PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
 endif()
 
-foreach(name test_activations test_api test_attention test_conv test_products test_rowwise)
+foreach(name test_activations test_api test_attention test_conv test_products test_rowwise
+        test_staged)
   add_executable(${name} ${name}.c)
 endforeach()
 foreach(name fuzz_flags fuzz_op)

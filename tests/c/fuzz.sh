@@ -14,6 +14,8 @@ seed right 32 v1,k=5,n=19,precision=f32,bias,residual,activation=gelu
 seed left 24 v1,k=5,n=19,precision=f32,stack=2x3,transposed,residual
 seed lossy 52 v1,k=5,n=19,precision=f32-fast,bias,activation=relu
 seed half 52 v1,k=5,n=19,precision=bf16,stack=3
+seed bytes 52 v3,op=matmul,k=5,n=19,precision=int8,bias
+seed shorts 52 v3,op=matmul,k=5,n=19,precision=int16,stack=2,transposed
 seed sizeless 32 v2,precision=f32,bias,residual
 attention=v3,op=attention,heads=2,kv-heads=1,size=3,value-size=3
 seed merged 22 $attention,q=blw:0:0:3,k=blw:0:6:3,v=blw:0:9:3,out=blw,scale=3f000000,softmax=plain

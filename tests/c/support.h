@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/machine.h"
@@ -21,13 +22,19 @@
     }                                                                       \
   } while (0)
 
+#ifdef EMULATED_AVX512
+/* Stands in for Linux, which grants AMX only on a CPU that has it. */
+long syscall(long number, ...) { return number == SYS_arch_prctl ? 0 : -1; }
+#endif
+
 /* The tests change what was detected, to reach paths that this CPU would not take. */
 static inline kp_machine *test_machine(void) {
   kp_machine *machine = (kp_machine *)kp_this_machine();
   machine->tuning.winograd_pays = machine->tuning.bf16_dot_pays = true;
 #ifdef EMULATED_AVX512
   machine->isa = "avx512";
-  machine->features = KP_AVX512 | KP_AVX512_BF16;
+  machine->features = KP_AVX512 | KP_AVX512_BF16 | KP_AVX512_VNNI | KP_AMX |
+                      (__builtin_cpu_supports("avx2") ? KP_AVX2 | KP_AVX_VNNI : 0);
 #endif
   CHECK(machine->isa, "%s", kp_status_message(KP_BAD_ISA));
   return machine;

@@ -37,11 +37,14 @@ def check(folder, isa, *, effort, step, runner=(), forced=True):
         ("test_conv", str(effort)),
         ("test_rowwise",),
         ("test_products", str(effort)),
+        ("test_staged", str(effort)),
     ]
+    reports = ""
     for name, *arguments in tests:
         report = run(*runner, folder / name, *arguments, isa=isa if forced else "")
         assert report.startswith(f"{isa}:")
-    return report
+        reports += report
+    return reports
 
 
 def test_as_released(tmp_path):
@@ -59,7 +62,9 @@ def test_under_sanitizers(tmp_path):
 @on_x86
 def test_avx512_with_emulated_intrinsics(tmp_path):
     build(tmp_path, "-DCMAKE_BUILD_TYPE=MinSizeRel", "-DEMULATED_AVX512=ON")
-    assert "bf16 dot" in check(tmp_path, "avx512", effort=4, step=20_011, forced=False)
+    report = check(tmp_path, "avx512", effort=4, step=20_011, forced=False)
+    for kernel in ("bf16 dot", "VNNI+int8", "VNNI+int16", "AMX+amx+int8", "AMX+amx+bf16"):
+        assert kernel in report
 
 
 @on_x86
@@ -76,8 +81,10 @@ def test_neon_under_qemu(tmp_path):
         "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc",
         "-DCMAKE_EXE_LINKER_FLAGS=-static",
     )
-    for cpu, has_bf16 in (("cortex-a53", False), ("max", True)):
+    for cpu, is_new in (("cortex-a53", False), ("max", True)):
         report = check(
             tmp_path, "neon", effort=2, step=50_021, runner=("qemu-aarch64", "-cpu", cpu)
         )
-        assert ("bf16 dot" in report) == has_bf16
+        assert "smlal+int8" in report
+        for kernel in ("bf16 dot", "sdot+int8", "smmla+int8"):
+            assert (kernel in report) == is_new

@@ -7,6 +7,8 @@ import kpgemm
 
 BOUNDS = {"f32-fast": 1e-5, "f16-weights": 1e-3, "bf16-weights": 1e-2, "bf16": 1e-2}
 
+pytestmark = pytest.mark.filterwarnings("ignore:f32-fast may be inaccurate")
+
 
 def fast(w):
     return kpgemm.pack_rhs(w, precision="f32-fast")
@@ -85,3 +87,10 @@ def test_fast_stores_the_weight_whole_and_its_terms_after():
     assert_array_equal(kpgemm.unpack(packed), w)
     assert_allclose(packed.data[w.size : -1], w[0] * w[1] + w[3] * w[4], atol=1e-6)
     assert_allclose(packed.data[-1], np.sqrt(np.mean(w**2)), rtol=1e-6)
+
+
+def test_packing_warns_of_a_row_that_float16_would_flush():
+    w = normal(64, 32)
+    w[5] *= 3e-9
+    with pytest.warns(RuntimeWarning, match="a row of its weight .* too small for float16"):
+        kpgemm.pack_rhs(w, precision="f16-weights")

@@ -1,4 +1,5 @@
 import os
+import platform
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
@@ -95,3 +96,19 @@ def test_a_child_forked_during_products_gets_its_own_workers():
         done.set()
     """
     assert printed(script) == ["1"] * 20
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="sets x86's control register")
+def test_tasks_run_in_the_caller_s_floating_point_mode():
+    script = """if True:
+        import ctypes, numpy as np, kpgemm
+        x, w = np.full((512, 512), 1e-40, np.float32), np.ones((512, 512), np.float32)
+        packed = kpgemm.pack_rhs(w)
+        print(np.count_nonzero(kpgemm.matmul(x, packed, threads=2)))
+        libm, state = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+        libm.fegetenv(state)
+        state[7] |= 0x8040  # MXCSR: flush to zero, and read subnormals as zero
+        libm.fesetenv(state)
+        print(max(kpgemm.matmul(x, packed, threads=2).view(np.uint32).max() for _ in range(50)))
+    """
+    assert python("-c", script).stdout.split() == [str(512 * 512), "0"]

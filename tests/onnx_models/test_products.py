@@ -53,7 +53,7 @@ def test_dense_layer_becomes_one_tagged_node(bench, panel):
 
 @pytest.mark.routing
 @pytest.mark.parametrize("opset", OPSETS)
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", TOLERANCES)
 def test_one_body_serves_weights_with_different_edges_and_stacks(bench, opset, precision):
     shapes = [(7, 1), (7, 16), (7, 31), (7, 38), (2, 7, 3), (3, 1, 7, 20)]
     shapes += [(6, 7), (2, 9, 7)]
@@ -79,10 +79,11 @@ def test_precisions_mix_in_one_model(bench):
     model = build(
         "\n".join(f"y{name} = MatMul(x, {name})" for name in names),
         outputs=" ".join(f"y{name}" for name in names),
-        **dict.fromkeys(names, (7, 19)),
+        inputs="float[N,40] x",
+        **dict.fromkeys(names, (40, 32)),
     )
     result = bench.check(
-        model, 5, tolerance=3e-2, precision=lambda product: product.weights[0].replace("_", "-")
+        model, 7, tolerance=4e-2, precision=lambda product: product.weights[0].replace("_", "-")
     )
     assert tuple(stored.format.precision for stored in result.stored) == PRECISIONS
 

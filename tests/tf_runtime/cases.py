@@ -22,7 +22,7 @@ _ACTIVATE = {
 
 
 def values(*shape):
-    """Small multiples of 1/8, which every precision holds exactly."""
+    """Small multiples of 1/8, which every floating-point precision holds exactly."""
     return np.asarray(np.random.default_rng(shape).integers(-8, 9, shape) / 8, np.float32)
 
 
@@ -36,6 +36,10 @@ class Case:
     def __str__(self):
         text = f"{self.op.format.layout},{self.op.spec},x={self.x_shape}".replace(" ", "")
         return text + ",compact" * self.compact
+
+    @property
+    def tolerance(self):
+        return {"int8": 4e-2, "int16": 1e-3}.get(self.op.format.precision, 1e-5)
 
     @property
     def x(self):
@@ -63,9 +67,9 @@ class Case:
         return _ACTIVATE[op.activation](y)
 
 
-def assert_close(got, want):
+def assert_close(got, want, share=1e-5):
     assert np.shape(got) == np.shape(want)
-    assert_allclose(got, want, rtol=0, atol=1e-5 * np.abs(want).max(initial=1))
+    assert_allclose(got, want, rtol=0, atol=share * np.abs(want).max(initial=1))
 
 
 DENSE = Case(Op(Format("kn4", 13, 7), bias=True, activation="relu"), (5, 13))
@@ -86,6 +90,8 @@ EVERY_KIND = [
     Case(Op(Format("k4m4", 6, 5), transposed=True, residual=True), (2, 3, 6), (2, 5, 3)),
     Case(Op(Format("kn4", 6, 5), bias=True, residual=True, activation="relu"), (3, 6), (4, 1, 5)),
     Case(Op(Format("kn16", 6, 19, "f32-fast", (3, 2))), (4, 1, 2, 5, 6)),
+    Case(Op(Format("kn16", 70, 19, "int8", (3, 2)), True, True, True, "gelu"), (2, 70, 5), (5, 1)),
+    Case(Op(Format("kn16", 4100, 16, "int16")), (4100,)),
     Case(Op(Format("k4m4", 6, 7, stack=(3,)), bias=True), (6, 2)),
 ]
 COMPACT = replace(DENSE, compact=True)

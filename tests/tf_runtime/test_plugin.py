@@ -48,7 +48,7 @@ def routed(tmp_path_factory):
 def test_kernel_and_stock_body_give_the_answer(routed, stock, case):
     for host, calls in ((routed, ["tensorflow"]), (stock, [])):
         outcome = host.run(case)
-        assert_close(outcome.value, case.answer())
+        assert_close(outcome.value, case.answer(), case.tolerance)
         assert outcome.hosts == calls
 
 

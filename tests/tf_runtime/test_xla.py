@@ -56,7 +56,7 @@ def opcodes(hlo):
 @pytest.mark.parametrize("case", EVERY_KIND, ids=str)
 def test_op_compiles_to_one_custom_call(routed, case):
     outcome = routed.run(case, jit=True)
-    assert_close(outcome.value, case.answer())
+    assert_close(outcome.value, case.answer(), case.tolerance)
     assert (outcome.hosts, outcome.warnings) == (["xla"], [])
     assert "implementation_selector failed" not in outcome.stderr
     hlo = routed.optimized_hlo(case).value

@@ -9,7 +9,7 @@ from kpgemm._format import PRECISIONS, Format
 
 
 def product(name, *weights, largest=1.0, is_left=False, **others):
-    return Product(name, weights, is_left, (8, 12), lambda: largest, **others)
+    return Product(name, weights, is_left, (8, 12), (lambda: np.full((8, 12), largest),), **others)
 
 
 def planned(products, precision):
@@ -42,6 +42,37 @@ def test_a_weight_out_of_range_stays_exact(largest, precision, reason):
     assert not reason or reason in chosen.kept_exact["a"]
 
 
+@pytest.mark.parametrize(
+    ("precision", "tiny", "part", "reason"),
+    [
+        ("f16-weights", 3e-9, np.s_[5], "a row of its weight is at most"),
+        ("f16-weights", 3e-9, np.s_[:, 5], "a column of its weight is at most"),
+        ("f16-weights", 0, np.s_[5], None),
+        ("f32-fast", 3e-9, np.s_[5], "of the largest value"),
+        ("f32-fast", 0, np.s_[5], "of the largest value"),
+        *((mode, 3e-9, np.s_[5], None) for mode in ("bf16-weights", "bf16", "int8", "int16")),
+        ("int8", 1e-20, np.s_[5], "of the largest value"),
+        ("int16", np.inf, np.s_[5], "overflows int16"),
+    ],
+)
+def test_small_weights_keep_their_accuracy_or_stay_exact(tmp_path, precision, tiny, part, reason):
+    w, x = weight(64, 32), weight(3, 64)
+    w[part] *= tiny
+    x[:, 5] = 2e9
+    np.savez(tmp_path / "x.npz", x=x)
+    path = chain(tmp_path / "m.onnx", [w])
+    inputs = None if np.isinf(tiny) else tmp_path / "x.npz"
+    (row,) = optimize(path, tmp_path / "out", precision=precision, inputs=inputs)["products"]
+    assert row["precision"] == ("f32" if reason else precision)
+    assert not reason or reason in row["precision_reason"]
+
+
+@pytest.mark.parametrize("shape", [(512, 8), (8, 512)])
+def test_a_weight_too_small_to_gain_stays_exact(shape):
+    chosen = planned([Product("a", ("w",), False, shape, (lambda: np.ones(shape),))], "int8")
+    assert chosen.kept_exact == {"a": "its weight is too small to gain from int8"}
+
+
 def test_products_linked_by_weights_share_a_mode():
     blocked = product("c", "v", unavailable={"bf16": "too old"})
     products = [product("a", "u"), product("b", "u", "v"), blocked, product("d", "w")]
@@ -49,7 +80,8 @@ def test_products_linked_by_weights_share_a_mode():
 
 
 @pytest.mark.parametrize("precision", PRECISIONS[1:])
-def test_check_prints_each_mode_s_error_and_passes(cli, model, out, precision):
+def test_check_prints_each_mode_s_error_and_passes(cli, tmp_path, out, precision):
+    model = chain(tmp_path / "m.onnx", [weight(64, 48), weight(48, 32)])
     result = cli("-I", model, "-O", out, "layout_matmul", "--precision", precision, "--check")
     assert result.code == 0
     assert f"lossy ({precision})" in result.stdout

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +80,7 @@ class Fused:
             self.weights,
             self.is_left,
             self.weight.shape,
-            partial(_largest_magnitude, self.weight),
+            (self.weight.evaluate,),
             bias=self.bias is not None,
             residual=self.residual is not None,
             activation=self.activation,
@@ -94,9 +93,3 @@ class Fused:
 def reshape_end(term: Term, axes: int, sizes: Shape, rank: int | None) -> Term:
     """The term, whose rank may be unknown, with its last `axes` axes given these sizes instead."""
     return Stock("reshape_end", (term,), {"axes": axes, "sizes": sizes, "rank": rank})
-
-
-def _largest_magnitude(weight: Constant) -> float:
-    """NaN if the weight holds one, so that neither it nor an infinity meets a lossy precision."""
-    values = weight.evaluate()
-    return float(np.maximum(values.max(), -values.min()))

@@ -24,6 +24,12 @@ static inline size_t kp_whole_steps(size_t value, size_t step) {
   return kp_max(kp_div(value, step), 1) * step;
 }
 
+/* The next block of `left`, as OpenBLAS cuts: no small block is left at the end. */
+static inline size_t kp_next_block(size_t left, size_t block, size_t step) {
+  if (left >= 2 * block) return block;
+  return left > block ? kp_round_up(kp_ceil_div(left, 2), step) : left;
+}
+
 /* A stride of an odd number of cache lines, so that rows fall into different cache sets. */
 static inline size_t kp_padded_stride(size_t floats) {
   const size_t line = KP_CACHE_LINE / sizeof(float);

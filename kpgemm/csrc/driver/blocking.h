@@ -51,10 +51,4 @@ static inline size_t kp_tile_start(const kp_blocking *blocking, size_t tile) {
   return tile < blocking->tiles ? kp_split_start(blocking->rows, tile) : blocking->m;
 }
 
-/* The next block of `left`, as OpenBLAS cuts: no small block is left at the end. */
-static inline size_t kp_next_block(size_t left, size_t block, size_t step) {
-  if (left >= 2 * block) return block;
-  return left > block ? kp_round_up(kp_ceil_div(left, 2), step) : left;
-}
-
 #endif

@@ -11,4 +11,12 @@ extern const kp_method kp_by_plain_f32, kp_by_plain_f16, kp_by_plain_bf16, kp_by
 /* sweep.c */
 extern const kp_method kp_by_sweep;
 
+/* staged.c; each exists only on its own architecture */
+extern const kp_method kp_by_int8_amx, kp_by_int8_avx512_vnni, kp_by_int8_avx512,
+    kp_by_int8_avx_vnni, kp_by_int8_avx2, kp_by_int8_neon_i8mm, kp_by_int8_neon_dot,
+    kp_by_int8_neon, kp_by_int8_portable;
+extern const kp_method kp_by_int16_avx512_vnni, kp_by_int16_avx512, kp_by_int16_avx_vnni,
+    kp_by_int16_avx2, kp_by_int16_neon, kp_by_int16_portable;
+extern const kp_method kp_by_bf16_amx;
+
 #endif

@@ -16,8 +16,9 @@ kp_status kp_packed_bytes(const kp_format *format, size_t *bytes) {
     return KP_BAD_SIZE;
   }
   values = row->storage->values(format->k, format->n);
-  return __builtin_mul_overflow(values, kp_dtype_bytes(row->storage->dtype), bytes) ? KP_BAD_SIZE
-                                                                                    : KP_OK;
+  if (values > 2 * KP_MOST_VALUES) return KP_BAD_SIZE;
+  *bytes = values * kp_dtype_bytes(row->storage->dtype);
+  return KP_OK;
 }
 
 kp_status kp_check_packed(const kp_packed *packed) {
@@ -70,7 +71,7 @@ const char *kp_status_message(kp_status status) {
     case KP_OVERLAP:
       return "the output overlaps an input";
     case KP_OUT_OF_RANGE:
-      return "a weight is too large for this precision";
+      return "a weight is too large for this precision, or not finite";
     case KP_BAD_ISA:
       return "KPGEMM_ISA must be avx512, avx2, neon or portable, and one that this CPU has";
     case KP_NO_MEMORY:

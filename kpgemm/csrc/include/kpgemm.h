@@ -17,7 +17,7 @@ typedef enum {
   KP_BAD_ARGUMENT = 1, /* a null or misaligned pointer, a short stride, an unknown enum value */
   KP_BAD_SIZE = 2,     /* the packed bytes do not match the shape, or a size overflows */
   KP_OVERLAP = 3,      /* the output overlaps an input */
-  KP_OUT_OF_RANGE = 4, /* a finite weight overflows the precision */
+  KP_OUT_OF_RANGE = 4, /* the precision cannot hold a weight */
   KP_BAD_ISA = 5,      /* KPGEMM_ISA is unknown, or this CPU lacks it */
   KP_NO_MEMORY = 6,
 } kp_status;
@@ -35,6 +35,8 @@ typedef enum {
   KP_F16_WEIGHTS = 2,
   KP_BF16_WEIGHTS = 3,
   KP_BF16 = 4,
+  KP_INT8 = 5,
+  KP_INT16 = 6,
 } kp_precision;
 
 typedef enum {

@@ -58,4 +58,10 @@ static inline __m512 _mm512_dpbf16_ps(__m512 sum, __m512bh a, __m512bh b) {
                    (kp_widen_bf16(a[2 * i]) * kp_widen_bf16(b[2 * i])));
 }
 
+static inline __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {
+  RETURN_LANES(__m512bh, 32, kp_narrow_bf16(i < 16 ? low[i] : high[i - 16]));
+}
+
+#include "amx.h"
+
 #endif

@@ -31,6 +31,7 @@ STORED_TYPES: dict[int, np.dtype[Any]] = {
     TensorProto.BOOL: np.dtype("?"),
     TensorProto.INT8: np.dtype("i1"),
     TensorProto.UINT8: np.dtype("u1"),
+    TensorProto.INT16: np.dtype("<i2"),
     TensorProto.UINT16: np.dtype("<u2"),
     TensorProto.INT32: np.dtype("<i4"),
     TensorProto.INT64: np.dtype("<i8"),

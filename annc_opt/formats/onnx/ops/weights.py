@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from annc_opt.formats.onnx.ops.builder import Builder, Integers
+from kpgemm import _integers
 from kpgemm._format import Format
 
 Shape = tuple[int, ...]
@@ -16,8 +17,34 @@ Shape = tuple[int, ...]
 
 def unpacked(body: Builder, stored: Format, packed: str) -> str:
     """The weight as float32, of `stored.shape`."""
+    if stored.is_integer:
+        return _dequantized(body, stored, packed)
     panels = Panels([stored])
     return panels.add(body, widened(body, packed, stored.element), panels.sizes(stored))
+
+
+def _dequantized(body: Builder, stored: Format, packed: str) -> str:
+    shape = _integers.segments(stored)
+    total, depth, columns = shape[:3]
+    values = body.reshape(body.add("Cast", packed, to=TensorProto.FLOAT), (total, shape.size))
+    panels, mantissas, exponents, _ = body.split(values, 1, shape.parts, 4)
+    scales = body.add("Mul", mantissas, body.add("Pow", body.floats(2), exponents))
+    of_columns, of_rows = body.split(scales, 1, (columns, depth), 2)
+    w = body.transpose(body.reshape(panels, shape.panels_shape), (0, 2, 4, 1, 3))
+    w = body.reshape(w, (total, depth, columns))
+    w = body.add("Mul", w, body.reshape(of_columns, (total, 1, columns)))
+    if stored.precision == "int8":
+        side = _integers.ROTATED
+        hadamard = body.add("Mul", *map(body.floats, _integers.hadamard_factors()))
+        blocks = body.reshape(w, (-1, side, columns))
+        w = body.add("MatMul", body.reshape(hadamard, (side, side)), blocks)
+        w = body.reshape(w, (total, depth, columns))
+    padded = _integers.padded_shape(stored)
+    w = body.reshape(body.add("Mul", w, body.reshape(of_rows, (total, depth, 1))), padded)
+    if padded != stored.shape:
+        for axis in (len(padded) - 2, len(padded) - 1):
+            w, _ = body.split(w, axis, (stored.shape[axis], padded[axis] - stored.shape[axis]), 2)
+    return w
 
 
 class Panels:

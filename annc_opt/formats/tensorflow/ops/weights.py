@@ -10,6 +10,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from annc_opt.formats.tensorflow.edit.builder import type_attr
 from annc_opt.formats.tensorflow.ops.definition import Body
+from kpgemm import _integers
 from kpgemm._format import Format
 
 
@@ -22,6 +23,8 @@ def widened(body: Body, stored: Format, packed: str) -> str:
 
 def unpacked(body: Body, stored: Format, packed: str) -> str:
     """The weight as float32 (*stack, k, n), which for a left operand is its transpose."""
+    if stored.is_integer:
+        return _dequantized(body, stored, packed)
     matrices = math.prod(stored.stack)
     weight = body.reshape(widened(body, stored, packed), matrices, stored.matrix_size)
     columns = []
@@ -31,6 +34,31 @@ def unpacked(body: Body, stored: Format, packed: str) -> str:
         panels = body.transpose(panels, 0, 2, 1, 3)
         columns.append(body.reshape(panels, matrices, stored.k, run.panels * run.width))
     return body.reshape(_joined(body, columns or [weight]), *stored.stack, stored.k, stored.n)
+
+
+def _dequantized(body: Body, stored: Format, packed: str) -> str:
+    shape = _integers.segments(stored)
+    total, depth, columns = shape[:3]
+    values = body.reshape(widened(body, stored, packed), total, shape.size)
+    panels, scales, _, _ = shape.parts
+
+    def scales_from(start: int, count: int) -> str:
+        mantissas = body.slice(values, [0, panels + start], [total, count])
+        exponents = body.slice(values, [0, panels + scales + start], [total, count])
+        return body.add("Mul", mantissas, body.add("Pow", body.constant(2), exponents))
+
+    w = body.reshape(body.slice(values, [0, 0], [total, panels]), *shape.panels_shape)
+    w = body.reshape(body.transpose(w, 0, 2, 4, 1, 3), total, depth, columns)
+    w = body.add("Mul", w, body.reshape(scales_from(0, columns), total, 1, columns))
+    if stored.precision == "int8":
+        side = _integers.ROTATED
+        hadamard = body.add("Mul", *map(body.constant, _integers.hadamard_factors()))
+        blocks = body.reshape(w, total * depth // side, side, columns)
+        w = body.add("BatchMatMulV2", body.reshape(hadamard, side, side), blocks)
+        w = body.reshape(w, total, depth, columns)
+    w = body.add("Mul", w, body.reshape(scales_from(columns, depth), total, depth, 1))
+    w = body.reshape(w, *_integers.padded_shape(stored))
+    return body.slice(w, [0] * len(stored.shape), stored.shape)
 
 
 def _joined(body: Body, columns: list[str]) -> str:

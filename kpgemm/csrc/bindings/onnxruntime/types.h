@@ -9,7 +9,7 @@
 #include "ops/op.h"
 #include "ort.h"
 
-enum { KP_ORT_NAMED_TYPES = 224, KP_ORT_NUMBERED_TYPES = 128, KP_ORT_NAME_SIZE = 64 };
+enum { KP_ORT_NAMED_TYPES = 224, KP_ORT_NUMBERED_TYPES = 64, KP_ORT_NAME_SIZE = 64 };
 enum { KP_ORT_TYPES = KP_ORT_NAMED_TYPES + KP_ORT_NUMBERED_TYPES };
 
 typedef struct {

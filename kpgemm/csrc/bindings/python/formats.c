@@ -1,7 +1,7 @@
 /* The table of precisions, and packing, for Python. */
 #include "module.h"
 
-#include "formats/format.h"
+#include "formats/integer.h"
 
 static PyObject *raise_status(kp_status status) {
   if (status == KP_NO_MEMORY) return PyErr_NoMemory();
@@ -41,6 +41,13 @@ static PyObject *packed_values(PyObject *Py_UNUSED(module), PyObject *tuple) {
   kp_format format;
   if (!kp_format_of(tuple, &format)) return NULL;
   return PyLong_FromSize_t(kp_precisions[format.precision].storage->values(format.k, format.n));
+}
+
+static PyObject *integer_segments(PyObject *Py_UNUSED(module), PyObject *tuple) {
+  kp_format format;
+  if (!kp_format_of(tuple, &format)) return NULL;
+  const kp_segments shape = kp_segments_of(kp_element_bytes(format.precision), format.k, format.n);
+  return Py_BuildValue("nnn", shape.count, shape.depth, shape.columns);
 }
 
 static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -84,6 +91,7 @@ static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *args) {
 PyMethodDef kp_format_methods[] = {
     {"precisions", precisions, METH_NOARGS, NULL},
     {"packed_values", packed_values, METH_O, NULL},
+    {"integer_segments", integer_segments, METH_O, NULL},
     {"pack", pack, METH_VARARGS, NULL},
     {"unpack", unpack, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -1,0 +1,53 @@
+"""Which weights each lossy precision holds well.
+
+A row of small weights may belong to a large feature, and a column of them is a whole output, so
+each row and column is judged by itself.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class _Limits(NamedTuple):
+    holder: str  # for the reason
+    overflow: float  # no magnitude may reach this
+    least_peak: float = 0  # of a row or a column that is not all zero
+    least_share: float = 0  # of the largest magnitude, that such a row must reach
+    takes_zero_rows: bool = True
+
+
+_BFLOAT16 = _Limits("bfloat16", (2 - 2.0**-8) * 2.0**127, 2.0**-120)
+_LIMITS = {
+    # Its error follows the size of all of x times that of all the weights, whichever of them meet.
+    "f32-fast": _Limits("f32-fast", 2.0**40, least_share=2.0**-9, takes_zero_rows=False),
+    "f16-weights": _Limits("float16", 65520.0, 2.0**-13),  # below that, values are subnormal
+    "bf16-weights": _BFLOAT16,
+    "bf16": _BFLOAT16,
+    "int8": _Limits("int8", 2.0**80, 2.0**-100, 2.0**-50),
+    "int16": _Limits("int16", 2.0**80, 2.0**-100, 2.0**-50),
+}
+
+
+def objection(w: NDArray[np.floating], precision: str) -> str | None:
+    """Why a precision would lose the accuracy of a (..., k, n) weight, if it would."""
+    limits = _LIMITS.get(precision)
+    if limits is None or w.size == 0:
+        return None
+    rows, columns = (np.maximum(w.max(axis), -w.min(axis)).astype(np.float64) for axis in (-1, -2))
+    largest = rows.max()
+    if not largest < limits.overflow:
+        return f"its weight reaches {largest:.3g}, which overflows {limits.holder}"
+    too_small = f"too small for {limits.holder} to hold well"
+    if 0 < largest < limits.least_peak:
+        return f"its weight is at most {largest:.3g}, {too_small}"
+    for name, peaks in (("row", rows), ("column", columns)):
+        if (least := peaks.min(where=peaks > 0, initial=np.inf)) < limits.least_peak:
+            return f"a {name} of its weight is at most {least:.3g}, {too_small}"
+    least = rows.min(where=rows > 0 if limits.takes_zero_rows else True, initial=np.inf)
+    if least < limits.least_share * largest:
+        return f"a row of its weight is {least / largest:.1g} of the largest value, {too_small}"
+    return None

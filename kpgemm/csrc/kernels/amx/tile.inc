@@ -1,0 +1,80 @@
+/* The loop that both types share. x is staged as (m/16, k/line, 16, line) and a panel lies as
+ * (k/line, 16, line), where a line is 64 bytes, so each load reads 1 KiB in one piece. A load
+ * always reads 16 rows: those past the block's last hold anything, and their sums are never used.
+ */
+
+enum { SIDE = 16, TILE = 2 * SIDE, REGISTER_BYTES = SIDE * KP_CACHE_LINE };
+
+typedef union {
+  vec floats[TILE][2];
+  vec_bits integers[TILE][2];
+} tile_sums;
+
+/* In each call, since the host's own kernels use these threads too. */
+KP_INLINE void configure_registers(void) {
+  /* Static, since GCC's intrinsic declares that it reads only 8 of these bytes. */
+  static const struct {
+    uint8_t palette, zero[15];
+    uint16_t bytes[16];
+    uint8_t rows[16];
+  } config = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+  _tile_loadconfig(&config);
+}
+
+typedef struct {
+  const char *panels;
+  size_t panel_stride, steps;
+  bool has_two_panels;
+  /* The two panels that come next, as integers since they may lie past the weight; or 0. */
+  uintptr_t next, next_stride;
+} strip;
+
+#define KP_DOT(is_int8, sum, x, w)             \
+  do {                                         \
+    if (is_int8) _tile_dpbssd(sum, x, w);      \
+    if (!(is_int8)) _tile_dpbf16ps(sum, x, w); \
+  } while (0)
+
+KP_INLINE void multiply_registers(bool is_int8, bool is_tall, bool is_wide, const char *x,
+                                  size_t x_stride, strip w, size_t next_lines) {
+  for (size_t at = 0; at < w.steps * REGISTER_BYTES; at += REGISTER_BYTES) {
+    for (size_t line = 0; line < next_lines; line++, w.next += KP_CACHE_LINE) {
+      __builtin_prefetch((const void *)w.next, 0, 2);                    // NOLINT(*-int-to-ptr)
+      __builtin_prefetch((const void *)(w.next + w.next_stride), 0, 2);  // NOLINT(*-int-to-ptr)
+    }
+    _tile_loadd(4, x + at, KP_CACHE_LINE);
+    _tile_loadd(6, w.panels + at, KP_CACHE_LINE);
+    KP_DOT(is_int8, 0, 4, 6);
+    if (is_wide) _tile_loadd(7, w.panels + w.panel_stride + at, KP_CACHE_LINE);
+    if (is_wide) KP_DOT(is_int8, 1, 4, 7);
+    if (is_tall) _tile_loadd(5, x + x_stride + at, KP_CACHE_LINE);
+    if (is_tall) KP_DOT(is_int8, 2, 5, 6);
+    if (is_tall && is_wide) KP_DOT(is_int8, 3, 5, 7);
+  }
+}
+
+/* The sums of up to TILE rows from `row` on. The block's tiles share the prefetching of the next
+ * strip into L2. */
+KP_INLINE void multiply_tile(bool is_int8, const kp_staged_block *block, size_t row, strip w,
+                             tile_sums *sums) {
+  const size_t lines = kp_ceil_div(SIDE, kp_ceil_div(block->rows, TILE)), done = row / TILE * lines;
+  const size_t next_lines = w.next && done < SIDE ? kp_min(lines, SIDE - done) : 0;
+  w.next += done * w.steps * KP_CACHE_LINE;
+  const char *x = block->staged + (row * block->staged_stride);
+  const size_t x_stride = SIDE * block->staged_stride;
+  const bool is_tall = block->rows - row > SIDE;
+  __asm__ volatile("" ::: "memory"); /* GCC's tile loads do not declare that they read memory */
+  _tile_zero(0);
+  _tile_zero(1);
+  _tile_zero(2);
+  _tile_zero(3);
+  if (is_tall && w.has_two_panels) {
+    multiply_registers(is_int8, true, true, x, x_stride, w, next_lines);
+  } else {
+    multiply_registers(is_int8, is_tall, w.has_two_panels, x, x_stride, w, next_lines);
+  }
+  _tile_stored(0, &sums->floats[0][0], sizeof *sums->floats);
+  _tile_stored(1, &sums->floats[0][1], sizeof *sums->floats);
+  if (is_tall) _tile_stored(2, &sums->floats[SIDE][0], sizeof *sums->floats);
+  if (is_tall) _tile_stored(3, &sums->floats[SIDE][1], sizeof *sums->floats);
+}

@@ -1,0 +1,173 @@
+/* Quantizes rows of x, each with a scale of its own. For int8 every step is one rounded operation
+ * on each value, in an order that does not depend on the vectors' width. */
+
+#include "kernels/integer/lanes.h"
+
+/* How a tile wants x. */
+typedef enum {
+  BYTES,
+  BYTES_PLUS_128,
+  BYTES_AS_SHORTS,     /* int8 values in 16 bits */
+  EVEN_THEN_ODD_BYTES, /* the same, with every four in the order 0, 2, 1, 3 */
+  SHORTS
+} x_form;
+
+enum { BLOCK_VECTORS = KP_ROTATED / KP_LANES };
+
+/* A row whose size is outside these bounds is first moved towards them, by a power of two. */
+static const float LEAST_PEAK = 0x1p-40F, MOST_PEAK = 0x1p50F;
+
+KP_INLINE const char *segment_at(const kp_staged_block *block) {
+  return block->w + (block->segment * block->segments.bytes);
+}
+
+/* The scales from `index` on: the columns', then the features'. */
+KP_INLINE vec load_scales(const kp_staged_block *block, size_t element, size_t index) {
+  const char *at = segment_at(block) + (index * element);
+  const vec_bits exponents = (vec_bits)vec_load_integers(at + block->segments.exponents, element);
+  return __builtin_convertvector(vec_load_integers(at + block->segments.mantissas, element), vec) *
+         (vec)((exponents + 127) << 23);
+}
+
+#define KP_PARTNER(i, apart) (((i) ^ (apart)) % KP_LANES)
+#define KP_SIGN_OF_SELF(i, apart) ((i) & (apart) ? -1.F : 1.F)
+#define KP_BUTTERFLY(v, apart) \
+  vec_fma(v, (vec){KP_EACH_LANE(KP_SIGN_OF_SELF, apart)}, KP_SHUFFLE(v, v, KP_PARTNER, apart))
+
+/* Multiplies a block by Sylvester's Hadamard matrix, the widest butterflies first. */
+KP_INLINE void rotate(vec block[BLOCK_VECTORS]) {
+  KP_UNROLL for (int round = 1; round <= 4; round++) {
+    const int apart = BLOCK_VECTORS >> round;
+    KP_UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
+      if (apart == 0 || i & apart) continue;
+      const vec a = block[i], b = block[i + apart];
+      block[i] = a + b;
+      block[i + apart] = a - b;
+    }
+  }
+  KP_UNROLL for (int i = 0; i < BLOCK_VECTORS; i++) {
+    if (KP_LANES > 8) block[i] = KP_BUTTERFLY(block[i], 8);
+    if (KP_LANES > 4) block[i] = KP_BUTTERFLY(block[i], 4);
+    block[i] = KP_BUTTERFLY(block[i], 2);
+    block[i] = KP_BUTTERFLY(block[i], 1);
+  }
+}
+
+/* Compares magnitudes by their bits, so that a NaN is the largest. */
+KP_INLINE vec larger(vec a, vec b) { return (vec)vec_integer_max((vec_mask)a, (vec_mask)b); }
+
+KP_INLINE float largest_lane(vec sizes) {
+  if (KP_LANES > 8) sizes = larger(sizes, KP_SHUFFLE(sizes, sizes, KP_PARTNER, 8));
+  if (KP_LANES > 4) sizes = larger(sizes, KP_SHUFFLE(sizes, sizes, KP_PARTNER, 4));
+  sizes = larger(sizes, KP_SHUFFLE(sizes, sizes, KP_PARTNER, 2));
+  return larger(sizes, KP_SHUFFLE(sizes, sizes, KP_PARTNER, 1))[0];
+}
+
+typedef struct {
+  vec peak, squares[2];
+} extent;
+
+/* `vectors` vectors of x times their factors, of which `count` values are real. */
+KP_INLINE void prepare_block(bool is_int8, int vectors, const float *x, size_t count,
+                             const float *factors, float *to, extent *size) {
+  vec block[BLOCK_VECTORS] = {{0}};
+  KP_UNROLL for (int i = 0; i < vectors; i++) {
+    const size_t at = (size_t)i * KP_LANES;
+    block[i] = at < count ? vec_load_some(x + at, count - at) * vec_load(factors + at) : vec_all(0);
+  }
+  if (is_int8) rotate(block);
+  KP_UNROLL for (int i = 0; i < vectors; i++) {
+    vec_store(to + ((size_t)i * KP_LANES), block[i]);
+    size->peak = larger(size->peak, vec_abs(block[i]));
+    if (!is_int8) size->squares[i % 2] = vec_fma(block[i], block[i], size->squares[i % 2]);
+  }
+}
+
+/* Writes the floats that are to be rounded, and gives their largest magnitude and their scale. */
+KP_INLINE float prepare_row(const kp_staged_block *block, bool is_int8, const float *x, float *to,
+                            float *scale) {
+  const float *factors = block->scratch;
+  const size_t depth = block->depth, padded = block->segments.depth;
+  const int last_vectors = is_int8 ? BLOCK_VECTORS : KP_INTEGER_PANEL / KP_LANES;
+  extent size = {{0}, {{0}}};
+  size_t k = 0;
+  for (; k + KP_ROTATED <= depth; k += KP_ROTATED) {
+    prepare_block(is_int8, BLOCK_VECTORS, x + k, KP_ROTATED, factors + k, to + k, &size);
+  }
+  for (; k < padded; k += (size_t)last_vectors * KP_LANES) {
+    const size_t from = kp_min(k, depth);
+    prepare_block(is_int8, last_vectors, x + from, depth - from, factors + k, to + k, &size);
+  }
+  const float peak = largest_lane(size.peak);
+  *scale = peak * (1 / (is_int8 ? KP_INT8_PEAK : KP_INT16_PEAK));
+  if (!is_int8) {
+    const float by_norm =
+        __builtin_sqrtf(vec_sum(size.squares[0] + size.squares[1])) * (1 / KP_INT16_NORM);
+    if (by_norm > *scale) *scale = by_norm;
+  }
+  return peak;
+}
+
+/* For a row that is zero, tiny, huge or not finite. Gives the scale to round by, and its own. */
+static float prepare_odd_row(const kp_staged_block *block, bool is_int8, const float *x, float peak,
+                             float *to, float *scale) {
+  const float shift = peak < LEAST_PEAK ? 0x1p86F : 0x1p-86F;
+  for (size_t k = 0; k < block->depth; k += KP_LANES) {
+    /* A feature with no weights may be of any size, and must not overflow. */
+    const vec values = vec_load_some(x + k, block->depth - k);
+    const vec factors = vec_load((const float *)block->scratch + k);
+    vec_store(to + k, vec_select(factors != 0, values * shift, values));
+  }
+  float shifted = 0;
+  peak = prepare_row(block, is_int8, to, to, &shifted);
+  const bool is_usable = peak >= 0x1p-60F && shifted < 0x1p60F;
+  *scale = is_usable ? shifted / shift : (peak < 1 ? 0 : __builtin_nanf(""));
+  if (!is_usable) memset(to, 0, block->segments.depth * sizeof *to);
+  return is_usable ? shifted : 1;
+}
+
+#define KP_EVEN_THEN_ODD(i, unused) (((i) & ~3) + ((i) % 2 * 2) + ((i) / 2 % 2))
+
+/* `line_stride` is the step from one 64 features of a row to the next. */
+KP_INLINE void round_row(x_form form, const float *from, size_t depth, float inverse, char *to,
+                         size_t line_stride) {
+  /* Adding this rounds to the nearest integer, and leaves that in the low bits. */
+  const float rounder = 0x1.8p23F + (form == BYTES_PLUS_128 ? 128 : 0);
+  const size_t step = form == SHORTS ? KP_INTEGER_PANEL : KP_ROTATED;
+  for (size_t k = 0; k < depth; k += step, to += line_stride * step / KP_ROTATED) {
+    KP_UNROLL for (size_t i = 0; i < step / KP_LANES; i++) {
+      vec rounded = (vec_load(from + k + (i * KP_LANES)) * inverse) + rounder;
+      if (form == EVEN_THEN_ODD_BYTES) rounded = KP_SHUFFLE(rounded, rounded, KP_EVEN_THEN_ODD, 0);
+      const size_t x_bytes = form <= BYTES_PLUS_128 ? 1 : 2;
+      vec_store_integers(to + (i * KP_LANES * x_bytes), (vec_mask)rounded, x_bytes);
+    }
+  }
+}
+
+/* Scratch holds the features' factors and two rows. A row is rounded while the next one's scale is
+ * still on its way. Groups of `interleaved` rows take turns, a cache line at a time. */
+enum { QUANTIZING_BYTES = 3 * sizeof(float) };
+
+KP_INLINE void quantize(const kp_staged_block *block, x_form form, size_t interleaved) {
+  const bool is_int8 = form != SHORTS;
+  const size_t depth = block->segments.depth, x_bytes = form <= BYTES_PLUS_128 ? 1 : 2;
+  float *factors = block->scratch, inverses[2] = {0, 0};
+  for (size_t k = 0; k < depth; k += KP_LANES) {
+    vec_store(factors + k, load_scales(block, is_int8 ? 1 : 2, block->segments.columns + k));
+  }
+  for (size_t row = 0; row <= block->rows; row++) {
+    if (row < block->rows) {
+      const float *x = block->x + (row * block->x_stride);
+      float *floats = factors + ((1 + (row % 2)) * depth), *scale = &block->row_scales[row];
+      const float peak = prepare_row(block, is_int8, x, floats, scale);
+      const bool is_usual = peak >= LEAST_PEAK && peak <= MOST_PEAK;
+      inverses[row % 2] =
+          1 / (is_usual ? *scale : prepare_odd_row(block, is_int8, x, peak, floats, scale));
+    }
+    if (row == 0) continue;
+    const size_t done = row - 1, turn = done % interleaved;
+    round_row(form, factors + ((1 + (done % 2)) * depth), depth, inverses[done % 2],
+              block->staged + ((done - turn) * block->staged_stride) + (turn * KP_CACHE_LINE),
+              interleaved * KP_ROTATED * x_bytes);
+  }
+}

@@ -1,0 +1,168 @@
+/* Every integer and AMX method that this CPU has, at every edge, between guard pages. */
+#include <math.h>
+#include <string.h>
+
+#include "driver/methods.h"
+#include "formats/half.h"
+#include "formats/integer.h"
+#include "support.h"
+
+static const float UNTOUCHED = -12345;
+
+typedef struct {
+  kp_problem problem;
+  size_t y_size;
+  guarded x, w, packed, bias, residual, y;
+} trial;
+
+static guarded random_floats(size_t count) {
+  guarded memory = guarded_new(count * sizeof(float));
+  for (size_t i = 0; i < count; i++)
+    ((float *)memory.data)[i] = ((float)random_below(2001) / 1000) - 1;
+  return memory;
+}
+
+static float *x_at(const trial *t, size_t row, size_t k) {
+  return (float *)t->x.data + (row * t->problem.x_row) + (k * t->problem.x_depth);
+}
+
+static trial new_trial(kp_precision precision, size_t m, size_t k, size_t n) {
+  const kp_format format = {KP_KN16, precision, k, n};
+  const bool transposed = random_below(4) == 0;
+  const size_t y_row = n + (random_below(2) * 3), y_size = ((m - 1) * y_row) + n;
+  size_t bytes = 0;
+  CHECK(kp_packed_bytes(&format, &bytes) == KP_OK, "size");
+  trial t = {.y_size = y_size,
+             .x = random_floats(m * k),
+             .w = random_floats(k * n),
+             .packed = guarded_new(bytes),
+             .bias = random_floats(n),
+             .residual = random_floats(y_size),
+             .y = random_floats(y_size)};
+  CHECK(kp_pack(&format, t.w.data, (ptrdiff_t)n, 1, t.packed.data, bytes) == KP_OK, "pack");
+  t.problem = (kp_problem){.format = format,
+                           .w = t.packed.data,
+                           .m = m,
+                           .x = t.x.data,
+                           .x_row = transposed ? 1 : k,
+                           .x_depth = transposed ? m : 1,
+                           .y = t.y.data,
+                           .y_row = y_row,
+                           .y_column = 1,
+                           .bias = random_below(2) ? t.bias.data : NULL,
+                           .residual = random_below(2) ? t.residual.data : NULL,
+                           .activation = random_below(2) ? KP_RELU : KP_NO_ACTIVATION};
+  return t;
+}
+
+static void free_trial(const trial *t) {
+  const guarded all[] = {t->x, t->w, t->packed, t->bias, t->residual, t->y};
+  for (size_t i = 0; i < sizeof all / sizeof *all; i++) guarded_free(all[i]);
+}
+
+static void run_backwards(void *host, size_t count, kp_task task, void *arg) {
+  (void)host;
+  while (count--) task(arg, count);
+}
+
+static void run(const kp_method *method, const trial *t, size_t threads) {
+  for (size_t i = 0; i < t->y_size; i++) t->problem.y[i] = UNTOUCHED;
+  const kp_executor executor = {run_backwards, NULL, threads};
+  CHECK(method->run(method, &t->problem, &executor) == KP_OK, "%s", method->name);
+}
+
+static void check_row(const kp_method *method, const trial *t, size_t row) {
+  const kp_problem *p = &t->problem;
+  const size_t k = p->format.k, n = p->format.n;
+  const bool is_bf16 = p->format.precision == KP_BF16;
+  const double share = is_bf16 ? 1e-5 : (p->format.precision == KP_INT8 ? 5e-2 : 2e-3);
+  double squares = 0;
+  for (size_t d = 0; d < k; d++) squares += pow(*x_at(t, row, d), 2);
+  for (size_t j = 0; j < n; j++) {
+    double want = 0;
+    for (size_t d = 0; d < k; d++) {
+      const float x = *x_at(t, row, d), w = ((float *)t->w.data)[(d * n) + j];
+      want += is_bf16 ? (double)kp_widen_bf16(kp_narrow_bf16(x)) * kp_widen_bf16(kp_narrow_bf16(w))
+                      : (double)x * w;
+    }
+    float addends = p->bias ? p->bias[j] : 0;
+    if (p->residual) addends += p->residual[(row * p->y_row) + j];
+    want = p->activation && want + addends < 0 ? 0 : want + addends;
+    const float got = p->y[(row * p->y_row) + j];
+    const double slack = squares == 0 ? 0 : (share * sqrt(squares)) + 1e-6;
+    CHECK(isfinite(squares) ? fabs(got - want) <= slack : !isfinite(got) || (is_bf16 && got == 0),
+          "%s%s %zux%zux%zu at (%zu, %zu): %g, not %g", method->name, method->arithmetic, p->m, k,
+          n, row, j, got, want);
+  }
+  for (size_t j = n; row + 1 < p->m && j < p->y_row; j++) {
+    CHECK(p->y[(row * p->y_row) + j] == UNTOUCHED, "wrote between rows");
+  }
+}
+
+static bool same_bits(const float *a, const float *b, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    if (kp_bits_of(a[i]) != kp_bits_of(b[i]) && !(isnan(a[i]) && isnan(b[i]))) return false;
+  }
+  return true;
+}
+
+static void check(const kp_method *method, kp_precision precision, size_t m, size_t k, size_t n) {
+  trial t = new_trial(precision, m, k, n);
+  const float scales[] = {0, 1e-30F, 1e30F};
+  const float scale = scales[random_below(3)];
+  for (size_t d = 0, row = random_below(m); d < k; d++) *x_at(&t, row, d) *= scale;
+  if (k && random_below(4) == 0)
+    *x_at(&t, random_below(m), random_below(k)) = random_below(2) ? NAN : INFINITY;
+  run(method, &t, 1);
+  for (size_t row = 0; row < m; row++) check_row(method, &t, row);
+
+  t.problem.activation = (kp_activation)random_below(KP_ACTIVATIONS);
+  run(method, &t, 1);
+  guarded first = guarded_new(t.y_size * sizeof(float));
+  memcpy(first.data, t.y.data, t.y_size * sizeof(float));
+  run(precision == KP_INT8 ? &kp_by_int8_portable : method, &t, 1 + random_below(9));
+  CHECK(same_bits(first.data, t.y.data, t.y_size), "%s%s %zux%zux%zu", method->name,
+        method->arithmetic, m, k, n);
+  t.problem.m = 1;
+  run(method, &t, 1);
+  CHECK(same_bits(first.data, t.y.data, n), "%s: the first row alone", method->name);
+  guarded_free(first);
+  free_trial(&t);
+}
+
+static void check_method(const kp_method *method, kp_precision precision, size_t effort) {
+  kp_machine *machine = test_machine();
+  const size_t l2 = machine->l2;
+  for (size_t m = 1; m <= 34; m++)
+    check(method, precision, m, random_below(70), 1 + random_below(130));
+  for (size_t n = 1; n <= 66; n++)
+    check(method, precision, 1 + random_below(7), random_below(40), n);
+  for (size_t k = 0; k <= 130; k++)
+    check(method, precision, 1 + random_below(3), k, 1 + random_below(20));
+  for (size_t i = 0; i < effort; i++) {
+    machine->l2 = i % 2 ? l2 : 16384; /* which puts every edge of a block into a small product */
+    check(method, precision, 1 + random_below(100), 65 + random_below(150), 1 + random_below(300));
+    check(method, precision, 1 + random_below(7),
+          KP_MOST_SEGMENT - 2 + random_below(i % 2 ? 5 : 6000), 1 + random_below(35));
+  }
+  machine->l2 = l2;
+  printf(", %s%s", method->name, method->arithmetic);
+}
+
+int main(int argc, char **argv) {
+  CHECK(argc == 2, "usage: test_staged EFFORT");
+  const kp_machine *machine = test_machine();
+  printf("%s: ok", machine->isa);
+  const kp_precision precisions[] = {KP_INT8, KP_INT16, KP_BF16};
+  for (size_t i = 0; i < sizeof precisions / sizeof *precisions; i++) {
+    for (const kp_method *const *each = kp_precisions[precisions[i]].methods; *each; each++) {
+      const kp_method *method = *each;
+      if (method->run != kp_by_int8_portable.run || !kp_has(machine, method->needs)) continue;
+      const kp_problem large = {.format = {.k = 512, .n = 512}, .m = 512};
+      if (method->suits && !method->suits(machine, &large)) continue;
+      check_method(method, precisions[i], strtoul(argv[1], NULL, 10));
+    }
+  }
+  puts("");
+  return 0;
+}
