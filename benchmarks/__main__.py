@@ -11,8 +11,19 @@ import click
 
 from benchmarks import machine, plot, tables
 
-SUITES = ("products", "onnx_models", "tensorflow_models", "keras_ranker", "precisions", "overheads")
-ONE_THREAD_ONLY = ("keras_ranker", "precisions", "overheads")
+# Each suite, and how it is run again after one thread: on all cores, and held to AVX2.
+SUITES = {
+    "products": ("all cores", "avx2"),
+    "onnx_models": ("all cores", "avx2"),
+    "tensorflow_models": ("all cores", "avx2"),
+    "keras_ranker": (),
+    "precisions": ("all cores",),
+    "integer_models": ("all cores",),
+    "integer_tensorflow": ("all cores",),
+    "embeddings": (),
+    "overheads": (),
+}
+IN_TENSORFLOW = ("tensorflow_models", "keras_ranker", "integer_tensorflow")
 HOLD_TO_AVX2 = {
     "KPGEMM_ISA": "avx2",
     "OPENBLAS_CORETYPE": "Haswell",
@@ -25,13 +36,12 @@ def _runs(suite: str, about: dict) -> Iterator[tuple[int, str, dict[str, str]]]:
     """(threads, instruction set, environment) for each process of a suite."""
     isa, cores = about["isa"], about["cores"]
     settings = [(1, isa, {})]
-    if suite not in ONE_THREAD_ONLY:
-        if cores > 1:
-            settings.append((cores, isa, {}))
-        if isa == "avx512":
-            settings.append((1, "avx2", HOLD_TO_AVX2))
+    if "all cores" in SUITES[suite] and cores > 1:
+        settings.append((cores, isa, {}))
+    if "avx2" in SUITES[suite] and isa == "avx512":
+        settings.append((1, "avx2", HOLD_TO_AVX2))
     for threads, isa, environment in settings:
-        if suite in ("tensorflow_models", "keras_ranker"):
+        if suite in IN_TENSORFLOW:
             environment = {**environment, "ANNC_FLAGS": "--layout-matmul"}
         yield threads, isa, environment
         if suite == "tensorflow_models":  # once more, with oneDNN the other way
@@ -57,7 +67,7 @@ def _measure(suite: str, about: dict) -> Iterator[dict]:
 
 
 @click.command()
-@click.argument("suites", nargs=-1, type=click.Choice(SUITES))
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
 @click.option("--output", type=Path, default=Path("build/bench"), show_default=True)
 @click.option("--report-only", is_flag=True, help="Measure nothing; redo the tables and the plot.")
 def main(suites: tuple[str, ...], output: Path, report_only: bool) -> None:

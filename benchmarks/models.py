@@ -16,14 +16,20 @@ MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 BATCHES, TOKENS = (1, 4, 16, 64, 512), (16, 128)
 
 
+def _takes_rows(name: str) -> bool:
+    return name in networks.RANKERS or name in networks.MLPS
+
+
 def sizes(name: str) -> tuple[int, ...]:
     """The batch sizes of a ranker, or the token counts of an encoder."""
-    return BATCHES if name in networks.RANKERS else TOKENS
+    return BATCHES if _takes_rows(name) else TOKENS
 
 
 def _input_shapes(name: str, size: int | None) -> dict[str, tuple[int | None, ...]]:
     if name == MINILM:
         return dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (1, size))
+    if name in networks.MLPS:
+        return {"numbers": (size, int(name.partition("-")[0]))}
     if name in networks.RANKERS:
         return {
             "ids": (size, networks.CATEGORICAL_FEATURES),
@@ -67,7 +73,7 @@ def save_onnx(name: str, path: Path) -> Path:
         )
         for key, shape in _input_shapes(name, None).items()
     ]
-    builder = OnnxBuilder(use_gemm=name in networks.RANKERS)
+    builder = OnnxBuilder(use_gemm=_takes_rows(name))
     output = networks.NETWORKS[name](builder, *(value.name for value in graph_inputs))
     return save_graph(builder, graph_inputs, [output], path)
 

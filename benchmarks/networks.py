@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 VOCABULARY, NUMERIC_FEATURES, CATEGORICAL_FEATURES = 20_000, 13, 26
@@ -85,4 +86,10 @@ RANKERS: dict[str, Callable[..., Tensor]] = {
     "DLRM": dlrm,
     "two-tower": two_tower,
 }
-NETWORKS = {**RANKERS, "BERT-base": bert_base}
+# By their widths.
+MLPS: dict[str, Callable[..., Tensor]] = {
+    "-".join(map(str, widths)): partial(_mlp, widths=widths)
+    for widths in ((48, 80, 80, 40, 1), (150, 200, 200, 100, 3), (300, 600, 300, 128))
+}
+SMALL_MLPS = tuple(MLPS)[:2]
+NETWORKS = {**RANKERS, **MLPS, "BERT-base": bert_base}

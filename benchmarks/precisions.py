@@ -51,6 +51,7 @@ def _products(threads: int, folder: Path) -> Iterator[dict]:
         if has_bf16 and not streamed:
             graph = Hosted([w], False, folder / "product.onnx", threads).model
             calls["openvino-bf16"] = hosts.openvino_call(graph, {"x0": x}, threads, "bf16")
+        ways = {p: _runtime.blocking(Format("kn16", k, n, p), m) for p in PRECISIONS}
         yield {
             "m": m,
             "k": k,
@@ -61,7 +62,8 @@ def _products(threads: int, folder: Path) -> Iterator[dict]:
                 p: float(np.linalg.norm(x @ ws[0] - exact) / np.linalg.norm(exact))
                 for p, ws in packed.items()
             },
-            "ran": {p: _runtime.blocking(Format("kn16", k, n, p), m).precision for p in PRECISIONS},
+            "ran": {p: way.precision for p, way in ways.items()},
+            "kernel": {p: way.kernel for p, way in ways.items()},
         }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from benchmarks import ratios
+from benchmarks import integer_tables, ratios
 from benchmarks.markdown import table, targets_table
 from benchmarks.ratios import Case, over, where
 from kpgemm._format import PRECISIONS
@@ -143,5 +143,6 @@ def markdown(results: dict) -> str:
     if "overheads" in results:
         parts += _overheads(*results["overheads"])
     if "precisions" in results:
-        parts += _precisions(results["precisions"])
+        parts += _precisions(where(results["precisions"], threads=1))
+    parts += integer_tables.tables(results)
     return "\n".join(parts)

@@ -52,27 +52,31 @@ def download_encoder(folder: Path) -> Path:
 
 
 def optimize_and_time(name: str, model: Path, batches: str, folder: Path, table: Table) -> None:
-    optimized, inputs = folder / f"{name}-optimized", ("--inputs", folder / f"{name}.npz")
-    annc_opt("-I", model, "-O", optimized, "layout_matmul", "--check", *inputs)
-    timing = annc_opt(
-        "bench", model, optimized, *inputs, "--batch", batches, "--json", capture=True
-    )
-    check = json.loads((optimized / "annc-report.json").read_text())["check"]
-    for case in timing["cases"]:
-        table.add_row(
-            name,
-            timing["host"],
-            str(case["batch"]),
-            *(f"{case[side]['p50_seconds'] * 1e3:.2f} ms" for side in ("original", "optimized")),
-            f"{case['speedup']:.2f}×",
-            f"{max(output['error'] for output in check['outputs']):.0e}",
+    inputs = ("--inputs", folder / f"{name}.npz")
+    for precision in ("f32", "int8"):
+        optimized = folder / f"{name}-{precision}"
+        annc_opt("-I", model, "-O", optimized, "all", "--precision", precision, "--check", *inputs)
+        timing = annc_opt(
+            "bench", model, optimized, *inputs, "--batch", batches, "--json", capture=True
         )
+        check = json.loads((optimized / "annc-report.json").read_text())["check"]
+        for case in timing["cases"]:
+            times = (case[side]["p50_seconds"] for side in ("original", "optimized"))
+            table.add_row(
+                name,
+                timing["host"],
+                precision,
+                str(case["batch"]),
+                *(f"{seconds * 1e3:.2f} ms" for seconds in times),
+                f"{case['speedup']:.2f}×",
+                f"{max(output['error'] for output in check['outputs']):.0e}",
+            )
 
 
 def main(folder: Path) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     folder.mkdir(parents=True, exist_ok=True)
-    table = Table("Model", "Host", box=box.SIMPLE_HEAD)
+    table = Table("Model", "Host", "Mode", box=box.SIMPLE_HEAD, collapse_padding=True)
     for header in ("Batch", "Original", "KPGEMM", "Speed-up", "Error"):
         table.add_column(header, justify="right")
 
