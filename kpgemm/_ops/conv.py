@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from kpgemm import _native, _packing
 from kpgemm._format import ACTIVATIONS, Format
 from kpgemm._ops.tags import Fields, read_float, write_float, write_spec
-from kpgemm._ops.window import Window
+from kpgemm._ops.window import Window, read_sizes, write_sizes
 
 CONV_ACTIVATIONS = (*ACTIVATIONS, "relu6", "hard-swish", "leaky-relu")
 
@@ -40,6 +40,9 @@ class Conv:
     x is (batch, *image, channels) and the output (batch, *image, filters), unless a flag puts the
     channels before the image. The bias has shape (filters,). The residual is laid out like the
     output, and broadcasts both ways, as in an Add. `slope` belongs to "leaky-relu".
+
+    With `parts`, x is two to five channels-last tensors joined along their channels, of which they
+    have so many each. The first is the input x, and the others follow the rest of the inputs.
     """
 
     kind: ClassVar[str] = "conv"
@@ -56,6 +59,7 @@ class Conv:
     residual: bool = False
     activation: str | None = None
     slope: float = 0.0
+    parts: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.activation not in CONV_ACTIVATIONS:
@@ -93,7 +97,8 @@ class Conv:
     def tiling(self, x_shape: Sequence[int], buffer_bytes: int | None = None) -> Tiling:
         """The tiling for a buffer of this size; by default, this CPU's L2 cache.
 
-        If none fits, the smallest is given. ValueError if the op cannot take such an x.
+        `x_shape` is that of the first input. If no tiling fits, the smallest is given. ValueError
+        if the op cannot take such an input.
         """
         if buffer_bytes is None:
             buffer_bytes = _native.cache_sizes()[1]
@@ -114,13 +119,15 @@ class Conv:
             "residual": self.residual,
             "activation": self.activation,
             "slope": write_float(self.slope) if self.activation == "leaky-relu" else None,
+            "parts": write_sizes(self.parts) or None,
         }
         return {"spec": write_spec(self.kind, fields)}
 
     @property
     def inputs(self) -> Mapping[str, str]:
         addends = {name: "float32" for name in ("bias", "residual") if getattr(self, name)}
-        return {"x": "float32", "weight": self.format.element, **addends}
+        others = {f"x{i}": "float32" for i in range(1, len(self.parts))}
+        return {"x": "float32", "weight": self.format.element, **addends, **others}
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, str]) -> Self:
@@ -136,4 +143,5 @@ class Conv:
             residual="residual" in fields,
             activation=fields.get("activation"),
             slope=read_float(fields["slope"]) if "slope" in fields else 0.0,
+            parts=read_sizes(fields["parts"]) if "parts" in fields else (),
         )

@@ -8,7 +8,7 @@
 
 typedef struct {
   kp_conv conv;
-  guarded x, filter, bias, residual, y;
+  guarded x, filter, bias, residual, y, parts[2];
   float *plain; /* the filter as (rows, columns, channels, filters) */
   size_t outputs;
 } layer;
@@ -58,8 +58,8 @@ static void fill_tensors(layer *test) {
                             conv->filters};
   const size_t weights = format.k * format.n;
   test->outputs = conv->images * conv->rows.output * conv->columns.output * conv->filters;
-  conv->x = random_values(&test->x,
-                          conv->images * conv->rows.input * conv->columns.input * conv->channels);
+  random_values(&test->x, conv->images * conv->rows.input * conv->columns.input * conv->channels);
+  conv->x[0] = (kp_conv_part){test->x.data, conv->channels};
   test->plain = malloc(weights * sizeof(float));
   memcpy(test->plain, random_values(&test->filter, weights), weights * sizeof(float));
   conv->filter = (kp_packed){format, test->filter.data, weights * sizeof(float)};
@@ -102,8 +102,11 @@ static layer new_layer(kp_conv_form form, size_t rows, size_t columns, size_t de
 }
 
 static void free_layer(layer *test) {
-  const guarded buffers[] = {test->x, test->filter, test->bias, test->residual, test->y};
-  for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) guarded_free(buffers[i]);
+  const guarded buffers[] = {test->x, test->filter,   test->bias,    test->residual,
+                             test->y, test->parts[0], test->parts[1]};
+  for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) {
+    if (buffers[i].mapping) guarded_free(buffers[i]);
+  }
   free(test->plain);
 }
 
@@ -121,7 +124,8 @@ static double expected_sum(const layer *test, size_t image, size_t row, size_t c
   const size_t depth = kp_conv_depth(conv), width = conv->columns.input;
   const size_t area = conv->rows.input * width,
                first = filter / (conv->filters / conv->groups) * depth;
-  const float *x = conv->x + (image * area * conv->channels), *w = test->plain + filter;
+  const float *x = (const float *)test->x.data + (image * area * conv->channels),
+              *w = test->plain + filter;
   double sum = conv->bias ? conv->bias[filter] : 0;
   for (size_t tap = 0; tap < kp_conv_taps(conv); tap++, w += depth * conv->filters) {
     const size_t i = (size_t)conv->rows.first + (row * conv->rows.stride) +
@@ -159,8 +163,27 @@ static void check_outputs(const layer *test, kp_conv_form form) {
   }
 }
 
+/* Where the layer allows it, hands x over as two tensors. */
+static void split_x(layer *test) {
+  kp_conv *conv = &test->conv;
+  if (conv->groups > 1 || conv->reads_channels_first || conv->channels == 1) return;
+  const size_t pixels = conv->images * conv->rows.input * conv->columns.input;
+  const size_t first = 1 + random_below(conv->channels - 1);
+  for (size_t i = 0; i < 2; i++) {
+    const size_t channels = i ? conv->channels - first : first;
+    float *part = random_values(&test->parts[i], pixels * channels);
+    for (size_t pixel = 0; pixel < pixels; pixel++) {
+      memcpy(part + (pixel * channels),
+             (float *)test->x.data + (pixel * conv->channels) + (i * first),
+             channels * sizeof *part);
+    }
+    conv->x[i] = (kp_conv_part){part, channels};
+  }
+}
+
 /* Runs the layer on one thread, and then cut for several, which must change no bit. */
 static void check_layer(layer *test, kp_conv_form form) {
+  if (!random_below(3)) split_x(test);
   kp_tiling tiling =
       kp_plan_tiling(&test->conv, form, ONE_OF(1, 1 << 15, 1 << 17, 1 << 20, 1 << 20));
   const size_t bytes = test->outputs * sizeof(float);

@@ -97,6 +97,22 @@ def test_one_by_one_has_every_precision(precision, stride, turned):
     assert error(run(op, x, w, bias), convolve(op, x, w, bias)) < limit
 
 
+@pytest.mark.parametrize("parts", [(32, 64), (3, 40, 1, 50, 2)])
+@pytest.mark.parametrize(
+    ("window", "precision"),
+    [(square(3), "f32"), (square(2, 2), "f32"), (square(1), "f32"), (square(1, 2), "f16-weights")],
+)
+def test_x_may_come_in_parts(parts, window, precision):
+    op = Conv(window, 96, 40, precision=precision, bias=True, parts=parts)
+    assert _ops.parse(op.tags) == op
+    x, w, bias = small_integers(2, 12, 13, 96), small_integers(*op.filter_shape), normal(40)
+    first, *others = np.split(x, np.cumsum(parts[:-1]), axis=-1)
+    assert error(run(op, first, w, bias, *others), convolve(op, x, w, bias)) < 4e-6
+    for wrong in (others[0][:1], others[0][:, :, 1:], others[0][..., 1:], others[0][0]):
+        with pytest.raises(ValueError, match="input 3 must have"):
+            run(op, first, w, bias, wrong, *others[1:])
+
+
 @pytest.mark.parametrize("added", [(), (5,), (1, 1, 6, 1), (3, 1, 6, 5), (2, 3, 4, 6, 5)])
 def test_residual_broadcasts_both_ways(added):
     op = Conv(square(2), 3, 5, residual=True, activation="relu6")
@@ -147,6 +163,10 @@ def test_sizes_that_disagree_with_the_tag_are_refused(position, shape, message):
         ("groups=1", "groups=3"),
         ("groups=1", "groups=4"),
         ("f32", "bf16"),
+        ("f32", "f32,parts=4"),
+        ("f32", "f32,parts=2x3"),
+        ("f32", "f32,parts=4x0"),
+        ("f32", "f32,reads-channels-first,parts=2x2"),
         ("f32", "f32,activation=leaky-relu"),
         ("f32", "f32,activation=relu,slope=00000000"),
     ],

@@ -1,8 +1,10 @@
-/* activation(convolution + bias + residual), on the inputs (x, filter[, bias][, residual]).
+/* activation(convolution + bias + residual), on the inputs (x, filter[, bias][, residual]),
+ * which any further parts of x follow.
  * kpgemm/_ops/conv.py describes the tag. */
 #include "ops/conv.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "driver/conv/conv.h"
 #include "formats/format.h"
@@ -11,6 +13,7 @@
 typedef struct {
   kp_window window;
   size_t channels, groups;
+  size_t part_count, parts[KP_MOST_PARTS]; /* the channels of each tensor that x is made of */
   kp_format format; /* of the filter as a matrix, whose columns are the filters */
   size_t filter_bytes;
   bool reads_channels_first, writes_channels_first, has_bias, has_residual;
@@ -54,6 +57,17 @@ static bool describe_filter(convolution *op) {
   return kp_packed_bytes(format, &op->filter_bytes) == KP_OK;
 }
 
+static bool take_parts(const char **text, convolution *op) {
+  op->part_count = 1;
+  op->parts[0] = op->channels;
+  if (!kp_take(text, ",parts=")) return true;
+  op->part_count = kp_take_sizes(text, "", 1, KP_MOST_PARTS, op->parts);
+  size_t channels = 0;
+  for (size_t i = 0; i < op->part_count; i++) channels += op->parts[i];
+  return op->part_count > 1 && channels == op->channels && op->groups == 1 &&
+         !op->reads_channels_first;
+}
+
 static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
   convolution *self = KP_STATE(op, convolution);
   if (tags->rhs_format || tags->lhs_format || !kp_take_window(text, &self->window) ||
@@ -71,10 +85,16 @@ static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
   kp_add_input(op, kp_stored_type(self->format.precision));
   if (self->has_bias) kp_add_input(op, KP_FLOAT32);
   if (self->has_residual) kp_add_input(op, KP_FLOAT32);
-  return take_activation(text, &self->activation) && describe_filter(self);
+  if (!take_activation(text, &self->activation) || !take_parts(text, self)) return false;
+  for (size_t i = 1; i < self->part_count; i++) kp_add_input(op, KP_FLOAT32);
+  return describe_filter(self);
 }
 
 static size_t residual_index(const convolution *op) { return 2 + (size_t)op->has_bias; }
+
+static size_t part_index(const convolution *op, size_t part) {
+  return part ? residual_index(op) + op->has_residual + part - 1 : 0;
+}
 
 static const int64_t *image_dims(const convolution *op, kp_axes x) {
   return x.dims + (op->reads_channels_first ? 2 : 1);
@@ -97,15 +117,29 @@ static bool check_image(const convolution *op, kp_axes x, kp_shape *convolved, k
                    op->window.rank + 2);
   }
   const size_t channels = (size_t)x.dims[op->reads_channels_first ? 1 : x.rank - 1];
-  if (channels != op->channels) {
+  if (channels != op->parts[0]) {
     return kp_fail(error, "the input has %zu channels, but the filter takes %zu", channels,
-                   op->channels);
+                   op->parts[0]);
   }
   if (!kp_check_window(&op->window, image_dims(op, x), error)) return false;
   convolved_shape(op, x, convolved);
   size_t size = 0;
   return kp_count_values(kp_axes_of(convolved), &size) ||
          kp_fail(error, "the output would be too large");
+}
+
+/* The first part has been checked. */
+static bool check_other_parts(const convolution *op, const kp_tensor *inputs, kp_error *error) {
+  const size_t last = inputs[0].rank - 1;
+  for (size_t i = 1; i < op->part_count; i++) {
+    const kp_tensor *part = &inputs[part_index(op, i)];
+    if (part->rank != last + 1 || (size_t)part->dims[last] != op->parts[i] ||
+        memcmp(part->dims, inputs[0].dims, last * sizeof *part->dims) != 0) {
+      return kp_fail(error, "input %zu must have the first one's batch and image, and %zu channels",
+                     part_index(op, i), op->parts[i]);
+    }
+  }
+  return true;
 }
 
 static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
@@ -119,7 +153,8 @@ static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *o
     return kp_fail(error, "the bias must have shape (%zu,)", op->format.n);
   }
   kp_shape convolved;
-  if (!check_image(op, kp_tensor_axes(&inputs[0]), op->has_residual ? &convolved : output, error)) {
+  if (!check_image(op, kp_tensor_axes(&inputs[0]), op->has_residual ? &convolved : output, error) ||
+      !check_other_parts(op, inputs, error)) {
     return false;
   }
   return !op->has_residual ||
@@ -140,7 +175,8 @@ static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *out
 
 static bool counts_rows(const void *state, const kp_tensor *inputs, size_t axis) {
   (void)inputs;
-  return axis == 0 && !((const convolution *)state)->has_residual;
+  const convolution *op = state;
+  return axis == 0 && !op->has_residual && op->part_count == 1;
 }
 
 /* The layer's shapes, for an x that has been checked. */
@@ -186,7 +222,9 @@ static kp_status run(const void *state, const kp_call *call, const kp_shape *sha
   const kp_tensor *inputs = call->inputs;
   const kp_tensor *residual = op->has_residual ? &inputs[residual_index(op)] : NULL;
   kp_conv conv = layer_of(op, kp_tensor_axes(&inputs[0]));
-  conv.x = inputs[0].data;
+  for (size_t i = 0; i < op->part_count; i++) {
+    conv.x[i] = (kp_conv_part){inputs[part_index(op, i)].data, op->parts[i]};
+  }
   conv.filter.data = inputs[1].data;
   conv.bias = op->has_bias ? inputs[2].data : NULL;
   conv.residual = residual ? residual->data : NULL;

@@ -12,18 +12,22 @@ typedef struct {
   kp_pixel_offsets *offsets;
   float *inputs, *sums;
   kp_tile_pixels *tiles;
+  uintptr_t *prefetches;
 } kp_conv_scratch;
 
-typedef struct {
+typedef struct kp_conv_block {
   const kp_conv *conv;
   const kp_tiling *tiling;
   const kp_conv_kernels *kernels;
   kp_conv_scratch scratch;
-  kp_view x;      /* in place, with the channels of the block's group */
-  kp_view next_x; /* that of the block after it, or of no images */
+  kp_range images;
+  kp_axis rows, columns;
+  size_t first_channel, channels; /* of the block's group */
   kp_range filters;
   kp_conv_output output; /* at the block's first pixel and filter; channels-last */
   kp_steps y_steps;
+  bool has_weights_at_hand;         /* the block before left them in the cache */
+  const struct kp_conv_block *next; /* in this task, or NULL */
 } kp_conv_block;
 
 static inline kp_conv_output kp_output_at(kp_conv_output output, size_t offset, size_t filter) {
@@ -38,12 +42,44 @@ static inline kp_range kp_step_from(size_t begin, size_t step, size_t end) {
   return (kp_range){begin, kp_min(begin + step, end)};
 }
 
-/* The weights of some filters and channels as whole panels: in place, or else copied to the block's
- * scratch and widened with zeros. */
-kp_filter_strip kp_block_strip(const kp_conv_block *block, kp_range filters, kp_range channels);
+/* The block's inputs in place, for these channels of its group or as many as lie in one part of x.
+ */
+kp_view kp_block_inputs(const kp_conv_block *block, kp_range channels);
 
-/* How far the weights of the block's next step lie from this one's; 0 if not both are in place. */
-ptrdiff_t kp_next_strip(const kp_conv_block *block, kp_range filters, kp_range channels);
+/* What a kernel takes at once: a strip of a block's filters, and some of its channels. */
+typedef struct {
+  const kp_conv_block *block;
+  kp_range filters, channels;
+} kp_conv_step;
+
+static inline size_t kp_step_strip(const kp_conv_block *block) {
+  const kp_conv_kernels *kernels = block->kernels;
+  return kp_is_winograd(block->tiling->form) ? kernels->winograd_strip : kernels->direct_strip;
+}
+
+/* The step for the block's first filters and the channels from `channel` on. */
+kp_conv_step kp_first_step(const kp_conv_block *block, size_t channel);
+
+/* The filters change first, then the channels, then the block, which is NULL after the last. */
+kp_conv_step kp_next_step(kp_conv_step step);
+
+static inline kp_conv_output kp_step_output(const kp_conv_step *step) {
+  return kp_output_at(step->block->output, 0, step->filters.begin - step->block->filters.begin);
+}
+
+static inline bool kp_is_whole_panels(const kp_conv *conv, kp_range filters) {
+  return filters.begin % KP_FILTER_PANEL == 0 &&
+         filters.end <= conv->filters - (conv->filters % KP_FILTER_PANEL);
+}
+
+/* The step's weights: in place if they are whole panels, or else copied to the block's scratch and
+ * widened with zeros. */
+kp_filter_strip kp_step_weights(const kp_conv_step *step);
+
+enum { KP_MOST_PREFETCHES = 8192 };
+
+/* What the steps after this one need, in the block's scratch. */
+kp_prefetch_list kp_list_prefetches(const kp_conv_step *step);
 
 /* The floats between the points of Winograd's scratch, where a tile has `width` at each. The odd
  * number of cache lines keeps a tile's points in different cache sets. */

@@ -57,19 +57,6 @@ static kp_axis part_of_axis(kp_axis axis, kp_range outputs) {
   return axis;
 }
 
-static kp_view view_of(const kp_conv *conv, const kp_tiling *tiling, const block_place *place) {
-  const kp_steps steps = kp_dense_steps(conv->rows.input, conv->columns.input, conv->channels,
-                                        conv->reads_channels_first);
-  const size_t channels = kp_div(conv->channels, tiling->groups);
-  return (kp_view){
-      conv->x + (place->images.begin * steps.image) + (place->group * channels * steps.channel),
-      steps,
-      kp_length(place->images),
-      channels,
-      part_of_axis(conv->rows, place->rows),
-      part_of_axis(conv->columns, place->columns)};
-}
-
 /* Moves ReLU and ReLU6 into the kernels' clamp, and returns what is left to do afterwards. */
 static kp_conv_activation fold_into_clamp(kp_conv_activation activation, kp_conv_output *output) {
   if (activation.common != KP_RELU && activation.rectifier != KP_RELU6) return activation;
@@ -81,10 +68,10 @@ static kp_conv_activation fold_into_clamp(kp_conv_activation activation, kp_conv
 static void activate_block(const kp_conv_block *block, kp_conv_activation activation) {
   if (!activation.common && !activation.rectifier) return;
   const kp_steps y = block->y_steps;
-  const size_t filters = kp_length(block->filters), columns = block->x.columns.output;
+  const size_t filters = kp_length(block->filters), columns = block->columns.output;
   const size_t joined = filters == y.column ? columns : 1;
-  for (size_t image = 0; image < block->x.images; image++) {
-    for (size_t row = 0; row < block->x.rows.output; row++) {
+  for (size_t image = 0; image < kp_length(block->images); image++) {
+    for (size_t row = 0; row < block->rows.output; row++) {
       float *values = block->output.y + (image * y.image) + (row * y.row);
       for (size_t column = 0; column < columns; column += joined) {
         kp_conv_activate(activation, values + (column * y.column), joined * filters);
@@ -96,10 +83,10 @@ static void activate_block(const kp_conv_block *block, kp_conv_activation activa
 /* Turns a block that was computed in scratch channels-first, and finishes it at `corner` in y. */
 static void write_channels_first(const kp_conv_block *block, kp_steps y, size_t corner) {
   const kp_conv *conv = block->conv;
-  const size_t filters = kp_length(block->filters), rows = block->x.rows.output;
-  const size_t joined = block->x.columns.output == y.row ? rows : 1;
-  const size_t pixels = joined * block->x.columns.output;
-  for (size_t image = 0; image < block->x.images; image++) {
+  const size_t filters = kp_length(block->filters), rows = block->rows.output;
+  const size_t joined = block->columns.output == y.row ? rows : 1;
+  const size_t pixels = joined * block->columns.output;
+  for (size_t image = 0; image < kp_length(block->images); image++) {
     for (size_t row = 0; row < rows; row += joined) {
       const size_t at = corner + (image * y.image) + (row * y.row);
       const float *from =
@@ -130,11 +117,22 @@ static kp_status run_form(const job *work, kp_conv_block *block, kp_conv_activat
   return status;
 }
 
-static kp_status run_block(job *work, const kp_conv_scratch *scratch, size_t index) {
+static kp_steps steps_of_y(const kp_conv *conv) {
+  return kp_dense_steps(conv->rows.output, conv->columns.output, conv->filters,
+                        conv->writes_channels_first);
+}
+
+/* A block, and where it starts in y. One that is written channels-first goes through scratch. */
+typedef struct {
+  kp_conv_block block;
+  size_t corner;
+} placed_block;
+
+static placed_block block_at(const job *work, const kp_conv_scratch *scratch, size_t index) {
   const kp_conv *conv = work->conv;
   const block_place place = place_of(&work->tiling, index);
-  const bool turns = conv->writes_channels_first;
-  const kp_steps y = kp_dense_steps(conv->rows.output, conv->columns.output, conv->filters, turns);
+  const kp_steps y = steps_of_y(conv);
+  const size_t channels = kp_div(conv->channels, work->tiling.groups);
   const size_t corner = (place.images.begin * y.image) + (place.rows.begin * y.row) +
                         (place.columns.begin * y.column) + (place.filters.begin * y.channel);
   kp_conv_block block = {
@@ -142,27 +140,46 @@ static kp_status run_block(job *work, const kp_conv_scratch *scratch, size_t ind
       .tiling = &work->tiling,
       .kernels = work->kernels,
       .scratch = *scratch,
-      .x = view_of(conv, &work->tiling, &place),
+      .images = place.images,
+      .rows = part_of_axis(conv->rows, place.rows),
+      .columns = part_of_axis(conv->columns, place.columns),
+      .first_channel = place.group * channels,
+      .channels = channels,
       .filters = place.filters,
       .output = {conv->y + corner, conv->bias ? conv->bias + place.filters.begin : NULL,
-                 conv->residual && !turns ? conv->residual + corner : NULL, -INFINITY, INFINITY},
+                 conv->residual ? conv->residual + corner : NULL, -INFINITY, INFINITY},
       .y_steps = y};
-  if (index + 1 < kp_all_blocks(&work->tiling)) {
-    const block_place next = place_of(&work->tiling, index + 1);
-    block.next_x = view_of(conv, &work->tiling, &next);
-  }
-  if (turns) {
+  if (conv->writes_channels_first) {
     block.output.y = scratch->upright_y;
+    block.output.addend = NULL;
     block.y_steps = kp_dense_steps(kp_length(place.rows), kp_length(place.columns),
                                    kp_length(place.filters), false);
   }
-  const char *arithmetic = NULL;
-  const kp_status status =
-      run_form(work, &block, turns && conv->residual ? (kp_conv_activation){0} : conv->activation,
-               &arithmetic);
-  if (turns) write_channels_first(&block, y, corner);
-  if (index == 0) work->arithmetic = arithmetic;
-  return status;
+  return (placed_block){block, corner};
+}
+
+static kp_status run_blocks(job *work, const kp_conv_scratch *scratch, kp_range blocks) {
+  const kp_conv *conv = work->conv;
+  const bool turns = conv->writes_channels_first;
+  const bool keeps_weights = kp_keeps_weights(conv, &work->tiling);
+  const kp_conv_activation activation =
+      turns && conv->residual ? (kp_conv_activation){0} : conv->activation;
+  placed_block next = block_at(work, scratch, blocks.begin);
+  for (size_t index = blocks.begin; index < blocks.end; index++) {
+    placed_block own = next;
+    if (index + 1 < blocks.end) {
+      next = block_at(work, scratch, index + 1);
+      next.block.has_weights_at_hand =
+          keeps_weights && next.block.filters.begin == own.block.filters.begin;
+      own.block.next = &next.block;
+    }
+    const char *arithmetic = NULL;
+    const kp_status status = run_form(work, &own.block, activation, &arithmetic);
+    if (status != KP_OK) return status;
+    if (turns) write_channels_first(&own.block, steps_of_y(conv), own.corner);
+    if (index == 0) work->arithmetic = arithmetic;
+  }
+  return KP_OK;
 }
 
 static void run_task(void *arg, size_t task) {
@@ -170,13 +187,10 @@ static void run_task(void *arg, size_t task) {
   kp_scratch holder;
   void *memory =
       kp_take_scratch(&holder, kp_conv_scratch_bytes(work->conv, &work->tiling, work->kernels));
-  kp_status status = memory ? KP_OK : KP_NO_MEMORY;
   const kp_conv_scratch scratch =
       kp_lay_out_scratch(work->conv, &work->tiling, work->kernels, memory);
   const kp_range blocks = kp_share_of(kp_all_blocks(&work->tiling), work->tasks, task);
-  for (size_t index = blocks.begin; status == KP_OK && index < blocks.end; index++) {
-    status = run_block(work, &scratch, index);
-  }
+  const kp_status status = memory ? run_blocks(work, &scratch, blocks) : KP_NO_MEMORY;
   if (status != KP_OK) work->status = status;
   kp_free_scratch(&holder);
 }

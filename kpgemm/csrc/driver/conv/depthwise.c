@@ -3,16 +3,16 @@
 
 static kp_view channels_for_filters(const kp_conv_block *block) {
   const kp_conv *conv = block->conv;
-  if (conv->filters == conv->channels && !conv->reads_channels_first) {
-    return kp_view_channels(block->x, block->filters);
-  }
-  return kp_stage_repeated(&block->x, block->filters, conv->filters / conv->channels,
-                           block->scratch.patch);
+  const size_t repeats = kp_div(conv->filters, conv->channels);
+  const kp_view x = kp_block_inputs(block, (kp_range){kp_div(block->filters.begin, repeats),
+                                                      kp_ceil_div(block->filters.end, repeats)});
+  if (repeats == 1 && !conv->reads_channels_first) return x;
+  return kp_stage_repeated(&x, block->filters, repeats, block->scratch.patch);
 }
 
 void kp_run_depthwise(const kp_conv_block *block) {
   const kp_view x = channels_for_filters(block);
-  const kp_filter_strip strip = kp_block_strip(block, block->filters, (kp_range){0, 1});
+  const kp_filter_strip strip = kp_step_weights(&(kp_conv_step){block, block->filters, {0, 1}});
   kp_depthwise_row line = {.pixels = x.columns.output,
                            .channels = x.channels,
                            .size = x.columns.size,

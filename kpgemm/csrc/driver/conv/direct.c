@@ -33,13 +33,13 @@ static void list_window(const kp_view *patch, size_t *window) {
 }
 
 /* The first step adds the bias and the residual, later ones add to y, and the last one clamps. */
-static kp_conv_output output_of_step(const kp_conv_block *block, kp_range channels) {
-  kp_conv_output output = block->output;
-  if (channels.begin) {
+static kp_conv_output output_of_step(const kp_conv_step *step) {
+  kp_conv_output output = kp_step_output(step);
+  if (step->channels.begin) {
     output.bias = NULL;
     output.addend = output.y;
   }
-  if (channels.end < block->x.channels) {
+  if (step->channels.end < step->block->channels) {
     output.low = -INFINITY;
     output.high = INFINITY;
   }
@@ -48,7 +48,7 @@ static kp_conv_output output_of_step(const kp_conv_block *block, kp_range channe
 
 /* Windows of one pixel share no input, so a copy would not be read any faster. */
 static kp_view patch_of(const kp_conv_block *block, kp_range channels) {
-  kp_view x = kp_view_channels(block->x, channels);
+  kp_view x = kp_block_inputs(block, channels);
   if (!kp_reads_one_input(&x.rows) || !kp_reads_one_input(&x.columns) || x.steps.channel != 1) {
     return kp_stage(&x, block->conv->reads_channels_first, block->scratch.patch);
   }
@@ -56,30 +56,33 @@ static kp_view patch_of(const kp_conv_block *block, kp_range channels) {
   return x;
 }
 
+/* Points `work` at a step's inputs. `listed` is the patch that the lists of offsets are for. */
+static void take_inputs(const kp_conv_step *step, kp_view *listed, kp_direct_step *work) {
+  const kp_conv_block *block = step->block;
+  const kp_view patch = patch_of(block, step->channels);
+  if (patch.steps.image != listed->steps.image) {
+    work->pixels = list_pixels(&patch, block->y_steps, block->scratch.offsets);
+  }
+  if (patch.channels != listed->channels) list_window(&patch, block->scratch.window);
+  *listed = patch;
+  work->x = patch.x;
+  work->in_eights = patch.steps.channel == 1 && patch.channels % 8 == 0;
+}
+
 void kp_run_direct(const kp_conv_block *block) {
-  const kp_conv_scratch *scratch = &block->scratch;
-  const size_t taps = kp_conv_taps(block->conv), step_channels = block->tiling->step_channels;
-  const size_t strip = block->kernels->direct_strip;
-  kp_direct_step step = {.offsets = scratch->offsets, .window = scratch->window};
-  for (size_t channel = 0; channel < block->x.channels; channel += step_channels) {
-    const kp_range channels = kp_step_from(channel, step_channels, block->x.channels);
-    const kp_view patch = patch_of(block, channels);
-    if (channel == 0 || patch.channels < step_channels) {
-      step.pixels = list_pixels(&patch, block->y_steps, scratch->offsets);
-      list_window(&patch, scratch->window);
-    }
-    step.x = patch.x;
-    step.in_fours = patch.steps.channel == 1 && patch.channels % 4 == 0;
-    for (size_t filter = block->filters.begin; filter < block->filters.end; filter += strip) {
-      const kp_range filters = kp_step_from(filter, strip, block->filters.end);
-      step.filters = filters.end - filter;
-      step.strip = kp_block_strip(block, filters, channels);
-      step.next_strip = kp_next_strip(block, filters, channels);
-      const bool taps_touch = step.strip.tap_step == patch.channels * KP_FILTER_PANEL;
-      step.runs = taps_touch ? 1 : taps;
-      step.depth = patch.channels * (taps_touch ? taps : 1);
-      step.output = kp_output_at(output_of_step(block, channels), 0, filter - block->filters.begin);
-      block->kernels->direct(&step);
-    }
+  const size_t taps = kp_conv_taps(block->conv);
+  kp_view listed = {0};
+  kp_direct_step work = {.offsets = block->scratch.offsets, .window = block->scratch.window};
+  for (kp_conv_step step = kp_first_step(block, 0); step.block == block;
+       step = kp_next_step(step)) {
+    if (step.filters.begin == block->filters.begin) take_inputs(&step, &listed, &work);
+    work.filters = kp_length(step.filters);
+    work.strip = kp_step_weights(&step);
+    work.soon = kp_list_prefetches(&step);
+    const bool taps_touch = work.strip.tap_step == kp_length(step.channels) * KP_FILTER_PANEL;
+    work.runs = taps_touch ? 1 : taps;
+    work.depth = kp_length(step.channels) * (taps_touch ? taps : 1);
+    work.output = output_of_step(&step);
+    block->kernels->direct(&work);
   }
 }

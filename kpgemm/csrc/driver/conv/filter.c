@@ -4,11 +4,6 @@
 #include "driver/conv/block.h"
 #include "formats/panels.h"
 
-static bool is_whole_panels(const kp_conv *conv, kp_range filters) {
-  return filters.begin % KP_FILTER_PANEL == 0 &&
-         filters.end <= conv->filters - (conv->filters % KP_FILTER_PANEL);
-}
-
 /* The stored panel that holds a filter. Those after the last whole one are narrower. */
 static kp_range panel_of(const kp_conv *conv, size_t filter) {
   kp_range panel = {0, filter - (filter % KP_FILTER_PANEL)};
@@ -39,10 +34,12 @@ static void widen_panel(const kp_conv *conv, kp_range filters, kp_range channels
   }
 }
 
-kp_filter_strip kp_block_strip(const kp_conv_block *block, kp_range filters, kp_range channels) {
+kp_filter_strip kp_step_weights(const kp_conv_step *step) {
+  const kp_conv_block *block = step->block;
   const kp_conv *conv = block->conv;
+  const kp_range filters = step->filters, channels = step->channels;
   const size_t taps = kp_conv_taps(conv);
-  if (is_whole_panels(conv, filters)) {
+  if (kp_is_whole_panels(conv, filters)) {
     const size_t depth = kp_conv_depth(conv), tap_step = depth * KP_FILTER_PANEL;
     const size_t start = (filters.begin * taps * depth) + (channels.begin * KP_FILTER_PANEL);
     return (kp_filter_strip){(const float *)conv->filter.data + start, taps * tap_step, tap_step};
@@ -54,16 +51,4 @@ kp_filter_strip kp_block_strip(const kp_conv_block *block, kp_range filters, kp_
     to += taps * tap_step;
   }
   return (kp_filter_strip){block->scratch.widened_filters, taps * tap_step, tap_step};
-}
-
-ptrdiff_t kp_next_strip(const kp_conv_block *block, kp_range filters, kp_range channels) {
-  if (!is_whole_panels(block->conv, filters)) return 0;
-  size_t filter = filters.end, channel = channels.begin;
-  if (filter == block->filters.end) {
-    filter = block->filters.begin;
-    channel = channels.end < block->x.channels ? channels.end : 0;
-  }
-  return (((ptrdiff_t)filter - (ptrdiff_t)filters.begin) *
-          (ptrdiff_t)block->conv->filter.format.k) +
-         (((ptrdiff_t)channel - (ptrdiff_t)channels.begin) * KP_FILTER_PANEL);
 }

@@ -10,7 +10,7 @@ const char *const kp_conv_form_names[KP_CONV_FORMS] = {
     [KP_PRODUCT] = "conv-product"};
 
 /* What it costs to transform one vector at one point, in vector multiply-adds. */
-enum { FILTER_COST = 12, INPUT_COST = 10, OUTPUT_COST = 10 };
+enum { FILTER_COST = 9, INPUT_COST = 10, OUTPUT_COST = 10 };
 /* A usual block: it transforms its filters once, and its inputs once. */
 enum { USUAL_TILES = 48, USUAL_FILTERS = 128 };
 

@@ -13,13 +13,22 @@ typedef struct {
   float slope;
 } kp_conv_activation;
 
+enum { KP_MOST_PARTS = 5 };
+
+/* x is one tensor, or several channels-last ones whose channels follow each other. */
+typedef struct {
+  const float *data;
+  size_t channels;
+} kp_conv_part;
+
 /* y = activation(convolution + bias + residual). A 1-D image has one row. */
 typedef struct {
   size_t images, channels, filters, groups;
   kp_axis rows, columns;
   bool reads_channels_first, writes_channels_first;
   kp_packed filter; /* kn16 of the matrix (taps * channels / groups, filters) */
-  const float *x, *bias, *residual;
+  kp_conv_part x[KP_MOST_PARTS];
+  const float *bias, *residual;
   float *y;
   kp_conv_activation activation;
 } kp_conv;

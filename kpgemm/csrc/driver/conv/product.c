@@ -3,12 +3,24 @@
 
 #include "driver/conv/block.h"
 
+/* The block's pixels as rows of all the channels: in place, or gathered in the patch. */
+static kp_view dense_pixels(const kp_conv_block *block) {
+  const size_t width = block->channels;
+  kp_view x = kp_block_inputs(block, (kp_range){0, width});
+  if (x.channels == width && x.steps.channel == 1 && x.rows.stride == 1 && x.columns.stride == 1) {
+    return x;
+  }
+  for (size_t channel = 0; channel < width; channel += x.channels) {
+    x = kp_block_inputs(block, (kp_range){channel, width});
+    x = kp_stage_among(&x, width, block->scratch.patch + channel);
+  }
+  x.x = block->scratch.patch;
+  return x;
+}
+
 kp_status kp_run_product(const kp_conv_block *block, kp_activation activation,
                          const kp_executor *executor, const char **arithmetic) {
-  kp_view x = block->x;
-  if (x.steps.channel != 1 || x.rows.stride > 1 || x.columns.stride > 1) {
-    x = kp_stage(&x, false, block->scratch.patch);
-  }
+  const kp_view x = dense_pixels(block);
   /* Rows that touch are one matrix, and then so are images. */
   const kp_steps y = block->y_steps;
   size_t pixels = x.columns.output, rows = x.rows.output, images = x.images;

@@ -48,6 +48,7 @@ static kp_conv_scratch lay_out(const kp_conv *conv, const kp_tiling *tiling,
   if (tiling->form == KP_PRODUCT) return scratch;
   scratch.offsets =
       take(from, tiling->form == KP_DIRECT ? pixels : TILE_PIXELS, sizeof *scratch.offsets);
+  scratch.prefetches = take(from, KP_MOST_PREFETCHES, sizeof(uintptr_t));
   scratch.window = take(from, weights, sizeof *scratch.window);
   const size_t strip = kp_min(kp_round_up(filters, KP_FILTER_PANEL), kernels->direct_strip);
   scratch.widened_filters = take(from, weights * strip, sizeof(float));

@@ -8,6 +8,7 @@
 enum { STEP_CHANNELS = 32, STEP_DEPTH = 256 };
 /* A depthwise layer streams best along whole pixels, so its channels are cut only from here up. */
 enum { DEPTHWISE_STRIP = 1024 };
+enum { SMALL_BLOCK_PIXELS = 224 };
 
 /* A cache also holds what is on its way in and out, and evicts before it is full. */
 static const double BUFFER_SHARE = 0.75;
@@ -57,9 +58,7 @@ static double inputs_read(const kp_axis *axis, size_t parts) {
   return read < tap_by_tap ? read : tap_by_tap;
 }
 
-/* Whether a step's weights are all that a block needs, so that they stay for the next block.
- * Winograd's forms transform them again for each. */
-static bool keeps_weights(const kp_conv *conv, const kp_tiling *tiling) {
+bool kp_keeps_weights(const kp_conv *conv, const kp_tiling *tiling) {
   return !kp_is_winograd(tiling->form) && tiling->step_channels == kp_conv_depth(conv) &&
          tiling->step_filters >= kp_largest_part(tiling->filters);
 }
@@ -71,7 +70,7 @@ double kp_tiling_bytes_moved(const kp_conv *conv, const kp_tiling *tiling) {
                         inputs_read(&conv->columns, tiling->columns.parts);
   const double outputs = (double)conv->images * (double)conv->filters * (double)conv->rows.output *
                          (double)conv->columns.output;
-  const double weight_passes = keeps_weights(conv, tiling) ? 1 : (double)kp_pixel_blocks(tiling);
+  const double weight_passes = kp_keeps_weights(conv, tiling) ? 1 : (double)kp_pixel_blocks(tiling);
   const double weights = (double)conv->filter.bytes + ((double)conv->filters * sizeof(float));
   return (((input_passes * inputs) + outputs) * sizeof(float)) + (weight_passes * weights);
 }
@@ -167,6 +166,19 @@ static kp_tiling uncut(const kp_conv *conv, kp_conv_form form, const kp_conv_ker
   return tiling;
 }
 
+/* Where the weights stay and no windows overlap, every size of block moves the same bytes. Small
+ * ones then leave the cache room for the next block, which is prefetched. */
+static void break_tie(const kp_conv *conv, kp_tiling *tiling) {
+  if (!kp_keeps_weights(conv, tiling) || kp_conv_taps(conv) > 1 || tiling->form != KP_DIRECT)
+    return;
+  kp_cut *cuts[] = {&tiling->columns, &tiling->rows, &tiling->images};
+  size_t room = SMALL_BLOCK_PIXELS;
+  for (size_t i = 0; i < sizeof cuts / sizeof *cuts; i++) {
+    cuts[i]->parts = kp_max(cuts[i]->parts, kp_ceil_div(cuts[i]->total, room));
+    room = cuts[i]->parts > 1 ? 1 : kp_div(room, cuts[i]->total);
+  }
+}
+
 kp_tiling kp_plan_tiling(const kp_conv *conv, kp_conv_form form, size_t buffer_bytes) {
   kp_tiling tiling = uncut(conv, form, kp_best_conv_kernels(), buffer_bytes);
   search found = {conv, BUFFER_SHARE * (double)buffer_bytes, INFINITY, tiling};
@@ -183,6 +195,7 @@ kp_tiling kp_plan_tiling(const kp_conv *conv, kp_conv_form form, size_t buffer_b
     }
     try_columns(&found, tiling);
   } while (cut_finer(&tiling.filters));
+  break_tie(conv, &found.best);
   return found.best;
 }
 

@@ -51,6 +51,10 @@ kp_tiling kp_plan_tiling(const kp_conv *conv, kp_conv_form form, size_t buffer_b
 /* Cuts the blocks further, until the threads get even shares. No sum changes its order. */
 void kp_share_tiling(const kp_conv *conv, size_t threads, kp_tiling *tiling);
 
+/* Whether a step's weights are all that a block needs, so that they stay for the next block.
+ * Winograd's forms transform them again for each. */
+bool kp_keeps_weights(const kp_conv *conv, const kp_tiling *tiling);
+
 double kp_tiling_buffer_bytes(const kp_conv *conv, const kp_tiling *tiling);
 double kp_tiling_bytes_moved(const kp_conv *conv, const kp_tiling *tiling);
 

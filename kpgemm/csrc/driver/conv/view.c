@@ -29,6 +29,7 @@ static ptrdiff_t run_start(const kp_axis *axis, size_t run) {
 /* How the pixels of a row are copied. Staged channel i is channel (phase + i) / repeats. */
 typedef struct {
   size_t channels, repeats, phase;
+  size_t width; /* the channels of the whole patch */
   kp_steps from, to;
 } copy_plan;
 
@@ -36,12 +37,12 @@ static void copy_pixels(const copy_plan *plan, const float *from, size_t count, 
   const size_t channels = plan->channels, step = plan->from.column;
   const bool plain = plan->repeats == 1, to_last = plan->to.channel == 1;
   if (plain && to_last && plan->from.channel == 1) {
-    const size_t joined = step == channels ? count : 1;
+    const size_t joined = step == channels && plan->width == channels ? count : 1;
     for (size_t i = 0; i < count; i += joined) {
-      memcpy(to + (i * channels), from + (i * step), joined * channels * sizeof *to);
+      memcpy(to + (i * plan->width), from + (i * step), joined * channels * sizeof *to);
     }
   } else if (plain && step == 1 && to_last) {
-    kp_basic()->transpose(from, plan->from.channel, channels, count, to, channels, NULL);
+    kp_basic()->transpose(from, plan->from.channel, channels, count, to, plan->width, NULL);
   } else if (plain && step == 1) {
     for (size_t c = 0; c < channels; c++) {
       memcpy(to + (c * plan->to.channel), from + (c * plan->from.channel), count * sizeof *to);
@@ -78,7 +79,9 @@ static void stage_row(const copy_plan *plan, const kp_axis *axis, const axis_pla
 
 static kp_view stage(const kp_view *view, copy_plan plan, bool channels_first, float *patch) {
   const axis_plan rows = plan_axis(&view->rows), columns = plan_axis(&view->columns);
-  plan.to = kp_dense_steps(rows.staged.input, columns.staged.input, plan.channels, channels_first);
+  /* One pixel is the same in both orders, and a step of 1 between channels has to mean last. */
+  channels_first &= rows.staged.input * columns.staged.input > 1;
+  plan.to = kp_dense_steps(rows.staged.input, columns.staged.input, plan.width, channels_first);
   plan.from = view->steps;
   plan.from.column *= columns.step;
   for (size_t image = 0; image < view->images; image++) {
@@ -99,13 +102,19 @@ static kp_view stage(const kp_view *view, copy_plan plan, bool channels_first, f
 }
 
 kp_view kp_stage(const kp_view *view, bool channels_first, float *patch) {
-  return stage(view, (copy_plan){.channels = view->channels, .repeats = 1}, channels_first, patch);
+  const copy_plan plan = {.channels = view->channels, .repeats = 1, .width = view->channels};
+  return stage(view, plan, channels_first, patch);
+}
+
+kp_view kp_stage_among(const kp_view *view, size_t width, float *patch) {
+  return stage(view, (copy_plan){.channels = view->channels, .repeats = 1, .width = width}, false,
+               patch);
 }
 
 kp_view kp_stage_repeated(const kp_view *view, kp_range filters, size_t repeats, float *patch) {
-  const copy_plan plan = {
-      .channels = kp_length(filters), .repeats = repeats, .phase = filters.begin % repeats};
-  const kp_view source =
-      kp_view_channels(*view, (kp_range){filters.begin / repeats, view->channels});
-  return stage(&source, plan, false, patch);
+  const copy_plan plan = {.channels = kp_length(filters),
+                          .repeats = repeats,
+                          .phase = filters.begin % repeats,
+                          .width = kp_length(filters)};
+  return stage(view, plan, false, patch);
 }

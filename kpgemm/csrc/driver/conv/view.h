@@ -24,12 +24,6 @@ typedef struct {
   kp_axis rows, columns;
 } kp_view;
 
-static inline kp_view kp_view_channels(kp_view view, kp_range channels) {
-  view.x += channels.begin * view.steps.channel;
-  view.channels = kp_length(channels);
-  return view;
-}
-
 /* For a view whose first window does not start in the padding. */
 static inline const float *kp_first_input(const kp_view *view) {
   return view->x + ((size_t)view->rows.first * view->steps.row) +
@@ -45,8 +39,13 @@ static inline size_t kp_patch_length(const kp_axis *axis, size_t outputs) {
 /* Copies the view to `patch`, and returns the same windows over that copy, none in the padding. */
 kp_view kp_stage(const kp_view *view, bool channels_first, float *patch);
 
+/* The same for windows without padding, channels-last, in a patch whose pixels are `width` floats.
+ */
+kp_view kp_stage_among(const kp_view *view, size_t width, float *patch);
+
 /* The same, channels-last, for the filters of a depthwise layer that has `repeats` of them for each
- * channel: a filter gets its own copy of the channel that it reads. */
+ * channel: a filter gets its own copy of the channel that it reads. The view starts at the first
+ * filter's channel. */
 kp_view kp_stage_repeated(const kp_view *view, kp_range filters, size_t repeats, float *patch);
 
 #endif

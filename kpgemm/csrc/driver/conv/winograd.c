@@ -51,12 +51,13 @@ static void list_tiles(const tile_grid *grid, const kp_view *x, kp_tile_pixels *
   }
 }
 
-static void read_tiles(const tile_grid *grid, kp_range channels) {
+/* `listed` has the steps of the view that the block's list of tiles is for. */
+static void read_tiles(const tile_grid *grid, kp_range channels, kp_steps *listed) {
   const kp_conv_block *block = grid->block;
-  const bool staged = block->conv->reads_channels_first;
-  kp_view x = kp_view_channels(block->x, channels);
-  if (staged) x = kp_stage(&x, false, block->scratch.patch);
-  if (staged || channels.begin == 0) list_tiles(grid, &x, block->scratch.tiles);
+  kp_view x = kp_block_inputs(block, channels);
+  if (block->conv->reads_channels_first) x = kp_stage(&x, false, block->scratch.patch);
+  if (x.steps.column != listed->column) list_tiles(grid, &x, block->scratch.tiles);
+  *listed = x.steps;
   grid->kernels->read_tiles(&(kp_winograd_inputs){
       grid->tiles, x.channels, block->scratch.tiles, x.x, grid->rows.spacing * x.steps.row,
       grid->columns.spacing * x.steps.column, block->scratch.inputs,
@@ -87,11 +88,12 @@ typedef struct {
 static void redo_tile(const tile_grid *grid, pixel first, kp_range filters,
                       const kp_winograd_outputs *written) {
   kp_conv_block tile = *grid->block;
-  tile.x.x += first.image * tile.x.steps.image;
-  tile.x.images = 1;
-  tile.x.rows = one_tile(&grid->rows, first.row);
-  tile.x.columns = one_tile(&grid->columns, first.column);
+  tile.images.begin += first.image;
+  tile.images.end = tile.images.begin + 1;
+  tile.rows = one_tile(&grid->rows, first.row);
+  tile.columns = one_tile(&grid->columns, first.column);
   tile.filters = filters;
+  tile.next = NULL;
   tile.output = kp_output_at(written->output, (size_t)written->pixels.corner, 0);
   tile.y_steps.row = written->row_step;
   tile.y_steps.column = written->column_step;
@@ -108,7 +110,7 @@ static void write_tiles(const tile_grid *grid, kp_range filters) {
       .output = kp_output_at(block->output, 0, filters.begin - block->filters.begin),
       .row_step = grid->rows.spacing * y.row,
       .column_step = grid->columns.spacing * y.column};
-  for (size_t image = 0; image < block->x.images; image++) {
+  for (size_t image = 0; image < kp_length(block->images); image++) {
     for (size_t i = 0; i < grid->rows.count; i++) {
       const size_t row = first_output(&grid->rows, i);
       tile.pixels.rows = bits_of(outputs_inside(&grid->rows, row));
@@ -125,37 +127,13 @@ static void write_tiles(const tile_grid *grid, kp_range filters) {
   }
 }
 
-/* A block of several images has all the rows of each, so they are one run of rows. */
-static kp_pixel_walk walk_over(const float *corner, kp_steps steps, size_t rows, size_t columns) {
-  return (kp_pixel_walk){.row = (uintptr_t)corner,
-                         .row_step = steps.row * sizeof(float),
-                         .column_step = steps.column * sizeof(float),
-                         .columns = columns,
-                         .left = rows * columns};
-}
-
-static kp_range inputs_spanned(const kp_axis *axis) {
-  const size_t span = ((axis->output - 1) * axis->stride) + kp_extent(axis);
-  const kp_range inside = kp_steps_inside(axis->first, 1, span, axis->input);
-  const size_t begin = kp_length(inside) ? (size_t)axis->first + inside.begin : 0;
-  return (kp_range){begin, begin + kp_length(inside)};
-}
-
-/* The inputs of the step after the one that ends at `channel`. */
-static kp_pixel_walk next_inputs(const kp_conv_block *block, size_t channel) {
-  const bool is_last = channel == block->x.channels;
-  const kp_view *x = is_last ? &block->next_x : &block->x;
-  if (!x->images || x->steps.channel != 1) return (kp_pixel_walk){0};
-  const kp_range rows = inputs_spanned(&x->rows), columns = inputs_spanned(&x->columns);
-  const float *corner = x->x + (rows.begin * x->steps.row) + (columns.begin * x->steps.column);
-  return walk_over(corner + (is_last ? 0 : channel), x->steps, x->images * kp_length(rows),
-                   kp_length(columns));
-}
-
-static kp_pixel_walk outputs_at(const kp_conv_block *block, const float *corner, size_t filter) {
-  if (!corner) return (kp_pixel_walk){0};
-  return walk_over(corner + (filter - block->filters.begin), block->y_steps,
-                   block->x.images * block->x.rows.output, block->x.columns.output);
+/* The step's own, unless both its and the next step's lie in place. */
+static const float *next_weights(const kp_conv_step *step, const float *own) {
+  const kp_conv *conv = step->block->conv;
+  const kp_conv_step next = kp_next_step(*step);
+  const bool in_place = next.block && kp_is_whole_panels(conv, step->filters) &&
+                        kp_is_whole_panels(conv, next.filters);
+  return in_place ? kp_step_weights(&next).data : own;
 }
 
 void kp_run_winograd(const kp_conv_block *block) {
@@ -163,37 +141,26 @@ void kp_run_winograd(const kp_conv_block *block) {
   const size_t strip = block->kernels->winograd_strip;
   tile_grid grid = {.block = block,
                     .kernels = &block->kernels->winograd[form],
-                    .rows = tiles_along(kp_row_scheme(form), &block->x.rows),
-                    .columns = tiles_along(kp_column_scheme(form), &block->x.columns)};
-  grid.tiles = block->x.images * grid.rows.count * grid.columns.count;
+                    .rows = tiles_along(kp_row_scheme(form), &block->rows),
+                    .columns = tiles_along(kp_column_scheme(form), &block->columns)};
+  grid.tiles = kp_length(block->images) * grid.rows.count * grid.columns.count;
   grid.sum_point_step = kp_point_step(grid.tiles, strip);
-  kp_pixel_walk walks[KP_WALKS] = {0};
-  kp_winograd_step step = {.tiles = grid.tiles,
+  kp_steps listed = {0};
+  kp_winograd_step work = {.tiles = grid.tiles,
                            .inputs = block->scratch.inputs,
                            .input_point_step = kp_point_step(grid.tiles, KP_WINOGRAD_DEPTH),
-                           .sum_point_step = grid.sum_point_step,
-                           .walks = walks};
-  for (size_t channel = 0; channel < block->x.channels; channel += KP_WINOGRAD_DEPTH) {
-    const kp_range channels = kp_step_from(channel, KP_WINOGRAD_DEPTH, block->x.channels);
-    const bool is_last = channels.end == block->x.channels;
-    read_tiles(&grid, channels);
-    step.channels = kp_length(channels);
-    step.starts = channel == 0;
-    walks[0] = next_inputs(block, channels.end);
-    const size_t share = kp_ceil_div(walks[0].left, kp_ceil_div(kp_length(block->filters), strip));
-    for (size_t filter = block->filters.begin; filter < block->filters.end; filter += strip) {
-      const kp_range filters = kp_step_from(filter, strip, block->filters.end);
-      step.filters = kp_length(filters);
-      step.strip = kp_block_strip(block, filters, channels);
-      step.next_strip = kp_next_strip(block, filters, channels);
-      step.sums = sums_of(&grid, filter);
-      walks[0].left = share;
-      if (is_last) {
-        walks[1] = outputs_at(block, block->output.y, filter);
-        walks[2] = outputs_at(block, block->output.addend, filter);
-      }
-      grid.kernels->multiply(&step);
-      if (is_last) write_tiles(&grid, filters);
-    }
+                           .sum_point_step = grid.sum_point_step};
+  for (kp_conv_step step = kp_first_step(block, 0); step.block == block;
+       step = kp_next_step(step)) {
+    if (step.filters.begin == block->filters.begin) read_tiles(&grid, step.channels, &listed);
+    work.channels = kp_length(step.channels);
+    work.filters = kp_length(step.filters);
+    work.starts = step.channels.begin == 0;
+    work.strip = kp_step_weights(&step);
+    work.next_weights = next_weights(&step, work.strip.data);
+    work.soon = kp_list_prefetches(&step);
+    work.sums = sums_of(&grid, step.filters.begin);
+    grid.kernels->multiply(&work);
+    if (step.channels.end == block->channels) write_tiles(&grid, step.filters);
   }
 }

@@ -20,19 +20,28 @@ KP_INLINE void prefetch_to_l2(uintptr_t address) {
   __builtin_prefetch((const void *)address, 0, 2);  // NOLINT(*-int-to-ptr)
 }
 
-KP_INLINE void prefetch_pixels(kp_pixel_walk *walk, size_t count) {
-  if (count > walk->left) count = walk->left;
-  walk->left -= count;
-  for (size_t column = walk->column; count; count--) {
-    const uintptr_t pixel = walk->row + (column * walk->column_step);
-    prefetch_to_l2(pixel);
-    prefetch_to_l2(pixel + 64);
-    if (++column == walk->columns) {
-      column = 0;
-      walk->row += walk->row_step;
-    }
-    walk->column = column;
-  }
+/* Works through a list of prefetches, `pace` pieces at a time. */
+typedef struct {
+  const uintptr_t *next, *end;
+  size_t pace;
+} prefetcher;
+
+/* For work that calls prefetch_some `rounds` times. */
+KP_INLINE prefetcher start_prefetcher(kp_prefetch_list list, size_t rounds) {
+  return (prefetcher){list.pieces, list.pieces + list.count, (list.count / (rounds + 1)) + 1};
+}
+
+KP_INLINE void prefetch_some(prefetcher *soon) {
+  if (soon->next == soon->end) return;
+  size_t count = soon->pace;
+  do {
+    prefetch_to_l2(*soon->next);
+    prefetch_to_l2(*soon->next + (LINE_FLOATS * sizeof(float)));
+  } while (++soon->next != soon->end && --count);
+}
+
+KP_INLINE vec bias_at(const kp_conv_output *output, size_t filter, size_t count) {
+  return output->bias ? vec_load_some(output->bias + filter, count) : vec_all(0);
 }
 
 /* The output's fields for one vector of filters, of which `count` lanes exist. */
@@ -46,7 +55,7 @@ typedef struct {
 KP_INLINE vector_output output_from(const kp_conv_output *output, size_t filter, size_t count) {
   return (vector_output){output->y + filter,
                          output->addend ? output->addend + filter : NULL,
-                         output->bias ? vec_load_some(output->bias + filter, count) : vec_all(0),
+                         bias_at(output, filter, count),
                          vec_all(output->low),
                          vec_all(output->high),
                          count};

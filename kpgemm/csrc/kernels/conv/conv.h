@@ -24,6 +24,15 @@ typedef struct {
   float low, high;
 } kp_conv_output;
 
+/* The floats in one piece of memory to prefetch. */
+enum { KP_PREFETCH_PIECE = 32 };
+
+/* Addresses of pieces that are needed soon. A kernel spreads them evenly over its work. */
+typedef struct {
+  uintptr_t *pieces;
+  size_t count;
+} kp_prefetch_list;
+
 /* Where a pixel's window starts in x, and where its filters start in y. */
 typedef struct {
   size_t x, y;
@@ -36,9 +45,9 @@ typedef struct {
   const kp_pixel_offsets *offsets;
   const float *x;
   const size_t *window;
-  bool in_fours; /* the offsets come in fours that are neighbours */
+  bool in_eights; /* the offsets come in eights that are neighbours */
   kp_filter_strip strip;
-  ptrdiff_t next_strip; /* how far from `strip` the weights lie that are used next */
+  kp_prefetch_list soon;
   kp_conv_output output;
 } kp_direct_step;
 
@@ -98,28 +107,16 @@ typedef struct {
   size_t point_step;
 } kp_winograd_inputs;
 
-/* Pixels that are needed soon, and that a kernel prefetches a few at a time: KP_WINOGRAD_DEPTH
- * channels of each, row by row. Addresses and steps are in bytes. */
-typedef struct {
-  uintptr_t row;
-  size_t row_step, column_step;
-  size_t columns, column;
-  size_t left; /* how many more */
-} kp_pixel_walk;
-
-/* The next inputs, the outputs and the residual. */
-enum { KP_WALKS = 3 };
-
 /* Transforms a strip of filters, and adds its products with the inputs to the sums. */
 typedef struct {
   size_t tiles, channels, filters;
   kp_filter_strip strip;
-  ptrdiff_t next_strip;
+  const float *next_weights; /* to prefetch; laid out like the strip */
+  kp_prefetch_list soon;
   const float *inputs;
   float *sums;
   size_t input_point_step, sum_point_step;
   bool starts; /* the sums hold nothing yet */
-  kp_pixel_walk *walks;
 } kp_winograd_step;
 
 typedef struct {

@@ -8,11 +8,11 @@ KP_INLINE size_t direct_pixels(size_t vectors) {
   return pixels < MOST_DIRECT_PIXELS ? pixels : MOST_DIRECT_PIXELS;
 }
 
-/* Where a tile's loop stands. It prefetches the panel that lies `ahead` floats past `w`. */
+/* Where a tile's loop stands. */
 typedef struct {
   const float *x[MOST_DIRECT_PIXELS], *w;
   size_t panel_step;
-  ptrdiff_t ahead;
+  prefetcher soon;
 } direct_position;
 
 KP_INLINE void add_weight(vec sums[][MOST_DIRECT_VECTORS], direct_position *at, size_t offset,
@@ -22,68 +22,93 @@ KP_INLINE void add_weight(vec sums[][MOST_DIRECT_VECTORS], direct_position *at, 
   KP_UNROLL for (size_t j = 0; j < vectors; j++) {
     weights[j] = vec_load(w + strip_offset(at->panel_step, j));
   }
-  prefetch_to_l2(address_of(w, at->ahead));
   KP_UNROLL for (size_t i = 0; i < pixels; i++) {
-    const vec value = vec_load_all(at->x[i] + offset + k);
+    const vec value = vec_load_all(at->x[i] + offset);
     KP_UNROLL for (size_t j = 0; j < vectors; j++) {
       sums[i][j] = vec_accumulate(value, weights[j], sums[i][j]);
     }
   }
 }
 
-/* Takes `together` weights for each offset that it looks up. */
+/* Eights share one offset. Anything else is taken in threes, for images of three colours. */
+KP_INLINE size_t round_weights(bool in_eights) { return in_eights ? 8 : 3; }
+
 KP_INLINE void add_run(vec sums[][MOST_DIRECT_VECTORS], direct_position *at, const size_t *window,
-                       size_t depth, size_t together, size_t pixels, size_t vectors) {
-  const size_t *end = window + depth;
-  do {
-    const size_t offset = *window;
-    KP_UNROLL for (size_t k = 0; k < together; k++)
-        add_weight(sums, at, offset, k, pixels, vectors);
-    window += together;
-    at->w += together * KP_FILTER_PANEL;
-  } while (window != end);
+                       size_t depth, bool in_eights, size_t pixels, size_t vectors) {
+  const size_t round = round_weights(in_eights), *const end = window + depth;
+  for (const size_t *last = end - (depth % round); window != last; window += round) {
+    prefetch_some(&at->soon);
+    const size_t first = *window;
+    KP_UNROLL for (size_t k = 0; k < round; k++) {
+      add_weight(sums, at, in_eights ? first + k : window[k], k, pixels, vectors);
+    }
+    at->w += round * KP_FILTER_PANEL;
+  }
+  for (; !in_eights && window != end; window++, at->w += KP_FILTER_PANEL) {
+    add_weight(sums, at, *window, 0, pixels, vectors);
+  }
 }
 
-/* Pixels past the `real` ones repeat the first, and are not stored. */
-KP_INLINE void direct_tile(const kp_direct_step *step, const kp_pixel_offsets *offsets,
-                           ptrdiff_t ahead, size_t real, size_t pixels, size_t vectors) {
-  vec sums[MOST_DIRECT_PIXELS][MOST_DIRECT_VECTORS];
-  direct_position at = {.panel_step = step->strip.panel_step, .ahead = ahead};
+/* Reads every addend before it stores, since a tile may hold a pixel twice. */
+KP_INLINE void store_sums(const kp_conv_output *output, const kp_pixel_offsets *offsets,
+                          vec sums[][MOST_DIRECT_VECTORS], size_t last_count, size_t pixels,
+                          size_t vectors) {
+  const kp_conv_output to = *output;
+  KP_UNROLL for (size_t n = 0; n < pixels * vectors; n++) {
+    const size_t i = n / vectors, j = n % vectors, count = j + 1 < vectors ? KP_LANES : last_count;
+    if (!to.addend) break;
+    sums[i][j] += vec_load_some(to.addend + offsets[i].y + (j * KP_LANES), count);
+  }
+  KP_UNROLL for (size_t n = 0; n < pixels * vectors; n++) {
+    if (to.low == -INFINITY) break;
+    sums[n / vectors][n % vectors] = vec_at_least(sums[n / vectors][n % vectors], vec_all(to.low));
+  }
+  KP_UNROLL for (size_t n = 0; n < pixels * vectors; n++) {
+    if (to.high == INFINITY) break;
+    sums[n / vectors][n % vectors] = vec_at_most(sums[n / vectors][n % vectors], vec_all(to.high));
+  }
   KP_UNROLL for (size_t i = 0; i < pixels; i++) {
-    const kp_pixel_offsets pixel = offsets[i < real ? i : 0];
-    at.x[i] = step->x + pixel.x;
+    float *y = to.y + offsets[i].y;
     KP_UNROLL for (size_t j = 0; j < vectors; j++) {
-      sums[i][j] = vec_all(0);
-      if (j % VECTORS_IN_PANEL == 0) {
-        prefetch_to_l2(address_of(step->output.y, (ptrdiff_t)(pixel.y + (j * KP_LANES))));
-      }
+      vec_store_some(y + (j * KP_LANES), sums[i][j], j + 1 < vectors ? KP_LANES : last_count);
     }
+  }
+}
+
+KP_INLINE void direct_tile(const kp_direct_step *step, const kp_pixel_offsets *offsets,
+                           prefetcher *soon, size_t pixels, size_t vectors) {
+  const size_t last_count = step->filters - ((vectors - 1) * KP_LANES);
+  vec sums[MOST_DIRECT_PIXELS][MOST_DIRECT_VECTORS];
+  direct_position at = {.panel_step = step->strip.panel_step, .soon = *soon};
+  KP_UNROLL for (size_t i = 0; i < pixels; i++) at.x[i] = step->x + offsets[i].x;
+  KP_UNROLL for (size_t j = 0; j < vectors; j++) {
+    const vec bias = bias_at(&step->output, j * KP_LANES, j + 1 < vectors ? KP_LANES : last_count);
+    KP_UNROLL for (size_t i = 0; i < pixels; i++) sums[i][j] = bias;
   }
   for (size_t run = 0; run < step->runs; run++) {
     const size_t *window = step->window + (run * step->depth);
     at.w = step->strip.data + (run * step->strip.tap_step);
-    if (step->in_fours) {
-      add_run(sums, &at, window, step->depth, 4, pixels, vectors);
+    if (step->in_eights) {
+      add_run(sums, &at, window, step->depth, true, pixels, vectors);
     } else {
-      add_run(sums, &at, window, step->depth, 1, pixels, vectors);
+      add_run(sums, &at, window, step->depth, false, pixels, vectors);
     }
   }
-  KP_UNROLL for (size_t j = 0; j < vectors; j++) {
-    const size_t count = j + 1 < vectors ? KP_LANES : step->filters - (j * KP_LANES);
-    const vector_output to = output_from(&step->output, j * KP_LANES, count);
-    KP_UNROLL for (size_t i = 0; i < pixels; i++) {
-      if (i < real) store_output(to, offsets[i].y, sums[i][j]);
-    }
+  soon->next = at.soon.next;
+  if (last_count >= KP_LANES) {
+    store_sums(&step->output, offsets, sums, KP_LANES, pixels, vectors);
+  } else {
+    store_sums(&step->output, offsets, sums, last_count, pixels, vectors);
   }
 }
 
 /* A function for each shape, since compilers allocate registers badly among many loops. */
-#define TILE_FUNCTION(name, vectors, shorter)                                                    \
-  static void name(const kp_direct_step *step, const kp_pixel_offsets *offsets, ptrdiff_t ahead, \
-                   size_t real) {                                                                \
-    if ((vectors) <= KP_DIRECT_VECTORS) {                                                        \
-      direct_tile(step, offsets, ahead, real, direct_pixels(vectors) - (shorter), vectors);      \
-    }                                                                                            \
+#define TILE_FUNCTION(name, vectors, shorter)                                        \
+  static void name(const kp_direct_step *step, const kp_pixel_offsets *offsets,      \
+                   prefetcher *soon) {                                               \
+    if ((vectors) <= KP_DIRECT_VECTORS) {                                            \
+      direct_tile(step, offsets, soon, direct_pixels(vectors) - (shorter), vectors); \
+    }                                                                                \
   }
 TILE_FUNCTION(tall_1, 1, 0)
 TILE_FUNCTION(short_1, 1, 1)
@@ -94,7 +119,7 @@ TILE_FUNCTION(short_3, 3, 1)
 TILE_FUNCTION(tall_4, 4, 0)
 TILE_FUNCTION(short_4, 4, 1)
 
-/* Cuts the pixels into tiles of nearly equal height. The first tiles each prefetch a panel. */
+/* Cuts the pixels into tiles of nearly equal height. */
 static void direct(const kp_direct_step *step) {
   static __typeof__(tall_1) *const functions[][2] = {
       {short_1, tall_1}, {short_2, tall_2}, {short_3, tall_3}, {short_4, tall_4}};
@@ -102,12 +127,14 @@ static void direct(const kp_direct_step *step) {
   const size_t most = direct_pixels(vectors), tiles = (step->pixels + most - 1) / most;
   const size_t least = step->pixels / tiles, taller = step->pixels % tiles;
   const kp_pixel_offsets *offsets = step->offsets;
+  const size_t rounds = tiles * step->runs * (step->depth / round_weights(step->in_eights));
+  prefetcher soon = start_prefetcher(step->soon, rounds);
   for (size_t tile = 0; tile < tiles; tile++) {
     const size_t pixels = least + (tile < taller);
-    const ptrdiff_t ahead = tile * VECTORS_IN_PANEL < KP_DIRECT_VECTORS
-                                ? step->next_strip + (ptrdiff_t)(tile * step->strip.panel_step)
-                                : 0;
-    functions[vectors - 1][pixels == most](step, offsets, ahead, pixels);
+    kp_pixel_offsets padded[MOST_DIRECT_PIXELS]; /* too few pixels are filled up with the first */
+    const bool is_padded = pixels + 1 < most;
+    for (size_t i = 0; is_padded && i < most; i++) padded[i] = offsets[i < pixels ? i : 0];
+    functions[vectors - 1][pixels == most](step, is_padded ? padded : offsets, &soon);
     offsets += pixels;
   }
 }

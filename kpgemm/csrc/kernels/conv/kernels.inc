@@ -1,6 +1,8 @@
 /* Builds one instruction set's convolution kernels from the macros and vector header of its file.
  */
 // clang-format off
+#include <math.h>
+
 #include "kernels/conv/conv.h"
 #include "kernels/conv/common.inc"
 #include "kernels/conv/direct.inc"

@@ -13,6 +13,7 @@ typedef struct {
   float *sums;
   size_t channels;
   bool starts;
+  prefetcher soon;
   uintptr_t ahead; /* runs over the next step's weights */
   size_t ahead_step;
 } point_product;
@@ -80,18 +81,14 @@ KP_INLINE void product_tile(point_product *product, size_t tiles, size_t vectors
 /* The image's tiles, cut into `count` register tiles of which the first `taller` hold one more. */
 typedef struct {
   size_t count, least, taller;
-  kp_pixel_walk *walks;
-  size_t paces[KP_WALKS]; /* the pixels that each register tile prefetches */
 } tile_split;
 
-KP_INLINE void product_tiles(point_product product, const tile_split *split, size_t vectors) {
+KP_INLINE void product_tiles(point_product *product, const tile_split *split, size_t vectors) {
   for (size_t index = 0; index < split->count; index++) {
     const size_t tiles = split->least + (index < split->taller);
-    KP_UNROLL for (size_t i = 0; i < KP_WALKS; i++) {
-      if (split->paces[i]) prefetch_pixels(&split->walks[i], split->paces[i]);
-    }
+    prefetch_some(&product->soon);
     KP_UNROLL for (size_t height = 1; height <= KP_WINOGRAD_TILES; height++) {
-      if (tiles == height) product_tile(&product, height, vectors);
+      if (tiles == height) product_tile(product, height, vectors);
     }
   }
 }
@@ -101,12 +98,12 @@ KP_INLINE size_t strip_vectors(size_t filters) {
   return filters <= KP_FILTER_PANEL ? VECTORS_IN_PANEL : KP_WINOGRAD_VECTORS;
 }
 
-__attribute__((noinline)) static void multiply_point(const point_product *product,
+__attribute__((noinline)) static void multiply_point(point_product *product,
                                                      const tile_split *split, size_t filters) {
   if (strip_vectors(filters) == KP_WINOGRAD_VECTORS) {
-    product_tiles(*product, split, KP_WINOGRAD_VECTORS);
+    product_tiles(product, split, KP_WINOGRAD_VECTORS);
   } else {
-    product_tiles(*product, split, VECTORS_IN_PANEL);
+    product_tiles(product, split, VECTORS_IN_PANEL);
   }
 }
 
@@ -147,18 +144,16 @@ KP_INLINE void multiply_strip(kp_conv_form form, const kp_winograd_step *step) {
   tile_split split = {.count = (step->tiles + KP_WINOGRAD_TILES - 1) / KP_WINOGRAD_TILES};
   split.least = step->tiles / split.count;
   split.taller = step->tiles % split.count;
-  split.walks = step->walks;
-  for (size_t i = 0, turns = rows * columns * split.count; i < KP_WALKS; i++) {
-    split.paces[i] = (step->walks[i].left + turns - 1) / turns;
-  }
 
   /* The next weights are a run of lines for each tap and panel. The points share them out. */
   const size_t taps = scheme_taps(kp_row_scheme(form)) * MOST_TAPS;
-  const size_t runs = taps * STRIP / KP_FILTER_PANEL, run_floats = KP_WINOGRAD_DEPTH * LINE_FLOATS;
-  const size_t shares = rows * columns >= 2 * runs ? 2 : 1;
+  const size_t runs = taps * STRIP / KP_FILTER_PANEL;
+  const size_t run_floats = (size_t)KP_WINOGRAD_DEPTH * KP_FILTER_PANEL;
+  const size_t shares = rows * columns > runs ? rows * columns / runs : 1;
   const size_t prefetches = shares * split.count * KP_WINOGRAD_DEPTH / 2;
   point_product product = {.channels = step->channels,
                            .starts = step->starts,
+                           .soon = start_prefetcher(step->soon, rows * columns * split.count),
                            .ahead_step = run_floats * sizeof(float) / prefetches};
 
   for (size_t row = 0; row < rows; row++) {
@@ -167,10 +162,10 @@ KP_INLINE void multiply_strip(kp_conv_form form, const kp_winograd_step *step) {
     }
     for (size_t column = 0; column < columns; column++) {
       const size_t point = (row * columns) + column, run = point / shares % runs;
-      const size_t start = (run % taps * step->strip.tap_step) +
-                           (run / taps * step->strip.panel_step) +
-                           (point % shares * run_floats / shares);
-      product.ahead = address_of(step->strip.data, step->next_strip + (ptrdiff_t)start);
+      product.ahead =
+          address_of(step->next_weights, (ptrdiff_t)((run % taps * step->strip.tap_step) +
+                                                     (run / taps * step->strip.panel_step) +
+                                                     (point % shares * run_floats / shares)));
       product.inputs = step->inputs + (point * step->input_point_step);
       product.sums = step->sums + (point * step->sum_point_step);
       product.filters = filters[0][column];

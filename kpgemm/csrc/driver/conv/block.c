@@ -1,0 +1,34 @@
+#include "driver/conv/block.h"
+
+kp_view kp_block_inputs(const kp_conv_block *block, kp_range channels) {
+  const kp_conv *conv = block->conv;
+  const kp_conv_part *part = conv->x;
+  size_t first = block->first_channel + channels.begin;
+  for (; first >= part->channels; part++) first -= part->channels;
+  const kp_steps steps = kp_dense_steps(conv->rows.input, conv->columns.input, part->channels,
+                                        conv->reads_channels_first);
+  return (kp_view){part->data + (block->images.begin * steps.image) + (first * steps.channel),
+                   steps,
+                   kp_length(block->images),
+                   kp_min(kp_length(channels), part->channels - first),
+                   block->rows,
+                   block->columns};
+}
+
+kp_conv_step kp_first_step(const kp_conv_block *block, size_t channel) {
+  const kp_range most = kp_step_from(channel, block->tiling->step_channels, block->channels);
+  return (kp_conv_step){
+      block,
+      kp_step_from(block->filters.begin, kp_step_strip(block), block->filters.end),
+      {channel, channel + kp_block_inputs(block, most).channels}};
+}
+
+kp_conv_step kp_next_step(kp_conv_step step) {
+  const kp_conv_block *block = step.block;
+  if (step.filters.end < block->filters.end) {
+    step.filters = kp_step_from(step.filters.end, kp_step_strip(block), block->filters.end);
+    return step;
+  }
+  if (step.channels.end < block->channels) return kp_first_step(block, step.channels.end);
+  return block->next ? kp_first_step(block->next, 0) : (kp_conv_step){0};
+}
