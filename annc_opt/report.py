@@ -6,11 +6,13 @@ It holds no path and no time, so the same input gives the same bytes.
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 from annc_opt import passes
 from annc_opt.options import Options
+from annc_opt.passes import hidden
 from annc_opt.plan import Plan
 from annc_opt.products import Finding, Fusion, Product, Skip, Stored, Tagged
 from kpgemm._format import VERSION, Format
@@ -48,7 +50,7 @@ def of_optimization(
         "products": products,
         "fusions": fusions,
         "weights": [_weight_row(weight) for weight in stored],
-        "warnings": [],
+        "warnings": _hidden_weights(products),
         "auto": None,
         "check": None,
         "model": None,
@@ -98,9 +100,21 @@ def _header(command: str, kind: str) -> Report:
     return {"command": command, "format": kind, "format_version": VERSION}
 
 
+def _hidden_weights(products: Sequence[Report]) -> list[str]:
+    """A model can be nearly all such ops, and must not look as if it had nothing to gain."""
+    names = defaultdict(list)
+    for row in products:
+        if row["kind"] == hidden.KIND:
+            names[row["reason"]].append(row["name"])
+    return [
+        f"{first}{f' (and {len(others):,} more)' if others else ''}: {reason}"
+        for reason, (first, *others) in names.items()
+    ]
+
+
 def _has_weight(finding: Finding) -> bool:
     """Whether its row belongs among the products, and not among the fusions."""
-    return finding.kind in ("matmul", "convolution", "hidden")
+    return finding.kind in ("matmul", "convolution", hidden.KIND)
 
 
 def _fusion_row(finding: Finding) -> Report:

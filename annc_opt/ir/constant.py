@@ -106,7 +106,9 @@ class Constant:
     @property
     def bulk_sources(self) -> tuple[Source, ...]:
         """The sources that hold its values, without those that only scale or shift them."""
-        parts = [e for e in self.inputs if self.op not in ARITHMETIC or e.size == self.size]
+        parts = self.inputs
+        if self.op in ARITHMETIC:
+            parts = tuple(e for e in parts if (e.size, e.dtype) == (self.size, self.dtype))
         found = dict.fromkeys(source for each in parts for source in each.bulk_sources)
         return tuple(found) or self.sources
 

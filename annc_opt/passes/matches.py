@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from annc_opt.ir import Constant, Node, Packed, Replacement, View
+from annc_opt.ir import Constant, Packed, Replacement, View
 from annc_opt.ir.change import Change
 from annc_opt.ir.recipe import operands_of
 from annc_opt.ir.walks import reached
+from annc_opt.passes import hidden
 from annc_opt.passes.context import Context
 from annc_opt.products import Decision, Finding, Fusion, Product, Skip, Tagged
 
@@ -82,11 +83,12 @@ def _grouped(
 
     That happens where a function is called with several weights, or a graph has several tag sets.
     """
-    first_nodes: dict[str, tuple[int, Node]] = {}
+    positions: dict[Hashable, int] = {}
     for position, node in enumerate(view.nodes):
-        first_nodes.setdefault(node.name, (position, node))
+        positions.setdefault(node.site, position)
+        positions.setdefault(node.name, position)
     placed = list(_placed(view, context, found))
-    placed.sort(key=lambda pair: first_nodes.get(pair[0].name, (np.inf,))[0])
+    placed.sort(key=lambda pair: positions.get(pair[1], positions.get(pair[0].name, np.inf)))
     groups = defaultdict(list)
     for finding, site in placed:
         alike = finding
@@ -111,6 +113,8 @@ def _placed(
     for node in view.nodes:
         if node.kind == "call" and not context.is_claimed(node):
             yield Tagged(node.name, node.attrs["weights"], node.attrs["op"]), node.site
+        elif node.kind == "opaque" and (skip := hidden.finding(node)):
+            yield skip, node.site
     yield from ((skip, skip.site) for skip in view.hidden)
 
 

@@ -203,3 +203,38 @@ def test_scale_is_not_folded_where_that_would_differ_or_copy(bench, body, weight
     result = bench.optimize(after_product(body, **weights))
     assert len(result.stored) == 1
     assert not any(product.folded for product in result.products)
+
+
+@pytest.mark.parametrize(
+    ("body", "folded"),
+    [
+        ("h = BatchNormalization(x, g, c, m, v)", ("batch normalization",)),
+        ("a = Sub(x, m) h = Mul(a, g)", ("constant scale", "constant offset")),
+        ("h = Div(x, three)", ("constant scale",)),
+        ("a = Mul(x, g) h = Add(a, far)", ()),
+        ("a = ReduceMax<axes=[1]>(x) h = Mul(a, g)", ()),
+        ("a = Mul(x, x) s = Sqrt(a) n = Div(x, s) h = Mul(n, g)", ()),
+    ],
+)
+def test_scale_before_a_product_is_folded_where_that_is_safe(bench, body, folded):
+    small = {name: normal(7, seed=seed) / 4 for seed, name in enumerate("gcm")}
+    weights = {"w": (7, 5), "b": (5,), "v": 1 + normal(7) ** 2, "far": np.float32(9), **small}
+    result = bench.check(build(f"{body} y = Gemm(h, w, b)", **NUMBERS, **weights))
+    assert result.product.folded == folded
+
+
+@pytest.mark.parametrize(
+    ("allowzero", "first", "is_fused"), [(0, -1, True), (0, 0, False), (1, -1, True)]
+)
+def test_fusion_reaches_past_a_reshape(bench, allowzero, first, is_fused):
+    body = f"a = Reshape<allowzero={allowzero}>(p, s) q = Add(a, b) t = Add(q, r) y = Relu(t)"
+    inputs = "float[N,7] x, float[N,1,5] r"
+    product = bench.check(
+        after_product(body, inputs=inputs, b=(5,), s=np.array([first, 1, 5]))
+    ).product
+    assert (product.bias, product.residual) == (True, is_fused)
+
+
+def test_shifts_that_round_by_cancelling_stay_apart(bench):
+    model = after_product("a = Add(p, magic) y = Sub(a, magic)", magic=np.float32(1.5 * 2**23))
+    assert bench.check(model).ops[-1] == "Sub"

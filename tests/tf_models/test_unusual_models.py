@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.python.distribute.sharded_variable import ShardedVariable
 from tensorflow.python.framework.function import Defun
 from tensorflow.python.saved_model import loader_impl
@@ -20,6 +21,8 @@ from tf_models.building import (
     variable,
 )
 from tf_models.checking import assert_same, optimize
+
+import annc_opt
 
 X = spec(None, 5)
 
@@ -179,3 +182,16 @@ def test_ragged_signatures_and_empty_batches(check, rows):
     got = loaded.serving_default(x)["y"]
     assert result.fused == ["relu"]
     assert_same({0: got.flat_values.numpy()}, {0: model(x)["y"].flat_values.numpy()})
+
+
+def test_weights_inside_a_jax_program_draw_a_warning(check):
+    w = variable(5, 7)
+
+    def model(x):
+        return xla.call_module([w, x], version=5, module=b"", Sout=[(None, 7)], Tout=[tf.float32])
+
+    report = annc_opt.optimize(save_module(check.path(), model, [spec(None, 5)], [w]), dry_run=True)
+    assert {(row["kind"], row["status"]) for row in report["products"]} == {("hidden", "skipped")}
+    [warning] = report["warnings"]
+    assert "inside XlaCallModule" in warning
+    assert "convert it to ONNX" in warning

@@ -38,7 +38,7 @@ def extend(
     rules: Sequence[ActivationRule] = (activations.match,),
 ) -> F:
     """`rules` are tried in turn to find the activation."""
-    steps = _Steps(fused, fold_scales)
+    steps = _Steps(fused, fold_scales, "gelu" not in view.lacks)
     state = best = fused
     for _ in range(MAX_STEPS):
         node = state.result.sole_reader
@@ -49,7 +49,9 @@ def extend(
         state = replace(after, nodes=(*state.nodes, node), result=node.result)
         if node.kind not in ("reshape", "identity"):  # these are worth passing only to get further
             best = state
-    for rule in rules:
+        if state.activation:
+            break
+    for rule in () if state.activation else rules:
         found = rule(state.result, context, partial(_scalar, state))
         if found and found.name not in view.lacks and (result := found.nodes[-1].result):
             nodes = (*state.nodes, *found.nodes)
@@ -71,12 +73,13 @@ def bias_values(fused: Fused) -> Constant | None:
 class _Steps(Generic[F]):
     """Takes nodes in one at a time, and gathers their scales so that the weight is rounded once."""
 
-    def __init__(self, start: F, fold_scales: bool) -> None:
+    def __init__(self, start: F, fold_scales: bool, has_gelu: bool) -> None:
         bias = bias_values(start)
         self.folded = Affine(shift=bias and bias.cast(FLOAT64))
         self.has_folded = False
         self._scaled = scales.scaler(start.weight, -2 if start.is_left else -1)
         self._fold_scales = fold_scales
+        self._has_gelu = has_gelu
 
     def take(self, state: F, node: Node) -> F | None:
         if passes_through(node):
@@ -86,6 +89,8 @@ class _Steps(Generic[F]):
         others = [each for each in node.operands if each is not state.result]
         if len(others) == len(node.operands):
             return None
+        if node.kind == "bias_gelu":
+            return _with_bias_gelu(state, node) if self._has_gelu else None
         with contextlib.suppress(ValueError):
             return self._fold(state, node, others)
         return _added(state, node, others[0]) if node.kind == "add" else None
@@ -113,6 +118,15 @@ def _added(state: F, node: Node, other: Value) -> F | None:
         fits = ends_in_n and not state.bias and not (state.residual and state.n == 1)
         return replace(state, bias=other) if fits else None
     return replace(state, residual=other) if state.takes_residual() else None
+
+
+def _with_bias_gelu(state: F, node: Node) -> F | None:
+    """The state after a node that ONNX Runtime's optimizer made of both."""
+    y, bias = node.operands
+    if y is not state.result or state.bias or not scales.is_bias(bias, state):
+        return None
+    name = "gelu" if node.attrs["approximate"] == "none" else "gelu-tanh"
+    return replace(state, bias=bias, activation=name)
 
 
 def _reshaped(state: F, node: Node) -> F:

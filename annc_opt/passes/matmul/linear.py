@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -31,7 +31,7 @@ class Linear(Fused):
     alpha: float = 1.0
     addend: Value | None = None
     beta: float = 1.0
-    last: str | None = None  # an activation that the node itself held
+    last: Stock | None = None  # an activation that the node itself held, without its operand
 
     @property
     def is_open(self) -> bool:
@@ -98,7 +98,7 @@ class Linear(Fused):
         if self.addend:
             y = Stock("add", (y, _times(self.widened(self.addend), self.beta)))
         if self.last:
-            y = Stock(self.last, (y,))
+            y = replace(self.last, operands=(y,))
         return y if self.dtype == "float32" else Stock("cast", (y,), {"to": self.dtype})
 
     def _rank(self, extra: int) -> int | None:

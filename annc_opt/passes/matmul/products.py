@@ -19,6 +19,7 @@ from annc_opt.passes.matmul.fused import Fold
 from annc_opt.passes.matmul.linear import Linear
 from annc_opt.products import Skip
 from kpgemm import _packing
+from kpgemm._format import ACTIVATIONS
 from kpgemm._ops.matmul import Op
 
 
@@ -126,8 +127,8 @@ def _with_ending(linear: Linear, node: Node) -> Linear:
     else:
         linear = replace(linear, residual=addend)
     if activation := node.attrs.get("activation"):
-        if linear.is_open:
-            return replace(linear, activation=activation)
+        if linear.is_open and activation.kind in ACTIVATIONS:
+            return replace(linear, activation=activation.kind)
         return replace(linear, last=activation)
     return linear
 

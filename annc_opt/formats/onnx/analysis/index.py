@@ -15,7 +15,7 @@ from annc_opt import ir
 from annc_opt.formats.onnx.analysis import shapes
 from annc_opt.formats.onnx.io import protos
 from annc_opt.formats.onnx.io.protos import Damage, node_names, op_of, subgraphs, versions
-from annc_opt.formats.onnx.io.tensors import element_name
+from annc_opt.formats.onnx.io.tensors import element_name, element_named
 from annc_opt.ir import Constant, Meaning, Sizes
 from annc_opt.ir.constant import type_name
 from annc_opt.ir.graph import UNKNOWN
@@ -131,6 +131,7 @@ class Index:
         self.model = model
         self.meaning_of = meaning_of
         self.opset = versions(model.opset_import).get("", 1)
+        self.function_names = {f"{each.domain}.{each.name}" for each in model.functions}
         self.scopes: list[Scope] = []  # outer before inner
         self.nodes: list[Node] = []  # as they stand in the file
         self.main = self._add_scope(model.graph, None, 0)
@@ -150,7 +151,8 @@ class Index:
     @cached_property
     def _types(self) -> dict[Scope, shapes.Types]:
         overridable = {name for name, value in self.main.values.items() if value.is_input}
-        return dict(zip(self.scopes, shapes.infer(self.model, overridable), strict=True))
+        types = shapes.infer(self.model, overridable, map(_computed_weights, self.scopes))
+        return dict(zip(self.scopes, types, strict=True))
 
     def _add_scope(self, graph: GraphProto, owner: Node | None, depth: int) -> Scope:
         if depth > MAX_NESTING:
@@ -204,6 +206,21 @@ class Index:
                 name = names.fresh(name or next(filter(None, node.proto.output), node.op))
             seen.add(name)
             node.name = name
+
+
+def _computed_weights(scope: Scope) -> list[TensorProto]:
+    """With their types and shapes, but no data."""
+    return [
+        TensorProto(
+            name=value.name,
+            data_type=element_named(weight.dtype.name),
+            dims=weight.shape,
+            data_location=TensorProto.EXTERNAL,
+        )
+        for value in scope.values.values()
+        if (weight := value.constant) and value.producer and value.producer.op != "Constant"
+        if weight.dtype.kind == "f" and len(weight.shape) > 1
+    ]
 
 
 def _needs(node: Node) -> Iterator[Node]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import onnx
-from onnx import GraphProto, ModelProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
 from annc_opt.formats.onnx.io.protos import all_graphs, copy_of, nested_graphs, remove
 from annc_opt.ir import Sizes
@@ -15,9 +15,11 @@ from annc_opt.ir import Sizes
 Types = dict[str, tuple[int, Sizes | None]]
 
 
-def infer(original: ModelProto, overridable: Container[str]) -> Iterator[Types]:
+def infer(
+    original: ModelProto, overridable: Container[str], known: Iterable[Sequence[TensorProto]]
+) -> Iterator[Types]:
     """For each graph, outer before inner. A host checks only the shapes that the model's inputs
-    declare, so no other declaration counts."""
+    declare, so no other declaration counts. `known` has the weights that each graph computes."""
     model = copy_of(original)
     del model.graph.value_info[:], model.graph.output[:]
     for graph in nested_graphs(model.graph.node):
@@ -27,12 +29,25 @@ def infer(original: ModelProto, overridable: Container[str]) -> Iterator[Types]:
     for declared in model.graph.input:
         if not declared.type.tensor_type.shape.dim:  # ONNX Runtime takes this as any shape
             _forget_shape(declared)
+    model.ir_version = max(model.ir_version, 4)  # or initializers count only if they are inputs
+    for graph, weights in zip(all_graphs(model.graph), known, strict=True):
+        _store(graph, weights)
     remove(model.graph.initializer, lambda tensor: tensor.name in overridable)
     with contextlib.suppress(
         onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
     ):
         model = onnx.shape_inference.infer_shapes(model)
     return map(_types, all_graphs(model.graph))
+
+
+def _store(graph: GraphProto, weights: Sequence[TensorProto]) -> None:
+    """ONNX cannot infer the shape of every weight that we can, so it gets them as initializers."""
+    names = {weight.name for weight in weights}
+    for node in graph.node:
+        for position, name in enumerate(node.output):
+            if name in names:
+                node.output[position] = f"{name} as computed"
+    graph.initializer.extend(weights)
 
 
 def _forget_shape(declared: ValueInfoProto) -> None:

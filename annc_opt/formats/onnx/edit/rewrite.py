@@ -112,7 +112,7 @@ class _Writer:
                 (stored.size,),
                 lambda: _packing.pack(weight.evaluate(), stored),
             )
-            origins.note_axes(tensor, weight)
+            origins.write_note(tensor, weight, stored)
             self._initializers[key] = self._editor.add_initializer(tensor)
         return self._initializers[key]
 

@@ -12,7 +12,7 @@ from onnx import TensorProto
 from annc_opt.formats.onnx.analysis.index import Index, Node, Value
 from annc_opt.formats.onnx.edit.editor import Editor
 from annc_opt.formats.onnx.io.protos import Damage
-from annc_opt.formats.onnx.io.tensors import STORED_TYPES, Store
+from annc_opt.formats.onnx.io.tensors import STORED_TYPES, Store, element_named
 from annc_opt.formats.onnx.ops import form, kinds, origins
 from annc_opt.formats.onnx.ops.builder import Builder
 from annc_opt.ir import Constant
@@ -78,11 +78,12 @@ class Unpacker:
             raise Damage(f"the packed weight of {node.name!r} does not match its tags")
         matrix = flat.apply(_packing.unpack, stored, shape=stored.shape, dtype=FLOAT32)
         weight = PLAIN[op.kind].arrange(op, matrix)
-        axes = origins.noted_axes(packed.initializer or TensorProto(), len(weight.shape))
-        original = weight.transpose(np.argsort(axes).tolist())
+        axes, dtype = origins.read_note(packed.initializer or TensorProto(), len(weight.shape))
+        original = weight.transpose(np.argsort(axes).tolist()).cast(dtype)
         if original not in self._restored:
             self._restored[original] = self._restore(origins.weight_name(packed.name), original)
-        return builder.transpose(self._restored[original], axes)
+        plain = builder.transpose(self._restored[original], axes)
+        return plain if dtype == "float32" else builder.add("Cast", plain, to=TensorProto.FLOAT)
 
     def _restore(self, name: str, weight: Constant) -> str:
         """Store the weight under its old name. A packed copy goes back to being no copy."""
@@ -95,12 +96,14 @@ class Unpacker:
                 return self._restored[earlier]
         self._by_origin[name].append(weight)
         fresh = self._editor.names.fresh(name)
-        tensor = self._store.lazy(fresh, TensorProto.FLOAT, weight.shape, weight.evaluate)
+        tensor = self._store.lazy(
+            fresh, element_named(weight.dtype.name), weight.shape, weight.evaluate
+        )
         return self._editor.add_initializer(tensor)
 
 
 def _are_equal(a: Constant, b: Constant) -> bool:
     """Bit for bit."""
-    return (a.shape, a.dtype) == (b.shape, b.dtype) and np.array_equal(
-        a.evaluate().view(np.uint32), b.evaluate().view(np.uint32)
-    )
+    bits = f"u{a.dtype.itemsize}"
+    is_alike = (a.shape, a.dtype) == (b.shape, b.dtype)
+    return is_alike and np.array_equal(a.evaluate().view(bits), b.evaluate().view(bits))

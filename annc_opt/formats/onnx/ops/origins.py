@@ -1,16 +1,17 @@
-"""Notes on a packed weight that let `unpack` restore its name and the order of its axes."""
+"""Notes on a packed weight that let `unpack` restore its name, its type and its orientation."""
 
 from __future__ import annotations
 
 import re
 
+import numpy as np
 from onnx import TensorProto
 
 from annc_opt.ir import Constant, Shape
-from kpgemm._format import LAYOUTS
+from kpgemm._format import LAYOUTS, Format
 
 _WITH_LAYOUT = re.compile(rf":({'|'.join(LAYOUTS)})$")
-_TRANSPOSED = re.compile(r"transposed((?: \d\d?)+)", re.ASCII)
+_NOTE = re.compile(r"(?:transposed((?: \d\d?)+))? ?(float16)?", re.ASCII)
 
 
 def packed_name(weight: Constant, layout: str) -> str:
@@ -23,17 +24,23 @@ def weight_name(packed: str) -> str:
     return packed.rpartition(":")[0] or packed
 
 
-def note_axes(packed: TensorProto, weight: Constant) -> None:
-    moves = []
+def write_note(packed: TensorProto, weight: Constant, stored: Format) -> None:
+    is_half = weight.main_source.dtype == np.float16 and not weight.is_computed
+    moves, words = [], []
     while weight.inputs and weight.op != "concat":
         moves += [weight] if weight.op in ("transpose", "reshape") else []
         weight = max(weight.inputs, key=lambda each: each.size)
     if [move.op for move in moves] == ["transpose"]:
-        packed.doc_string = " ".join(map(str, ("transposed", *moves[0].parameters[0])))
+        words += ["transposed", *map(str, moves[0].parameters[0])]
+    if is_half and stored.element == "float16":
+        words.append("float16")
+    if words:
+        packed.doc_string = " ".join(words)
 
 
-def noted_axes(packed: TensorProto, rank: int) -> Shape:
-    """The transposition that led from the weight as it was stored to the operand."""
-    note = _TRANSPOSED.fullmatch(str(packed.doc_string))
-    axes = tuple(map(int, note[1].split())) if note else ()
-    return axes if sorted(axes) == list(range(rank)) else tuple(range(rank))
+def read_note(packed: TensorProto, rank: int) -> tuple[Shape, str]:
+    """The transposition that led from the stored weight to the operand, and that weight's type."""
+    note = _NOTE.fullmatch(str(packed.doc_string))
+    axes = tuple(map(int, note[1].split())) if note and note[1] else ()
+    is_sound = sorted(axes) == list(range(rank))
+    return axes if is_sound else tuple(range(rank)), (note and note[2]) or "float32"

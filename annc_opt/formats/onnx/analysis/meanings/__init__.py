@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from annc_opt.formats.onnx.analysis.index import Node
-from annc_opt.formats.onnx.analysis.meanings import basic, products, sizes, transformers
+from annc_opt.formats.onnx.analysis.meanings import basic, opaque, products, sizes, transformers
 from annc_opt.formats.onnx.io.protos import last_change
 from annc_opt.formats.onnx.ops import form
 from annc_opt.ir import Meaning
-from annc_opt.ir.graph import UNKNOWN
 
 _NEWEST_OPSET = 29  # that we have read the definitions of
 _ROWS = {
@@ -23,10 +22,9 @@ WORTH_INLINING = frozenset((*products.ROWS, *transformers.WORTH_INLINING, "Conv"
 def meaning_of(node: Node) -> Meaning:
     if node.proto.domain == form.DOMAIN:
         return products.tagged_call(node)
-    if node.op not in _ROWS:
-        return UNKNOWN._replace(obstacle=obstacle) if (obstacle := _obstacle(node)) else UNKNOWN
-    meaning = _ROWS[node.op](node)
-    return meaning if meaning.obstacle else meaning._replace(obstacle=_obstacle(node))
+    meaning = _ROWS.get(node.op, opaque.other)(node)
+    obstacle = None if meaning.obstacle else _obstacle(node)
+    return meaning._replace(obstacle=obstacle) if obstacle else meaning
 
 
 def _obstacle(node: Node) -> str | None:

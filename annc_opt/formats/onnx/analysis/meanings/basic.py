@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from annc_opt.formats.onnx.analysis.index import Node
@@ -39,6 +40,12 @@ def _transpose(node: Node) -> Meaning:
     return meaning("transpose", node, 1, perm=perm) if is_sound else UNKNOWN
 
 
+def _gelu_after_sum(approximate: str, node: Node) -> Meaning:
+    """The second input, which FastGelu may leave out, is a bias."""
+    count = 2 if node.input(1) else 1
+    return meaning("bias_gelu" if count == 2 else "gelu", node, count, approximate=approximate)
+
+
 def _batch_norm(node: Node) -> Meaning:
     if node.attribute("training_mode", 0) or not node.attribute("spatial", 1):
         return UNKNOWN
@@ -52,7 +59,8 @@ ROWS: dict[str, Row] = {
     "Gelu": row("gelu", 1, approximate="none"),
     "Swish": row("swish", 1, alpha=1.0),
     "com.microsoft.Gelu": lambda node: meaning("gelu", node, 1, approximate="none"),
-    "com.microsoft.FastGelu": lambda node: meaning("gelu", node, 1, approximate="tanh"),
+    "com.microsoft.FastGelu": partial(_gelu_after_sum, "tanh"),
+    "com.microsoft.BiasGelu": partial(_gelu_after_sum, "none"),
     "com.microsoft.QuickGelu": row("swish", 1, alpha=1.702),
     "Cast": lambda node: meaning("cast", node, 1, to=element_name(node.attribute("to", 0))),
     "Reshape": lambda node: meaning(

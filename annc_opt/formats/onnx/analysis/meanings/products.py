@@ -10,7 +10,7 @@ from annc_opt.formats.onnx.analysis.index import Node, Value
 from annc_opt.formats.onnx.analysis.meanings.basic import Row
 from annc_opt.formats.onnx.io.protos import Damage
 from annc_opt.formats.onnx.ops import form, origins
-from annc_opt.ir import Meaning
+from annc_opt.ir import Meaning, Stock
 from annc_opt.ir.graph import ANY_RANK
 
 _GEMM_ANY_RANK_OPSET = 29
@@ -18,8 +18,11 @@ _MATRIX = range(2, 3)
 _RECURRENT = "the products inside a recurrent op belong to the host's own kernel"
 _HOST_FUSED = "ONNX Runtime's optimizer has fused it with other work"
 _QUANTIZED = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits", "QGemm")
-# Those that FusedGemm can hold and a recipe can write.
-_GEMM_ACTIVATIONS = ("Relu", "Sigmoid", "Tanh")
+# The activations that FusedGemm can hold and that ONNX has too.
+_GEMM_ACTIVATIONS = (
+    *("Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu"),
+    *("Sigmoid", "Softplus", "Softsign", "Tanh"),
+)
 
 
 def tagged_call(node: Node) -> Meaning:
@@ -69,7 +72,15 @@ def _fused_gemm(node: Node) -> Meaning:
     activation = node.attribute("activation", "")
     if activation not in _GEMM_ACTIVATIONS:
         return _left_alone(f"{_HOST_FUSED}, the activation {activation or 'none'}", node)
-    return _product(node, 3, (_MATRIX, _MATRIX), activation=activation.lower())
+    given = {name: node.attribute(f"activation_{name}") for name in ("alpha", "beta", "gamma")}
+    attrs = {name: value for name, value in given.items() if isinstance(value, float)}
+    is_neutral = activation in ("Relu", "Sigmoid", "Tanh")
+    last = (
+        Stock(activation.lower(), ())
+        if is_neutral
+        else Stock("onnx", (), {"op": activation, **attrs})
+    )
+    return _product(node, 3, (_MATRIX, _MATRIX), activation=last)
 
 
 def _fused_matmul(node: Node) -> Meaning:

@@ -44,6 +44,7 @@ def _append(builder: Builder, sizes: str, values: Shape) -> str:
 
 ROWS: dict[str, Writer] = {
     **{op.lower(): plain(op) for op in _PLAIN},
+    "onnx": lambda builder, *operands, op, **attrs: builder.add(op, *operands, **attrs),
     "cast": lambda builder, x, to: builder.add("Cast", x, to=element_named(to)),
     "transpose": lambda builder, x, perm: builder.transpose(x, perm),
     "squeeze": lambda builder, x, axis: builder.squeeze(x, axis),

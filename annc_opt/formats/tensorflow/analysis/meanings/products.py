@@ -8,6 +8,7 @@ from typing import Any
 from annc_opt.formats.tensorflow.analysis.constants import sources_of
 from annc_opt.formats.tensorflow.analysis.dataflow import tagged_op
 from annc_opt.formats.tensorflow.analysis.graph import PERMUTED, GraphError
+from annc_opt.formats.tensorflow.analysis.meanings import opaque
 from annc_opt.formats.tensorflow.analysis.meanings.basic import Row
 from annc_opt.formats.tensorflow.analysis.view import Node
 from annc_opt.ir import Meaning
@@ -25,7 +26,7 @@ def other(node: Node) -> Meaning:
         names = tuple(source.name for each in weights for source in sources_of(each.output.operand))
         return Meaning("call", node.inputs, {"op": op, "weights": names, "ranks": ANY_RANK})
     if node.linked.callees or not _OTHER_PRODUCT.search(node.op):
-        return UNKNOWN
+        return opaque.other(node)
     if "Quantized" in node.op:
         return Meaning("matmul", obstacle="the product is quantized")
     return Meaning("matmul", obstacle=f"{node.op} is not a plain dense product")
