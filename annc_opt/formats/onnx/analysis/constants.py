@@ -113,7 +113,7 @@ class _Tracer:
         return self._of_tensor(tensor, value)
 
     def _computed_pieces(self, node: Node) -> list[Constant]:
-        """A weight cut or reshaped by sizes that are not stored, yet never vary."""
+        """Cut or reshape a weight by sizes that the graph computes, if those never vary."""
         first, given = node.input(0), node.inputs[1:]
         x = first.constant if first and node.op in _SIZED_VIEWS else None
         if not x or x.dtype.kind != "f" or all(value.constant for value in given if value):

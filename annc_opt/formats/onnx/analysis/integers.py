@@ -32,7 +32,7 @@ class Integers:
     def constants(
         self, values: Sequence[Value | None], depth: int = 0
     ) -> list[Constant | None] | None:
-        """None unless each of these optional inputs is absent or known."""
+        """The values of these optional inputs, or None if one is present but unknown."""
         found = [self._constant(value, depth) for value in values]
         is_known = all(each or not value for value, each in zip(values, found, strict=True))
         return found if is_known else None

@@ -17,7 +17,7 @@ INVALID = (ValueError, TypeError, IndexError, KeyError, ZeroDivisionError, Overf
 
 
 def _integers(node: Node, name: str, operand: Constant | None) -> Shape:
-    """A list that is an attribute in early opsets and an input in later ones."""
+    """Read a list that is an attribute in early opsets and an input in later ones."""
     if operand is None:
         return tuple(node.attribute(name, ()))
     if operand.dtype.kind not in "iu":

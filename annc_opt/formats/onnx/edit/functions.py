@@ -38,7 +38,7 @@ Key = tuple[str, str, str]
 
 @dataclass(frozen=True)
 class _Summary:
-    """A function with everything that it calls."""
+    """The size and the ops of a function, counting everything that it calls."""
 
     depth: int
     nodes: int
@@ -75,7 +75,7 @@ def require_bounded(model: ModelProto) -> None:
 
 
 def _summaries(model: ModelProto) -> dict[Key, _Summary]:
-    """Refuses a model whose functions would expand too far."""
+    """Measure each function, and refuse a model whose functions would expand too far."""
     functions = {_key(function): function for function in model.functions}
     summaries: dict[Key, _Summary] = {}
     for key in functions:

@@ -63,6 +63,6 @@ def _readers(node: Node) -> Iterable[Node]:
 
 
 def _rank_of_one_value(value: Value) -> int:
-    """Zero for anything but a constant of one element."""
+    """The rank of a constant that has one element, and zero for any other value."""
     shape = value.shape if value.is_fixed else None
     return len(shape) if shape and set(shape) == {1} else 0

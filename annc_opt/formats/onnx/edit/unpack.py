@@ -58,7 +58,7 @@ class Unpacker:
         return len(calls)
 
     def _replace(self, node: Node) -> Value | None:
-        """Returns the packed weight that the node no longer reads."""
+        """Write stock nodes for one call, and return the packed weight that they do not read."""
         op, builder = node.attrs["op"], self._editor.builder(node.name)
         names, packed = list(node.proto.input), node.input(1) if op.kind in PLAIN else None
         if packed:
@@ -103,7 +103,7 @@ class Unpacker:
 
 
 def _are_equal(a: Constant, b: Constant) -> bool:
-    """Bit for bit."""
+    """Whether two tensors hold the same bits in the same shape."""
     bits = f"u{a.dtype.itemsize}"
     is_alike = (a.shape, a.dtype) == (b.shape, b.dtype)
     return is_alike and np.array_equal(a.evaluate().view(bits), b.evaluate().view(bits))

@@ -21,7 +21,7 @@ class Handle:
 
 @dataclass(frozen=True)
 class Blocked:
-    """Looks like a weight, but cannot be packed."""
+    """A tensor that looks like a weight but cannot be packed, with the reason."""
 
     reason: str
 

@@ -94,7 +94,10 @@ class Analysis:
         self._steps = 0
 
     def run(self, frame: Frame) -> None:
-        """Assume that no loop changes its values, and repeat without those that one does."""
+        """Work out the value of each node in a frame.
+
+        It assumes that loops change nothing, then repeats without the values that one does.
+        """
         varying = {
             each.node
             for node in frame.nodes
@@ -127,7 +130,7 @@ class Analysis:
     def frame(
         self, name: str, arguments: Sequence[Value], caller: Node | None = None, device: str = ""
     ) -> Frame:
-        """The function as it runs on these trailing arguments."""
+        """Analyse a function whose last arguments have these values, or reuse an earlier frame."""
         role = caller.role if caller else Role.SERVING
         if name not in self._library:
             raise GraphError(f"the function {name!r} is missing from the graph's library")
@@ -232,7 +235,7 @@ def tagged_op(node: Node) -> TaggedOp | None:
 
 
 def accelerator(frame: Frame, node: Node) -> str:
-    """GPU or TPU if the node is placed on one, and otherwise empty."""
+    """Return "GPU" or "TPU" if the node is placed on one, and otherwise ""."""
     if "_tpu_replicate" in node.proto.attr:
         return "TPU"
     if not node.proto.device:

@@ -70,7 +70,7 @@ class Output(NamedTuple):
 
     @property
     def operand(self) -> Value:
-        """The value as an op that takes no references sees it."""
+        """The value that an ordinary op reads here: a reference variable gives its content."""
         value = self.value
         return value.source.value if isinstance(value, Handle) and value.is_reference else value
 
@@ -82,7 +82,10 @@ class Output(NamedTuple):
 
 
 class Node:
-    """Frames share `proto`, so only `edit` may change it. Its own name and inputs are ignored."""
+    """An op, linked to its inputs.
+
+    Frames share `proto`, so call `edit` to change it. The name and inputs in it are ignored.
+    """
 
     __slots__ = ("callees", "controls", "inputs", "kind", "name", "op", "proto", "role", "values")
 
@@ -133,7 +136,7 @@ class Frame:
 
     @property
     def name(self) -> str:
-        """The function's; empty for the main graph."""
+        """The function's name, or an empty one for the main graph."""
         return self.function.signature.name if self.function else ""
 
     @cached_property
@@ -141,7 +144,7 @@ class Frame:
         return any(node.flow_op for node in self.nodes)
 
     def consumers(self) -> defaultdict[Node, list[Node]]:
-        """Who takes each node's outputs, or waits for it; once for each edge."""
+        """For each node, the nodes that read it or wait for it, once for each edge."""
         consumers = defaultdict(list)
         for node in (*self.nodes, self.exit):
             for predecessor in node.predecessors:
@@ -157,12 +160,12 @@ class Frame:
 
 
 def attr(proto: NodeDef | FunctionDef, name: str) -> AttrValue:
-    """Unlike indexing, this never adds the attribute."""
+    """Read an attribute, or an empty one. Indexing the proto would add it."""
     return proto.attr.get(name, _ABSENT)
 
 
 def function_names(proto: NodeDef, keys: Iterable[str] | None = None) -> Iterator[str]:
-    """The functions that these attributes name; by default, that any does."""
+    """The functions that a node names in these attributes, or in any if `keys` is None."""
     for key in sorted(proto.attr) if keys is None else keys:
         value = attr(proto, key)
         if value.HasField("func"):

@@ -37,13 +37,13 @@ def rename_tensors(meta: MetaGraphDef, moved: Mapping[tuple[str, int], str]) -> 
 
 
 def startup_names(meta: MetaGraphDef) -> list[str]:
-    """Ops that loaders run."""
+    """The names of the ops that a loader runs at start-up."""
     keys = [key for key in _STARTUP if key in meta.collection_def]
     return [name for key in keys for name in meta.collection_def[key].node_list.value]
 
 
 def asset_names(meta: MetaGraphDef) -> list[str]:
-    """Tensors that loaders feed."""
+    """The names of the tensors that a loader feeds with the paths of assets."""
     return [asset.tensor_info.name for asset in meta.asset_file_def]
 
 
@@ -60,7 +60,7 @@ def variable_defs(meta: MetaGraphDef) -> Iterator[VariableDef]:
 def update_collections(
     meta: MetaGraphDef, gone: Collection[str], heirs: Mapping[str, Collection[VariableDef]]
 ) -> None:
-    """Forget the nodes that are `gone`. A new variable joins those that it was made from."""
+    """Remove the `gone` nodes from collections, and list each new variable beside its source."""
 
     def is_gone(name: str) -> bool:
         return tensor_name(name)[0] in gone

@@ -35,12 +35,12 @@ def entry_points(meta: MetaGraphDef) -> dict[str, Sequence[int]]:
 
 
 def variable_slots(meta: MetaGraphDef, checkpoint: Checkpoint | None) -> dict[int, Slot]:
-    """Where the loader takes each variable from."""
+    """The place in the checkpoint from which the loader restores each variable object."""
     return Objects(meta, checkpoint).slots() if checkpoint and meta.object_graph_def.nodes else {}
 
 
 class Objects:
-    """Keeps the two graphs in step. `tracked` is a copy of the checkpoint's."""
+    """Edits the model's object graph together with `tracked`, a copy of the checkpoint's."""
 
     def __init__(self, meta: MetaGraphDef, checkpoint: Checkpoint) -> None:
         self._meta = meta
@@ -70,7 +70,7 @@ class Objects:
         return len(self._saved) - 1
 
     def add_variable(self, name: str) -> int:
-        """A child of the root, to be described by `set_variable`."""
+        """Add an object under the root for a new variable, which `set_variable` then describes."""
         number, twin = len(self._saved), len(self.tracked.nodes)
         self._saved.add(variable={"name": name})
         self.tracked.nodes.add(attributes=[{"name": _VALUE, "full_name": name}])
@@ -89,7 +89,7 @@ class Objects:
                 attribute.checkpoint_key = slot.key
 
     def retire(self, removed: Collection[int], reshaped: Collection[int]) -> None:
-        """Take objects out. Optimizer slots must have their variable's shape, so detach those."""
+        """Remove objects, and detach optimizer slots, which must have their variable's shape."""
         changed = {*removed, *reshaped}
         for saved in self._saved:
             for slot in _delete(saved.slot_variables, "original_variable_node_id", changed):
@@ -106,7 +106,7 @@ class Objects:
         _unlink(self.tracked.nodes, self._twins_of(removed))
 
     def drop_custom_gradients(self) -> None:
-        """They capture tensors by name, from functions that are about to change."""
+        """Remove custom gradients, which capture tensors by name from functions that change."""
         for gradient in self._meta.graph_def.library.registered_gradients:
             self._meta.object_graph_def.concrete_functions.pop(gradient.gradient_func, None)
         for saved in self._saved:
@@ -152,6 +152,6 @@ def _unlink(nodes: Sequence[Any], removed: set[int]) -> None:
 
 
 def _delete(references: Any, field: str, numbers: set[int]) -> list[Any]:
-    """Returns those deleted."""
+    """Delete the matching items of a repeated field, and return them."""
     found = [at for at, each in enumerate(references) if getattr(each, field) in numbers]
     return [references.pop(at) for at in reversed(found)]

@@ -28,7 +28,7 @@ _BINARY = {"Add": "add", "AddV2": "add", "Sub": "sub", "Mul": "mul", "RealDiv": 
 
 
 def numeric_dtype(code: int) -> np.dtype[Any] | None:
-    """None for strings, resources and the other types that no weight has."""
+    """The NumPy type, or None for strings, resources and other types that no weight has."""
     try:
         dtype = tf.as_dtype(code)
     except TypeError:
@@ -102,7 +102,7 @@ def _folded(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
 
 
 def _apply(node: Node, operands: Sequence[Constant]) -> list[Constant]:
-    """Raises for an op that is not known here, and for operands that TensorFlow would refuse."""
+    """Compute an op on constants. Raises if the op is unknown, or TensorFlow would refuse it."""
     match node.op, operands:
         case "Reshape", [x, shape]:
             return [x.reshape(_integers(shape))]

@@ -55,7 +55,7 @@ class Variables:
 
 
 class Program:
-    """A frozen graph is held as a MetaGraphDef with no signatures and no saver."""
+    """One analysed MetaGraphDef. A frozen graph is held as one with no signatures and no saver."""
 
     def __init__(self, meta: MetaGraphDef, variables: Variables) -> None:
         self.meta = meta
@@ -85,7 +85,7 @@ class Program:
         return [each.node for each in self._outputs(names)]
 
     def taken_names(self) -> Iterator[str]:
-        """What a new variable cannot be called."""
+        """The names that nodes and variables already have."""
         yield from self.named
         yield from (name.decode(errors="replace") for _, name in self._slots)
 
@@ -102,7 +102,7 @@ class Program:
         return [Output(self.named[name], at) for name, at in parsed if name in self.named]
 
     def _assign_roles(self) -> set[Node]:
-        """Returns the nodes that callers feed."""
+        """Mark each node as serving, saver or idle, and return those that callers feed."""
         meta, main = self.meta, self.main
         inputs = self._outputs(metagraph.signature_names(meta, "inputs"))
         outputs = self._outputs(metagraph.signature_names(meta, "outputs"))
@@ -118,7 +118,7 @@ class Program:
         return {each.node for each in inputs}
 
     def _sinks(self, saver: set[Node]) -> list[Output]:
-        """With no signatures, callers fetch by name: the ends of the graph, at the least."""
+        """The outputs that nothing reads, which callers fetch by name if there is no signature."""
         consumers = self.main.consumers()
         initializers = [each.initializer_name for each in metagraph.variable_defs(self.meta)]
         upkeep = self.nodes(initializers)
@@ -133,7 +133,7 @@ class Program:
         ]
 
     def _restored_slots(self) -> dict[tuple[bytes, bytes], Slot]:
-        """Where the restore op takes each variable from."""
+        """The place in the checkpoint from which the restore op reads each variable."""
         slots: dict[tuple[bytes, bytes], Slot] = {}
         needed = ancestors(self.nodes([self.meta.saver_def.restore_op_name]))
         nodes = [node for node in self.main.nodes if node in needed]
@@ -206,7 +206,7 @@ class Program:
 
 
 def listed_slots(node: Node) -> list[Slot]:
-    """What a SaveV2 writes or a RestoreV2 reads; nothing, unless the graph spells it out."""
+    """The checkpoint slots that a SaveV2 writes or a RestoreV2 reads, if they are constants."""
     lists = [each.node for each in node.inputs[1:3] if each.node.op == "Const"]
     count = len(node.attr("dtypes").list.type)
     texts = [_strings(each, count) for each in lists]
@@ -216,7 +216,7 @@ def listed_slots(node: Node) -> list[Slot]:
 
 
 def _strings(const: Node, count: int) -> list[str]:
-    """A tensor that lists too few values repeats its last one."""
+    """Read `count` strings from a Const node, which repeats its last one if it lists too few."""
     texts = [each.decode(errors="replace") for each in const.attr("value").tensor.string_val] or [
         ""
     ]
@@ -224,14 +224,14 @@ def _strings(const: Node, count: int) -> list[str]:
 
 
 def _may_hold(variable: Node, shape: Shape) -> bool:
-    """Old graphs write an unknown shape as a scalar's."""
+    """Whether a variable can have this shape. Old graphs declare an unknown shape as a scalar's."""
     declared = [dim.size for dim in variable.attr("shape").shape.dim]
     pairs = zip(declared, shape, strict=False)
     return not declared or (len(declared) == len(shape) and all(a in (-1, b) for a, b in pairs))
 
 
 def _resource(variable: Node) -> tuple[bytes, bytes]:
-    """Variable nodes that agree in this are one variable."""
+    """The container and the shared name, which together identify a variable."""
     return variable.attr("container").s, variable.attr("shared_name").s or variable.name.encode()
 
 

@@ -23,7 +23,7 @@ def type_code(dtype: Any) -> int:
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """TensorFlow brings bfloat16, which NumPy lacks."""
+    """The NumPy type of this name, through TensorFlow, which adds bfloat16."""
     dtype: np.dtype[Any] = np.dtype(tf.as_dtype(name).as_numpy_dtype)
     return dtype
 
@@ -48,7 +48,7 @@ def _named(text: str, known: Mapping[str, Output]) -> Output:
 
 
 class Builder:
-    """Nodes are named under `scope`, and each method returns the first output of the last one."""
+    """Adds nodes to a frame, named under `scope`. Each method returns the new node's output."""
 
     def __init__(
         self, frame: Frame, scope: str, device: str = "", beside: Node | None = None, mark: str = ""
@@ -70,7 +70,7 @@ class Builder:
         return other
 
     def add(self, op: str, *inputs: Output, **attrs: AttrValue) -> Output:
-        """The attribute T, where the op has one, is float32 unless given."""
+        """Add one node. Its attribute T, if the op has one, is float32 unless given."""
         if any(attr.name == "T" for attr in op_def_registry.get(op).attr):
             attrs.setdefault("T", type_attr(tf.float32))
         proto = NodeDef(
@@ -79,7 +79,7 @@ class Builder:
         return self._insert(proto, inputs)
 
     def adopt(self, protos: Iterable[NodeDef], given: Mapping[str, Output]) -> Output:
-        """Nodes made elsewhere, whose inputs are each other and the `given` names."""
+        """Add ready-made nodes, whose inputs name each other or the keys of `given`."""
         known = dict(given)
         for proto in protos:
             data = [_named(text, known) for text in proto.input if text[0] != "^"]
@@ -98,7 +98,7 @@ class Builder:
         return self.add("Reshape", x, sizes, T=type_attr(dtype), Tshape=type_attr(np.int64))
 
     def transpose(self, x: Output, order: Sequence[int]) -> Output:
-        """An empty order leaves x as it is."""
+        """Transpose x, unless the order is empty."""
         return self.add("Transpose", x, self.constant(list(order))) if order else x
 
     def _insert(self, proto: NodeDef, inputs: Iterable[Output]) -> Output:

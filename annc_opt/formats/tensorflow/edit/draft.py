@@ -31,7 +31,7 @@ class Draft:
         self._described: list[tuple[Node, Node, Node, Node]] = []
 
     def bind_objects(self, objects: Objects, dropped: Collection[Source]) -> None:
-        """Give the new tensors objects, for the entry points to capture."""
+        """Add an object for each new tensor, and make the entry points capture it."""
         self.objects = objects
         program = self.program
         objects.drop_custom_gradients()
@@ -124,6 +124,6 @@ class Draft:
 
 
 def _copy_without(source: Message, target: Message, *names: str) -> None:
-    """Spares copying the weights in a graph only to clear them."""
+    """Copy all but the named fields, so that a graph's weights are never copied."""
     fields = {field.name: value for field, value in source.ListFields() if field.name not in names}
     target.MergeFrom(type(source)(**fields))

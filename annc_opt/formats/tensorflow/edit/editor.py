@@ -34,7 +34,10 @@ class _Request(NamedTuple):
 
 
 class Edit:
-    """Call `request`, `replace` and `remove`, then `finish`. Only writing computes tensors."""
+    """Collects the changes to a model's frames, until `finish` applies them.
+
+    New tensors are computed only when the model is written.
+    """
 
     def __init__(self, programs: Sequence[Program], variables: Variables) -> None:
         self._programs = programs
@@ -54,13 +57,13 @@ class Edit:
         self.kept: dict[Source, Use] = {}  # sources of new tensors, with what still needs each
 
     def request(self, frame: Frame, via: Output, tensor: NewTensor) -> Output:
-        """The tensor in this frame, where its anchor arrives by `via`."""
+        """Ask for a new tensor at the place in a frame where its anchor arrives, which is `via`."""
         stand_in = Node(NodeDef(op="_Arg", attr={"T": type_attr(tensor.dtype)}))
         self._requests[frame].append(_Request(stand_in, via, tensor))
         return Output(stand_in)
 
     def replace(self, frame: Frame, old: Output, new: Output, takes_name: bool) -> None:
-        """The output of a new node gets the old one's consumers."""
+        """Give the consumers of an old output a new one, and perhaps the old node's name too."""
         if takes_name:
             new.node.name = old.node.name
             frame.added.remove(new.node)
@@ -136,7 +139,7 @@ class Edit:
                 tensor.slot = Slot(keys.fresh(tensor.name + "".join(attribute)))
 
     def _dropped_keys(self) -> set[str]:
-        """A partitioned variable goes only with all of its parts."""
+        """The checkpoint keys to remove. A partitioned variable stays while a part is needed."""
         sources = self._variables.sources.items()
         needed = {slot.key for slot, source in sources if source not in self._dropped}
         return {slot.key for slot, _ in sources} - needed

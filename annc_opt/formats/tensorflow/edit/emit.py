@@ -36,7 +36,7 @@ def settle_names(frame: Frame) -> None:
 
 
 def tensor_text(output: Output) -> str:
-    """How a main graph names a tensor."""
+    """The name of a tensor as a main graph writes it."""
     return f"{output.node.name}:{output.position}" if output.position else output.node.name
 
 
@@ -70,7 +70,7 @@ class Emitter:
         self._names: dict[Frame, str] = {}
 
     def write(self, frames: Sequence[Frame], graph: GraphDef) -> None:
-        """The first frame is the main graph. Frames that came out the same share a function."""
+        """Write the first frame as the main graph, and each distinct other one as a function."""
         main, *called = frames
         by_function = defaultdict(list)
         for frame in sorted(called, key=lambda frame: (frame.height, not frame.is_entry)):
@@ -161,7 +161,7 @@ def _first_of(port: str, callee: Frame) -> int:
 
 
 def _forget_colocation(proto: NodeDef, present: Collection[str]) -> None:
-    """A graph cannot be imported if a node is to be placed with one that is gone."""
+    """Drop requests to be placed with a removed node, which would make the import fail."""
     if "_class" in proto.attr:
         groups = proto.attr["_class"].list.s
         groups[:] = [

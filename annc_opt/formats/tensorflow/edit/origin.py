@@ -19,7 +19,7 @@ _DTYPES = ("float32", "float16", "bfloat16")
 
 @dataclass(frozen=True)
 class Origin:
-    """Part of format version 1."""
+    """How a weight was stored before it was packed. Its JSON form is part of format version 1."""
 
     op: str  # the stock op that the call stands for
     shape: list[int]
@@ -66,7 +66,7 @@ class Origin:
         return numpy_dtype(self.dtype)
 
     def operand(self) -> Constant:
-        """The operand as an expression of a stored tensor that cannot be read."""
+        """The steps from the stored tensor to the operand, applied to a stand-in with no data."""
         value = Source("", tuple(self.shape), self.stored_type, lambda: np.empty(0)).value
         value = value.reshape(self.shape).cast(FLOAT32)
         for op, integers in self.views:

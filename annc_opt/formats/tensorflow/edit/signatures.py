@@ -79,7 +79,7 @@ def keep_results(frame: Frame, kept: Sequence[int]) -> None:
 def add_inputs(
     call: Node, inputs: Sequence[Output], types: Sequence[int], shapes: Sequence[Shape]
 ) -> None:
-    """A loop also gains them as outputs."""
+    """Pass more arguments to a call. A loop also returns them."""
     assert call.kind
     proto = _without_hints(call)
     if _READ_ONLY in proto.attr:
@@ -94,7 +94,7 @@ def add_inputs(
 
 
 def keep_inputs(node: Node, kept: Sequence[int], types: str, first_listed: int = 0) -> None:
-    """The attribute `types`, if any, lists the inputs from position `first_listed`."""
+    """Keep only these inputs. The attribute `types` lists them from position `first_listed`."""
     proto = _without_hints(node)
     node.inputs = [node.inputs[at] for at in kept]
     if types:
@@ -105,7 +105,7 @@ def keep_inputs(node: Node, kept: Sequence[int], types: str, first_listed: int =
 
 
 def keep_outputs(node: Node, kept: Sequence[int], types: str) -> None:
-    """The attribute `types`, if any, lists the outputs. Their consumers are not renumbered."""
+    """Keep only these outputs, which the attribute `types` lists. Consumers are not renumbered."""
     proto = _without_hints(node)
     if types:
         _keep(proto.attr[types].list.type, kept)

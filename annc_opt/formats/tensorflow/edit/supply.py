@@ -71,7 +71,7 @@ class Parameter(NamedTuple):
 
 @dataclass
 class Supplier:
-    """Serves the frames of one graph. `heirs` are the new tensors of each anchor."""
+    """Carries new tensors to the frames of one graph. `heirs` lists them by their anchors."""
 
     heirs: dict[Source, list[NewTensor]]
     parameters: dict[Frame, list[Parameter]] = field(default_factory=lambda: defaultdict(list))
@@ -91,7 +91,7 @@ class Supplier:
         self._held[frame, tensor] = held
 
     def thread(self, frames: Sequence[Frame]) -> None:
-        """Add the parameters, then pass them at every call."""
+        """Give each function a parameter for each new tensor, and pass it at every call."""
         for frame in frames:
             self._add_parameters(frame)
         bodies: set[Frame] = set()
@@ -110,7 +110,10 @@ class Supplier:
         return result
 
     def replace_gates(self, frame: Frame, is_going: Callable[[Node], bool]) -> None:
-        """Waiting for a weight can be what puts a node in a TensorFlow 1 loop or branch."""
+        """Give a new control input to each node that waits for a weight that is being removed.
+
+        That edge can be all that places the node in a TensorFlow 1 loop or branch.
+        """
         gates: dict[Node, Node] = {}
         for node in frame.nodes:  # which grows: the nodes added for a gate may wait for one too
             for at, control in enumerate(node.controls):
@@ -190,7 +193,7 @@ class Supplier:
         return result
 
     def _start(self, frame: Frame, origin: Node, tensor: NewTensor, handle: bool) -> Output:
-        """The anchor enters the frame by a parameter, its own node, or a call that returns it."""
+        """The new tensor at the parameter, node or call by which its anchor enters the frame."""
         key = frame, tensor
         if key not in self._held:
             if origin.op in VARIABLE_OPS:
@@ -247,7 +250,10 @@ def holders(frame: Frame) -> dict[Source, Held]:
 
 
 def _walk_back(output: Output, tensor: NewTensor) -> tuple[Output, list[Node]]:
-    """To the nearest flow op, or to where the anchor starts; and what was waited for on the way."""
+    """Follow a tensor's anchor back to a control-flow op or to its start.
+
+    Also returns the control inputs that were met on the way.
+    """
     controls: list[Node] = []
     while not (node := output.node).flow_op:
         is_junction = bool(node.callees) or node.op == "IdentityN"

@@ -22,7 +22,7 @@ from annc_opt.ir.constant import Constant, Source
 
 
 class Sweeper:
-    """Nothing needs the sources `dropped` any more. They go, with all that is made of them."""
+    """Removes stored tensors that nothing needs any more, and every node computed from them."""
 
     def __init__(self, dropped: Collection[Source]) -> None:
         self._dropped = dropped
@@ -31,7 +31,7 @@ class Sweeper:
         return any(source in self._dropped for source in sources_of(value))
 
     def is_going(self, node: Node) -> bool:
-        """Whether the whole node goes; a junction loses only some inputs and outputs."""
+        """Whether to remove the node. A call, an IdentityN or a saver op may just be narrowed."""
         if node.role is Role.IDLE and not node.values:
             return False
         if node.op in ("IdentityN", "RestoreV2") and not node.callees:
@@ -41,7 +41,7 @@ class Sweeper:
         return any(map(self.is_dropped, (*node.values.values(), *(e.value for e in node.inputs))))
 
     def sweep(self, frame: Frame, once_read: set[Node], idle_rules: IdleRules | None) -> None:
-        """`once_read` had consumers before; those that are constant and now have none go."""
+        """Clean one frame. Constants in `once_read` had consumers, and go if they now have none."""
         going = {node for node in (*frame.parameters, *frame.nodes) if self.is_going(node)}
         moved = {
             node: positions
@@ -65,7 +65,7 @@ class Sweeper:
         _remove(frame, going)
 
     def _narrow(self, frame: Frame, node: Node) -> dict[int, int] | None:
-        """Drop a junction's inputs and outputs. Returns the new position of each output left."""
+        """Drop the inputs and outputs that carry removed tensors, and map old outputs to new."""
         if node.role is Role.IDLE:
             return None
         inputs = [at for at, each in enumerate(node.inputs) if not self.is_dropped(each.value)]
@@ -98,7 +98,7 @@ class Sweeper:
 
 
 class IdleRules:
-    """What becomes of the nodes of a main graph that no signature needs."""
+    """Decides which of a main graph's training-only nodes survive an edit."""
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class IdleRules:
         initializers: Collection[Node],
         protected: Collection[Node],
     ) -> None:
-        """Idle nodes go if `stale` or if they hold a `packed` variable. `protected` ones stay."""
+        """An idle node goes if it is `stale` or uses a `packed` variable, unless `protected`."""
         self._packed = packed
         self._stale = set(stale)
         self._initializers = initializers
@@ -116,7 +116,10 @@ class IdleRules:
     def stranded(
         self, frame: Frame, going: set[Node], moved: Mapping[Node, Mapping[int, int]]
     ) -> set[Node]:
-        """Those that can no longer run. An initializer stays, and does nothing."""
+        """Find the training-only nodes that read a removed tensor.
+
+        Variable initializers are kept as no-ops, because loaders look them up by name.
+        """
         present = set(frame.nodes) - going
 
         def is_lost(output: Output) -> bool:
@@ -179,7 +182,7 @@ def _orphans(
 
 
 def _remove(frame: Frame, going: set[Node]) -> None:
-    """Whoever waited for a node that goes now waits for what that node waited for."""
+    """Remove nodes. A node that waited for one of them inherits its control inputs."""
     frame.nodes = [node for node in frame.nodes if node not in going]
     present = {*frame.parameters, *frame.nodes}
     for node in (*frame.nodes, frame.exit):

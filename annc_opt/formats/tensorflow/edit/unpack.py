@@ -63,7 +63,7 @@ class _Call:
 
 
 def unpack(edit: Edit, frames: Sequence[Frame], nodes: Sequence[Node]) -> None:
-    """`nodes` are the tagged calls."""
+    """Replace these tagged calls with stock ops, and their packed weights with plain ones."""
     by_weight = defaultdict(list)
     for node in nodes:
         op = node.attrs["op"]
@@ -97,7 +97,7 @@ def _under_control_flow(frames: Sequence[Frame]) -> set[Frame]:
 
 
 def _stock_op(call: _Call, under_control_flow: bool) -> str:
-    """With oneDNN, TensorFlow fuses what follows a MatMul, and can then fail or drop axes.
+    """Choose the product's op. oneDNN fuses what follows a MatMul, and can then drop axes.
 
     The original may have escaped that by a scale that is now folded, or by its spelling.
     """
@@ -107,7 +107,7 @@ def _stock_op(call: _Call, under_control_flow: bool) -> str:
 
 
 class _Tensors:
-    """A packed copy goes back to being the tensor that it was a copy of.
+    """Makes the plain tensors. A packed copy is replaced by the tensor that it was made from.
 
     That one is found by its content, since names do not survive saving a model again.
     """
