@@ -29,6 +29,7 @@ foreach(name test_activations test_api test_attention test_conv test_products te
         test_staged)
   add_executable(${name} ${name}.c)
 endforeach()
+target_link_options(test_attention PRIVATE LINKER:--wrap=kp_apply_steps)
 foreach(name fuzz_flags fuzz_op)
   add_executable(${name} EXCLUDE_FROM_ALL ${name}.c)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)

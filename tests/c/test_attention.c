@@ -1,6 +1,7 @@
 /* Seeded random attentions against the plain formula, at and around every tile's edge. */
 #include <float.h>
 
+#include "driver/scores.h"
 #include "op_support.h"
 #include "ops/heads.h"
 
@@ -211,9 +212,46 @@ static void check_row(const attention_case *c, size_t batch, size_t head, size_t
   }
 }
 
+/* The linker sends the driver's calls here, one for each block that it computes. */
+static size_t computed_blocks;
+void __real_kp_apply_steps(const kp_score_block *block, float *scores);
+void __wrap_kp_apply_steps(const kp_score_block *block, float *scores) {
+  computed_blocks++;
+  __real_kp_apply_steps(block, scores);
+}
+
+/* Of four blocks of keys, the first three get the bias `fill`. One feature of the first key or of
+ * its value is `odd`. Gives how many of the four are computed. */
+static size_t blocks_computed(float fill, size_t feature, float odd) {
+  op_case c = {0};
+  SPELL(&c,
+        "v3,op=attention,heads=1,kv-heads=1,size=2,value-size=2,q=blw:0:0:2,k=blw:1:0:2,"
+        "v=blw:1:2:2,out=blw,scale=3f800000,steps=bias,softmax=plain");
+  add_input(&c, KP_FLOAT32, (kp_shape){3, {1, 8, 2}});
+  ((float *)add_input(&c, KP_FLOAT32, (kp_shape){3, {1, 256, 4}}))[feature] = odd;
+  float *bias = add_input(&c, KP_FLOAT32, (kp_shape){1, {256}});
+  for (size_t key = 0; key < 192; key++) bias[key] = fill;
+  computed_blocks = 0;
+  run_case(&c);
+  free_case(&c);
+  return computed_blocks / 2; /* it ran twice */
+}
+
+static void check_skipping(void) {
+  enum { KEY = 0, VALUE = 2 };
+  CHECK(blocks_computed(-INFINITY, KEY, 1) == 1, "an infinite mask");
+  CHECK(blocks_computed(-FLT_MAX, KEY, 1e9F) == 1, "the lowest mask");
+  CHECK(blocks_computed(-1e4F, KEY, 1) == 1, "an old BERT's mask");
+  CHECK(blocks_computed(-1e4F, KEY, 1e4F) == 4, "a key that outweighs the mask");
+  CHECK(blocks_computed(-50, KEY, 1) == 4, "a bias that leaves some weight");
+  CHECK(blocks_computed(-INFINITY, KEY, NAN) == 4, "a masked key of NaN");
+  CHECK(blocks_computed(-INFINITY, VALUE, INFINITY) == 4, "a masked value that is infinite");
+}
+
 int main(int argc, char **argv) {
   const long cases = 30 * (argc > 1 ? strtol(argv[1], NULL, 10) : 1);
   test_machine();
+  check_skipping();
   for (long i = 0; i < cases; i++) {
     attention_case c;
     make_case(&c);

@@ -44,7 +44,7 @@ typedef struct {
 /* A tile's softmax over the keys so far; each array has `width` values. */
 typedef struct {
   float *peak;  /* the largest score */
-  float *total; /* the sum of exp(score - peak) */
+  float *total; /* the sum of the weights */
   float *decay; /* what the last block's rise in the peak did to the earlier terms */
 } kp_running_softmax;
 
@@ -67,7 +67,7 @@ typedef struct {
   /* scores = keys @ queries */
   void (*score)(kp_rows keys, const float *queries, float *scores, size_t width,
                 kp_upcoming *upcoming);
-  /* Turns `keys` rows of scores into exp(score - peak). */
+  /* Turns `keys` rows of scores into weights: a fixed multiple of exp(score - peak). */
   void (*soften)(float *scores, size_t keys, size_t width, kp_running_softmax softmax);
   /* sums = sums * decay + values.T @ weights. Without `decay` the old sums are not read. */
   void (*mix)(kp_rows values, const float *weights, const float *decay, float *sums, size_t width,

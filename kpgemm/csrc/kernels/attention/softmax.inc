@@ -1,10 +1,14 @@
 /* The steps that change scores, and the softmax. */
 
-/* exp(x) for x <= 0, within 3e-7 of it near 0. It is 0 below the normal range, and NaN stays.
- * The activations' exp is exact to the last bit but one, and takes a third longer. */
-KP_INLINE vec quick_exp(vec x) {
-  static const float power_of_two[] = {0.00132647273F, 0.00967151299F, 0.0555073358F,
-                                       0.240222424F,   0.693147004F,   1};
+/* Every weight, and so the total that divides it, is this many times too large. Otherwise the least
+ * weights give subnormal products, which made a sharply peaked attention seven times slower. */
+static const float WEIGHT_GAIN = 0x1p16F;
+
+/* gain * exp(x) for x <= 0, with a relative error of 2e-7 near 0. It is 0 where exp(x) is below the
+ * normal range, and NaN stays. The activations' exp is more exact than a softmax needs. */
+KP_INLINE vec quick_exp(vec x, float gain) {
+  const float power_of_two[] = {0.00132647273F * gain, 0.00967151299F * gain, 0.0555073358F * gain,
+                                0.240222424F * gain,   0.693147004F * gain,   gain};
   const float to_exponent = 0x1.8p23F + 127; /* adding it rounds, and leaves the exponent's bits */
   const vec log2_e = vec_all(1.44269504F);
   x = vec_at_least(x, vec_all(-88));
@@ -29,14 +33,14 @@ KP_INLINE void soften_vectors(float *scores, size_t keys, kp_running_softmax sof
   for (float *row = scores; row < end; row += width) {
     KP_UNROLL for (int v = 0; v < vectors; v++) {
       float *at = row + ((size_t)v * KP_LANES);
-      const vec weight = quick_exp(vec_load(at) - peaks[v]);
+      const vec weight = quick_exp(vec_load(at) - peaks[v], WEIGHT_GAIN);
       vec_store(at, weight);
       totals[v] += weight;
     }
   }
   KP_UNROLL for (int v = 0; v < vectors; v++) {
     const size_t lane = (size_t)v * KP_LANES;
-    const vec decay = quick_exp(vec_load(softmax.peak + lane) - peaks[v]);
+    const vec decay = quick_exp(vec_load(softmax.peak + lane) - peaks[v], 1);
     vec_store(softmax.decay + lane, decay);
     vec_store(softmax.peak + lane, peaks[v]);
     vec_store(softmax.total + lane, vec_fma(vec_load(softmax.total + lane), decay, totals[v]));
