@@ -21,6 +21,11 @@ _STATUSES = {
     "not installed": ("not installed", "dim"),
     "failed": ("FAILS to reach KPGEMM", "red"),
 }
+_AMX = {
+    "in use": ("in use", "green"),
+    "unused": ("present, but Linux or KPGEMM_ISA does not allow it", "yellow"),
+    "absent": ("absent", ""),
+}
 _PATHS = {
     "header": "C header",
     "library": "C library",
@@ -58,6 +63,9 @@ def _print(report: Mapping[str, Any]) -> None:
     _line("CPU", f"{cpu['name']}; {counted(cpu['cores'], 'core')}")
     _line("Caches", caches)
     _line("Kernel", cpu["kernel"] or cpu["error"], "red" if cpu["error"] else "")
+    for precision, kernel in cpu["kernels"].items():
+        _line(f"  {precision}", kernel)
+    _line("AMX", *_AMX[cpu["amx"]])
     value = "unset" if flags["value"] is None else repr(flags["value"])
     _line("ANNC_FLAGS", f"{value}: routing is {'on' if flags['routing'] else 'off'}")
     if flags["ignored"]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from annc_opt.doctor.trial import FLAG, try_host
 from kpgemm import _runtime
+from kpgemm._format import PRECISIONS, Format
 from kpgemm.onnxruntime import library_path
 from kpgemm.tensorflow import plugin_path
 
@@ -23,6 +24,7 @@ class _Host(NamedTuple):
     fix: str  # for a tiny model that runs, but not on KPGEMM, when the runtime does not say why
 
 
+_CPUINFO = Path("/proc/cpuinfo")
 _NO_HOOK = "Python did not run our .pth hook: install annc-opt into a site-packages folder"
 _HOSTS = {
     "onnxruntime": _Host(
@@ -60,17 +62,30 @@ def examine() -> dict[str, Any]:
 
 
 def _cpu() -> dict[str, Any]:
-    name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    cpuinfo = _CPUINFO.read_text()
+    name = re.search(r"^model name\s*: (.*)", cpuinfo, re.MULTILINE)
     try:
         kernel, error = _runtime.isa(), None
     except RuntimeError as refusal:
         kernel, error = None, str(refusal)
+    kernels = _kernels() if kernel else {}
+    has_amx = "amx_int8" in cpuinfo.split()
     return {
         "name": name[1] if name else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
         "cache_bytes": list(_runtime.cache_sizes()),
         "kernel": kernel,
+        "kernels": kernels,
+        "amx": "in use" if "AMX" in kernels.values() else "unused" if has_amx else "absent",
         "error": error,
+    }
+
+
+def _kernels() -> dict[str, str]:
+    """The kernel that each precision gets for a product large enough to suit them all."""
+    return {
+        precision: _runtime.blocking(Format("kn16", 768, 768, precision), 128).kernel
+        for precision in PRECISIONS
     }
 
 

@@ -12,6 +12,7 @@ from annc_opt import doctor
 from annc_opt.cli import COMMANDS
 from annc_opt.doctor.trial import Trial, try_host
 from kpgemm import _runtime
+from kpgemm._format import PRECISIONS
 
 
 @pytest.mark.routing
@@ -66,3 +67,24 @@ def test_two_builds_of_onnxruntime_are_named(monkeypatch, tmp_path):
     printed = " ".join(CliRunner().invoke(COMMANDS["doctor"]).stdout.split())
     assert "onnxruntime and onnxruntime-gpu have overwritten each other's files" in printed
     assert "-y onnxruntime && pip install --force-reinstall --no-deps onnxruntime-gpu" in printed
+
+
+def test_each_precision_has_its_kernel(monkeypatch):
+    monkeypatch.setattr(doctor, "find_spec", lambda _: None)
+    kernels = report_and_status()[0]["cpu"]["kernels"]
+    assert tuple(kernels) == PRECISIONS
+    assert kernels["int8"] != kernels["f32"]
+    printed = CliRunner().invoke(COMMANDS["doctor"]).stdout
+    assert re.search(rf"  int8 +{re.escape(kernels['int8'])}\n", printed)
+
+
+@pytest.mark.parametrize(
+    ("features", "kernel", "amx"),
+    [("avx2", "plain", "absent"), ("amx_int8", "plain", "unused"), ("amx_int8", "AMX", "in use")],
+)
+def test_amx_is_reported(monkeypatch, tmp_path, features, kernel, amx):
+    (tmp_path / "cpuinfo").write_text(f"flags : fpu {features}\n")
+    monkeypatch.setattr(doctor, "_CPUINFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(doctor, "_kernels", lambda: {"int8": kernel})
+    monkeypatch.setattr(doctor, "find_spec", lambda _: None)
+    assert report_and_status()[0]["cpu"]["amx"] == amx
