@@ -21,6 +21,7 @@ SUITES = {
     "integer_models": ("all cores",),
     "integer_tensorflow": ("all cores",),
     "embeddings": (),
+    "transformer_models": ("all cores",),
     "overheads": (),
 }
 IN_TENSORFLOW = ("tensorflow_models", "keras_ranker", "integer_tensorflow")
