@@ -23,7 +23,7 @@ def optimize(
     source: Source, model: Model, options: Options, observer: Observer, save: Save | None
 ) -> Report:
     """Without `save`, this is a dry run that checks nothing."""
-    matches = passes.match(model, options.passes, options.exclude)
+    matches = passes.match(model, options.passes, options.exclude, options.precision)
     products = matches.products
     search = None
     if options.precision == AUTO:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -46,6 +46,7 @@ class Product:
     kind: str = "matmul"  # or "convolution"
     panel: int | None = None  # where the op needs this width, whatever the options say
     exact: str = "f32"  # the precision to use when no lossy one is asked for
+    op: Any = None  # of a convolution: its description in kpgemm._ops, in float32
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Skip:
     reason: str
     kind: str = "matmul"
     site: Hashable = None  # that of its node, to tell apart namesakes in different functions
+    op: Any = None  # of a convolution that we could run, but not faster
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,7 @@ class Step:
     depth: int = 0  # of a product or a convolution: the terms summed for each output
     columns: int = 0  # the output's last axis
     is_stand_in: bool = False  # XLA really runs it, and shows no nodes; this is the plain kernel
+    shapes: tuple[Sequence[int], Sequence[int]] = ((), ())  # of the first operand and the result
 
     @property
     def flops(self) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, TextIO
 
 from annc_opt import passes
@@ -16,6 +17,7 @@ from annc_opt.passes import hidden
 from annc_opt.plan import Plan
 from annc_opt.products import Finding, Fusion, Product, Skip, Stored, Tagged
 from kpgemm._format import VERSION, Format
+from kpgemm._ops.conv import Conv
 from kpgemm._ops.matmul import Op
 
 Report = dict[str, Any]
@@ -81,6 +83,8 @@ def product_rows(
             "folded": [],
             "folding_rounds": False,
         }
+        if isinstance(op := getattr(finding, "op", None), Conv):
+            row["convolution"] = _convolution(op)
         if isinstance(finding, Tagged):
             row.update(_storage(finding.op.format), status="already packed")
             row.update(fused=_fused(finding.op))
@@ -128,6 +132,11 @@ def _fusion_row(finding: Finding) -> Report:
 
 def _storage(stored: Format) -> Report:
     return {"shape": list(stored.shape), "layout": stored.layout, "precision": stored.precision}
+
+
+def _convolution(op: Conv) -> Report:
+    window = {key: v if isinstance(v, str) else list(v) for key, v in asdict(op.window).items()}
+    return window | {"channels": op.channels, "filters": op.filters, "groups": op.groups}
 
 
 def _fused(op: Product | Op) -> list[str]:

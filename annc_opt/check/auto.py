@@ -196,7 +196,7 @@ def _measuring(
         def candidate(precisions: Precisions) -> Iterator[_Candidate]:
             observer.step("Trying precisions")
             model = source.load()
-            matches = passes.match(model, options.passes, options.exclude)
+            matches = passes.match(model, options.passes, options.exclude, options.precision)
             model.edit(matches.change(plan.decide(products, options.panel, precisions).decisions))
             differences, trace = [Difference()], list[routing.Traced]()
             with TemporaryDirectory(prefix="annc-opt-") as folder:

@@ -3,17 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from annc_opt.cli.units import counted, dimensions, plain, si
+from annc_opt.cli.units import counted, dimensions, plain, si, weight_text
 from annc_opt.report import Report
 
-HEADERS = (
+_PRODUCT_HEADERS = (
     *("Product", ">m×k×n", ">FLOPs", ">Bytes", ">FLOP/B", "Bound"),
     *(">Blocks", ">Traffic", "Status"),
 )
+_LAYER_HEADERS = (
+    *("Convolution", "Filter", ">Image", "Form", "Tiling", ">Buffer"),
+    *(">FLOPs", ">Moved", ">FLOP/B", "Bound", "Status"),
+)
 
 
-def cells(product: Report) -> tuple[str, ...]:
+class Table(NamedTuple):
+    title: str
+    headers: tuple[str, ...]  # ">" marks a column of numbers
+    rows: list[tuple[str, ...]]
+
+
+def tables(result: Report) -> list[Table]:
+    """Those that have rows."""
+    layers = [row for row in result["products"] if row["kind"] == "convolution"]
+    products = [row for row in result["products"] if row["kind"] != "convolution"]
+    both = (
+        Table("Convolutions", _LAYER_HEADERS, list(map(_layer_cells, layers))),
+        Table("Products", _PRODUCT_HEADERS, list(map(_product_cells, products))),
+    )
+    return [table for table in both if table.rows]
+
+
+def _layer_cells(layer: Report) -> tuple[str, ...]:
+    status = (layer["reason"] or layer["status"]) + ("" if layer["calls"] else " (not run)")
+    tiling = layer["tiling"]
+    placing = ("", "", "", "")
+    if tiling:
+        block = dimensions(tiling[key] for key in ("images", "rows", "columns"))
+        steps = f"c{tiling['channels']} p{tiling['filters']} m{tiling['held_filters']}"
+        used = si(tiling["buffer_bytes"], "B")
+        placing = (dimensions(layer["image"]), tiling["form"], f"{block} {steps}", used)
+    cost = ("", "", "", "")
+    if layer["flops"]:
+        moved = si(layer["traffic_bytes"] or layer["bytes"], "B")
+        cost = (si(layer["flops"]), moved, plain(layer["intensity"]), layer["bound"])
+    return (layer["name"], weight_text(layer), *placing, *cost, status)
+
+
+def _product_cells(product: Report) -> tuple[str, ...]:
     status = product["reason"] or product["status"]
     if product["flops"] is None:
         shape = product["shape"] and f"?×{dimensions(product['shape'])}"
@@ -44,6 +82,12 @@ def facts(result: Report) -> Iterator[tuple[str, str]]:
         f"{si(summary['weight_bytes'], 'B')} of weights stay; "
         f"ridge at {plain(machine['ridge'])} FLOP/B",
     )
+    if any(row["tiling"] for row in result["products"]):
+        yield (
+            "Tiling",
+            f"for a buffer of {result['buffer_bytes'] / 1024:,.0f} KiB: images×rows×columns of "
+            "output, c channels and p filters in a step, and m filters whose sums are held",
+        )
     if summary["flops"] is None:
         return
     shapes = ", ".join(f"{name} {dimensions(shape)}" for name, shape in result["shapes"].items())

@@ -25,6 +25,8 @@ _SETTING = re.compile(
     r"\s*(?P<name>\w+)\s*=\s*(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?)\s*"
     r"(?P<prefix>[nuµmkMGTP]?)(FLOP/s|FLOPS|B/s|s)?\s*"
 )
+_SIZE = re.compile(r"(?P<number>\d{1,13}(\.\d+)?)\s*(?P<prefix>[KMG]?)(i?B)?", re.IGNORECASE)
+_BINARY = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
 def _parse_device(_: click.Context, __: click.Parameter, text: str | None) -> Device | None:
@@ -41,6 +43,16 @@ def _parse_device(_: click.Context, __: click.Parameter, text: str | None) -> De
     if min(values["peak"], values["bandwidth"], values["link"]) < 1e6:
         raise click.BadParameter(f"rates are in FLOP/s and bytes/s, as in {_DEVICE_EXAMPLE}")
     return Device(**values)
+
+
+def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    size = _SIZE.fullmatch(text.strip())
+    nbytes = int(float(size["number"]) * _BINARY[size["prefix"].upper()]) if size else 0
+    if not _BINARY["K"] <= nbytes <= 1024 * _BINARY["G"]:
+        raise click.BadParameter("give a size from 1K to 1024G, such as 108K or 2M")
+    return nbytes
 
 
 def _check_page(_: click.Context, __: click.Parameter, file: Path | None) -> Path | None:
@@ -62,6 +74,12 @@ def _check_page(_: click.Context, __: click.Parameter, file: Path | None) -> Pat
     help=f"Find the batch from which an accelerator wins: {_DEVICE_EXAMPLE}",
 )
 @click.option(
+    "--buffer",
+    callback=_parse_size,
+    metavar="SIZE",
+    help="Tile convolutions for a buffer of this size, such as 108K or 2M.  [default: L2's]",
+)
+@click.option(
     "--html",
     type=PATH,
     callback=_check_page,
@@ -74,17 +92,18 @@ def inspect(
     model: Path,
     batch: int | None,
     device: Device | None,
+    buffer: int | None,
     html: Path | None,
     remeasure: bool,
     as_json: bool,
     **sampling: Any,
 ) -> None:
-    """Show what each product costs, and the most that we could gain.
+    """Show what each product and convolution costs, and the most that we could gain.
 
     Takes an original or an optimized model, and runs it on one core.
     """
     with working(as_json) as observer:
-        options = InspectOptions(SampleOptions(**sampling), batch, device, remeasure)
+        options = InspectOptions(SampleOptions(**sampling), batch, device, remeasure, buffer)
         source = formats.locate(model)
         if html:
             read = [source.entry, *source.data_files().values(), options.sampling.inputs]
@@ -97,7 +116,8 @@ def inspect(
     if as_json:
         print_json(result)
         return
-    print_table(findings.HEADERS, map(findings.cells, result["products"]))
+    for table in findings.tables(result):
+        print_table(table.headers, table.rows)
     for term, fact in findings.facts(result):
         say(f"{term}: {fact}.")
     say(findings.verdict(result), "bold")

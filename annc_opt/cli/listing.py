@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from annc_opt.cli.console import print_table
-from annc_opt.cli.units import dimensions, si
+from annc_opt.cli.units import si, weight_text
 from annc_opt.report import Report
 
 
@@ -11,7 +11,7 @@ def print_listing(report: Report) -> None:
     print_table(
         ("Model", "Product", "Status", ">Weight", "Layout", "Notes"),
         (
-            (*_identity(row), row["status"], dimensions(row["shape"]), layout(row), _notes(row))
+            (*_identity(row), row["status"], weight_text(row), layout(row), _notes(row))
             for row in report["products"]
         ),
         limit=None,

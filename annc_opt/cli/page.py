@@ -55,8 +55,7 @@ class _Axis:
 def render(name: str, result: Report) -> str:
     facts = [*findings.facts(result), *(("Warning", text) for text in result["warnings"])]
     terms = "\n".join(f"<dt>{term}</dt><dd>{_text(fact)}</dd>" for term, fact in facts)
-    headers = tuple(header.removeprefix(">") for header in findings.HEADERS)
-    rows = "\n".join(_row("td", findings.cells(product)) for product in result["products"])
+    tables = "\n".join(map(_table, findings.tables(result)))
     plot = "\n".join(_plot(result))
     return f"""<!doctype html>
 <html lang="en">
@@ -74,21 +73,27 @@ def render(name: str, result: Report) -> str:
 <div class="scroll">
 <svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Roofline plot">{plot}</svg>
 </div>
-<h2>Products</h2>
-<div class="scroll"><table>
-<thead>{_row("th", headers)}</thead>
-<tbody>{rows}</tbody>
-</table></div>
+{tables}
 </html>
 """
+
+
+def _table(table: findings.Table) -> str:
+    names = tuple(header.removeprefix(">") for header in table.headers)
+    rows = "\n".join(_row("td", table.headers, cells) for cells in table.rows)
+    return f"""<h2>{table.title}</h2>
+<div class="scroll"><table>
+<thead>{_row("th", table.headers, names)}</thead>
+<tbody>{rows}</tbody>
+</table></div>"""
 
 
 def _text(text: str) -> str:
     return escape(printable(text))
 
 
-def _row(tag: str, cells: tuple[str, ...]) -> str:
-    kinds = ("number" if header.startswith(">") else "text" for header in findings.HEADERS)
+def _row(tag: str, headers: tuple[str, ...], cells: tuple[str, ...]) -> str:
+    kinds = ("number" if header.startswith(">") else "text" for header in headers)
     pairs = zip(kinds, cells, strict=True)
     content = "".join(f'<{tag} class="{kind}">{_text(cell)}</{tag}>' for kind, cell in pairs)
     return f"<tr>{content}</tr>"

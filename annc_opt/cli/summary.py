@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from annc_opt.cli.console import print_table, say
 from annc_opt.cli.listing import layout
-from annc_opt.cli.units import counted, dimensions, percent
+from annc_opt.cli.units import counted, percent, weight_text
 from annc_opt.report import Report
 
 _MAX_SHAPES = 2
@@ -78,7 +78,7 @@ def _print_layers(products: Sequence[Report]) -> None:
 
 
 def _shapes(group: Sequence[Report]) -> str:
-    shapes = dict.fromkeys(dimensions(row["shape"]) for row in group)
+    shapes = dict.fromkeys(weight_text(row) for row in group)
     return ", ".join(shapes) if len(shapes) <= _MAX_SHAPES else counted(len(shapes), "shape")
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 PREFIXES = {
     "n": 1e-9,
@@ -48,3 +49,15 @@ def counted(count: int, noun: str) -> str:
 
 def dimensions(sizes: Iterable[int] | None) -> str:
     return "×".join(map(str, sizes or ()))
+
+
+def weight_text(row: Mapping[str, Any]) -> str:
+    """A report row's weight. A filter reads "3×3/2 64→128 g4", with stride and groups."""
+    if not (layer := row.get("convolution")):
+        return dimensions(row["shape"])
+    strides, groups = layer["strides"], layer["groups"]
+    stride = dimensions(strides if len(set(strides)) > 1 else strides[:1])
+    window = dimensions(layer["size"]) + (f"/{stride}" if max(strides) > 1 else "")
+    return f"{window} {layer['channels']}→{layer['filters']}" + (
+        f" g{groups}" if groups > 1 else ""
+    )

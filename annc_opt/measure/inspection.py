@@ -1,4 +1,4 @@
-"""What a model's products cost on this machine, and how much of that KPGEMM could save."""
+"""What a model's products and convolutions cost here, and how much of that KPGEMM could save."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from annc_opt import passes, plan, report
 from annc_opt.check import inputs
 from annc_opt.check.host import ROUTED, started
 from annc_opt.formats import Source
-from annc_opt.measure import roofline
+from annc_opt.measure import convolutions, roofline
 from annc_opt.measure.roofline import Device, Roof, Workload
 from annc_opt.measure.sample import Sample, SampleOptions, sample
 from annc_opt.products import ModelError, Product, Step, Tagged
@@ -19,6 +19,7 @@ from annc_opt.progress import Observer
 from annc_opt.report import Report
 from kpgemm import _runtime
 from kpgemm._format import Format
+from kpgemm._ops.conv import Conv
 
 # A smaller gain, even at best, does not repay a second model file and a runtime.
 WORTHWHILE_GAIN = 1.1
@@ -31,6 +32,7 @@ class InspectOptions:
     batch: int | None = None
     device: Device | None = None
     remeasure: bool = False
+    buffer: int | None = None  # the bytes that convolutions are tiled for, if not those of L2
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,12 @@ class _Run:
 
 def inspect(source: Source, options: InspectOptions, observer: Observer) -> Report:
     observer.step("Reading the model")
-    findings = passes.match(source.load()).findings
+    findings = passes.match(source.load(), passes.PACKING).findings
     packable = [finding for finding in findings if isinstance(finding, Product)]
     formats = {product.name: plan.format_of(product, 4, "f32") for product in packable}
-    formats |= {found.name: found.op.format for found in findings if isinstance(found, Tagged)}
+    tagged = [found for found in findings if isinstance(found, Tagged) and found.weights]
+    formats |= {found.name: found.op.format for found in tagged}
+    layers = {f.name: op for f in findings if isinstance(op := getattr(f, "op", None), Conv)}
     observer.step("Measuring this machine")
     machine = roofline.this_machine(options.remeasure)
 
@@ -58,7 +62,9 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
         if options.sampling.inputs:
             raise
         run, batch = None, options.batch or 1
-        steps = [_assumed_step(name, stored, batch) for name, stored in formats.items()]
+        steps = [
+            _assumed_step(n, stored, batch) for n, stored in formats.items() if n not in layers
+        ]
         warnings.append(f"{error}; assuming that each product runs once, on {batch} rows")
     if options.batch not in (None, batch):
         warnings.append(
@@ -71,9 +77,14 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
     level = machine.level(weight_bytes)
     roof = machine.roof(level)
     products = report.product_rows(findings, formats, {})
+    buffer_bytes = options.buffer or machine.cache_bytes["L2"]
     for row in products:
+        name, step = row["name"], by_name.get(row["name"])
         row["status"] = "packable" if row["status"] == "packed" else row["status"]
-        row.update(_cost(by_name.get(row["name"]), formats.get(row["name"]), roof))
+        row.update(_cost(step, None if name in layers else formats.get(name), roof))
+        if step and name in layers:
+            is_first = source.kind == "onnx" and row["status"] != "already packed"
+            row.update(convolutions.cost(layers[name], step, is_first, buffer_bytes, roof) or {})
     our_rows = [row for row in products if row["name"] in ours]
     others = [step for step in steps if step.product not in ours]
     return {
@@ -82,12 +93,13 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
         "batch": batch,
         "shapes": run.request.shapes if run else None,
         "machine": {**asdict(machine), "level": level, "ridge": roof.ridge},
+        "buffer_bytes": buffer_bytes,
         "products": products,
         "other_work": _other_work(others),
         "summary": {
             "packable": len(packable),
             "already_packed": len(formats) - len(packable),
-            "skipped": len(findings) - len(formats),
+            "skipped": len(products) - len(formats),
             "weight_bytes": weight_bytes,
             **_outlook(our_rows, ours, others, run),
         },
@@ -114,7 +126,7 @@ def _assumed_step(name: str, stored: Format, batch: int) -> Step:
 def _cost(step: Step | None, stored: Format | None, roof: Roof) -> Report:
     """For one run of the model. A stack's matrices share the rows between them."""
     keys = ("calls", "m", "k", "n", "flops", "bytes", "intensity", "bound", "roofline_seconds")
-    cost: Report = dict.fromkeys((*keys, "blocks", "traffic_bytes"))
+    cost: Report = dict.fromkeys((*keys, "blocks", "traffic_bytes", "image", "tiling"))
     k, n = (stored.k, stored.n) if stored else (step.depth, step.columns) if step else (0, 0)
     if step is None or not (k and n and step.outputs):
         return cost | {"calls": step.calls if step else 0}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from annc_opt.ir import Replacement, View
 from annc_opt.ir.model import Model
-from annc_opt.passes import matmul, transformer
+from annc_opt.passes import conv, matmul, transformer
 from annc_opt.passes.context import Context
 from annc_opt.passes.matches import Matches
 from annc_opt.products import Finding, Product, Tagged
@@ -16,10 +16,12 @@ Pass = Callable[[View, Context], Iterable[Replacement | Finding]]
 # In the order in which they choose their nodes. The larger patterns come first.
 PASSES: dict[str, Pass] = {
     "fuse_transformer": transformer.find,
+    "layout_conv": conv.find,
     "layout_matmul": matmul.find,
 }
 ALL = "all"
 DEFAULT = ("layout_matmul",)
+PACKING = ("layout_conv", "layout_matmul")  # those that keep one row for each of the host's nodes
 
 
 def selected(names: Sequence[str]) -> list[str]:
@@ -27,9 +29,15 @@ def selected(names: Sequence[str]) -> list[str]:
     return [name for name in PASSES if name in names or ALL in names]
 
 
-def match(model: Model, names: Sequence[str] = DEFAULT, exclude: Sequence[str] = ()) -> Matches:
+def match(
+    model: Model,
+    names: Sequence[str] = DEFAULT,
+    exclude: Sequence[str] = (),
+    precision: str = "f32",
+) -> Matches:
     """Run the passes on one view of the model. Changes nothing."""
-    context = Context(selected(names), exclude)
+    chosen = selected(names)
+    context = Context(chosen, exclude, precision, has_every_pass=len(chosen) == len(PASSES))
     found = []
     with model.viewed() as view:
         for name in context.passes:

@@ -13,6 +13,8 @@ from annc_opt.ir import Node
 class Context:
     passes: Collection[str]
     exclude: Sequence[str] = ()
+    precision: str = "f32"
+    has_every_pass: bool = False  # as under `all`, which promises that no model gets slower
     used_globs: set[str] = field(default_factory=set)
     _claimed: set[Node] = field(default_factory=set)
 

@@ -31,17 +31,17 @@ def test_one_row_is_memory_bound_and_many_are_not(cli, tmp_path):
         assert product["bound"] == bound
 
 
-def test_a_convolutional_model_is_not_worth_it(cli, tmp_path):
+def test_a_model_of_other_work_is_not_worth_it(cli, tmp_path):
     nodes = [
-        node("Conv", ["x", "filter"], ["c"], pads=[1] * 4),
+        node("ConvTranspose", ["x", "filter"], ["c"], pads=[1] * 4),
         node("ReduceMean", ["c"], ["h"], axes=[2, 3], keepdims=0),
         node("Gemm", ["h", "w"], ["y"]),
     ]
-    constants = {"filter": weight(64, 32, 3, 3), "w": weight(64, 10)}
+    constants = {"filter": weight(32, 64, 3, 3), "w": weight(64, 10)}
     inputs, outputs = [value("x", [1, 32, 64, 64])], [value("y", None)]
     path = save_graph(tmp_path / "m.onnx", nodes, inputs, outputs, constants)
     result = cli("inspect", path, "--json", "--batch", 4).json
-    assert result["other_work"][0] == {"op": "Conv", "flops": 2 * 64**3 * 32 * 9}
+    assert result["other_work"][0] == {"op": "ConvTranspose", "flops": 2 * 64**3 * 32 * 9}
     assert result["summary"]["flop_share"] < 1e-4
     assert "--batch 4 does not apply" in result["warnings"][0]
     assert "Not worth it" in cli("inspect", path).stdout

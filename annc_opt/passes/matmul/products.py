@@ -53,7 +53,7 @@ def _stock(node: Node, view: View) -> Linear:
         is_left=side == 0,
         dtype=weight.dtype.name,
         exact="f16-weights" if is_half else "f32",
-        folded=_folds_behind(weight),
+        folded=folds_behind(weight),
         x=node.operands[1 - side],
         x_ranks=range(0),
     )
@@ -161,7 +161,7 @@ def _tagged(node: Node) -> Linear:
     return _with_output_axes(linear)
 
 
-def _folds_behind(weight: Constant) -> tuple[Fold, ...]:
+def folds_behind(weight: Constant) -> tuple[Fold, ...]:
     """What the graph computed on the way from the stored tensors to the operand."""
     folds = []
     if any(step.op == "cast" and not step.is_exact_cast for step in weight.steps()):

@@ -14,7 +14,7 @@ from annc_opt.ir.constant import Array, Constant, literal
 MAX_DEPTH = 64
 _MAX_COUNT = 64
 _MAX_MAGNITUDE = 2**31  # under which nothing overflows or rounds
-_MOVES = ("Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
+_MOVES = ("Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -68,6 +68,8 @@ class Integers:
             return None
         if node.op == "Shape":
             return self._shape(node, first)
+        if node.op == "ConstantOfShape":
+            return self._filled(node, first, depth)
         if node.op in _ARITHMETIC or node.op == "Concat":
             operands = [a for each in node.inputs if (a := self._of(each, depth)) is not None]
             if len(operands) < len(node.inputs):
@@ -84,6 +86,17 @@ class Integers:
             return None
         start, end = node.attribute("start", 0), node.attribute("end", len(sizes))
         return np.array(sizes, float)[start:end]
+
+    def _filled(self, node: Node, shape: Value, depth: int) -> Array | None:
+        sizes, fill = self._of(shape, depth), node.attribute("value")
+        if (
+            sizes is None
+            or fill is None
+            or fill.dtype != np.int64
+            or not sizes.prod() <= _MAX_COUNT
+        ):
+            return None
+        return np.full(sizes.astype(int), fill.item(), float)
 
     def _picked(self, node: Node, x: Array, depth: int) -> Array | None:
         if node.op == "Cast":

@@ -15,6 +15,8 @@ from annc_opt.ir.constant import FLOAT32, FLOAT64, compute, concatenate, hollow
 # What a view raises where its node is invalid or beyond us, and so is left to the host.
 INVALID = (ValueError, TypeError, IndexError, KeyError, ZeroDivisionError, OverflowError)
 
+_MAX_FLIPPED = 16  # PyTorch reverses the list of a Pad's sizes
+
 
 def _integers(node: Node, name: str, operand: Constant | None) -> Shape:
     """Read a list that is an attribute in early opsets and an input in later ones."""
@@ -64,7 +66,8 @@ def _slice(node: Node, x: Constant, *operands: Constant | None) -> list[Constant
             ("starts", "ends", "axes", "steps"), (*operands, None, None, None, None), strict=False
         )
     )
-    if any(stride < 1 for stride in strides):
+    is_flip = (starts, strides) == ((-1,), (-1,)) and max(stops) < 0
+    if any(stride < 1 for stride in strides) and not (is_flip and x.size <= _MAX_FLIPPED):
         return []  # Going backwards, ONNX clamps otherwise than NumPy.
     count = len(starts)
     for piece in zip(axes or range(count), starts, stops, strides or (1,) * count, strict=True):

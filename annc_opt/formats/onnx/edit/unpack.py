@@ -13,7 +13,7 @@ from annc_opt.formats.onnx.analysis.index import Index, Node, Value
 from annc_opt.formats.onnx.edit.editor import Editor
 from annc_opt.formats.onnx.io.protos import Damage
 from annc_opt.formats.onnx.io.tensors import STORED_TYPES, Store, element_named
-from annc_opt.formats.onnx.ops import form, kinds, origins
+from annc_opt.formats.onnx.ops import conv, form, kinds, origins
 from annc_opt.formats.onnx.ops.builder import Builder
 from annc_opt.ir import Constant
 from annc_opt.ir.constant import FLOAT32
@@ -33,6 +33,7 @@ class Plain(NamedTuple):
 # A kind that has no row becomes its stock body.
 PLAIN: dict[str, Plain] = {
     "matmul": Plain(lambda op, matrix: matrix, Builder.product),
+    "conv": Plain(conv.plain_filter, conv.convolve),
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -73,13 +74,15 @@ def _step(event: Any, node: Node | None) -> Step:
     result = results[0] if results else [0]
     outputs = 0 if op in _FREE else math.prod(result)
     depth = _depth(op, node, operands, result) if node and operands and outputs else 0
-    columns = result[-1] if result else 1
+    is_conv = op in _WEIGHT_POSITION or op == "ConvTranspose"
+    columns = result[1 if is_conv else -1] if result else 1
     read = outputs
     if depth:  # a weight that ONNX Runtime has prepacked is missing from the operands
         read = sum(map(math.prod, operands)) + (depth * columns if len(operands) == 1 else 0)
-    is_product = node and (node.op in PRODUCT_OPS or node.proto.domain == form.DOMAIN)
+    is_product = node and (is_conv or node.op in PRODUCT_OPS or node.proto.domain == form.DOMAIN)
     name = node.name if node and is_product else None
-    return Step(op, name, 1, event["dur"] * 1e-6, outputs, 4 * (read + outputs), depth, columns)
+    step = Step(op, name, 1, event["dur"] * 1e-6, outputs, 4 * (read + outputs), depth, columns)
+    return replace(step, shapes=(operands[0] if operands else (), result))
 
 
 def _depth(op: str, node: Node, operands: list[Shape], result: Shape) -> int:

@@ -7,9 +7,12 @@ writes sizes as plain constants and attributes: bodies that differ only in those
 from collections.abc import Callable
 
 from annc_opt.formats.formulas import FORMULAS
-from annc_opt.formats.onnx.ops import matmul, transformer
+from annc_opt.formats.onnx.ops import conv, matmul, transformer
 
 WRITERS: dict[str, Callable[..., object]] = {
     "matmul": matmul.write,
+    "conv": conv.write_conv,
+    "pool": conv.write_pool,
+    "resize": conv.write_resize,
     **dict.fromkeys(FORMULAS, transformer.write),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
@@ -15,6 +16,7 @@ from annc_opt.formats.tensorflow.analysis.constants import Blocked, sources_of
 from annc_opt.formats.tensorflow.analysis.dataflow import tagged_op
 from annc_opt.formats.tensorflow.analysis.graph import Frame, Output, Role
 from annc_opt.formats.tensorflow.analysis.graph import Node as Linked
+from annc_opt.formats.tensorflow.analysis.shapes import infer
 from annc_opt.formats.tensorflow.ops.call import is_barrier
 from annc_opt.ir import Constant, Meaning, Sizes
 from annc_opt.ir.constant import Source
@@ -66,6 +68,7 @@ class Value(ir.Value):
             return self.constant.shape
         node, position = self.output.node, position_of(self.output)
         shapes = node.attr("_output_shapes").list.shape
+        shapes = shapes or self.graph.inferred_shapes.get(node.name, ())
         if node.op == "Placeholder" and node.attr("shape").shape.dim:
             shapes = [node.attr("shape").shape]
         return _sizes(shapes[position]) if position < len(shapes) else None
@@ -125,6 +128,10 @@ class Graph(ir.Graph):
                 None, self._nodes[awaited].outputs if awaited in self._nodes else ()
             ):
                 value.is_output = True
+
+    @cached_property
+    def inferred_shapes(self) -> Mapping[str, Sequence[Any]]:
+        return infer(self.frame)
 
     def _link(self, node: Node, consumers: Mapping[Linked, Sequence[Linked]]) -> None:
         given = node.linked.inputs

@@ -27,6 +27,7 @@ from annc_opt.formats.tensorflow.edit.editor import Edit
 from annc_opt.formats.tensorflow.edit.origin import Origin, view_steps
 from annc_opt.formats.tensorflow.edit.rewrite import PACKED_SUFFIX
 from annc_opt.formats.tensorflow.edit.supply import NewTensor, holders
+from annc_opt.formats.tensorflow.ops import conv
 from annc_opt.formats.tensorflow.ops.body import WRITERS, activation_nodes
 from annc_opt.formats.tensorflow.ops.call import STEM
 from annc_opt.formats.tensorflow.ops.definition import Body
@@ -35,7 +36,7 @@ from kpgemm import _packing
 
 # For each kind of op with a packed weight, its second input, other than the product: a writer like
 # its body's, but given the weight as a plain matrix. A kind that has no row becomes its stock body.
-PLAIN_WRITERS: dict[str, Callable[..., str]] = {}
+PLAIN_WRITERS: dict[str, Callable[..., str]] = {"conv": conv.convolve}
 
 
 @dataclass(frozen=True)

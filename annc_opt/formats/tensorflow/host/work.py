@@ -40,11 +40,12 @@ def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
     feeds = {name: inputs[key] for key, name in run.tensor_names(signature_def.inputs).items()}
     fetches = run.tensor_names(signature_def.outputs)
     options = tf.compat.v1.RunOptions(trace_level="SOFTWARE_TRACE", output_partition_graphs=True)
-    findings = list(sites.values())
+    findings, numbers = list(sites.values()), _numbers_by_name(session.graph)
 
     def traced_run() -> Iterator[tuple[str, Step]]:
         metadata = tf.compat.v1.RunMetadata()
         session.run(fetches, feeds, options=options, run_metadata=metadata)
+        _mark_again(metadata, numbers)
         return _steps(metadata, findings)
 
     fastest = steps.fastest(traced_run() for _ in range(steps.PROFILED_RUNS))
@@ -53,7 +54,7 @@ def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
 
 def _product_sites(path: Path) -> dict[Any, list[Finding]]:
     """The findings at each node, by the names of its function (if any) and of the node."""
-    matches, sites = passes.match(load(path)), defaultdict(list)
+    matches, sites = passes.match(load(path), passes.PACKING), defaultdict(list)
     for site, finding in zip(matches.sites, matches.findings, strict=True):
         sites[site].append(finding)
     return sites
@@ -100,6 +101,26 @@ def _prepare(graph: Any, sites: Sequence[tuple[str, str]]) -> bool:
     return is_compiled
 
 
+def _numbers_by_name(graph: Any) -> dict[str, int]:
+    """The number of each marked node, also under the name of a BiasAdd that oneDNN may merge in."""
+    proto, numbers = graph.as_graph_def(), dict[str, int]()
+    for nodes in (proto.node, *(function.node_def for function in proto.library.function)):
+        own = {node.name: node.attr[_SITE].i for node in nodes if _SITE in node.attr}
+        added = ((e.name, e.input[0].partition(":")[0]) for e in nodes if e.op == "BiasAdd")
+        numbers |= own | {name: own[source] for name, source in added if source in own}
+    return numbers
+
+
+def _mark_again(metadata: Any, numbers: Mapping[str, int]) -> None:
+    """oneDNN's convolutions lose private attributes, so they are known by how their names end."""
+    for node in (node for graph in metadata.partition_graphs for node in graph.node):
+        if node.op.startswith("_Mkl") and "Conv" in node.op and _SITE not in node.attr:
+            parts = node.name.split("/")
+            endings = ("/".join(parts[at:]) for at in range(len(parts)))
+            if name := next((ending for ending in endings if ending in numbers), None):
+                node.attr[_SITE].i = numbers[name]
+
+
 def _steps(metadata: Any, findings: Sequence[Sequence[Finding]]) -> Iterator[tuple[str, Step]]:
     nodes = {node.name: node for graph in metadata.partition_graphs for node in graph.node}
     shapes: dict[tuple[str, int], Shape] = {}
@@ -131,7 +152,8 @@ def _step(
     if _SITE in node.attr:
         name = _finding(findings[node.attr[_SITE].i], depth, operands).name
     seconds = (stats.op_end_rel_nanos - stats.op_start_rel_nanos) * 1e-9
-    return Step(op, name, 1, seconds, outputs, 4 * (read + outputs), depth, columns)
+    step = Step(op, name, 1, seconds, outputs, 4 * (read + outputs), depth, columns)
+    return replace(step, shapes=(operands[0] if operands else (), result))
 
 
 def _finding(candidates: Sequence[Finding], depth: int, operands: Sequence[Shape]) -> Finding:

@@ -11,7 +11,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from annc_opt.formats.formulas import FORMULAS
 from annc_opt.formats.tensorflow.edit.builder import type_attr
-from annc_opt.formats.tensorflow.ops import matmul, transformer
+from annc_opt.formats.tensorflow.ops import conv, matmul, transformer
 from annc_opt.formats.tensorflow.ops.activations import activated
 from annc_opt.formats.tensorflow.ops.call import function_name, input_types, tags
 from annc_opt.formats.tensorflow.ops.definition import Body
@@ -20,6 +20,7 @@ from kpgemm._ops import TaggedOp
 # By kind of op. A writer takes the body, the op and the names of its inputs, and gives the result.
 WRITERS: dict[str, Callable[..., str]] = {
     "matmul": matmul.write,
+    "conv": conv.write,
     **dict.fromkeys(FORMULAS, transformer.write),
 }
 

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from annc_opt.formats.onnx.analysis.index import Node
-from annc_opt.formats.onnx.analysis.meanings import basic, opaque, products, sizes, transformers
+from annc_opt.formats.onnx.analysis.meanings import (
+    basic,
+    images,
+    opaque,
+    products,
+    sizes,
+    transformers,
+    upsampling,
+)
 from annc_opt.formats.onnx.io.protos import last_change
 from annc_opt.formats.onnx.ops import form
 from annc_opt.ir import Meaning
@@ -14,6 +22,8 @@ _ROWS = {
     **products.ROWS,
     **sizes.ROWS,
     **transformers.ROWS,
+    **images.ROWS,
+    **upsampling.ROWS,
 }
 # A local function that holds one of these is inlined, so that passes can see into it.
 WORTH_INLINING = frozenset((*products.ROWS, *transformers.WORTH_INLINING, "Conv"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from annc_opt.formats.tensorflow.analysis.dataflow import accelerator
 from annc_opt.formats.tensorflow.analysis.graph import Role
-from annc_opt.formats.tensorflow.analysis.meanings import basic, products, sizes
+from annc_opt.formats.tensorflow.analysis.meanings import basic, images, products, sizes
 from annc_opt.formats.tensorflow.analysis.view import Node
 from annc_opt.ir import Meaning
 
@@ -12,6 +12,7 @@ _ROWS = {
     **basic.ROWS,
     **products.ROWS,
     **sizes.ROWS,
+    **images.ROWS,
 }
 
 

@@ -1,0 +1,143 @@
+"""Convolutions, pools and padding, and the activations that convolutional networks add."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+from annc_opt.formats.onnx.analysis.constants import QUANTIZED
+from annc_opt.formats.onnx.analysis.index import Node, Value
+from annc_opt.formats.onnx.analysis.integers import Integers
+from annc_opt.formats.onnx.analysis.meanings.basic import Row, meaning, row
+from annc_opt.ir import Meaning, Shape
+from annc_opt.ir.graph import UNKNOWN
+from kpgemm._ops.window import Window
+
+_AUTOMATIC = {"SAME_UPPER": "same-upper", "SAME_LOWER": "same-lower", "VALID": ()}
+_HOST_FUSED = ("com.microsoft.FusedConv", "com.microsoft.NhwcConv", "com.microsoft.nchwc.Conv")
+
+
+def _geometry(node: Node) -> dict[str, Any] | None:
+    """An empty tuple stands for the default."""
+    automatic, pads = node.attribute("auto_pad", "") or "NOTSET", node.attribute("pads", ())
+    if automatic != "NOTSET" and (automatic not in _AUTOMATIC or any(pads)):
+        return None
+    return {
+        "size": node.attribute("kernel_shape", ()),
+        "strides": node.attribute("strides", ()),
+        "dilations": node.attribute("dilations", ()),
+        "padding": _AUTOMATIC.get(automatic, pads),
+    }
+
+
+def _conv(node: Node) -> Meaning:
+    geometry, groups = _geometry(node), node.attribute("group", 1)
+    if not (geometry and node.input(0) and node.input(1)) or len(node.inputs) > 3 or groups < 1:
+        return _left_alone("its inputs or attributes are not those of a convolution", node)
+    attrs = {**geometry, "groups": groups, "is_depthwise": False, "is_channels_first": True}
+    return Meaning("conv", tuple(filter(None, node.inputs)), attrs)
+
+
+def _left_alone(reason: str, node: Node) -> Meaning:
+    return Meaning("conv", obstacle=reason)
+
+
+def _global_pool(mode: str, node: Node) -> Meaning:
+    return meaning("pool", node, 1, mode=mode, window=None, ceil=False, counts_padding=False)
+
+
+def _pool(mode: str, node: Node) -> Meaning:
+    """Only a pool whose result all versions of ONNX Runtime agree on has a meaning."""
+    if not (given := _geometry(node)):
+        return UNKNOWN
+    rank = len(given["size"])
+    strides, dilations = (given[name] or (1,) * rank for name in ("strides", "dilations"))
+    window = Window(given["size"], strides, dilations, given["padding"] or (0, 0) * rank)
+    is_automatic = isinstance(window.padding, str)
+    if rank not in (1, 2) or {len(strides), len(dilations)} != {rank} or min(strides) < 1:
+        return UNKNOWN
+    ceil = bool(node.attribute("ceil_mode", 0))
+    counts_padding = bool(node.attribute("count_include_pad", 0))
+    ends = (0,) * rank if isinstance(window.padding, str) else window.padding[rank:]
+    if len(ends) != rank or (max(dilations) > 1 and (is_automatic or mode == "average")):
+        return UNKNOWN
+    may_miss_image = any(s + p > e for s, p, e in zip(strides, ends, window.extents, strict=True))
+    if ((ceil or is_automatic) and may_miss_image) or (ceil and (counts_padding or is_automatic)):
+        return UNKNOWN
+    attrs = {"mode": mode, "window": window, "ceil": ceil, "counts_padding": counts_padding}
+    return meaning("pool", node, 1, **attrs)
+
+
+def _pad(node: Node) -> Meaning:
+    """`pads` has what goes before each axis, and then what goes after each."""
+    x, pads = node.input(0), node.attribute("pads", ()) or known_integers(node.input(1))
+    if x and pads and node.input(3):
+        pads = _on_all_axes(pads, known_integers(node.input(3)), x.rank)
+    if not (x and pads and node.result):
+        return UNKNOWN
+    value = _number(node.input(2), node.attribute("value", 0.0))
+    is_zero = value == 0 and node.attribute("mode", "constant") == "constant"
+    return Meaning("pad", (x,), {"pads": pads, "is_zero": is_zero})
+
+
+def _on_all_axes(pads: Shape, axes: Shape | None, rank: int | None) -> Shape | None:
+    if not (axes and rank) or len(pads) != 2 * len(axes) or max(map(abs, axes)) >= rank:
+        return None
+    places = [side + axis % rank for side in (0, rank) for axis in axes]
+    given = dict(zip(places, pads, strict=True))
+    return tuple(given.get(place, 0) for place in range(2 * rank))
+
+
+def _clip(node: Node) -> Meaning:
+    low = _number(node.input(1), node.attribute("min", -math.inf))
+    high = _number(node.input(2), node.attribute("max", math.inf))
+    x = node.input(0)
+    if x is None or low is None or high is None or not node.result:
+        return UNKNOWN
+    return Meaning("clip", (x,), {"low": low, "high": high})
+
+
+def _prelu(node: Node) -> Meaning:
+    """With one slope for all channels, it is a leaky ReLU."""
+    x, slopes = node.input(0), node.input(1)
+    if not (x and slopes and node.result) or (slope := _number(slopes, 0.0)) is None:
+        return UNKNOWN
+    return Meaning("leaky_relu", (x,), {"slope": slope})
+
+
+def known_integers(value: Value | None) -> Shape | None:
+    """Those of a list that is stored, or that the graph computes alike on every run."""
+    (constant,) = Integers().constants([value]) or [None]
+    if constant is None or constant.dtype.kind != "i" or constant.size > 16:
+        return None
+    return tuple(constant.evaluate().ravel().tolist())
+
+
+def _number(value: Value | None, default: float) -> float | None:
+    if value is None:
+        return default
+    constant = value.constant
+    is_number = constant and constant.size == 1 and constant.dtype.kind == "f"
+    return float(constant.evaluate().item()) if constant and is_number else None
+
+
+ROWS: dict[str, Row] = {
+    "Conv": _conv,
+    "ConvTranspose": partial(_left_alone, "it is transposed"),
+    "DeformConv": partial(_left_alone, "it is deformable"),
+    **dict.fromkeys(("ConvInteger", "QLinearConv"), partial(_left_alone, QUANTIZED)),
+    **dict.fromkeys(
+        _HOST_FUSED, partial(_left_alone, "ONNX Runtime's optimizer has rewritten it already")
+    ),
+    "MaxPool": partial(_pool, "max"),
+    "AveragePool": partial(_pool, "average"),
+    "GlobalMaxPool": partial(_global_pool, "max"),
+    "GlobalAveragePool": partial(_global_pool, "average"),
+    "Pad": _pad,
+    "Clip": _clip,
+    "HardSigmoid": row("hard_sigmoid", 1, alpha=0.2, beta=0.5),
+    "HardSwish": row("hard_swish", 1),
+    "LeakyRelu": lambda node: meaning("leaky_relu", node, 1, slope=node.attribute("alpha", 0.01)),
+    "PRelu": _prelu,
+}

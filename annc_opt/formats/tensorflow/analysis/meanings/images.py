@@ -1,0 +1,76 @@
+"""Convolutions and padding, and the activations that convolutional networks add."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from annc_opt.formats.tensorflow.analysis.meanings.basic import Row, meaning, row
+from annc_opt.formats.tensorflow.analysis.view import Node
+from annc_opt.ir import Meaning, Shape
+from annc_opt.ir.graph import UNKNOWN
+
+_TRANSPOSED = ("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
+_HOST_FUSED = ("_FusedConv2D", "_FusedDepthwiseConv2dNative", "FusedPadConv2D")
+
+
+def _conv(is_depthwise: bool, node: Node) -> Meaning:
+    if node.attribute("data_format") != "NHWC":
+        return _left_alone("its images are channels-first", node)
+    strides, dilations = (_spatial(node.attribute(key, ()), 1) for key in ("strides", "dilations"))
+    padding = {
+        "SAME": "same-upper",
+        "VALID": (0, 0, 0, 0),
+        "EXPLICIT": _explicit(node.attribute("explicit_paddings", ())),
+    }.get(node.attribute("padding"))
+    if not (strides and dilations and padding) or len(node.inputs) != 2:
+        return _left_alone("its inputs or attributes are not those of a convolution", node)
+    if is_depthwise and (max(dilations) > 1 or strides[0] != strides[1]):
+        return _left_alone("TensorFlow's kernels differ on such a depthwise convolution", node)
+    attrs = {
+        "size": (),
+        "strides": strides,
+        "dilations": dilations,
+        "padding": padding,
+        "groups": None,
+        "is_depthwise": is_depthwise,
+        "is_channels_first": False,
+    }
+    return Meaning("conv", node.inputs, attrs)
+
+
+def _spatial(values: Shape, neutral: int) -> Shape:
+    """The entries for height and width, if those for the batch and the channels do nothing."""
+    return values[1:3] if len(values) == 4 and values[0] == values[3] == neutral else ()
+
+
+def _explicit(pads: Shape) -> Shape:
+    before, after = _spatial(pads[::2], 0), _spatial(pads[1::2], 0)
+    return before and after and (*before, *after)
+
+
+def _left_alone(reason: str, node: Node) -> Meaning:
+    return Meaning("conv", obstacle=reason)
+
+
+def _pad(node: Node) -> Meaning:
+    """`pads` has what goes before each axis, and then what goes after each."""
+    pads = node.inputs[1].integers if len(node.inputs) > 1 else None
+    if not pads:
+        return UNKNOWN
+    values = [each.constant for each in node.inputs[2:]]
+    is_zero = all(each and each.size == 1 and not each.evaluate().any() for each in values)
+    return Meaning("pad", node.inputs[:1], {"pads": (*pads[::2], *pads[1::2]), "is_zero": is_zero})
+
+
+ROWS: dict[str, Row] = {
+    "Conv2D": partial(_conv, False),
+    "DepthwiseConv2dNative": partial(_conv, True),
+    "Conv3D": partial(_left_alone, "only 1-D and 2-D convolutions are packed"),
+    "Conv": partial(_left_alone, "only Conv2D and DepthwiseConv2dNative are packed"),
+    "QuantizedConv2D": partial(_left_alone, "it is quantized"),
+    **dict.fromkeys(_TRANSPOSED, partial(_left_alone, "it is transposed")),
+    **dict.fromkeys(_HOST_FUSED, partial(_left_alone, "TensorFlow has fused it with other work")),
+    **dict.fromkeys(("Pad", "PadV2"), _pad),
+    "Relu6": row("clip", 1, low=0.0, high=6.0),
+    "LeakyRelu": lambda node: meaning("leaky_relu", node, 1, slope=node.attribute("alpha")),
+}

@@ -1,0 +1,89 @@
+"""layout_conv: a convolution with a constant filter becomes a tagged call on a packed filter."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from annc_opt.ir import Constant, Graph, Node, Replacement, View
+from annc_opt.ir.constant import Source
+from annc_opt.passes.context import Context
+from annc_opt.passes.conv import activations, dilation, one_dimension, padding, payoff, regions
+from annc_opt.passes.conv.convolution import recognize
+from annc_opt.passes.conv.estimates import Estimates
+from annc_opt.passes.conv.layer import KIND, Layer
+from annc_opt.passes.matmul import epilogue
+from annc_opt.passes.matmul.einsum import Refusal
+from annc_opt.products import Skip
+
+
+def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
+    plain = []
+    for node in view.nodes:
+        if node.kind == "conv" and not context.is_claimed(node):
+            try:
+                plain.append(_layer(node, context))
+            except Refusal as refusal:
+                yield Skip(node.name, str(refusal), KIND, node.site)
+
+    layers = _extended(plain, view, context.fork(), ())
+    # Folding would store such a filter once for each scale.
+    forms: dict[Constant, set[Constant]] = defaultdict(set)
+    for before, after in zip(plain, layers, strict=True):
+        forms[before.weight].add(after.weight)
+    if shared := {weight.main_source for weight, folded in forms.items() if len(folded) > 1}:
+        layers = _extended(plain, view, context.fork(), shared)
+
+    taken = context.fork()
+    by_graph: dict[Graph, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        taken.claim(layer.nodes)
+        by_graph[layer.result.graph].append(layer)
+    for graph, own in by_graph.items():
+        yield from _replace(graph, own, taken)
+
+
+def _layer(node: Node, context: Context) -> Layer:
+    """The convolution, with the ops around it that are only its spelling."""
+    layer = recognize(node)
+    if reason := context.excluded(layer.name, *layer.weights):
+        raise Refusal(reason)
+    for rule in (one_dimension.unwrap, dilation.unwrap, padding.fold):
+        layer = rule(layer, context)
+    return layer
+
+
+def _extended(
+    plain: list[Layer], view: View, context: Context, unscaled: Collection[Source]
+) -> list[Layer]:
+    layers = []
+    for layer in plain:
+        fold_scales = layer.weight.main_source not in unscaled
+        fused = epilogue.extend(layer, view, context, fold_scales, activations.RULES)
+        if fused.activation == "leaky-relu":
+            fused = replace(fused, slope=fused.nodes[-1].attrs["slope"])
+        context.claim(fused.nodes)
+        layers.append(fused)
+    return layers
+
+
+def _replace(graph: Graph, layers: list[Layer], context: Context) -> Iterator[Replacement | Skip]:
+    sizes = Estimates(graph, layers)
+    for layer in (each for each in layers if not each.is_channels_first):
+        if reason := payoff.against_layer(layer, sizes, context):
+            yield _skip(layer, reason)
+        else:
+            product = layer.describe()
+            call = layer.call(product, layer.x, layer.residual)
+            yield Replacement(layer.nodes, {layer.result: call}, (product,))
+    for region in regions.find(graph, [each for each in layers if each.is_channels_first], context):
+        if reason := payoff.against_region(region, sizes, context):
+            yield from (_skip(layer, reason) for layer in region.layers)
+        else:
+            yield region.replacement()
+
+
+def _skip(layer: Layer, reason: str) -> Skip:
+    node = next(node for node in layer.nodes if node.kind == "conv")
+    return Skip(layer.name, reason, KIND, node.site, layer.op)

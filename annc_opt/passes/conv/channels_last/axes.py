@@ -1,0 +1,67 @@
+"""Joins, splits, slices, pads and reductions run in any layout, once their axes are renumbered.
+
+before:  y = Concat(a, b, axis=1)
+after:   y' = Concat(a', b', axis=3)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from annc_opt.ir import Copy, Node, Part, Term, Value
+from annc_opt.ir.constant import literal
+from annc_opt.passes.conv.channels_last.step import Step, moved, to_last
+
+REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2")
+
+
+def concat(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+    parts = list(filter(None, node.inputs))
+    axis = moved([node.attribute("axis", rank)], rank)
+    if not axis or not node.result:
+        return None
+    return Step([node], parts, [node.result], lambda *terms: [Copy(node, terms, {"axis": axis[0]})])
+
+
+def split(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+    axis = moved([node.attribute("axis", 0)], rank)
+    return _on_first_input(node, ranks, node.inputs[1:], axis=axis[0]) if axis else None
+
+
+def along_axes(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+    """A Slice or a reduction. Its axes are an attribute in old opsets, and an input in new ones."""
+    if not node.attribute("keepdims", 1):
+        return None
+    if axes := moved(node.attribute("axes", ()), rank):
+        return _on_first_input(node, ranks, [], axes=axes)
+    rest: list[Term | None] = list(node.inputs[1:])
+    at = 2 if node.op == "Slice" else 0
+    old = node.inputs[at + 1] if at < len(rest) else None
+    if not (old and old.constant and (axes := moved(old.integers, rank))):
+        return None
+    rest[at] = literal(axes).cast(old.constant.dtype)
+    return _on_first_input(node, ranks, rest)
+
+
+def pad(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+    if node.kind != "pad" or len(node.attrs["pads"]) != 2 * rank:
+        return None
+    pads = [node.attrs["pads"][side + axis] for side in (0, rank) for axis in to_last(rank)]
+    if node.attribute("pads", ()):
+        return _on_first_input(node, ranks, [], pads=tuple(pads))
+    return _on_first_input(node, ranks, [literal(pads), *node.inputs[2:3]])
+
+
+def _on_first_input(
+    node: Node, ranks: Mapping[Value, int], rest: Sequence[Term | None], **attrs: Any
+) -> Step | None:
+    x, outputs = node.inputs[0], list(filter(None, node.outputs))
+    if x is None or x not in ranks or len(outputs) < len(node.outputs):
+        return None
+
+    def build(image: Term) -> list[Term]:
+        whole = Copy(node, [image, *rest], attrs)
+        return [whole, *(Part(whole, position) for position in range(1, len(outputs)))]
+
+    return Step([node], [x], outputs, build)

@@ -1,0 +1,77 @@
+"""A convolution that can be packed, and the call that replaces it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from annc_opt.ir import Call, Packed, Term, Value
+from annc_opt.passes.matmul.fused import Fused
+from annc_opt.products import Product
+from kpgemm._format import PRECISIONS, Format
+from kpgemm._ops.conv import Conv
+from kpgemm._ops.window import Window
+
+KIND = "convolution"
+_PANEL = 16
+_STAYS_EXACT = "only 1×1 convolutions without groups or padding have lossy precisions"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Layer(Fused):
+    """Its weight is the filter as a matrix: a row for each position and channel of the window."""
+
+    x: Value
+    window: Window
+    channels: int
+    groups: int
+    is_channels_first: bool  # as the graph has its images
+    slope: float = 0.0  # of a leaky ReLU
+    # The call's own layouts, at the edges of a region.
+    reads_channels_first: bool = False
+    writes_channels_first: bool = False
+
+    @property
+    def rank(self) -> int:
+        return self.window.rank + 2
+
+    @property
+    def op(self) -> Conv:
+        """In float32."""
+        return Conv(
+            window=self.window,
+            channels=self.channels,
+            filters=self.n,
+            groups=self.groups,
+            reads_channels_first=self.reads_channels_first,
+            writes_channels_first=self.writes_channels_first,
+            bias=self.bias is not None,
+            residual=self.residual is not None,
+            activation=self.activation,
+            slope=self.slope,
+        )
+
+    def takes_residual(self) -> bool:
+        """The call is fast only on a residual of its own shape, and needs one of its own rank."""
+        add = self.result.sole_reader
+        if self.residual or add is None:
+            return False
+        (other,) = (each for each in add.operands if each is not self.result)
+        if other.shape is None or len(other.shape) != self.rank or other.is_fixed:
+            return False
+        own = self.result.shape or (None,) * self.rank
+        return all((a == 1) == (b == 1) for a, b in zip(own[1:], other.shape[1:], strict=False))
+
+    def describe(self) -> Product:
+        lossy = () if self.op.is_product else PRECISIONS[1:]
+        unavailable = dict.fromkeys(lossy, _STAYS_EXACT)
+        product = Fused.describe(self)
+        return replace(product, kind=KIND, panel=_PANEL, unavailable=unavailable, op=self.op)
+
+    def call(self, product: Product, x: Term, residual: Term | None) -> Term:
+        """`product` is what `describe` returned. The residual is laid out like the result."""
+
+        def op(stored: Format) -> Conv:
+            return replace(self.op, precision=stored.precision)
+
+        operands = (x, Packed(self.weight, product), self.flat_bias(), residual)
+        return Call(self.name, op, tuple(filter(None, operands)), self.ranks)

@@ -1,0 +1,40 @@
+"""Zeros that the graph puts around an image become the convolution's own padding.
+
+before:  conv(pad(x, 1), w)
+after:   call(x, packed w) with padding 1
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from annc_opt.passes.context import Context
+from annc_opt.passes.conv.layer import Layer
+
+_MOST = 1 << 12  # more is no convolution's padding, and may be past what a tag can hold
+
+
+def fold(layer: Layer, context: Context) -> Layer:
+    node = layer.x.producer
+    if not (node and node.kind == "pad" and node.attrs["is_zero"] and context.is_free(node)):
+        return layer
+    pads, rank = node.attrs["pads"], layer.rank
+    if len(pads) != 2 * rank or node.graph is not layer.result.graph:
+        return layer
+    first = 2 if layer.is_channels_first else 1
+    spatial = [pads[side + first + axis] for side in (0, rank) for axis in range(rank - 2)]
+    is_only_spatial = sum(map(abs, pads)) == sum(spatial)
+    if not (is_only_spatial and (wider := widened(layer, spatial))):
+        return layer
+    taken = (node,) if layer.x.sole_reader else ()
+    return replace(wider, x=node.operands[0], nodes=(*taken, *layer.nodes))
+
+
+def widened(layer: Layer, pads: Sequence[int]) -> Layer | None:
+    """The layer with this much more padding, if its own is explicit."""
+    own = layer.window.padding
+    if isinstance(own, str) or not all(0 <= pad <= _MOST for pad in pads):
+        return None
+    total = tuple(a + b for a, b in zip(own, pads, strict=True))
+    return replace(layer, window=replace(layer.window, padding=total))

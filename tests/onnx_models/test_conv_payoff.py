@@ -1,0 +1,40 @@
+"""A region stays with the host unless its shapes promise a gain."""
+
+import pytest
+from onnx_models.harness import build
+
+REASON = "its region would be no faster than in the host, by an estimate from the shapes"
+
+
+def chain(image, *filters, **attributes):
+    given = ", ".join(f"{name}={value}" for name, value in attributes.items())
+    names = ["x", *(f"h{at}" for at in range(len(filters) - 1)), "y"]
+    conv = f"Conv<{given}>" if given else "Conv"
+    body = " ".join(f"{names[at + 1]} = {conv}({names[at]}, w{at})" for at in range(len(filters)))
+    return build(body, f"float[N,{image}] x", **{f"w{at}": w for at, w in enumerate(filters)})
+
+
+@pytest.mark.parametrize(
+    ("model", "under_all", "when_named"),
+    [
+        (chain("64,28,28", (64, 64, 3, 3)), True, True),
+        (chain("64,H,W", (64, 64, 3, 3)), True, True),
+        (chain("128,T", (128, 128, 3), (128, 128, 3)), True, True),
+        (chain("1,28,28", (8, 1, 5, 5)), False, True),
+        (chain("1,160000", (1, 1, 9)), False, False),
+    ],
+    ids=["3x3", "any image", "any signal", "a small loss", "a clear loss"],
+)
+def test_what_is_taken(bench, model, under_all, when_named):
+    for name, is_taken in (("all", under_all), ("layout_conv", when_named)):
+        result = bench.optimize(model, names=[name])
+        assert set(result.reasons) == (set() if is_taken else {REASON})
+        assert (result.path.read_bytes() != result.source.read_bytes()) == is_taken
+
+
+def test_each_region_is_judged_alone(bench):
+    body = "y = Conv(x, large) z = Conv(signal, small)"
+    inputs = "float[1,64,20,20] x, float[1,1,4000] signal"
+    model = build(body, inputs, "y z", large=(64, 64, 3, 3), small=(1, 1, 9))
+    result = bench.check(model, 1, names=["all"], tolerance=1e-4)
+    assert (result.product.weights, result.reasons) == (("large",), [REASON])
