@@ -107,6 +107,9 @@ static bool same_bits(const float *a, const float *b, size_t count) {
 }
 
 static void check(const kp_method *method, kp_precision precision, size_t m, size_t k, size_t n) {
+  /* AMX reads a short last block whole, so it is not chosen for the very smallest weights. */
+  const kp_problem tall = {.format = {.k = k, .n = n}, .m = 1 << 20};
+  if (method->suits && !method->suits(kp_this_machine(), &tall)) n += 128;
   trial t = new_trial(precision, m, k, n);
   const float scales[] = {0, 1e-30F, 1e30F};
   const float scale = scales[random_below(3)];

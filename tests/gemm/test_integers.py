@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from gemm.arrays import machine_isas, normal
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from support import parse_trace, python
 
 import kpgemm
@@ -44,6 +44,24 @@ SIX_ORDERS = np.random.default_rng(0).permutation(np.logspace(-3, 3, 1000))
 )
 def test_each_row_is_within_the_bound(precision, reshape):
     assert worst_row(*reshape(normal(64, 1000), normal(1000, 300)), precision) < BOUNDS[precision]
+
+
+@pytest.mark.parametrize("k", [80, 400, 416, 592, 992, 2064])
+def test_large_features_in_a_short_last_block(k):
+    x = normal(64, k)
+    x[:, -3:] *= 80
+    assert worst_row(x, normal(k, 200), "int8") < BOUNDS["int8"]
+
+
+@each_mode
+def test_gelu_is_within_its_bound(precision):
+    x = np.float32([*np.linspace(-12, 12, 5000), -3e38, 3e38, np.inf, np.nan])
+    zeros = np.zeros((1, x.size), np.float32)
+    got, want = (
+        kpgemm.matmul(zeros[:, :1], kpgemm.pack_rhs(zeros, precision=mode), x, "gelu")
+        for mode in (precision, "f32")
+    )
+    assert_allclose(got, want, rtol=2e-7, atol=1e-6)
 
 
 @each_mode

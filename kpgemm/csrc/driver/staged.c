@@ -53,14 +53,12 @@ static void multiply_block(const job *work, const kp_staged_block *block, size_t
     work->kernels->multiply(block, &output);
     return;
   }
-  void (*const activate)(kp_activation, float *, size_t) =
-      work->kernels->activate ? work->kernels->activate : kp_basic()->activate;
   for (size_t column = columns.begin; column < columns.end; column += SPAN) {
     output.columns = (kp_range){column, kp_min(column + SPAN, columns.end)};
     work->kernels->multiply(block, &output);
     for (size_t i = 0; i < block->rows; i++) {
-      activate(problem->activation, output.y + (i * output.y_stride) + column,
-               kp_length(output.columns));
+      work->kernels->activate(problem->activation, output.y + (i * output.y_stride) + column,
+                              kp_length(output.columns));
     }
   }
 }
@@ -80,6 +78,7 @@ static bool run_region(const job *work, kp_range rows, kp_range columns) {
   float *upright = (float *)(scratch + staged + own);
   kp_staged_block block = {
       .format = &problem->format,
+      .first_column = columns.begin,
       .w = problem->w,
       .segments = work->segments,
       .outputs_are_far = problem->m * problem->format.n * sizeof(float) > kp_this_machine()->l2 / 8,
@@ -155,10 +154,17 @@ static bool amx_suits(const kp_machine *machine, const kp_problem *problem) {
   return problem->m > 4 && problem->format.k >= 32 && work >= 0x1p17 && kp_may_use_amx();
 }
 
+/* The last panel's last load must end within the weight. */
+static bool amx_suits_int8(const kp_machine *machine, const kp_problem *problem) {
+  const kp_segments shape = kp_segments_of(1, problem->format.k, problem->format.n);
+  const size_t beyond = (-shape.depth % KP_ROTATED) * KP_INTEGER_PANEL;
+  return shape.mantissas + beyond <= shape.bytes && amx_suits(machine, problem);
+}
+
 const kp_method kp_by_bf16_amx = {
     "AMX", "+amx+bf16", 3.2F, KP_AVX512 | KP_AMX | KP_AVX512_BF16, amx_suits, ON(kp_bf16_amx)};
-const kp_method kp_by_int8_amx = {"AMX",     "+amx+int8",    5.5F, KP_AVX512 | KP_AMX,
-                                  amx_suits, ON(kp_int8_amx)};
+const kp_method kp_by_int8_amx = {"AMX",          "+amx+int8",    5.5F, KP_AVX512 | KP_AMX,
+                                  amx_suits_int8, ON(kp_int8_amx)};
 const kp_method kp_by_int8_avx512_vnni = {"AVX-512 VNNI", "+int8", 3.4F, KP_AVX512 | KP_AVX512_VNNI,
                                           ON(kp_int8_avx512_vnni)};
 const kp_method kp_by_int8_avx512 = {"AVX-512", "+int8", 0.95F, KP_AVX512, ON(kp_int8_avx512)};

@@ -68,11 +68,17 @@ static double put_scale(const segment *s, size_t index, double scale) {
   return get_scale(s, index);
 }
 
+/* The rows that are rotated together with this one. */
+static size_t block_size(size_t depth, size_t row) {
+  return kp_min(KP_ROTATED, depth - (row / KP_ROTATED * KP_ROTATED));
+}
+
 /* Multiplies each block of rows by Sylvester's Hadamard matrix. */
 static void rotate(panel_row *rows, size_t depth) {
   for (size_t block = 0; block < depth; block += KP_ROTATED) {
-    for (size_t apart = 1; apart < KP_ROTATED; apart *= 2) {
-      for (size_t row = block; row < block + KP_ROTATED; row++) {
+    const size_t size = block_size(depth, block);
+    for (size_t apart = 1; apart < size; apart *= 2) {
+      for (size_t row = block; row < block + size; row++) {
         if (row & apart) continue;
         double *restrict low = rows[row], *restrict high = rows[row + apart];
         for (size_t lane = 0; lane < PANEL; lane++) {
@@ -112,13 +118,16 @@ static bool put_factors(const segment *s, const float *w, double *inverses, doub
     if (squares > 0) sorted[used++] = inverses[row];
   }
   qsort(sorted, used, sizeof *sorted, descending);
-  const bool rotates = s->shape.element == 1;
   for (size_t row = 0; row < s->depth; row++) {
     double factor = 0;
     if (inverses[row] > 0) factor = fmin(fmax(inverses[row] / sorted[used / 10], 0x1p-60), 0x1p60);
     if (factor >= 0.25 && factor <= 8) factor = 1;
-    factor = put_scale(s, s->shape.columns + row, rotates ? factor * random_sign(row) : factor);
-    inverses[row] = factor != 0 ? 1 / (rotates ? KP_ROTATED * factor : factor) : 0;
+    /* Rotating makes values larger by the root of the block's size, which a short one makes up for.
+     */
+    const double size = s->shape.element == 1 ? (double)block_size(s->shape.depth, row) : 1;
+    if (size > 1) factor *= random_sign(row) * sqrt(KP_ROTATED / size);
+    factor = put_scale(s, s->shape.columns + row, factor);
+    inverses[row] = factor != 0 ? 1 / (size * factor) : 0;
   }
   return true;
 }
@@ -193,7 +202,7 @@ static void unpack_block(const segment *s, size_t first, size_t start, const dou
       rows[row][lane] = get(s, 0, position(s, first + row, start, lane)) * scales[lane];
     }
   }
-  if (s->shape.element == 1) rotate(rows, KP_ROTATED);
+  if (s->shape.element == 1) rotate(rows, depth);
   for (size_t row = 0; row < kp_min(depth, s->depth - first); row++) {
     for (size_t lane = 0; lane < kp_min(PANEL, s->n - start); lane++) {
       w[kp_offset(s->by, s->first + first + row, start + lane)] =

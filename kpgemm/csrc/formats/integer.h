@@ -29,10 +29,19 @@ typedef struct {
   size_t mantissas, exponents, sums, bytes; /* where its parts start, and where it ends */
 } kp_segments;
 
+/* An int8 segment may end in a block of 16 or 32. That spreads a large feature over fewer others,
+ * whose errors add up along k, so it is kept for where padding would cost the most. */
+static inline size_t kp_padded_depth(size_t element, size_t depth) {
+  const size_t tail = depth % KP_ROTATED;
+  size_t step = KP_ROTATED;
+  if (depth <= 1024 && tail <= 32) step = 32;
+  if ((depth <= 512 && tail <= 16) || element > 1) step = 16;
+  return (depth + step - 1) & ~(step - 1);
+}
+
 static inline kp_segments kp_segments_of(size_t element, size_t k, size_t n) {
   const size_t count = k > KP_MOST_SEGMENT ? kp_ceil_div(k, KP_MOST_SEGMENT) : 1;
-  const size_t step = element == 1 ? KP_ROTATED : KP_INTEGER_PANEL;
-  const size_t depth = ((count > 1 ? kp_ceil_div(k, count) : k) + step - 1) & ~(step - 1);
+  const size_t depth = kp_padded_depth(element, count > 1 ? kp_ceil_div(k, count) : k);
   const size_t columns = kp_round_up(n, KP_INTEGER_PANEL);
   const size_t panels = depth * columns * element, scales = (columns + depth) * element;
   const size_t sums = panels + (2 * scales),

@@ -14,6 +14,7 @@ typedef struct {
   size_t segment, depth; /* the depth is without padding */
   bool streams;          /* the weight is unlikely to be in L2, and so worth prefetching */
   bool outputs_are_far;  /* the same of y */
+  size_t first_column;   /* of those that it is going to meet */
   size_t rows;
   const float *x; /* at the block's corner, with its rows dense in k */
   size_t x_stride;
@@ -38,7 +39,7 @@ typedef struct {
   size_t x_bytes, scratch_bytes; /* for each feature */
   void (*stage)(const kp_staged_block *block);
   void (*multiply)(const kp_staged_block *block, const kp_staged_output *output);
-  void (*activate)(kp_activation activation, float *values, size_t count); /* NULL: the basic one */
+  void (*activate)(kp_activation activation, float *values, size_t count);
 } kp_staged_kernels;
 
 #endif

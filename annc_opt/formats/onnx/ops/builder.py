@@ -61,6 +61,12 @@ class Builder:
             return self.add("Squeeze", x, self.integers((axis,)))
         return self.add("Squeeze", x, axes=[axis])
 
+    def pad(self, x: str, pads: Shape) -> str:
+        """With zeros. `pads` holds the amounts before each axis, and then those after."""
+        if self.opset >= 11:
+            return self.add("Pad", x, self.integers(pads))
+        return self.add("Pad", x, pads=pads)
+
     def split(self, x: str, axis: int, sizes: Integers, count: int) -> list[str]:
         if self.axes_are_inputs:
             node = self._add("Split", (x, self.integers(sizes)), count, axis=axis)

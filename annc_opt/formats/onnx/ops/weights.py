@@ -34,17 +34,26 @@ def _dequantized(body: Builder, stored: Format, packed: str) -> str:
     w = body.reshape(w, (total, depth, columns))
     w = body.add("Mul", w, body.reshape(of_columns, (total, 1, columns)))
     if stored.precision == "int8":
-        side = _integers.ROTATED
-        hadamard = body.add("Mul", *map(body.floats, _integers.hadamard_factors()))
-        blocks = body.reshape(w, (-1, side, columns))
-        w = body.add("MatMul", body.reshape(hadamard, (side, side)), blocks)
-        w = body.reshape(w, (total, depth, columns))
+        w = _rotated(body, w, total, depth, columns)
     padded = _integers.padded_shape(stored)
     w = body.reshape(body.add("Mul", w, body.reshape(of_rows, (total, depth, 1))), padded)
     if padded != stored.shape:
         for axis in (len(padded) - 2, len(padded) - 1):
             w, _ = body.split(w, axis, (stored.shape[axis], padded[axis] - stored.shape[axis]), 2)
     return w
+
+
+def _rotated(body: Builder, w: str, total: int, depth: int, columns: int) -> str:
+    """A short last block is padded with zeros: the smaller Hadamard matrix is a corner of this."""
+    side = _integers.ROTATED
+    if missing := -depth % side:
+        w = body.pad(w, (0, 0, 0, 0, missing, 0))
+    hadamard = body.add("Mul", *map(body.floats, _integers.hadamard_factors()))
+    w = body.add(
+        "MatMul", body.reshape(hadamard, (side, side)), body.reshape(w, (-1, side, columns))
+    )
+    w = body.reshape(w, (total, depth + missing, columns))
+    return body.split(w, 1, (depth, missing), 2)[0] if missing else w
 
 
 class Panels:

@@ -51,14 +51,21 @@ def _dequantized(body: Body, stored: Format, packed: str) -> str:
     w = body.reshape(body.transpose(w, 0, 2, 4, 1, 3), total, depth, columns)
     w = body.add("Mul", w, body.reshape(scales_from(0, columns), total, 1, columns))
     if stored.precision == "int8":
-        side = _integers.ROTATED
-        hadamard = body.add("Mul", *map(body.constant, _integers.hadamard_factors()))
-        blocks = body.reshape(w, total * depth // side, side, columns)
-        w = body.add("BatchMatMulV2", body.reshape(hadamard, side, side), blocks)
-        w = body.reshape(w, total, depth, columns)
+        w = _rotated(body, w, total, depth, columns)
     w = body.add("Mul", w, body.reshape(scales_from(columns, depth), total, depth, 1))
     w = body.reshape(w, *_integers.padded_shape(stored))
     return body.slice(w, [0] * len(stored.shape), stored.shape)
+
+
+def _rotated(body: Body, w: str, total: int, depth: int, columns: int) -> str:
+    """A short last block is padded with zeros: the smaller Hadamard matrix is a corner of this."""
+    side = _integers.ROTATED
+    whole = depth + -depth % side
+    w = body.add("Pad", w, body.constant([[0, 0], [0, whole - depth], [0, 0]], np.int32))
+    hadamard = body.add("Mul", *map(body.constant, _integers.hadamard_factors()))
+    blocks = body.reshape(w, total * whole // side, side, columns)
+    w = body.add("BatchMatMulV2", body.reshape(hadamard, side, side), blocks)
+    return body.slice(body.reshape(w, total, whole, columns), [0, 0, 0], [total, depth, columns])
 
 
 def _joined(body: Body, columns: list[str]) -> str:

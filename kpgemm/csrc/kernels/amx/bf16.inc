@@ -86,4 +86,5 @@ const kp_staged_kernels kp_bf16_amx = {.tile_rows = TILE,
                                        .x_bytes = sizeof(uint16_t),
                                        .scratch_bytes = TILE * sizeof(uint16_t),
                                        .stage = stage_bf16,
-                                       .multiply = multiply_bf16};
+                                       .multiply = multiply_bf16,
+                                       .activate = activate_quickly};

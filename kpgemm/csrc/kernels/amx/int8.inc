@@ -1,6 +1,8 @@
-/* int8: the panels are read in place. */
+/* int8: the panels are read in place. A short last block is read whole, and what follows it in
+ * the weight meets zeros. */
 #include "kernels/integer/quantize.inc"
 
+#include "kernels/integer/activate.inc"
 #include "kernels/integer/output.inc"
 
 static void stage_int8(const kp_staged_block *block) { quantize(block, BYTES, SIDE); }
@@ -22,7 +24,7 @@ static void multiply_int8(const kp_staged_block *block, const kp_staged_output *
     const char *panels = segment_at(block) + (column * depth);
     const strip w = {panels,
                      SIDE * depth,
-                     depth / KP_CACHE_LINE,
+                     kp_ceil_div(depth, KP_CACHE_LINE),
                      output->columns.end - column > SIDE,
                      block->streams ? (uintptr_t)panels + (TILE * depth) : 0,
                      SIDE * depth};
@@ -44,4 +46,5 @@ const kp_staged_kernels kp_int8_amx = {.tile_rows = TILE,
                                        .x_bytes = 1,
                                        .scratch_bytes = QUANTIZING_BYTES,
                                        .stage = stage_int8,
-                                       .multiply = multiply_int8};
+                                       .multiply = multiply_int8,
+                                       .activate = activate_quickly};

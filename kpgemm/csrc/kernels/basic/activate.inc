@@ -1,4 +1,6 @@
 /* Activates an array in place. */
+#include "kpgemm.h"
+
 #include "kernels/vec/activations.inc"
 
 KP_INLINE void activate_all(kp_activation activation, float *values, size_t count) {

@@ -3,6 +3,7 @@
 
 #include "kernels/integer/quantize.inc"
 
+#include "kernels/integer/activate.inc"
 #include "kernels/integer/output.inc"
 
 enum { PANEL_VECTORS = KP_INTEGER_PANEL / KP_LANES };

@@ -14,8 +14,8 @@ KP_INLINE vec exact_fma(vec a, vec b, vec c) {
 #define vec_fma exact_fma
 #define vec_fused_fma exact_fma
 #define KP_ACTIVATE activate
-#include "kernels/integer/kernels.inc"
-
 #include "kernels/basic/activate.inc"
+
+#include "kernels/integer/kernels.inc"
 
 #include "kernels/integer/broadcast.inc"

@@ -12,6 +12,8 @@ typedef enum {
   SHORTS
 } x_form;
 
+KP_INLINE size_t bytes_of(x_form form) { return form <= BYTES_PLUS_128 ? 1 : 2; }
+
 enum { BLOCK_VECTORS = KP_ROTATED / KP_LANES };
 
 /* A row whose size is outside these bounds is first moved towards them, by a power of two. */
@@ -94,6 +96,7 @@ KP_INLINE float prepare_row(const kp_staged_block *block, bool is_int8, const fl
   for (; k + KP_ROTATED <= depth; k += KP_ROTATED) {
     prepare_block(is_int8, BLOCK_VECTORS, x + k, KP_ROTATED, factors + k, to + k, &size);
   }
+  /* A short int8 block is rotated with zeros, which gives its values, and then copies of them. */
   for (; k < padded; k += (size_t)last_vectors * KP_LANES) {
     const size_t from = kp_min(k, depth);
     prepare_block(is_int8, last_vectors, x + from, depth - from, factors + k, to + k, &size);
@@ -128,37 +131,58 @@ static float prepare_odd_row(const kp_staged_block *block, bool is_int8, const f
 
 #define KP_EVEN_THEN_ODD(i, unused) (((i) & ~3) + ((i) % 2 * 2) + ((i) / 2 % 2))
 
-/* `line_stride` is the step from one 64 features of a row to the next. */
-KP_INLINE void round_row(x_form form, const float *from, size_t depth, float inverse, char *to,
-                         size_t line_stride) {
+KP_INLINE void round_values(x_form form, const float *from, size_t count, float inverse, char *to) {
   /* Adding this rounds to the nearest integer, and leaves that in the low bits. */
   const float rounder = 0x1.8p23F + (form == BYTES_PLUS_128 ? 128 : 0);
-  const size_t step = form == SHORTS ? KP_INTEGER_PANEL : KP_ROTATED;
-  for (size_t k = 0; k < depth; k += step, to += line_stride * step / KP_ROTATED) {
-    KP_UNROLL for (size_t i = 0; i < step / KP_LANES; i++) {
-      vec rounded = (vec_load(from + k + (i * KP_LANES)) * inverse) + rounder;
-      if (form == EVEN_THEN_ODD_BYTES) rounded = KP_SHUFFLE(rounded, rounded, KP_EVEN_THEN_ODD, 0);
-      const size_t x_bytes = form <= BYTES_PLUS_128 ? 1 : 2;
-      vec_store_integers(to + (i * KP_LANES * x_bytes), (vec_mask)rounded, x_bytes);
-    }
+  KP_UNROLL for (size_t i = 0; i < count; i += KP_LANES) {
+    vec rounded = (vec_load(from + i) * inverse) + rounder;
+    if (form == EVEN_THEN_ODD_BYTES) rounded = KP_SHUFFLE(rounded, rounded, KP_EVEN_THEN_ODD, 0);
+    vec_store_integers(to + (i * bytes_of(form)), (vec_mask)rounded, bytes_of(form));
+  }
+}
+
+/* `interleaved` rows take turns, 64 features at a time, and are then padded to that many. */
+KP_INLINE void round_row(x_form form, const float *from, size_t depth, float inverse, char *to,
+                         size_t interleaved) {
+  for (; depth >= KP_ROTATED; depth -= KP_ROTATED, from += KP_ROTATED) {
+    round_values(form, from, KP_ROTATED, inverse, to);
+    to += interleaved * KP_ROTATED * bytes_of(form);
+  }
+  if (depth && interleaved > 1) memset(to, 0, KP_ROTATED * bytes_of(form));
+  for (size_t k = 0; k < depth; k += KP_INTEGER_PANEL) {
+    round_values(form, from + k, KP_INTEGER_PANEL, inverse, to + (k * bytes_of(form)));
+  }
+}
+
+/* Memory would idle while x is quantized, so each of the first rows fetches a few columns. */
+enum { FETCHING_ROWS = 32, FETCHED_COLUMNS = 2 };
+
+KP_INLINE void prefetch_first_strip(const kp_staged_block *block, size_t row) {
+  const size_t column_bytes = block->segments.depth * block->segments.element;
+  const size_t column = block->first_column + (row * FETCHED_COLUMNS);
+  if (column >= block->segments.columns) return;
+  const char *from = segment_at(block) + (column * column_bytes);
+  for (size_t at = 0; at < FETCHED_COLUMNS * column_bytes; at += KP_CACHE_LINE) {
+    __builtin_prefetch(from + at, 0, 2);
   }
 }
 
 /* Scratch holds the features' factors and two rows. A row is rounded while the next one's scale is
- * still on its way. Groups of `interleaved` rows take turns, a cache line at a time. */
+ * still on its way. */
 enum { QUANTIZING_BYTES = 3 * sizeof(float) };
 
 KP_INLINE void quantize(const kp_staged_block *block, x_form form, size_t interleaved) {
   const bool is_int8 = form != SHORTS;
-  const size_t depth = block->segments.depth, x_bytes = form <= BYTES_PLUS_128 ? 1 : 2;
+  const size_t depth = block->segments.depth, stride = kp_round_up(depth, KP_ROTATED);
   float *factors = block->scratch, inverses[2] = {0, 0};
   for (size_t k = 0; k < depth; k += KP_LANES) {
     vec_store(factors + k, load_scales(block, is_int8 ? 1 : 2, block->segments.columns + k));
   }
   for (size_t row = 0; row <= block->rows; row++) {
     if (row < block->rows) {
+      if (block->streams && row < FETCHING_ROWS) prefetch_first_strip(block, row);
       const float *x = block->x + (row * block->x_stride);
-      float *floats = factors + ((1 + (row % 2)) * depth), *scale = &block->row_scales[row];
+      float *floats = factors + ((1 + (row % 2)) * stride), *scale = &block->row_scales[row];
       const float peak = prepare_row(block, is_int8, x, floats, scale);
       const bool is_usual = peak >= LEAST_PEAK && peak <= MOST_PEAK;
       inverses[row % 2] =
@@ -166,8 +190,8 @@ KP_INLINE void quantize(const kp_staged_block *block, x_form form, size_t interl
     }
     if (row == 0) continue;
     const size_t done = row - 1, turn = done % interleaved;
-    round_row(form, factors + ((1 + (done % 2)) * depth), depth, inverses[done % 2],
+    round_row(form, factors + ((1 + (done % 2)) * stride), depth, inverses[done % 2],
               block->staged + ((done - turn) * block->staged_stride) + (turn * KP_CACHE_LINE),
-              interleaved * KP_ROTATED * x_bytes);
+              interleaved);
   }
 }

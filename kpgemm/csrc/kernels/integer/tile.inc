@@ -6,16 +6,12 @@
  *   KP_ROWS     the tile's height, and KP_VECTORS its width; one or two rows take four vectors
  *   KP_ROUND    the function that multiplies four rows of each panel: see `position` */
 
-#ifndef KP_ACTIVATE
-#define KP_ACTIVATE NULL
-#endif
-
 #define OWN(name) KP_JOIN(KP_TILE, _##name)
 
 KP_INLINE void OWN(tile)(int rows, int vectors, const kp_staged_block *block,
                          const kp_staged_output *output, size_t row, size_t column,
                          lookahead next) {
-  const size_t element = KP_X_FORM == SHORTS ? 2 : 1, x_bytes = KP_X_FORM <= BYTES_PLUS_128 ? 1 : 2;
+  const size_t element = KP_X_FORM == SHORTS ? 2 : 1, x_bytes = bytes_of(KP_X_FORM);
   const size_t panel_bytes = block->segments.depth * KP_INTEGER_PANEL * element;
   const char *x = block->staged + (row * block->staged_stride);
   const char *w = segment_at(block) + (column / KP_INTEGER_PANEL * panel_bytes);
@@ -83,7 +79,7 @@ const kp_staged_kernels KP_TILE = {.tile_rows = KP_ROWS,
                                    .scratch_bytes = QUANTIZING_BYTES,
                                    .stage = OWN(stage),
                                    .multiply = OWN(multiply),
-                                   .activate = KP_ACTIVATE};
+                                   .activate = activate_quickly};
 
 #undef OWN
 #undef KP_TILE
