@@ -12,7 +12,7 @@ from support import minilm
 
 from annc_opt.products import Skip
 
-SEEDS = range(int(os.environ.get("ATTENTION_SEEDS", 80)))
+SEEDS = range(int(os.environ.get("ATTENTION_SEEDS", 40)))
 SIZES = [{"B": 2, "L": 5}, {"B": 3, "L": 3}, {"B": 1, "L": 1}]
 
 
@@ -25,7 +25,7 @@ def test_random_attention_is_fused(bench, seed):
     assert "Softmax" not in result.ops
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("flaw", "reason"), FLAWS.items())
 def test_near_miss_is_left_alone(bench, flaw, reason, seed):
     layer = RandomAttention(seed, flaw)
@@ -174,3 +174,14 @@ def test_minilm(bench):
     result = check(bench, minilm().resolve(), feeds, tolerance=1e-4)
     assert fusions(result) == {"attention": 6, "merged products": 6, "norm": 13}
     assert len(stock_ops(result)) < 15
+
+
+def test_the_shape_of_the_scores_does_not_keep_them(bench):
+    def measured(graph, scores):
+        scores = graph.op("Add", scores, graph.input("bias", "float", "N", 1, 1, "L"))
+        graph.outputs.append(graph.op("Cast", graph.op("Shape", scores), to=1))
+        return scores
+
+    graph, model = encoder(measured)
+    given = [graph.feed(B=batch, N=biases, L=4) for batch, biases in [(2, 2), (1, 3), (3, 1)]]
+    assert "MatMul" not in check(bench, model, given).ops

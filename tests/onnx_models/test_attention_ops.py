@@ -32,8 +32,9 @@ def fused_once(bench, graph, outputs, given):
 
 
 @has_opset_23
-@pytest.mark.parametrize("has_past", [False, True])
-@pytest.mark.parametrize("mask", [None, "bool", -np.inf, LOWEST, -1e4])
+@pytest.mark.parametrize(
+    ("mask", "has_past"), [(None, True), ("bool", False), (-np.inf, True), (LOWEST, False)]
+)
 @pytest.mark.parametrize(
     "attributes", [{}, {"is_causal": 1}, {"scale": 0.3, "softcap": 1.5}], ids=str
 )

@@ -48,6 +48,10 @@ class Equations:
         result = self.simplify(sizes.ratio(size, divisor)) if divisor != 0 else None
         return result if result is not None and sizes.is_whole(result) else None
 
+    def is_quotient(self, size: Size) -> bool:
+        """Whether it is an unknown that stands for a quotient of other sizes."""
+        return sizes.atom_of(size) in {atom for one in self._identities for atom in _atoms(one)}
+
     def learn(self, a: Size, b: Size) -> None:
         """Note that the two are equal. Where there is a choice, b is written in terms of a."""
         a, b = _without_common_terms(self.simplify(a), self.simplify(b))

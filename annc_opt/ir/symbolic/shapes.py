@@ -21,7 +21,16 @@ ELEMENTWISE = frozenset(
         *("relu", "sigmoid", "tanh", "gelu", "swish"),
     )
 )
-_LIKE_FIRST = ("softmax", "triangle", "cumsum", "dropout", "batch_norm", "like_first")
+_LIKE_FIRST = (
+    "softmax",
+    "triangle",
+    "cumsum",
+    "dropout",
+    "batch_norm",
+    "bias_gelu",
+    "alias",
+    "like_first",
+)
 _REDUCTIONS = ("mean", "sum", "product", "largest", "reduce")
 
 

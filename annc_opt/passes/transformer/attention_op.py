@@ -9,6 +9,7 @@ ONNX Runtime: its answers are the ones that the model's users have.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from annc_opt.ir.symbolic.known import fixed
 from annc_opt.ir.symbolic.sizes import Size
 from annc_opt.passes.matmul import Linear
 from annc_opt.passes.transformer import attention, heads, merge, op_masks, output, walking
+from annc_opt.passes.transformer.heads import Located
 from annc_opt.passes.transformer.scope import Scope, numbered
 from annc_opt.passes.transformer.steps import Stage
 from annc_opt.passes.transformer.walking import Refusal
@@ -81,7 +83,10 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
     _extend_cache(draft)
     inputs, (in_q, in_k, in_v) = numbered(draft.inputs)
     order = plan.order if plan else "blw"
-    op = Attention(q.heads, k.heads, q.size, v.size, in_q, in_k, in_v, order, scale, steps, softmax)
+    kv_heads = draft.sizes[1].heads
+    op = Attention(
+        q.heads, kv_heads, q.size, v.size, in_q, in_k, in_v, order, scale, steps, softmax
+    )
     call = Call(node.name, op, (*inputs, *masks))
     draft.results[plan.values[-1] if plan else result] = plan.finish(call) if plan else call
     nodes = [node, *draft.nodes, *scope.bypass(plan.values if plan else ())]
@@ -151,19 +156,36 @@ def _project(draft: _Draft) -> None:
 def _read_in_place(draft: _Draft) -> None:
     node, scope = draft.node, draft.scope
     draft.earlier += merge.projections(_operands(node), scope)
-    for value, sizes in zip(_operands(node), draft.sizes, strict=True):
-        if len(scope.known.shape(value)) == 3:
-            draft.inputs.append(_flat(value, sizes, scope, node))
-            continue
-        options = heads.locate(value, lambda x: x, scope.known, scope.terms, takes_scales=False)
-        found = next((each for each in options if each.count == sizes.heads), None)
-        draft.inputs.append(scope.read(found, node) if found else (value, Heads(order="bhld")))
-        draft.nodes += scope.bypass(found.bypassed if found else ())
+    q, k, v = draft.sizes
+    queries, keys, values = (
+        _places(*pair, scope) for pair in zip(_operands(node), draft.sizes, strict=True)
+    )
+    # Exporters repeat grouped heads before the op, though it could take them as they are.
+    pairs = (pair for pair in itertools.product(keys, values) if pair[0].count == pair[1].count)
+    kept = next(pair for pair in pairs if pair[0].count == k.heads or not _has_cache(node))
+    draft.sizes[1:] = [replace(each, heads=kept[0].count) for each in (k, v)]
+    for found in (next(each for each in queries if each.count == q.heads), *kept):
+        draft.inputs.append(scope.read(found, node))
+        draft.nodes += scope.bypass(found.bypassed)
 
 
-def _flat(value: Value, sizes: _Sizes, scope: Scope, node: Node) -> tuple[Term, Heads]:
-    shape = (sizes.batch, sizes.length, sizes.width)
-    return scope.read(heads.Located(value, shape, Heads(), sizes.heads, sizes.size), node)
+def _places(value: Value, sizes: _Sizes, scope: Scope) -> list[Located]:
+    """Where the operand can be read from. The last is the operand itself."""
+    if len(scope.known.shape(value)) == 3:
+        return [_flat(value, sizes)]
+    earlier = heads.locate(value, lambda x: x, scope.known, scope.terms, takes_scales=False)
+    return [*earlier, Located(value, (), Heads(order="bhld"), sizes.heads, sizes.size)]
+
+
+def _flat(value: Value, sizes: _Sizes) -> Located:
+    return Located(
+        value, (sizes.batch, sizes.length, sizes.width), Heads(), sizes.heads, sizes.size
+    )
+
+
+def _has_cache(node: Node) -> bool:
+    is_read = any(each.readers or each.is_output for each in node.attrs["present"] if each)
+    return is_read or bool(node.attrs["past"])
 
 
 def _add_biases(draft: _Draft) -> None:
@@ -185,14 +207,14 @@ def _add_biases(draft: _Draft) -> None:
         start = stop
     draft.earlier += [merge.in_columns(group, scope) for group in merge.grouped(linears, scope)]
     for position, (value, sizes) in enumerate(zip(operands, draft.sizes, strict=True)):
-        draft.inputs.append(added.get(position) or _flat(value, sizes, scope, node))
+        draft.inputs.append(added.get(position) or scope.read(_flat(value, sizes), node))
 
 
 def _extend_cache(draft: _Draft) -> None:
     """The host appends the new keys and values, since the longer cache is an output."""
     attrs, terms = draft.node.attrs, draft.scope.terms
     past, present = attrs["past"], attrs["present"]
-    if not past and not any(each and (each.readers or each.is_output) for each in present):
+    if not _has_cache(draft.node):
         return
     parts = [_by_head(draft, position) for position in (1, 2)]
     if attrs["weight"]:  # one tensor holds the keys and then the values

@@ -39,7 +39,9 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
     term, findings = merge.joined(linears)
     call = Call(node.name, Gate(a.n, a.activation), (term,))
     row = Fusion(node.name, KIND, {"size": a.n, "activation": a.activation})
-    yield Replacement([*a.nodes, *b.nodes, node], {node.result: call}, [*findings, row])
+    # The unread copies are replaced too, or they would keep the old products in the graph.
+    results = dict.fromkeys([node.result, *_unread(a), *_unread(b)], call)
+    yield Replacement([*a.nodes, *b.nodes, node], results, [*findings, row])
 
 
 def _linear(product: Node, value: Value, reader: Node, scope: Scope) -> Linear | None:
@@ -51,4 +53,14 @@ def _linear(product: Node, value: Value, reader: Node, scope: Scope) -> Linear |
         or linear.result is not walking.plain(value, scope.known)
     ):
         return None
-    return linear if linear.result.sole_reader and value.sole_reader is reader else None
+    readers = [each for each in linear.result.readers if each.result not in _unread(linear)]
+    is_private = len(readers) == 1 and not linear.result.is_output
+    return (
+        linear if is_private and (value is linear.result or value.sole_reader is reader) else None
+    )
+
+
+def _unread(linear: Linear) -> list[Value]:
+    """Copies of the result that nothing reads. TensorFlow leaves one after each SiLU."""
+    copies = (each.result for each in linear.result.readers if each.kind == "identity")
+    return [each for each in copies if each and not (each.readers or each.is_output)]

@@ -25,7 +25,7 @@ Arrange = Callable[[Strided], Strided | None]
 @dataclass(frozen=True)
 class Located:
     source: Value
-    shape: Shape  # that the source must be given, after `order`
+    shape: Shape  # that the source must be given, after `order`; empty if it has it
     heads: Heads
     count: int  # of distinct heads, which is fewer if the graph repeats them
     size: int
@@ -35,7 +35,8 @@ class Located:
 
     def tensor(self, source: Tensor, terms: Terms, before: Node) -> Tensor:
         first = self.bypassed[0].producer if self.bypassed else None
-        return terms.reshaped(terms.transposed(source, self.order), self.shape, first or before)
+        source = terms.transposed(source, self.order)
+        return terms.reshaped(source, self.shape, first or before) if self.shape else source
 
 
 def locate(
@@ -50,7 +51,7 @@ def locate(
             scale *= factors.get(value, 1.0)
             x = x if x is None or value in factors else walking.moved(x, value, known)
         arranged = arrange(x) if x else None
-        if arranged and (found := _within(source, arranged, known)):
+        if arranged and (found := _within(source, known.shape(source), arranged, known)):
             found = replace(found, scale=scale, bypassed=later)
             if not later or _can_be_written(found, terms):
                 yield found
@@ -63,7 +64,7 @@ def transposed(
     shape = known.shape(operand)
     x = Strided.whole(tuple(shape[axis] for axis in order), known.equations)
     arranged = arrange(x.transposed([order.index(axis) for axis in range(len(order))]))
-    found = _within(operand, arranged, known) if arranged else None
+    found = _within(operand, x.shape, arranged, known) if arranged else None
     return [replace(found, order=tuple(order))] if found else []
 
 
@@ -97,11 +98,11 @@ def _can_be_written(found: Located, terms: Terms) -> bool:
     return True
 
 
-def _within(source: Value, x: Strided, known: Known) -> Located | None:
+def _within(source: Value, stored: Shape, x: Strided, known: Known) -> Located | None:
     """The source as one of the layouts that the ops read, if the strides are those of one."""
     x, _ = x.without_repeats(1)
     batch, count, length, size = map(known.equations.simplify, x.shape)
-    total = sizes.product(known.shape(source))
+    total = sizes.product(stored)
     width = known.equations.quotient(total, batch * length)
     step, start = x.stride(1), x.offset
     if not (isinstance(count, int) and isinstance(size, int) and isinstance(width, int)):
@@ -125,5 +126,8 @@ def _within(source: Value, x: Strided, known: Known) -> Located | None:
                 source, (length, batch, width), Heads(0, "lbw", start, step), count, size
             )
     if x.is_in_order and start == 0 and width == count * size:
-        return Located(source, (batch, count, length, size), Heads(0, "bhld"), count, size)
+        shape: Shape = (batch, count, length, size)
+        # The op checks these sizes itself, so it needs no reshape to sizes that are assumed equal.
+        shape = () if known.same(shape, stored) else shape
+        return Located(source, shape, Heads(0, "bhld"), count, size)
     return None

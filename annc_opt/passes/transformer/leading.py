@@ -27,6 +27,15 @@ def head_counts(leading: Shape, known: Known) -> list[int]:
     return [count for count in range(min(factor, _MAX_HEADS), 0, -1) if factor % count == 0]
 
 
+def assume_heads(own: Size, broadcast: Size, known: Known) -> None:
+    """Where the -1 of a Reshape gave a number of heads, take it to be that of the others.
+
+    It could also be 1, if two inputs had different batch sizes. The fused op then fails.
+    """
+    if isinstance(broadcast, int) and known.equations.is_quotient(own):
+        known.equations.learn(broadcast, own)
+
+
 def fold(own: Shape, leading: Shape, heads: int, known: Known) -> Folded:
     """For a tensor with the axes `own`, which broadcast against the scores' `leading` ones."""
     own, leading = (tuple(map(known.equations.simplify, each)) for each in (own, leading))

@@ -88,8 +88,9 @@ def _unflattened(linear: Linear, scope: Scope) -> Linear:
     nodes, result = linear.nodes, linear.result
     if not linear.reshapes and after and after.kind == "reshape" and scope.context.is_free(after):
         nodes, result = (*nodes, after), after.result or result
-    if not before or not known.has_shape(x := before.operands[0]) or not known.has_shape(result):
+    if not before or not known.has_shape(before.operands[0]) or not known.has_shape(result):
         return linear
+    x = walking.plain(before.operands[0], known)
     *rows, k = known.shape(x) or (1,)
     if k != linear.k or not known.same(known.shape(result), (*rows, linear.n)):
         return linear
@@ -148,6 +149,19 @@ def in_columns(group: Sequence[Linear], scope: Scope) -> Replacement:
         results[each.result] = (
             part if each.split is None else reshape_end(part, 1, each.split, len(rows) + 1)
         )
+        results.update(_cut_into_heads(each.result, Tensor(part, (*rows, each.n)), scope))
         start += each.n
-    scope.bypass(results)
-    return Replacement([node for each in group for node in each.nodes], results, findings)
+    nodes = [node for each in group for node in each.nodes]
+    return Replacement([*nodes, *scope.bypass(results)], results, findings)
+
+
+def _cut_into_heads(result: Value, part: Tensor, scope: Scope) -> Iterator[tuple[Value, Term]]:
+    """A reshape of the last axis alone can do without the ops that compute its sizes."""
+    for node in result.readers:
+        is_ours = (
+            node.kind == "reshape" and node.graph is scope.graph and scope.context.is_free(node)
+        )
+        if is_ours and node.result and scope.known.has_shape(node.result):
+            shape, kept = scope.known.shape(node.result), len(part.shape) - 1
+            if shape[:kept] == part.shape[:kept] and all(isinstance(s, int) for s in shape[kept:]):
+                yield node.result, scope.terms.reshaped(part, shape, node).term

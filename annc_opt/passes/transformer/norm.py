@@ -123,9 +123,12 @@ def _residual_sum(parts: Parts, size: int, scope: Scope) -> Node | None:
     """The sum that only the norm reads. A constant is a bias, which a product adds for free."""
     x, known = parts.x, scope.known
     total = x.producer
-    if not total or total.kind != "add" or total.graph is not scope.graph or x.is_output:
+    if not total or total.kind != "add" or total.graph is not scope.graph:
         return None
-    is_private = all(reader in parts.nodes for reader in walking.data_readers(x))
+    made = (each for node in parts.nodes for each in node.outputs if each)
+    copies = [x, *(each for each in made if walking.plain(each, known) is x)]
+    readers = (reader for each in copies for reader in walking.data_readers(each))
+    is_private = set(readers) <= set(parts.nodes) and not any(each.is_output for each in copies)
     fits = all(
         not each.is_fixed and known.has_shape(each) and known.shape(each)[-1:] == (size,)
         for each in total.operands

@@ -30,12 +30,12 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
         return
     for straight, turned in itertools.permutations(products):
         orders = (itertools.permutations(each.operands) for each in (straight, turned))
-        for (x, cos), (swapped, sin) in itertools.product(*orders):
+        for (given, cos), (swapped, sin) in itertools.product(*orders):
             with suppress(Unknowable):
+                x = walking.plain(given, scope.known)
                 if inner := _turning(swapped, x, scope):
-                    yield _replace(
-                        node, node.result, (x, cos, sin), [*node.operands, *inner], scope
-                    )
+                    inner += node.operands
+                    yield _replace(node, node.result, (x, cos, sin), inner, scope)
                     return
 
 
@@ -58,7 +58,11 @@ def _turning(swapped: Value, x: Value, scope: Scope) -> list[Value]:
 
 def _is_part(value: Value, x: Value, start: int, count: int, known: Known) -> bool:
     node = value.producer
-    if not node or node.kind not in indexing.KINDS or node.operands[0] is not x:
+    if (
+        not node
+        or node.kind not in indexing.KINDS
+        or walking.plain(node.operands[0], known) is not x
+    ):
         return False
     is_shaped = known.same(known.shape(value), (*known.shape(x)[:-1], count))
     return is_shaped and indexing.block_of(value, known).cuts.get(3) == (start, count, 1)

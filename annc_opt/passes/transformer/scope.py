@@ -42,7 +42,7 @@ class Scope:
 
     @cached_property
     def terms(self) -> Terms:
-        return Terms(self.graph, self.known)
+        return Terms(self.graph, self.known, self.bypassed)
 
     @cached_property
     def masks(self) -> Masks:

@@ -9,7 +9,7 @@ from annc_opt.ir import Node, Value
 from annc_opt.ir.symbolic import contraction, items, shapes, sizes
 from annc_opt.ir.symbolic.contraction import Contraction, Operand
 from annc_opt.ir.symbolic.known import Known, from_front
-from annc_opt.passes.transformer import steps, walking
+from annc_opt.passes.transformer import leading, steps, walking
 from annc_opt.passes.transformer.masks import Masks
 from annc_opt.passes.transformer.steps import Change, Stage
 from annc_opt.passes.transformer.walking import Refusal, describe
@@ -252,8 +252,9 @@ class Follower:
         grown = shapes.broadcast([stage.shape, self._known.shape(mask)])
         if stage.queries == 1 and grown[stage.order[-2]] != 1:
             raise Refusal("its mask may have more rows than there are queries")
-        heads = [axis for axis in stage.order[1:-2] if isinstance(grown[axis], int)]
-        for axis in (*heads, *stage.order[-2:]):
+        for axis in stage.order[1:-2]:
+            leading.assume_heads(stage.shape[axis], grown[axis], self._known)
+        for axis in stage.order[-2:]:
             equations.learn(stage.shape[axis], grown[axis])
         self._scores.stage = Stage(tuple(map(equations.simplify, grown)), stage.order)
         self._scores.changes += changes

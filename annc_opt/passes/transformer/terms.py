@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from annc_opt.ir import Graph, Node, Stock, Term, Value
+from annc_opt.ir import Constant, Graph, Node, Stock, Term, Value
 from annc_opt.ir.constant import literal
 from annc_opt.ir.symbolic import contraction, shapes, sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable
-from annc_opt.ir.symbolic.sizes import Shape, Size
+from annc_opt.ir.symbolic.sizes import Formula, Shape, Size
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,10 @@ class Terms:
     `before` is the first node whose results may not be used for that, as it is being replaced.
     """
 
-    def __init__(self, graph: Graph, known: Known) -> None:
+    def __init__(self, graph: Graph, known: Known, bypassed: Container[Value]) -> None:
         self._graph = graph
         self._known = known
+        self._bypassed = bypassed
         self._written: dict[Hashable, Stock] = {}
         self.position = {node: position for position, node in enumerate(graph.nodes)}
 
@@ -65,7 +66,11 @@ class Terms:
                 "reshape_end", x.term, axes=rank - kept, sizes=shape[kept:], rank=rank
             )
             return Tensor(term, shape)
-        parts = [self._size(size, before, x) for size in shape]
+        is_inferred = sum(not isinstance(size, int) for size in shape) == 1
+        parts = [
+            None if is_inferred and not isinstance(size, int) else self._size(size, before, x)
+            for size in shape
+        ]
         if parts.count(None) > 1:
             raise Unknowable
         wanted = self._joined([integers(-1) if part is None else part for part in parts])
@@ -84,6 +89,11 @@ class Terms:
         return self._joined([part for part in parts if part is not None] or [integers()])
 
     def _joined(self, parts: list[Term]) -> Term:
+        numbers = [
+            part.evaluate().item() for part in parts if isinstance(part, Constant) and part.size
+        ]
+        if len(numbers) == len(parts):
+            return integers(*numbers)
         return parts[0] if len(parts) == 1 else self.stock("concat", *parts, axis=0)
 
     def _with_ones(self, x: Tensor, shape: Shape) -> Tensor | None:
@@ -103,35 +113,46 @@ class Terms:
     def _size(self, size: Size, before: Node, near: Tensor | None) -> Term | None:
         if isinstance(size, int):
             return integers(size)
-        if size in self._holders:
-            position, value, axis = self._holders[size]
-            if position < self.position[before]:
+        for position, value, axis in self._holders.get(size, ()):
+            if position >= self.position[before]:
+                break
+            if value not in self._bypassed:
                 return self._axis_of(value, axis)
         if near and size in near.shape:
             return self._axis_of(near.term, near.shape.index(size))
-        if isinstance(sizes.atom_of(size), sizes.Sum):
-            parts = [self._size(part, before, near) for part in sorted(sizes.terms(size), key=hash)]
-            found = [part for part in parts if part is not None]
-            return reduce(partial(self.stock, "add"), found) if len(found) == len(parts) else None
-        if sizes.atom_of(size) or not sizes.is_whole(size):
+        return self._computed(size, before, near)
+
+    def _computed(self, size: Formula, before: Node, near: Tensor | None) -> Term | None:
+        """A size that no tensor has, from the sizes in its formula."""
+        atom = sizes.atom_of(size)
+        join: Callable[[Term, Term], Term]
+        if isinstance(atom, sizes.Sum | sizes.Broadcast):
+            parts = sorted(atom.parts, key=hash)
+            join = partial(self.stock, "add") if isinstance(atom, sizes.Sum) else self._broadcast
+        elif not atom and sizes.is_whole(size):
+            powers = sorted(size.powers, key=hash)
+            parts = [sizes.of(each) for each, exponent in powers for _ in range(exponent)]
+            parts += [int(size.factor)] * (size.factor != 1)
+            join = partial(self.stock, "mul")
+        else:
             return None
-        result = integers(int(size.factor))
-        for atom, exponent in sorted(size.powers, key=hash):
-            if (part := self._size(sizes.of(atom), before, near)) is None:
-                return None
-            for _ in range(exponent):
-                result = part if result == integers(1) else self.stock("mul", result, part)
-        return result
+        found = list(filter(None, (self._size(part, before, near) for part in parts)))
+        return reduce(join, found) if len(found) == len(parts) else None
+
+    def _broadcast(self, a: Term, b: Term) -> Term:
+        """b if a is 1, else a, in ops that every opset has."""
+        is_one = self.stock("cast", self.stock("equal", a, integers(1)), to="int64")
+        return self.stock("add", a, self.stock("mul", is_one, self.stock("add", b, integers(-1))))
 
     def _axis_of(self, x: Term, axis: int) -> Term:
         return self.stock("slice", self.stock("long_shape", x), axis=0, start=axis, stop=axis + 1)
 
     @cached_property
-    def _holders(self) -> dict[Size, tuple[int, Value, int]]:
-        """For each size: the position of the node that first gives it, the value, and the axis."""
-        holders: dict[Size, tuple[int, Value, int]] = {}
+    def _holders(self) -> dict[Size, list[tuple[int, Value, int]]]:
+        """For each size, in order: the position of a node that gives it, the value and the axis."""
+        holders: dict[Size, list[tuple[int, Value, int]]] = {}
         nodes = self._graph.nodes
-        read = (value for node in nodes for value in node.inputs if value)
+        read = dict.fromkeys(value for node in nodes for value in node.inputs if value)
         given = [(-1, value) for value in read if value.producer not in self.position]
         # A product's own result may vanish into a call that adds its bias.
         kept = (node for node in nodes if node.kind not in contraction.KINDS)
@@ -139,5 +160,5 @@ class Terms:
         for position, value in (*given, *made):
             # Not the simplified shape: an empty cache need not have the batch size of the rest.
             for axis, size in enumerate(self._known.recorded_shape(value) or ()):
-                holders.setdefault(size, (position, value, axis))
+                holders.setdefault(size, []).append((position, value, axis))
         return holders

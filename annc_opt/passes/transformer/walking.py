@@ -31,7 +31,9 @@ def is_no_op(node: Node, known: Known) -> bool:
         return is_off and not any(
             mask.readers or mask.is_output for mask in node.outputs[1:] if mask
         )
-    return node.kind == "identity" or (node.kind == "concat" and len(node.operands) == 1)
+    if node.kind == "transpose":
+        return list(node.attrs["perm"]) == sorted(node.attrs["perm"])
+    return node.kind in ("identity", "alias") or (node.kind == "concat" and len(node.operands) == 1)
 
 
 def plain(value: Value, known: Known) -> Value:

@@ -38,10 +38,19 @@ def rewrite(index: Index, holders: Holders, store: Store, change: Change) -> lis
         for value in filter(live.results.__contains__, replacement.results):
             writer.write(value, live.results[value], editor.builder(scope))
     stored = change.account(live.terms, lambda source: _needed_by(holders[source], live))
+    _rename_namesakes(index, live, editor)
     editor.apply(live.dead, live.unread, live.results)
     index.model.ir_version = max(index.model.ir_version, form.MIN_IR_VERSION)
     form.define_functions(index.model)
     return list(stored.values())
+
+
+def _rename_namesakes(index: Index, live: Liveness, editor: Editor) -> None:
+    """A call takes the name of a node that it replaces. If that has to stay, it gives way."""
+    taken = {term.name for term in live.terms if isinstance(term, Call)}
+    for node in index.nodes:
+        if node.proto.name in taken and node not in live.dead:
+            node.proto.name = editor.names.fresh(f"{node.name}/kept")
 
 
 class _Writer:

@@ -148,7 +148,8 @@ class _Writer:
 
 def _is_pure(node: Linked, is_known: bool) -> bool:
     """Whether the node can go once nothing reads it. Constants are left to the sweep."""
-    if any(isinstance(value, Constant | Handle) for value in node.values.values()):
+    is_fixed = any(isinstance(value, Constant | Handle) for value in node.values.values())
+    if is_fixed and not (is_known and node.op == "IdentityN"):  # which passes some to its gradient
         return False
     op = op_def_registry.get(node.op)
     has_effects = op is None or op.is_stateful or node.callees or node.flow_op

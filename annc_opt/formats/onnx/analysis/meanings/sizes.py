@@ -95,7 +95,7 @@ _BINARY = {
     "PRelu": "elementwise",
 }
 _SAME_SHAPE = ("Cos", "Sin", "Exp", "Log", "Floor", "Ceil", "Sign", "Softplus", "Elu", "Selu")
-_SAME_SHAPE_AS_FIRST = ("ScatterND", "ScatterElements", "LogSoftmax", "com.microsoft.BiasGelu")
+_SAME_SHAPE_AS_FIRST = ("ScatterND", "ScatterElements", "LogSoftmax")
 _REDUCTIONS = {"Mean": "mean", "Prod": "product", "Sum": "sum", "Max": "largest", "L2": "reduce"}
 ROWS: dict[str, Row] = {
     **{op: row(kind, 2) for op, kind in _BINARY.items()},

@@ -9,7 +9,6 @@ from typing import Any
 from onnx import TensorProto
 
 from annc_opt.formats.onnx.analysis.index import Node
-from annc_opt.formats.onnx.analysis.meanings import basic
 from annc_opt.formats.onnx.analysis.meanings.basic import Row, meaning
 from annc_opt.formats.onnx.analysis.meanings.sizes import on_first
 from annc_opt.ir import Meaning
@@ -51,11 +50,6 @@ def _skip_norm(node: Node, centered: bool) -> Meaning:
         skip_bias=node.input(3 + centered),
         sum=node.outputs[3] if len(node.outputs) > 3 else None,
     )
-
-
-def _fast_gelu(node: Node) -> Meaning:
-    """With a bias it is no activation that a product could take, but it keeps its shape."""
-    return on_first("like_first", node) if node.input(1) else basic.ROWS[node.op](node)
 
 
 def _embedding(node: Node) -> Meaning:
@@ -174,7 +168,6 @@ ROWS: dict[str, Row] = {
     **_FUSED,
     "Dropout": lambda node: on_first("dropout", node, rate=node.input(1), training=node.input(2)),
     "com.microsoft.EmbedLayerNormalization": _embedding,
-    "com.microsoft.FastGelu": _fast_gelu,
     "RotaryEmbedding": partial(on_first, "like_first"),
     "com.microsoft.RotaryEmbedding": partial(on_first, "like_first"),
 }

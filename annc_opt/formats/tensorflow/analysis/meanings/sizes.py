@@ -103,6 +103,7 @@ ROWS: dict[str, Row] = {
     "IsNan": row("isnan", 1),
     "Abs": row("abs", 1),
     "SelectV2": row("where", 3),
+    "IdentityN": row("alias", 1),  # from a custom gradient, whose other inputs the view hides
     "StopGradient": row("identity", 1),
     "Softmax": row("softmax", 1, axis=-1),
     "Shape": lambda node: meaning("shape", node, 1, to=node.attribute("out_type")),

@@ -6,7 +6,7 @@ import numpy as np
 
 from annc_opt.formats.tensorflow.analysis.graph import Output
 from annc_opt.formats.tensorflow.edit.builder import Builder, type_attr
-from annc_opt.formats.tensorflow.edit.writers.basic import Writer, type_of
+from annc_opt.formats.tensorflow.edit.writers.basic import Writer, plain, type_of
 from annc_opt.ir import Shape
 
 
@@ -17,6 +17,7 @@ def _unsqueeze(builder: Builder, x: Output, axes: Shape) -> Output:
 
 
 ROWS: dict[str, Writer] = {
+    "equal": plain("Equal"),
     "unsqueeze": _unsqueeze,
     "long_shape": lambda builder, x: builder.add(
         "Shape", x, T=type_of(x), out_type=type_attr(np.int64)
