@@ -28,10 +28,10 @@ test: install $(VENV)/group-test
 	-$(MAKE) --no-print-directory models
 	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-test-large: install $(VENV)/group-test $(VENV)/group-exporters $(VENV)/libraries/ready
+test-large: install $(VENV)/group-test $(VENV)/group-exporters $(VENV)/libraries/ready $(VENV)/transformers/ready
 	$(VENV)/bin/pytest -m large $(ARGS)
 
-bench: install $(VENV)/group-bench
+bench: install $(VENV)/group-bench $(VENV)/transformers/ready
 	$(VENV)/bin/python -P -m annc_opt build-xla
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(VENV)/bin/python -m benchmarks $(ARGS)
 
@@ -87,11 +87,11 @@ $(VENV)/group-%: pyproject.toml | $(VENV)/pyvenv.cfg
 	touch $@
 
 # These need older packages than the tests do, so they lie over .venv in an environment of their own.
-$(VENV)/libraries/ready: pyproject.toml | $(VENV)/group-exporters
+$(VENV)/%/ready: pyproject.toml | $(VENV)/group-exporters
 	$(VENV)/bin/python -m venv --without-pip $(@D)
 	packages=$$(cd $(VENV) && echo lib/python3*/site-packages) && \
 	  echo "import site; site.addsitedir('$(CURDIR)/$(VENV)/$$packages')" >$(@D)/$$packages/base.pth
-	$(PIP) --python $(@D)/bin/python install --no-warn-conflicts --group libraries
+	$(PIP) --python $(@D)/bin/python install --no-warn-conflicts --group $*
 	touch $@
 
 # The package is installed by now, so its name resolves to this checkout's build.

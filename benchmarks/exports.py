@@ -1,17 +1,22 @@
 """Hugging Face transformers, exported to ONNX the ways that users do it.
 
-    python -m benchmarks.exports FOLDER [NAME...]
+    .venv/transformers/bin/python -P benchmarks/exports.py FOLDER [NAME...]
 
-writes FOLDER/NAME/model.onnx unless it is there. A name is one of `PUBLISHED`, which have their
+writes FOLDER/NAME/model.onnx. A name is one of `PUBLISHED`, which have their
 published weights, or `tiny-FAMILY-EXPORTER-ATTENTION`, which has two layers of random ones.
 """
 
 import argparse
 import itertools
+import subprocess
+import sys
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
+
+# transformers needs older packages than the tests do, so the Makefile gives it its own environment.
+_PYTHON = Path(sys.prefix, "transformers/bin/python")
 
 PUBLISHED = {
     "bert-base": ("google-bert/bert-base-uncased", "text"),
@@ -158,8 +163,13 @@ def _write(model, task: str, path: Path, exporter: str) -> None:
 def export(name: str, folder: Path) -> Path:
     """Export the named model into `folder`, unless it is there, and return its path."""
     path = folder / name / "model.onnx"
-    if path.exists():
-        return path
+    if not path.exists():
+        command = [_PYTHON, "-P", __file__, folder, name]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return path
+
+
+def _export(name: str, folder: Path) -> None:
     import torch
     import transformers
 
@@ -177,9 +187,8 @@ def export(name: str, folder: Path) -> Path:
         model = kind.from_config(config, attn_implementation=attention)
         for parameter in model.parameters():  # fresh ones are zeros and ones, which hide faults
             parameter.data += 0.1 * torch.randn_like(parameter)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    _write(model, task, path, exporter)
-    return path
+    (folder / name).mkdir(parents=True, exist_ok=True)
+    _write(model, task, folder / name / "model.onnx", exporter)
 
 
 if __name__ == "__main__":
@@ -188,4 +197,4 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=list(PUBLISHED))
     arguments = parser.parse_args()
     for wanted in arguments.names:
-        print(export(wanted, arguments.folder), flush=True)
+        _export(wanted, arguments.folder)
