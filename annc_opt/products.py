@@ -144,6 +144,7 @@ class Step:
     nbytes: int = 0
     depth: int = 0  # of a product or a convolution: the terms summed for each output
     columns: int = 0  # the output's last axis
+    attention_depth: int = 0  # the part of `depth` that is for scores and for weighing values
     is_stand_in: bool = False  # XLA really runs it, and shows no nodes; this is the plain kernel
     shapes: tuple[Sequence[int], Sequence[int]] = ((), ())  # of the first operand and the result
 

@@ -98,6 +98,9 @@ def facts(result: Report) -> Iterator[tuple[str, str]]:
         f"{ours} with {summary['flop_share']:.1%} of {si(summary['flops'], 'FLOP')} and "
         f"{summary['time_share']:.0%} of the time",
     )
+    if flops := summary["attention_flops"]:
+        share = flops / summary["flops"]
+        yield "Attention", f"{si(flops, 'FLOP')}, {share:.1%} of the work, for fuse_transformer"
     shares = ((work["op"], work["flops"] / summary["flops"]) for work in result["other_work"][:4])
     if largest := ", ".join(f"{op} {share:.1%}" for op, share in shares if share >= 0.001):
         yield "Not ours", largest

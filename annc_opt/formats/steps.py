@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from annc_opt.products import Step
+from kpgemm._ops.attention import Attention
 
 # The first run allocates memory, and noise only ever adds time.
 PROFILED_RUNS = 6
@@ -37,6 +38,14 @@ def einsum_depth(equation: str, shapes: Sequence[Shape]) -> int:
         sizes.update(zip(reversed(tail), reversed(shape), strict=False))
     summed = [c for c in sizes if (c not in result if arrow else operands.count(c) > 1)]
     return math.prod(sizes[label] for label in summed)
+
+
+def attention_depth(op: object, shapes: Sequence[Shape]) -> int:
+    """The terms that a tagged attention sums for each output, with those of its scores; else 0."""
+    if not isinstance(op, Attention):
+        return 0
+    keys = shapes[op.k.input][op.k.order.index("l")]
+    return round(keys * (op.size + op.value_size) / op.value_size)
 
 
 def _sum(first: Step, second: Step) -> Step:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from annc_opt import passes, plan, report
@@ -14,7 +14,7 @@ from annc_opt.formats import Source
 from annc_opt.measure import convolutions, roofline
 from annc_opt.measure.roofline import Device, Roof, Workload
 from annc_opt.measure.sample import Sample, SampleOptions, sample
-from annc_opt.products import ModelError, Product, Step, Tagged
+from annc_opt.products import Finding, Fusion, ModelError, Product, Step, Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 from kpgemm import _runtime
@@ -44,7 +44,7 @@ class _Run:
 
 def inspect(source: Source, options: InspectOptions, observer: Observer) -> Report:
     observer.step("Reading the model")
-    findings = passes.match(source.load(), passes.PACKING).findings
+    findings, attention = _findings(source)
     packable = [finding for finding in findings if isinstance(finding, Product)]
     formats = {product.name: plan.format_of(product, 4, "f32") for product in packable}
     tagged = [found for found in findings if isinstance(found, Tagged) and found.weights]
@@ -101,11 +101,28 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
             "already_packed": len(formats) - len(packable),
             "skipped": len(products) - len(formats),
             "weight_bytes": weight_bytes,
+            "attention_flops": _attention_flops(steps, attention) if run else None,
             **_outlook(our_rows, ours, others, run),
         },
         "device": _offload(options.device, our_rows, others, weight_bytes, run, roof),
         "warnings": warnings,
     }
+
+
+def _findings(source: Source) -> tuple[list[Finding], set[str]]:
+    """Also the names of the products that are part of a spelled-out attention."""
+    model = source.load()
+    fusions = passes.match(model, ["fuse_transformer"]).findings
+    layers = (each for each in fusions if isinstance(each, Fusion) and each.kind == "attention")
+    attention = {name for each in layers for name in each.details["products"]}
+    return passes.match(model, passes.PACKING).findings, attention
+
+
+def _attention_flops(steps: Iterable[Step], products: Collection[str]) -> int:
+    return sum(
+        step.flops if step.product in products else 2 * step.outputs * step.attention_depth
+        for step in steps
+    )
 
 
 def _observe(source: Source, options: InspectOptions, widths: Sequence[int]) -> _Run:

@@ -72,9 +72,8 @@ def test_a_layer_becomes_three_calls(bench, biases):
     assert stock_ops(result) == []
     assert [product.shape for product in result.products] == [(8, 18), (6, 4)]
     assert not any(stored.copy_reason for stored in result.stored)
-    assert details(result, "attention") == [
-        {"heads": 2, "kv_heads": 2, "head_size": 3, "steps": []}
-    ]
+    [row] = details(result, "attention")
+    assert [row[key] for key in ("heads", "kv_heads", "head_size", "steps")] == [2, 2, 3, []]
 
 
 @pytest.mark.parametrize("order", [BOTH, BOTH[::-1]], ids=["fused first", "packed first"])

@@ -1,8 +1,10 @@
 from html.parser import HTMLParser
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
+from onnx_models.random_attention import Graph
 from tool.models import chain, node, save_graph, value, weight
 
 from annc_opt import optimize
@@ -108,3 +110,22 @@ def test_the_page_is_self_contained_and_names_stay_text(cli, tmp_path):
     assert not page.tags & {"script", "img", "b", "link"}
     assert not page.attributes & {"src", "href"}
     assert page.texts.count(name) == 2
+
+
+def test_attention_counts_the_same_in_every_form(cli, tmp_path, out):
+    spelled, fused = Graph(), Graph()
+    for graph in spelled, fused:
+        graph.input("q", "float", 1, 5, 4), graph.input("k", "float", 1, 7, 4)
+    scores = spelled.op("MatMul", "q", spelled.transpose("k", 0, 2, 1))
+    results = {
+        spelled: spelled.op("MatMul", spelled.op("Softmax", scores), "k"),
+        fused: fused.op("com.microsoft.MultiHeadAttention", "q", "k", "k", num_heads=2),
+    }
+    paths = [tmp_path / "spelled.onnx", tmp_path / "fused.onnx"]
+    for path, (graph, result) in zip(paths, results.items(), strict=True):
+        onnx.save(graph.build(result), path)
+    optimize(paths[0], out, passes=["fuse_transformer"])
+    for path in (*paths, out):
+        summary = cli("inspect", path, "--json").json["summary"]
+        assert summary["attention_flops"] == 2 * 2 * 5 * 7 * 4
+        assert summary["flops"] >= summary["attention_flops"]

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from annc_opt.ir import Call, Node, Replacement
+from annc_opt.ir.symbolic import contraction
 from annc_opt.passes.transformer import merge, scores
 from annc_opt.passes.transformer.layout import best_layout
 from annc_opt.passes.transformer.scope import Scope, numbered
@@ -60,9 +61,10 @@ def fuse(softmax: Node, scope: Scope) -> Iterator[Replacement]:
         softmax=found.softmax,
     )
     result = layout.output.finish(Call(softmax.name, op, (*inputs, *layout.masks)))
+    products = [node.name for node in found.nodes if node.kind in contraction.KINDS]
     skipped = (*path, *q.bypassed, *k.bypassed, *v.bypassed, *layout.output.values)
     nodes = [*found.nodes, *scope.bypass(skipped, known)]
-    yield Replacement(nodes, {layout.output.values[-1]: result}, (row(softmax.name, op),))
+    yield Replacement(nodes, {layout.output.values[-1]: result}, (row(softmax.name, op, products),))
 
 
 def checked_scale(scale: float) -> float:
@@ -86,11 +88,12 @@ def checked_steps(changes: Sequence[Change], softmax: Softmax, scope: Scope) -> 
     return steps
 
 
-def row(name: str, op: Attention) -> Fusion:
+def row(name: str, op: Attention, products: Sequence[str] = ()) -> Fusion:
     details = {
         "heads": op.heads,
         "kv_heads": op.kv_heads,
         "head_size": op.size,
         "steps": [step.kind for step in op.steps],
+        "products": list(products),
     }
     return Fusion(name, KIND, details)

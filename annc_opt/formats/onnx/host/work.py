@@ -29,6 +29,7 @@ from annc_opt.products import Arrays, Step
 # They give a tensor another shape, or describe it, without touching its values.
 _FREE = ("Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze")
 _CONTROL = ("If", "Loop", "Scan")  # their time is that of the nodes inside
+_ATTENTION_WITH_WEIGHT = "com.microsoft.Attention"
 _WEIGHT_POSITION = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "FusedConv": 1}
 
 
@@ -74,15 +75,23 @@ def _step(event: Any, node: Node | None) -> Step:
     result = results[0] if results else [0]
     outputs = 0 if op in _FREE else math.prod(result)
     depth = _depth(op, node, operands, result) if node and operands and outputs else 0
+    attention = _attention_depth(node, operands, results) if node and operands and outputs else 0
+    depth += attention
+    if node and node.proto.domain == form.DOMAIN and op.startswith("Call"):
+        op = form.read_tags(node.proto).kind.capitalize()
     is_conv = op in _WEIGHT_POSITION or op == "ConvTranspose"
     columns = result[1 if is_conv else -1] if result else 1
     read = outputs
     if depth:  # a weight that ONNX Runtime has prepacked is missing from the operands
         read = sum(map(math.prod, operands)) + (depth * columns if len(operands) == 1 else 0)
-    is_product = node and (is_conv or node.op in PRODUCT_OPS or node.proto.domain == form.DOMAIN)
+    is_product = node and (
+        is_conv or depth or node.op in PRODUCT_OPS or node.proto.domain == form.DOMAIN
+    )
     name = node.name if node and is_product else None
     step = Step(op, name, 1, event["dur"] * 1e-6, outputs, 4 * (read + outputs), depth, columns)
-    return replace(step, shapes=(operands[0] if operands else (), result))
+    return replace(
+        step, attention_depth=attention, shapes=(operands[0] if operands else (), result)
+    )
 
 
 def _depth(op: str, node: Node, operands: list[Shape], result: Shape) -> int:
@@ -97,11 +106,22 @@ def _depth(op: str, node: Node, operands: list[Shape], result: Shape) -> int:
         return {"LSTM": 4, "GRU": 3, "RNN": 1}[op] * (
             x[-1] + attribute(node.proto, "hidden_size", 0)
         )
-    if op == "Attention" and node.op in PRODUCT_OPS:
-        return 3 * x[-1] + 2 * x[-2]
+    if node.op == _ATTENTION_WITH_WEIGHT:
+        return 3 * x[-1]
     if node.op in PRODUCT_OPS:
         return x[-2] if attribute(node.proto, "transA", 0) else x[-1]
     return 0
+
+
+def _attention_depth(node: Node, operands: list[Shape], results: list[Shape]) -> int:
+    if node.proto.domain == form.DOMAIN:
+        return steps.attention_depth(form.read_tags(node.proto), operands)
+    if not node.op.endswith("Attention") or node.op not in WORTH_INLINING:
+        return 0
+    has_keys = node.op != _ATTENTION_WITH_WEIGHT and node.input(1)
+    # A second output is the cache, which holds all the keys.
+    keys = results[1] if any(node.outputs[1:2]) else operands[1 if has_keys else 0]
+    return 2 * keys[-2]
 
 
 def _operand(node: Node, operands: list[Shape], position: int) -> Shape:

@@ -147,13 +147,19 @@ def _step(
     operands = [shapes.get(tensor_name(name), ()) for name in node.input if name[0] != "^"]
     outputs, columns = math.prod(result), result[-1] if result else 1
     depth = _depth(op, node, operands, result) if outputs and all(operands[:2]) else 0
+    tagged = read_call(node)
+    attention = steps.attention_depth(tagged, operands) if outputs and all(operands[:1]) else 0
+    depth += attention
+    op = tagged.kind.capitalize() if tagged and not hasattr(tagged, "format") else op
     read = sum(map(math.prod, operands[:2])) if depth else outputs
     name = None
     if _SITE in node.attr:
         name = _finding(findings[node.attr[_SITE].i], depth, operands).name
     seconds = (stats.op_end_rel_nanos - stats.op_start_rel_nanos) * 1e-9
     step = Step(op, name, 1, seconds, outputs, 4 * (read + outputs), depth, columns)
-    return replace(step, shapes=(operands[0] if operands else (), result))
+    return replace(
+        step, attention_depth=attention, shapes=(operands[0] if operands else (), result)
+    )
 
 
 def _finding(candidates: Sequence[Finding], depth: int, operands: Sequence[Shape]) -> Finding:
