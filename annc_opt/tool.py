@@ -23,7 +23,7 @@ from annc_opt.output.staging import staged
 from annc_opt.output.switching import locked
 from annc_opt.passes import DEFAULT
 from annc_opt.pipeline import Save
-from annc_opt.products import Saved
+from annc_opt.products import ModelError, Saved
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
@@ -85,6 +85,12 @@ class _Job:
     hashed: dict[Path, FileEntry] = field(default_factory=dict)
 
     def run(self, input: Path, output: Path | None) -> Report:
+        try:
+            return self._run(input, output)
+        except OSError as error:
+            raise ModelError(f"{error.filename or input}: {error.strerror or error}") from error
+
+    def _run(self, input: Path, output: Path | None) -> Report:
         if samples := self.options.checking.inputs:
             formats.require_content(samples)
         names_a_file = output is not None and output.suffix.lower() in KINDS
@@ -177,8 +183,7 @@ def _data_name_is_taken(source: Source, target: Destination) -> bool:
     data = source.data_files()
     if not any((target.folder / name).is_file() for name in data):
         return False
-    with locked(target.folder):
-        guard = Occupants(target).guard
+    guard = Occupants(target).guard
     return any(
         not guard.allows(target.folder / name)
         and not filecmp.cmp(file, target.folder / name, shallow=False)

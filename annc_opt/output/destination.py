@@ -58,7 +58,6 @@ class Occupants:
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
         self._folder = folder = destination.folder
-        switching.settle(folder)
         self._reports = manifest.read_all(folder)
         self._superseded = {
             name: report for name, report in self._reports.items() if self._supersedes(name, report)
@@ -158,11 +157,11 @@ def for_folder(
 
 
 def holds_files(folder: Path) -> bool:
-    """Whether there is a file at any depth, drafts aside."""
+    """Whether there is a file at any depth, our drafts and locks aside."""
     return folder.is_dir() and any(
         holds_files(path) if path.is_dir() and not path.is_symlink() else True
         for path in folder.iterdir()
-        if path.suffix != ROOM_SUFFIX
+        if path.suffix != ROOM_SUFFIX and path.name != switching.LOCK_NAME
     )
 
 
@@ -173,8 +172,8 @@ def _vetted(destination: Destination, sources: Iterable[Source]) -> Destination:
     for original in (real_path(source.path) for source in sources if source.kind == "savedmodel"):
         if folder.is_relative_to(original) or original.is_relative_to(folder):
             raise ModelError(f"{destination.shown}: {_OVER_THE_INPUT}")
-    with switching.locked(folder):
-        Occupants(destination).require_free()
+    switching.recover(folder)
+    Occupants(destination).require_free()
     return destination
 
 

@@ -41,12 +41,17 @@ class Draft:
         # Of a SavedModel that has its graph in both forms, a rewrite keeps the binary one.
         models = [name for name in destination.models if name in files] or [SAVED_MODEL_FILES[0]]
         report["model"] = models[0]
-        with switching.locked(target):
-            if not target.exists():
-                self._write_report(report, files)
+        if not target.exists():
+            self._write_report(report, files)
+            try:
                 self.folder.rename(with_parent(target))
+            except OSError:
+                if not target.is_dir():  # else another run has just made it
+                    raise
+            else:
                 flush(target.parent)
                 return
+        with switching.locked(target):
             occupants = Occupants(destination)
             others = [name for name in files if name not in models]
             present = {name for name in others if manifest.matches(target / name, files[name])}

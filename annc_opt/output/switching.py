@@ -14,6 +14,7 @@ from pathlib import Path
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV)
 _SWITCH = ".annc-switch"
+LOCK_NAME = ".annc-lock"
 
 
 def by_exchange(draft: Path, target: Path, stale: Collection[str]) -> bool:
@@ -58,11 +59,11 @@ def by_links(draft: Path, target: Path, models: Sequence[str], others: Sequence[
         _point(switch / "current", "new", switch)
         flush(switch)
     finally:
-        settle(target)
+        _settle(target)
     return True
 
 
-def settle(target: Path) -> None:
+def _settle(target: Path) -> None:
     """Turn the links that `by_links` made back into files, also after a run that was killed."""
     switch = target / _SWITCH
     if not switch.is_dir():
@@ -84,16 +85,32 @@ def settle(target: Path) -> None:
     shutil.rmtree(switch)
 
 
+def recover(folder: Path) -> None:
+    """Clear up after a run that was killed in `by_links`. Otherwise this writes nothing."""
+    if (folder / _SWITCH).exists():
+        with locked(folder):
+            pass
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Take turns with other runs that publish in this folder, if it exists."""
-    while folder.is_dir():
-        with opened(folder) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            if os.path.samestat(os.fstat(descriptor), folder.stat()):  # else it was exchanged
+    """Take turns with other runs that publish in this folder, and find it with no link of ours.
+
+    The lock is on a file, since our caller may hold one on the folder, as `flock OUT ...` does.
+    """
+    lock = folder / LOCK_NAME
+    while True:
+        with lock.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # The run before us removed the file that we waited on.
+            if not (lock.exists() and os.path.samestat(os.fstat(file.fileno()), lock.stat())):
+                continue
+            try:
+                _settle(folder)
                 yield
-                return
-    yield
+            finally:
+                lock.unlink(missing_ok=True)
+            return
 
 
 @contextmanager

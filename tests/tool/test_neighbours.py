@@ -1,7 +1,9 @@
 """No command changes or removes a file that another model needs, wherever it is stopped."""
 
 import errno
+import fcntl
 import json
+from concurrent.futures import ThreadPoolExecutor
 import os
 import shutil
 import signal
@@ -13,6 +15,7 @@ from support import python, tree
 from tool.models import answer, mlp, same_answer
 
 from annc_opt import ModelError, formats, optimize
+from annc_opt.output import switching
 
 
 @pytest.fixture
@@ -129,6 +132,21 @@ def test_a_file_system_without_links(versions, out, monkeypatch):
         optimize(version, out / "m.onnx", data_file="d")
     assert same_answer(out / "m.onnx", versions[-1])
     assert len(tree(out)) == 3
+
+
+def test_runs_side_by_side_share_a_new_folder(versions, out):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda m: optimize(m, out / f"{m.parent.name}.onnx"), versions))
+    assert all(same_answer(out / f"{m.parent.name}.onnx", m) for m in versions)
+    assert len(tree(out)) == 9
+
+
+def test_the_caller_may_hold_a_lock_on_the_folder(versions, out):
+    out.mkdir()
+    with switching.opened(out) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        optimize(versions[0], out / "m.onnx")
+    assert same_answer(out / "m.onnx", versions[0])
 
 
 def visible(folder):
