@@ -23,7 +23,9 @@ def optimize(
     source: Source, model: Model, options: Options, observer: Observer, save: Save | None
 ) -> Report:
     """Without `save`, this is a dry run that checks nothing."""
-    matches = passes.match(model, options.passes, options.exclude, options.precision)
+    matches = passes.match(
+        model, options.passes, options.exclude, options.precision, estimates_share=True
+    )
     products = matches.products
     search = None
     if options.precision == AUTO:
@@ -33,6 +35,7 @@ def optimize(
     version, stored = _edit(model, matches.change(chosen.decisions))
 
     result = report.of_optimization(source.kind, options, matches.findings, chosen, stored)
+    result["arithmetic_share"] = matches.arithmetic_share
     earlier = (found.op.version for found in matches.findings if isinstance(found, Tagged))
     result["format_version"] = max([version, *earlier])
     result["warnings"] += [

@@ -20,7 +20,6 @@ from annc_opt.output.destination import Destination, Occupants
 from annc_opt.output.manifest import FileEntry
 from annc_opt.output.placement import Placement
 from annc_opt.output.staging import staged
-from annc_opt.output.switching import locked
 from annc_opt.passes import DEFAULT
 from annc_opt.pipeline import Save
 from annc_opt.products import ModelError, Saved

@@ -16,7 +16,14 @@ _MAX_REASONS = 3
 _MAX_MODELS = 10
 # With more groups of layers than this, what they fuse no longer tells them apart.
 _MAX_GROUPS = 5
-_NOUNS = {"matmul": "product", "attention": "attention block", "norm": "normalization"}
+_NOUNS = {
+    "hidden": "closed op",
+    "merged products": "merged product",
+    "rotary": "rotary embedding",
+    "matmul": "product",
+    "attention": "attention block",
+    "norm": "normalization",
+}
 _PARTICULARS = re.compile(r"'[^']*'|\S*/\S*|\b\d+\b")
 
 
@@ -28,7 +35,7 @@ def print_summary(report: Report) -> None:
         _print_layers([row for row in report["products"] if row["status"] != "skipped"])
     for status in ("fused", "already fused"):
         if fused := [row for row in report["fusions"] if row["status"] == status]:
-            say(f"{status.capitalize()}: {kinds(fused)}.")
+            say(f"{status.capitalize()}: {kinds(fused)}.", wrap=True)
     _print_reasons("Left alone", rows, "reason")
     _print_reasons("Kept in f32", report["products"], "precision_reason")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from annc_opt.ir import Replacement, View
 from annc_opt.ir.model import Model
-from annc_opt.passes import conv, matmul, transformer
+from annc_opt.passes import arithmetic, conv, matmul, transformer
 from annc_opt.passes.context import Context
 from annc_opt.passes.matches import Matches
 from annc_opt.products import Finding, Product, Tagged
@@ -34,6 +34,8 @@ def match(
     names: Sequence[str] = DEFAULT,
     exclude: Sequence[str] = (),
     precision: str = "f32",
+    *,
+    estimates_share: bool = False,
 ) -> Matches:
     """Run the passes on one view of the model. Changes nothing."""
     chosen = selected(names)
@@ -44,7 +46,10 @@ def match(
             for item in PASSES[name](view, context):
                 context.claim(item.nodes if isinstance(item, Replacement) else ())
                 found.append(item)
-        return Matches.of(view, context, found)
+        matches = Matches.of(view, context, found)
+        if estimates_share:
+            matches.arithmetic_share = arithmetic.share(view, matches.taken)
+    return matches
 
 
 def survey(model: Model) -> tuple[list[Tagged], bool]:

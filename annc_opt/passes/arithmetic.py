@@ -13,6 +13,7 @@ from annc_opt.ir import Node, Value, View
 from annc_opt.ir.symbolic import contraction, shapes
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.symbolic.known import Known, Record, Unknowable
+from annc_opt.passes import hidden
 
 # The size of each free axis of an input, after the batch.
 LENGTH = 128
@@ -25,7 +26,7 @@ def share(view: View, taken: Collection[Node]) -> float | None:
     """The part of the work that lies in these nodes or in earlier calls; None if we cannot tell."""
     nodes = [node for node in view.nodes if node.kind in _COUNTED]
     ours = [node for node in nodes if node.kind == "call" or node in taken]
-    if view.hidden:
+    if view.hidden or any(node.kind == "opaque" and hidden.finding(node) for node in view.nodes):
         return None
     if len(ours) in (0, len(nodes)):
         return float(bool(ours))

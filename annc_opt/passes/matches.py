@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from annc_opt.ir import Constant, Packed, Replacement, View
+from annc_opt.ir import Constant, Node, Packed, Replacement, View
 from annc_opt.ir.change import Change
 from annc_opt.ir.recipe import operands_of
 from annc_opt.ir.walks import reached
@@ -24,6 +24,7 @@ class Matches:
     unmatched: list[str]  # the --exclude globs that matched nothing
     _replacements: list[Replacement]
     _names: dict[int, str]  # by the identity of each Product as its pass made it
+    arithmetic_share: float | None = None
 
     @classmethod
     def of(cls, view: View, context: Context, found: Sequence[Replacement | Finding]) -> Matches:
@@ -62,6 +63,10 @@ class Matches:
     @property
     def products(self) -> list[Product]:
         return [finding for finding in self.findings if isinstance(finding, Product)]
+
+    @property
+    def taken(self) -> set[Node]:
+        return {node for replacement in self._replacements for node in replacement.nodes}
 
     @property
     def packed_weights(self) -> list[Constant]:

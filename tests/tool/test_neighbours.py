@@ -3,10 +3,10 @@
 import errno
 import fcntl
 import json
-from concurrent.futures import ThreadPoolExecutor
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
