@@ -1,0 +1,106 @@
+"""Measures the check itself: each packed weight in turn is made wrong, and none may go unnoticed.
+
+`pytest -m large -s` on this file prints the counts in docs/reference/checking.md.
+"""
+
+import itertools
+import shutil
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import pytest
+from onnx_models.random_graphs import RandomModel
+from support import minilm
+
+from annc_opt import formats, passes, plan
+from annc_opt.check.verify import verify
+from annc_opt.ir.change import Change
+from annc_opt.options import CheckOptions
+from annc_opt.progress import Observer
+from kpgemm._format import PRECISIONS
+
+
+def negate_first_panel(weight):
+    return np.concatenate([-weight[..., :16], weight[..., 16:]], axis=-1)
+
+
+CORRUPTIONS = (np.negative, np.zeros_like, negate_first_panel)
+
+
+@dataclass(frozen=True)
+class Corrupted(Change):
+    victim: object = None
+    corrupt: object = None
+
+    def weight_of(self, packed):
+        weight, stored = super().weight_of(packed)
+        if self.decision(packed.product).product.name == self.victim:
+            weight = weight.apply(self.corrupt, shape=weight.shape, dtype=weight.dtype)
+        return weight, stored
+
+
+@pytest.fixture
+def tally(tmp_path_factory):
+    """Count what the check makes of a model, and of each corruption of it."""
+    corruptions = itertools.cycle(CORRUPTIONS)
+
+    def checked(source, precision, victim=None):
+        model = source.load()
+        matches = passes.match(model, ["all"])
+        names = [product.name for product in matches.products]
+        chosen = plan.decide(matches.products, 4, dict.fromkeys(names, precision))
+        change = matches.change(chosen.decisions)
+        model.edit(Corrupted(change.replacements, change.decision, victim, next(corruptions)))
+        entry = tmp_path_factory.getbasetemp() / "corrupted" / source.entry.name
+        shutil.rmtree(entry.parent, ignore_errors=True)
+        copy, _ = source.save_copy(model, entry, Observer())
+        return names, verify(source, copy, CheckOptions(), Observer(), expect_packed=bool(names))
+
+    def tally(path, precision="f32"):
+        source = formats.locate(path)
+        names, sound = checked(source, precision)
+        assert sound["differing_weights"] == [], path
+        if not sound["passed"]:
+            return Counter({f"sound model fails: {sound['failures'][0]}": 1})
+        counts = Counter()
+        for name in names:
+            _, check = checked(source, precision, name)
+            is_warned = set(check["warnings"]) - set(sound["warnings"])
+            counts["failed" if not check["passed"] else "warned" if is_warned else "missed"] += 1
+        return counts
+
+    return tally
+
+
+def random_onnx(seed, folder):
+    onnx.save(RandomModel(seed).build(), folder / f"{seed}.onnx")
+    return folder / f"{seed}.onnx"
+
+
+def assert_none_missed(counts):
+    print(dict(counts))
+    assert counts["failed"] > 0 == counts["missed"]
+
+
+@pytest.mark.parametrize("count", [12, pytest.param(200, marks=pytest.mark.large)])
+def test_random_onnx_graphs(tally, tmp_path, count):
+    precisions = itertools.cycle(["f32", "bf16", "f32", PRECISIONS[-1]])
+    models = (random_onnx(seed, tmp_path) for seed in range(count))
+    assert_none_missed(sum(map(tally, models, precisions), Counter()))
+
+
+@pytest.mark.large
+def test_random_tensorflow_models(tally, tmp_path_factory):
+    pytest.importorskip("tensorflow")
+    from tf_models.test_random_models import KINDS
+
+    paths = (kind(seed, tmp_path_factory.mktemp("tf"))[0] for seed, kind in enumerate(KINDS))
+    assert_none_missed(sum(map(tally, paths), Counter()))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("precision", ["f32", PRECISIONS[-1]])
+def test_minilm(tally, precision):
+    assert_none_missed(tally(minilm(), precision))
