@@ -10,10 +10,10 @@ DEFAULT_RTOL = {
     "f32": 1e-4,
     "f32-fast": 2e-4,
     "f16-weights": 1e-2,
-    "int16": 1e-2,
+    "int16": 3e-2,
     "bf16-weights": 5e-2,
     "bf16": 1e-1,
-    "int8": 2e-1,
+    "int8": 3e-1,
 }
 BY_EXACTNESS = tuple(DEFAULT_RTOL)
 

@@ -11,7 +11,7 @@ from functools import partial
 from annc_opt.check import inputs
 from annc_opt.check.compare import Difference, Pair, difference, is_finite
 from annc_opt.check.host import HostError, RemoteSession
-from annc_opt.check.inputs import Sizes, ids
+from annc_opt.check.inputs import Sizes, cache, ids
 from annc_opt.check.routing import Traced
 from annc_opt.products import Arrays
 from annc_opt.progress import Observer
@@ -104,6 +104,7 @@ class Trial:
         for seed, sizes in enumerate(SIZES):
             accepted = 0
             for guess in inputs.guesses(specs, sizes, self.hints.widths, seed):
+                guess = cache.filled(specs, guess, sizes, partial(self._probe, signature))
                 if ranges is None and (outputs := self._probe(signature, guess)) is not None:
                     accepts = partial(self._accepts, signature, outputs)
                     ranges = ids.find_ranges(specs, guess, self.hints.table_sizes, accepts)

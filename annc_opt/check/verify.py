@@ -82,9 +82,10 @@ def verify(
     if not failures:
         warnings += _untested_outputs(trial, outputs)
         if differing:
-            warnings.append(
-                f"the weights of {listed(differing)} differ from the original's, but the outputs "
-                "do not show it; that part was not tested"
+            is_wrong = any(differing.values()) and options.rtol is None and options.atol is None
+            (failures if is_wrong else warnings).append(
+                f"the weights of {listed(list(differing))} differ from the original's, "
+                "though the outputs on these inputs do not show it"
             )
     if not (tagged or expect_packed):  # it is the original, whatever its runs showed
         failures, warnings = [], warnings + failures
@@ -99,13 +100,13 @@ def verify(
             "packed_products": len(formats),
             "not_run": not_run,
         },
-        "differing_weights": differing,
+        "differing_weights": list(differing),
         "runs": trial.runs,
         "outputs": outputs,
     }
 
 
-def _read(original: Source, optimized: Source) -> tuple[list[Tagged], bool, list[int], list[str]]:
+def _read(original: Source, optimized: Source) -> tuple[list[Tagged], bool, list[int], dict[str, bool]]:
     """Learn what we can from the files, and free them before the hosts load the models.
 
     Returns the tagged ops, whether more could be packed, the sizes of the embedding tables, and the

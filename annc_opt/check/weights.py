@@ -20,6 +20,7 @@ from annc_opt.ir import Constant, Shape, View
 from annc_opt.ir.constant import Source
 from annc_opt.ir.model import Model
 from kpgemm import _packing
+from kpgemm._format import VERSION, Format
 
 _SKETCH_SIDE = 8
 _CHUNK_VALUES = 2**18
@@ -31,17 +32,26 @@ Sketch = NDArray[np.float64]
 class _Packed(NamedTuple):
     name: str  # of the op that holds it
     plain: Constant
-    precision: str
+    format: Format
+
+    @property
+    def precision(self) -> str:
+        return self.format.precision
 
 
-def differing(original: Model, optimized: Model) -> list[str]:
-    """Name the optimized model's ops and tensors whose values are not the original's."""
+def differing(original: Model, optimized: Model) -> dict[str, bool]:
+    """Name the optimized model's ops and tensors whose values are not the original's.
+
+    With each comes whether it is surely wrong. In the formats of earlier releases, a weight may
+    differ only because their passes folded other things into it.
+    """
     with original.viewed() as before, optimized.viewed() as after:
-        names = [*_differing_packed(original, before, after), *_differing_plain(before, after)]
-    return list(dict.fromkeys(names))
+        packed = _differing_packed(original, before, after)
+        plain = dict.fromkeys(_differing_plain(before, after), False)
+    return {each.name: each.format.version > VERSION for each in packed} | plain
 
 
-def _differing_packed(original: Model, before: View, after: View) -> list[str]:
+def _differing_packed(original: Model, before: View, after: View) -> list[_Packed]:
     """Look for each packed weight among those that the passes would make of the original."""
     known = _Catalog(each.plain for each in _packed(before))
     unexplained = list(_packed(after))
@@ -59,7 +69,7 @@ def _differing_packed(original: Model, before: View, after: View) -> list[str]:
             step for weight in weights for step in weight.steps() if step.shape == weight.shape
         )
     return [
-        each.name
+        each
         for each in unexplained
         if known.has_shape(each.plain.shape) and not known.has(each.plain, each.precision)
     ]
@@ -81,7 +91,7 @@ def _packed(view: View) -> Iterator[_Packed]:
             fitting = (stored.size,), stored.dtype.itemsize
             if flat and (flat.shape, flat.dtype.itemsize) == fitting:
                 plain = flat.apply(_packing.unpack, stored, shape=stored.shape, dtype=np.float32)
-                yield _Packed(node.name, plain, stored.precision)
+                yield _Packed(node.name, plain, stored)
 
 
 def _stored(view: View) -> dict[tuple[str, Shape, str], set[Source]]:
@@ -121,7 +131,7 @@ class _Catalog:
             self._stacked[shape] = np.stack([self._sketch(each) for each in self._by_shape[shape]])
         members = self._stacked[shape]
         distances = np.linalg.norm(members - self._sketch(constant), axis=1)
-        limits = DEFAULT_RTOL[precision] / 2 * np.linalg.norm(members, axis=1)
+        limits = DEFAULT_RTOL[precision] / 4 * np.linalg.norm(members, axis=1)
         return bool((distances <= limits).any())
 
 

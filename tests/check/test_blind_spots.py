@@ -159,3 +159,20 @@ def test_a_weight_behind_a_closed_gate_is_named(verify_wrong):
     assert verify_wrong(nodes, constants, {})["warnings"] == []
     check = verify_wrong(nodes, constants, {"v": -constants["v"]})
     assert (check["differing_weights"], len(check["warnings"])) == (["gated"], 1)
+
+
+def test_a_wrong_weight_within_the_limit_of_int8_fails(cli, tmp_path, out):
+    def save(name, v):
+        nodes = [
+            node("MatMul", ["x", "w"], ["h"]),
+            node("MatMul", ["x", "v"], ["g"], "small"),
+            node("Sum", ["h", "g", "h"], ["y"]),
+        ]
+        constants = {"w": weight(256, 64), "v": v}
+        return save_graph(tmp_path / name, nodes, [value("x", ["n", 256])], [value("y", None)], constants)
+
+    v = weight(256, 64, seed=1) / 50
+    assert optimize(save("right.onnx", v), out, precision="int8", check=True)["check"]["passed"]
+    optimize(save("wrong.onnx", -v), tmp_path / "wrong", precision="int8")
+    error = cli("verify", tmp_path / "right.onnx", tmp_path / "wrong").error
+    assert "the weights of small differ" in error

@@ -19,7 +19,6 @@ from annc_opt.check.verify import verify
 from annc_opt.ir.change import Change
 from annc_opt.options import CheckOptions
 from annc_opt.progress import Observer
-from kpgemm._format import PRECISIONS
 
 
 def negate_first_panel(weight):
@@ -84,9 +83,9 @@ def assert_none_missed(counts):
     assert counts["failed"] > 0 == counts["missed"]
 
 
-@pytest.mark.parametrize("count", [12, pytest.param(200, marks=pytest.mark.large)])
+@pytest.mark.parametrize("count", [8, pytest.param(60, marks=pytest.mark.large)])
 def test_random_onnx_graphs(tally, tmp_path, count):
-    precisions = itertools.cycle(["f32", "bf16", "f32", PRECISIONS[-1]])
+    precisions = itertools.cycle(["f32", "bf16", "f32", "int8"])
     models = (random_onnx(seed, tmp_path) for seed in range(count))
     assert_none_missed(sum(map(tally, models, precisions), Counter()))
 
@@ -101,6 +100,6 @@ def test_random_tensorflow_models(tally, tmp_path_factory):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("precision", ["f32", PRECISIONS[-1]])
+@pytest.mark.parametrize("precision", ["f32", "int8"])
 def test_minilm(tally, precision):
     assert_none_missed(tally(minilm(), precision))

@@ -9,7 +9,7 @@ from tool.models import node, save_graph, value, weight
 
 from annc_opt import CheckError, ModelError, optimize
 from annc_opt.check import inputs
-from annc_opt.check.inputs import Sizes
+from annc_opt.check.inputs import Sizes, cache
 from annc_opt.check.messages import one_line
 from annc_opt.products import TensorSpec
 
@@ -36,7 +36,7 @@ LATER = Sizes(2, 5, step=(9, 3))
 
 
 @pytest.mark.parametrize(
-    ("mask", "cache", "expected"),
+    ("mask", "past", "expected"),
     [
         (("b", "past + 1"), ("b", 4, "past", 8), (2, 4, 9, 8)),
         (("b", "seq"), ("b", 4, "seq", 8), (2, 4, 9, 8)),
@@ -45,14 +45,14 @@ LATER = Sizes(2, 5, step=(9, 3))
         (("b", "total"), ("past_len", "b", 4, 8), (9, 2, 4, 8)),
     ],
 )
-def test_a_mask_covers_the_cache_and_the_new_tokens(mask, cache, expected):
-    signature = specs(attention_mask=mask, input_ids=("b", "seq"), past_0=cache)
+def test_a_mask_covers_the_cache_and_the_new_tokens(mask, past, expected):
+    signature = specs(attention_mask=mask, input_ids=("b", "seq"), past_0=past)
     assert shapes_of(first_guess(signature, LATER)) == [(2, 12), (2, 3), expected]
 
 
 def test_a_cache_is_known_by_its_shape_alone():
-    cache = (None, 4, None, 8)
-    feed = first_guess(specs(a_ids=(None, None), b=cache, c=cache), LATER)
+    past = (None, 4, None, 8)
+    feed = first_guess(specs(a_ids=(None, None), b=past, c=past), LATER)
     assert shapes_of(feed) == [(2, 3), (2, 4, 9, 8), (2, 4, 9, 8)]
 
 
@@ -78,7 +78,7 @@ def test_padding_leaves_every_row_a_token():
     signature = specs(attention_mask=("b", "t"), past=("b", 4, "past", 8))
     first = first_guess(signature, Sizes(50, 5, is_padded=True))["attention_mask"]
     later = first_guess(signature, Sizes(50, 5, (9, 1), is_padded=True))["attention_mask"]
-    assert (first.min(), first[:, 0].min(), later.min(), later[:, -2:].min()) == (0, 1, 0, 1)
+    assert (first.min(), first[:, 0].min(), later.min(), later[:, [0, -1]].min()) == (0, 1, 0, 1)
 
 
 @pytest.fixture
@@ -120,6 +120,25 @@ def test_a_merged_decoder_is_checked_in_both_steps(merged_decoder, out):
     check = optimize(merged_decoder, out, check=True)["check"]
     steps = [(run["shapes"]["past_key"][1], run["shapes"]["input_ids"][1]) for run in check["runs"]]
     assert (steps, check["warnings"]) == ([(0, 5), (16, 1), (9, 1)], [])
+
+
+@pytest.mark.parametrize("at_once", [9, 1])
+@pytest.mark.parametrize("names", [("present.0.value", "present.0.key"), ("a", "b")])
+def test_a_cache_is_filled_by_the_model_itself(at_once, names):
+    shape = ("b", 4, "past", 8)
+    signature = specs(input_ids=("b", "seq"), past_0_key=shape, past_0_value=shape)
+
+    def run(feed):
+        rows, tokens = feed["input_ids"].shape
+        new = np.ones((rows, 4, tokens, 8), np.float32)
+        keys = np.concatenate([feed["past_0_key"], new], axis=2)
+        values = np.concatenate([feed["past_0_value"], 2 * new], axis=2)
+        ordered = (values, keys) if "value" in names[0] else (keys, values)
+        return dict(zip(names, ordered, strict=True)) if tokens <= at_once else None
+
+    feed = cache.filled(signature, first_guess(signature, LATER), LATER, run)
+    assert feed["past_0_key"].tolist() == np.full((2, 4, 9, 8), 1).tolist()
+    assert feed["past_0_value"].tolist() == np.full((2, 4, 9, 8), 2).tolist()
 
 
 def test_bench_times_a_decoder_in_both_steps(cli, merged_decoder, out):

@@ -15,7 +15,7 @@ from annc_opt.products import TensorSpec
 
 POSITIONS = re.compile(r"pos(ition)?_ids|cache_position", re.I)
 _CACHE = re.compile(r"past|cache|(^|[\W_])kv", re.I)
-_FROM_ENCODER = re.compile(r"encoder|cross|memory", re.I)
+FROM_ENCODER = re.compile(r"encoder|cross|memory", re.I)
 _LENGTH = re.compile(r"past|seq|len", re.I)
 
 
@@ -38,7 +38,7 @@ def caches(specs: Specs) -> dict[str, int]:
 
 def past_length(specs: Specs, shapes: Shapes) -> int | None:
     """Count the tokens in the cache of a request. None if the model has no cache."""
-    own = (item for item in caches(specs).items() if not _FROM_ENCODER.search(item[0]))
+    own = (item for item in caches(specs).items() if not FROM_ENCODER.search(item[0]))
     return next((shapes[name][axis] for name, axis in own), None)
 
 
@@ -49,7 +49,7 @@ def step_shapes(specs: Specs, batch: int, new: int, past: int, source: int) -> S
 
     def is_source(name: str) -> bool:
         is_decoders = name in cached or "decoder" in name or POSITIONS.search(name)
-        return bool(_FROM_ENCODER.search(name) or (has_encoder and not is_decoders))
+        return bool(FROM_ENCODER.search(name) or (has_encoder and not is_decoders))
 
     # A length that one input fixes holds for the others too.
     for name, spec in specs.items():

@@ -105,14 +105,12 @@ class _Filler:
         return None
 
     def _mask(self, shape: Shape) -> NDArray[Any]:
-        """Pad all rows but the first, and leave each token something to attend to."""
+        """Pad the end of the prompt in all rows but the first. Every row keeps its first token."""
         mask = np.ones(shape, np.int8)
-        if self.is_padded and len(shape) == 2 and not self.values.is_positive:
+        end = self.past or (shape[-1] if shape else 0)
+        if self.is_padded and len(shape) == 2 and end and not self.values.is_positive:
             for row in mask[1:]:
-                if self.past:
-                    row[: self.random.integers(min(self.past, len(row)))] = 0
-                elif len(row):
-                    row[1 + self.random.integers(len(row)) :] = 0
+                row[1 + self.random.integers(end) : end] = 0
         return mask
 
     def _by_type(self, spec: TensorSpec, shape: Shape) -> Any:

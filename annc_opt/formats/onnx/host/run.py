@@ -21,6 +21,8 @@ def session_options(threads: int | None) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or 0
+    if threads is None:  # nothing is timed, and a check's three sessions would spin side by side
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
 
 
@@ -56,7 +58,7 @@ class _Session:
 
     @cached_property
     def _ranked_inputs(self) -> set[str]:
-        """ONNX Runtime shows a scalar and a tensor of unknown rank alike."""
+        """Name the inputs of known rank. ONNX Runtime gives the others the shape of a scalar."""
         import onnx  # slow, and seldom needed
 
         graph = onnx.load(self._path, format="protobuf", load_external_data=False).graph
@@ -64,7 +66,7 @@ class _Session:
 
 
 def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, NDArray[Any]]]:
-    """Sequences and maps, as classifiers return them, give one output for each item."""
+    """Turn sequences and maps, as classifiers return them, into one named array for each item."""
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flatten(item, f"{name}[{key}]" if name else str(key))

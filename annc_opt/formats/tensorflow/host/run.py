@@ -65,7 +65,7 @@ def session_config(threads: int | None) -> Any:
 
 
 def _functions(root: Any) -> list[tuple[str, Any]]:
-    """The signatures or, in a model saved without any, the functions of its root."""
+    """List the signatures or, in a model saved without any, the functions of its root object."""
     return sorted(root.signatures.items()) or [
         (f"{name}.{index}" if index else name, function)
         for name, member in sorted(vars(root).items())
@@ -99,7 +99,7 @@ def _named_outputs(result: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _v1_entries(path: Path, meta_graphs: Any, threads: int | None) -> Iterator[tuple[str, _Entry]]:
-    """Each tag set is a graph of its own, in its own session."""
+    """Load a TensorFlow 1 SavedModel, with one session for each of its tag sets."""
 
     @functools.cache
     def loaded(*tags: str) -> Any:
@@ -112,7 +112,10 @@ def _v1_entries(path: Path, meta_graphs: Any, threads: int | None) -> Iterator[t
 
 
 def signature_defs(meta_graphs: Any) -> dict[str, tuple[Any, Any]]:
-    """Each signature with its graph, named after the tags too where there are several sets."""
+    """Map each signature's name to its graph and definition.
+
+    Where the model has several tag sets, the name starts with the tags, as in "serve:score".
+    """
     found = {}
     for meta_graph in meta_graphs:
         tags = ",".join(sorted(meta_graph.meta_info_def.tags)) + ":" if len(meta_graphs) > 1 else ""
@@ -123,7 +126,7 @@ def signature_defs(meta_graphs: Any) -> dict[str, tuple[Any, Any]]:
 
 
 def import_frozen(session: Any, graph_def: Any) -> Any:
-    """Fill the graph's lookup tables, and give its signature."""
+    """Import a GraphDef into the session, fill its lookup tables, and return its signature."""
     with session.graph.as_default():
         tf.import_graph_def(graph_def, name="")
     operations = session.graph.get_operations()
@@ -132,7 +135,7 @@ def import_frozen(session: Any, graph_def: Any) -> Any:
 
 
 def _infer_signature(graph: Any) -> Any:
-    """A GraphDef has none: its placeholders go in, and what nothing reads comes out."""
+    """Make a signature for a GraphDef: its placeholders go in, and what nothing reads comes out."""
     operations = graph.get_operations()
     controlling = {control for op in operations for control in op.control_inputs}
     signature = meta_graph_pb2.SignatureDef()
@@ -155,7 +158,7 @@ def _is_result(op: Any) -> bool:
 
 
 def tensor_names(infos: Mapping[str, Any]) -> dict[str, str]:
-    """A sparse or composite entry of a signature stands for several tensors."""
+    """Name the tensor behind each key of a signature. A sparse or composite one has several."""
     names = {}
     for key, info in sorted(infos.items()):
         if info.HasField("coo_sparse"):

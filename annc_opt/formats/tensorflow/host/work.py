@@ -61,8 +61,10 @@ def _product_sites(path: Path) -> dict[Any, list[Finding]]:
 
 
 def _open(path: Path, signature: str, sites: Sequence[tuple[str, str]]) -> tuple[Any, Any, bool]:
-    """A session that inlines functions and neither fuses nor compiles, the signature, and whether
-    the model asks to be compiled."""
+    """Load the model so that each of its nodes runs, and is timed, on its own.
+
+    Returns the session, the signature, and whether the model asks to be compiled by XLA.
+    """
     config = run.session_config(threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     optimizer = config.graph_options.optimizer_options
@@ -163,7 +165,7 @@ def _step(
 
 
 def _finding(candidates: Sequence[Finding], depth: int, operands: Sequence[Shape]) -> Finding:
-    """A function called with weights of several shapes has a finding for each."""
+    """Pick a node's finding by its weight's shape, as its function may be called with several."""
     sizes = [math.prod(shape) for shape in operands]
     fitting = (
         found
