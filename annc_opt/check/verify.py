@@ -106,7 +106,9 @@ def verify(
     }
 
 
-def _read(original: Source, optimized: Source) -> tuple[list[Tagged], bool, list[int], dict[str, bool]]:
+def _read(
+    original: Source, optimized: Source
+) -> tuple[list[Tagged], bool, list[int], dict[str, bool]]:
     """Learn what we can from the files, and free them before the hosts load the models.
 
     Returns the tagged ops, whether more could be packed, the sizes of the embedding tables, and the

@@ -169,7 +169,9 @@ def test_a_wrong_weight_within_the_limit_of_int8_fails(cli, tmp_path, out):
             node("Sum", ["h", "g", "h"], ["y"]),
         ]
         constants = {"w": weight(256, 64), "v": v}
-        return save_graph(tmp_path / name, nodes, [value("x", ["n", 256])], [value("y", None)], constants)
+        return save_graph(
+            tmp_path / name, nodes, [value("x", ["n", 256])], [value("y", None)], constants
+        )
 
     v = weight(256, 64, seed=1) / 50
     assert optimize(save("right.onnx", v), out, precision="int8", check=True)["check"]["passed"]

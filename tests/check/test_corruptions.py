@@ -45,7 +45,7 @@ def tally(tmp_path_factory):
     """Count what the check makes of a model, and of each corruption of it."""
     corruptions = itertools.cycle(CORRUPTIONS)
 
-    def checked(source, precision, victim=None):
+    def checked(source, precision, options, victim=None):
         model = source.load()
         matches = passes.match(model, ["all"])
         names = [product.name for product in matches.products]
@@ -55,17 +55,18 @@ def tally(tmp_path_factory):
         entry = tmp_path_factory.getbasetemp() / "corrupted" / source.entry.name
         shutil.rmtree(entry.parent, ignore_errors=True)
         copy, _ = source.save_copy(model, entry, Observer())
-        return names, verify(source, copy, CheckOptions(), Observer(), expect_packed=bool(names))
+        return names, verify(source, copy, options, Observer(), expect_packed=bool(names))
 
     def tally(path, precision="f32"):
-        source = formats.locate(path)
-        names, sound = checked(source, precision)
+        source, given = formats.locate(path), path.with_suffix(".npz")
+        options = CheckOptions(given if given.exists() else None)
+        names, sound = checked(source, precision, options)
         assert sound["differing_weights"] == [], path
-        if not sound["passed"]:
+        if not sound["passed"]:  # no corruption of it could count
             return Counter({f"sound model fails: {sound['failures'][0]}": 1})
         counts = Counter()
         for name in names:
-            _, check = checked(source, precision, name)
+            _, check = checked(source, precision, options, name)
             is_warned = set(check["warnings"]) - set(sound["warnings"])
             counts["failed" if not check["passed"] else "warned" if is_warned else "missed"] += 1
         return counts
@@ -74,7 +75,10 @@ def tally(tmp_path_factory):
 
 
 def random_onnx(seed, folder):
-    onnx.save(RandomModel(seed).build(), folder / f"{seed}.onnx")
+    """Such a model declares its axes loosely, so it comes with inputs that it takes."""
+    generated = RandomModel(seed)
+    onnx.save(generated.build(), folder / f"{seed}.onnx")
+    np.savez(folder / f"{seed}.npz", **generated.feed)
     return folder / f"{seed}.onnx"
 
 

@@ -38,7 +38,9 @@ def filled(specs: Specs, feed: Arrays, sizes: Sizes, run: Run) -> Arrays:
     cache: Arrays = {}
     length = 0
     while length < wanted:  # one step, unless the model takes a token at a time
-        step = replace(sizes, batch=batch, step=(length, wanted - length), is_padded=False, budget=None)
+        step = replace(
+            sizes, batch=batch, step=(length, wanted - length), is_padded=False, budget=None
+        )
         requests = ({**guess, **cache} for guess in guesses(specs, step, (), seed=length))
         outputs = next(filter(None, map(run, islice(requests, _TRIES))), {})
         cache = _next_cache(specs, feed, outputs)
