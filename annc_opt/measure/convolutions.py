@@ -27,14 +27,15 @@ def cost(
     sides = _sides(x_shape, rank, is_channels_first or op.reads_channels_first)
     if op.window.output_sizes(sides) != out:  # the host's op is given an image already padded
         sides = _input_sides(op, out)
-    shape = (op.channels, *sides) if op.reads_channels_first else (*sides, op.channels)
+    channels = op.parts[0] if op.parts else op.channels
+    shape = (channels, *sides) if op.reads_channels_first else (*sides, channels)
     try:
         tiling = op.tiling((batch, *shape), buffer_bytes)
     except ValueError:
         return None
 
     pixels, stored = batch * math.prod(out), op.format
-    values = batch * math.prod(shape) + pixels * op.filters * (1 + op.residual)
+    values = batch * math.prod(sides) * op.channels + pixels * op.filters * (1 + op.residual)
     done, moved = 2 * tiling.multiplications * step.calls, tiling.bytes_moved * step.calls
     return {
         "calls": step.calls,

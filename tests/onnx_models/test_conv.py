@@ -108,6 +108,30 @@ def test_a_region_converts_only_at_its_edges(bench):
     assert "Transpose" not in result.ops
 
 
+@pytest.mark.parametrize(
+    ("ending", "outputs", "left"),
+    [
+        (f"y = {CONV}(j, wide)", "y", []),
+        ("y = Conv(j, narrow, b) z = Conv<strides=[2,2]>(j, wide)", "y z", []),
+        (f"y = {CONV}(j, wide)", "y j", ["Concat", "Transpose"]),
+        ("y = Conv<group=3>(j, thin)", "y", ["Concat"]),
+    ],
+)
+def test_a_join_that_only_convolutions_read_is_never_made(bench, ending, outputs, left):
+    body = f"p = {CONV}(x, w) q = {CONV}(p, u) j = Concat<axis=1>(q, p, q) {ending}"
+    filters = {"wide": (8, 24, 3, 3), "narrow": (8, 24, 1, 1), "thin": (3, 8, 1, 1)}
+    model = network(body, outputs=outputs, **{k: v for k, v in filters.items() if k in ending})
+    assert stock_ops(check(bench, model, 2 + ending.count("Conv"))) == left
+
+
+def test_shapes_are_known_past_a_resize(bench):
+    body = f"""
+        p = Conv<strides=[1,2], pads=[1,1,1,1]>(x, w) large = Resize(p, , scales)
+        q = {CONV}(x, u) y = Add(q, large)"""
+    result = check(bench, network(body, scales=np.float32([1, 1, 1, 2])), 3)
+    assert [product.residual for product in result.products] == [False, True]
+
+
 def test_an_inner_image_that_is_also_an_output_is_transposed(bench):
     result = check(bench, network(f"p = {CONV}(x, w) y = {CONV}(p, u)", outputs="p y"), 2)
     assert stock_ops(result) == ["Transpose"]

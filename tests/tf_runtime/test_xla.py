@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from gemm.convolutions import convolve, square
 from support import ROUTED, annc_opt_command, transformer_ops
 from tf_runtime.cases import (
     COMPACT,
@@ -20,6 +21,7 @@ from tf_runtime.cases import (
 from tf_runtime.hosts import HAS_XLA, Host
 
 from kpgemm._format import Format
+from kpgemm._ops.conv import Conv
 from kpgemm._ops.matmul import Op
 
 pytestmark = [pytest.mark.routing, pytest.mark.skipif(not HAS_XLA, reason="TensorFlow is too old")]
@@ -195,4 +197,22 @@ def test_transformer_op_and_its_stock_body_give_the_answer(routed, stock, case):
     for host, calls in ((routed, ["xla"]), (stock, [])):
         outcome = host.run_op(case.op, case.inputs, jit=True)
         transformer_ops.assert_same(outcome.value, case.expected)
+        assert (outcome.hosts, outcome.warnings) == (calls, [])
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        Conv(square(3), 16, 19, bias=True, activation="hard-swish"),
+        Conv(square(3, 2, padding=(1, 0, 1, 2)), 16, 32, groups=16, activation="relu6"),
+        Conv(square(2, dilation=2), 16, 8, groups=4),
+    ],
+    ids=["plain", "depthwise", "grouped"],
+)
+def test_convolution_and_its_stock_body_give_the_answer(routed, stock, op):
+    x, w, bias = values(2, 11, 9, 16), values(*op.filter_shape), [values(op.filters)] * op.bias
+    expected = convolve(op, x, w, *bias)
+    for host, calls in ((routed, ["xla"]), (stock, [])):
+        outcome = host.run_op(op, [x, op.pack(w), *bias], jit=True)
+        np.testing.assert_allclose(outcome.value, expected, atol=1e-4 * abs(expected).max())
         assert (outcome.hosts, outcome.warnings) == (calls, [])

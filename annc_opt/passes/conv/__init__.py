@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from annc_opt.ir import Constant, Graph, Node, Replacement, View
 from annc_opt.ir.constant import Source
+from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv import activations, dilation, one_dimension, padding, payoff, regions
 from annc_opt.passes.conv.convolution import recognize
@@ -40,8 +41,9 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
     for layer in layers:
         taken.claim(layer.nodes)
         by_graph[layer.result.graph].append(layer)
+    shapes = Inference(view)
     for graph, own in by_graph.items():
-        yield from _replace(graph, own, taken)
+        yield from _replace(graph, own, taken, shapes)
 
 
 def _layer(node: Node, context: Context) -> Layer:
@@ -68,16 +70,19 @@ def _extended(
     return layers
 
 
-def _replace(graph: Graph, layers: list[Layer], context: Context) -> Iterator[Replacement | Skip]:
+def _replace(
+    graph: Graph, layers: list[Layer], context: Context, shapes: Inference
+) -> Iterator[Replacement | Skip]:
     sizes = Estimates(graph, layers)
     for layer in (each for each in layers if not each.is_channels_first):
         if reason := payoff.against_layer(layer, sizes, context):
             yield _skip(layer, reason)
         else:
             product = layer.describe()
-            call = layer.call(product, layer.x, layer.residual)
+            call = layer.call(product, [layer.x], layer.residual)
             yield Replacement(layer.nodes, {layer.result: call}, (product,))
-    for region in regions.find(graph, [each for each in layers if each.is_channels_first], context):
+    channels_first = [each for each in layers if each.is_channels_first]
+    for region in regions.find(graph, channels_first, context, shapes):
         if reason := payoff.against_region(region, sizes, context):
             yield from (_skip(layer, reason) for layer in region.layers)
         else:

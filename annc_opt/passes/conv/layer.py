@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from annc_opt.ir import Call, Packed, Term, Value
@@ -26,7 +27,8 @@ class Layer(Fused):
     groups: int
     is_channels_first: bool  # as the graph has its images
     slope: float = 0.0  # of a leaky ReLU
-    # The call's own layouts, at the edges of a region.
+    # How the call reads and writes, which its region decides.
+    parts: tuple[tuple[Value, int], ...] = ()  # that x is joined from, and their channels
     reads_channels_first: bool = False
     writes_channels_first: bool = False
 
@@ -48,6 +50,7 @@ class Layer(Fused):
             residual=self.residual is not None,
             activation=self.activation,
             slope=self.slope,
+            parts=tuple(count for _, count in self.parts),
         )
 
     def takes_residual(self) -> bool:
@@ -67,11 +70,14 @@ class Layer(Fused):
         product = Fused.describe(self)
         return replace(product, kind=KIND, panel=_PANEL, unavailable=unavailable, op=self.op)
 
-    def call(self, product: Product, x: Term, residual: Term | None) -> Term:
-        """`product` is what `describe` returned. The residual is laid out like the result."""
+    def call(self, product: Product, x: Sequence[Term], residual: Term | None) -> Term:
+        """`product` is what `describe` returned, and `x` the image or its parts.
+
+        The residual is laid out like the result.
+        """
 
         def op(stored: Format) -> Conv:
             return replace(self.op, precision=stored.precision)
 
-        operands = (x, Packed(self.weight, product), self.flat_bias(), residual)
+        operands = (x[0], Packed(self.weight, product), self.flat_bias(), residual, *x[1:])
         return Call(self.name, op, tuple(filter(None, operands)), self.ranks)

@@ -57,6 +57,7 @@ def region_times(region: Region, sizes: Estimates, context: Context) -> Times:
     for member in region.members:
         if isinstance(member, Step):
             times = _step_times(member, sum(map(size, member.outputs)))
+            times = times._replace(ours=0) if member.outputs[0] in region.unjoined else times
         else:
             times = _layer_times(region.placed(member), sizes, context)
         host, ours = host + times.host, ours + times.ours

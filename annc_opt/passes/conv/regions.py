@@ -15,9 +15,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from annc_opt.ir import Graph, Node, Replacement, Term, Value
+from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.walks import reached
 from annc_opt.passes.context import Context
-from annc_opt.passes.conv import channels_last
+from annc_opt.passes.conv import channels_last, joins
 from annc_opt.passes.conv.channels_last.edges import entering
 from annc_opt.passes.conv.channels_last.step import Role, Step, to_first, transposed
 from annc_opt.passes.conv.layer import Layer
@@ -29,6 +30,7 @@ Member = Layer | Step
 class Region:
     members: Sequence[Member]  # each after those whose results it reads
     rank: int
+    shapes: Inference
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -71,10 +73,25 @@ class Region:
             if value in self.inner and (value.is_output or not nodes.issuperset(value.readers))
         ]
 
+    @cached_property
+    def unjoined(self) -> dict[Value, tuple[tuple[Value, int], ...]]:
+        """The joined images that are never made, each with its parts."""
+        readers, exits = defaultdict(list), set(self.exits)
+        for member in self.members:
+            for value in _inputs(member):
+                readers[value].append(member)
+        steps = {e.outputs[0]: e for e in self.members if isinstance(e, Step)}
+        return {
+            value: parts
+            for value, step in steps.items()
+            if value not in exits and (parts := joins.parts(step, readers[value], self.shapes))
+        }
+
     def placed(self, layer: Layer) -> Layer:
         """The layer with the layouts that it reads and writes in this region."""
         return replace(
             layer,
+            parts=self.unjoined.get(layer.x, ()),
             reads_channels_first=layer.x not in self.inner and layer.x not in self.entries,
             writes_channels_first=layer.result not in self.inner,
         )
@@ -89,7 +106,7 @@ class Region:
                 continue
             layer = self.placed(member)
             products.append(layer.describe())
-            x = layer.x if layer.reads_channels_first else last[layer.x]
+            x = [last[part] for part, _ in layer.parts] or [last.get(layer.x, layer.x)]
             if layer.writes_channels_first:
                 results[layer.result] = layer.call(products[-1], x, layer.residual)
             else:
@@ -99,7 +116,9 @@ class Region:
         return Replacement(self.nodes, results, products)
 
 
-def find(graph: Graph, layers: Sequence[Layer], context: Context) -> Iterator[Region]:
+def find(
+    graph: Graph, layers: Sequence[Layer], context: Context, shapes: Inference
+) -> Iterator[Region]:
     """The connected sets of these layers of one graph, and of the ops that can join them."""
     members = _useful(_grown(graph, layers, context))
     makers = _makers(members)
@@ -112,7 +131,7 @@ def find(graph: Graph, layers: Sequence[Layer], context: Context) -> Iterator[Re
     for at, member in enumerate(members):
         if at not in seen and isinstance(member, Layer):
             seen.update(connected := reached([at], neighbours.__getitem__))
-            yield Region([members[each] for each in sorted(connected)], member.rank)
+            yield Region([members[each] for each in sorted(connected)], member.rank, shapes)
 
 
 def _grown(graph: Graph, layers: Sequence[Layer], context: Context) -> list[Member]:

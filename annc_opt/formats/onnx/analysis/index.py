@@ -9,7 +9,7 @@ from functools import cached_property
 from graphlib import CycleError
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from annc_opt import ir
 from annc_opt.formats.onnx.analysis import shapes
@@ -22,6 +22,7 @@ from annc_opt.ir.graph import UNKNOWN
 from annc_opt.ir.walks import ordered
 
 MAX_NESTING = 24  # protobuf parsers give up at about 32
+_MAX_SCALES = 16
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,8 @@ class Index:
     @cached_property
     def _types(self) -> dict[Scope, shapes.Types]:
         overridable = {name for name, value in self.main.values.items() if value.is_input}
-        types = shapes.infer(self.model, overridable, map(_computed_weights, self.scopes))
+        known = ([*_computed_weights(scope), *_scales(scope)] for scope in self.scopes)
+        types = shapes.infer(self.model, overridable, known)
         return dict(zip(self.scopes, types, strict=True))
 
     def _add_scope(self, graph: GraphProto, owner: Node | None, depth: int) -> Scope:
@@ -206,6 +208,16 @@ class Index:
                 name = names.fresh(name or next(filter(None, node.proto.output), node.op))
             seen.add(name)
             node.name = name
+
+
+def _scales(scope: Scope) -> list[TensorProto]:
+    """The graph holds no floats itself, and ONNX needs these to infer what a Resize gives."""
+    return [
+        numpy_helper.from_array(scales.evaluate(), value.name)
+        for value in scope.values.values()
+        if (scales := value.constant) and scales.dtype == "float32" and scales.size <= _MAX_SCALES
+        if len(scales.shape) == 1 and any(e.op in ("Resize", "Upsample") for e in value.readers)
+    ]
 
 
 def _computed_weights(scope: Scope) -> list[TensorProto]:

@@ -47,6 +47,7 @@ def _store(graph: GraphProto, weights: Sequence[TensorProto]) -> None:
         for position, name in enumerate(node.output):
             if name in names:
                 node.output[position] = f"{name} as computed"
+    remove(graph.initializer, lambda tensor: tensor.name in names)
     graph.initializer.extend(weights)
 
 

@@ -19,9 +19,9 @@ from kpgemm._ops.resize import Resize
 from kpgemm._ops.window import Window
 
 
-def write_conv(body: Builder, op: Conv, x: str, packed: str, *addends: str) -> None:
+def write_conv(body: Builder, op: Conv, x: str, packed: str, *others: str) -> None:
     stored = body.reshape(weights.unpacked(body, op.format, packed), op.filter_shape)
-    convolve(body, op, x, body.transpose(stored, _filter_axes(op)), *addends)
+    convolve(body, op, x, body.transpose(stored, _filter_axes(op)), *others)
 
 
 def plain_filter(op: Conv, matrix: Constant) -> Constant:
@@ -29,9 +29,12 @@ def plain_filter(op: Conv, matrix: Constant) -> Constant:
     return matrix.reshape(op.filter_shape).transpose(_filter_axes(op))
 
 
-def convolve(body: Builder, op: Conv, x: str, plain: str, *addends: str) -> NodeProto:
+def convolve(body: Builder, op: Conv, x: str, plain: str, *others: str) -> NodeProto:
     """What the op computes, from its filter in ONNX's order. Returns the Conv."""
     rank = op.window.rank + 2
+    count = op.bias + op.residual
+    addends, parts = others[:count], others[count:]
+    x = body.add("Concat", x, *parts, axis=rank - 1) if parts else x
     x = x if op.reads_channels_first else _first(body, x, rank)
     bias = addends[: op.bias]
     y = body.add("Conv", x, plain, *bias, group=op.groups, **_window_attributes(op.window))

@@ -20,7 +20,8 @@ def write(body: Body, op: Conv, x: str, packed: str, *addends: str) -> str:
 def convolve(body: Body, op: Conv, x: str, matrix: str, *addends: str) -> str:
     """What the op computes, from its filter as a plain matrix."""
     window = op.window
-    if op.reads_channels_first or op.writes_channels_first or window.padding == "same-lower":
+    is_channels_first = op.reads_channels_first or op.writes_channels_first
+    if is_channels_first or op.parts or window.padding == "same-lower":
         raise ValueError("TensorFlow has no such convolution")
     if not isinstance(window.padding, str) and any(window.padding):
         pads = zip(window.padding[: window.rank], window.padding[window.rank :], strict=True)
