@@ -20,11 +20,13 @@ SUITES = {
     "precisions": ("all cores",),
     "integer_models": ("all cores",),
     "integer_tensorflow": ("all cores",),
+    "conv_models": ("all cores",),
+    "keras_cnn": ("all cores",),
     "embeddings": (),
     "transformer_models": ("all cores",),
     "overheads": (),
 }
-IN_TENSORFLOW = ("tensorflow_models", "keras_ranker", "integer_tensorflow")
+IN_TENSORFLOW = ("tensorflow_models", "keras_ranker", "integer_tensorflow", "keras_cnn")
 HOLD_TO_AVX2 = {
     "KPGEMM_ISA": "avx2",
     "OPENBLAS_CORETYPE": "Haswell",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from benchmarks import integer_tables, ratios, transformer_tables
+from benchmarks import conv_model_tables, integer_tables, ratios, transformer_tables
 from benchmarks.markdown import table, targets_table
 from benchmarks.ratios import Case, over, where
 from kpgemm._format import PRECISIONS
@@ -145,6 +145,7 @@ def markdown(results: dict) -> str:
     if "precisions" in results:
         parts += _precisions(where(results["precisions"], threads=1))
     parts += integer_tables.tables(results)
+    parts += conv_model_tables.tables(results)
     if "transformer_models" in results:
         parts += transformer_tables.tables(results["transformer_models"])
     return "\n".join(parts)
