@@ -17,13 +17,13 @@ from benchmarks.builders import OnnxBuilder
 from benchmarks.precisions import SENTENCES
 from benchmarks.timing import race
 
-PRECISIONS = ("f32", "int16", "int8")
+PRECISIONS = ("f32", "int8")
 # (batch, tokens)
 ENCODERS = {
-    models.MINILM: ((1, 16), (1, 128), (1, 512), (4, 32), (16, 16), (16, 64)),
-    "bert-base": ((1, 16), (1, 128), (1, 512), (16, 16)),
+    models.MINILM: ((1, 16), (1, 128), (1, 512), (16, 64)),
+    "bert-base": ((1, 16), (1, 128), (4, 32)),
 }
-DECODER, PROMPTS, NEW_TOKENS = "smollm2", (32, 512), 8
+DECODER, PROMPTS, NEW_TOKENS = "smollm2", (32, 512), 4
 LENGTHS, WIDTH, HEADS = (512, 5120), 384, 12
 # Prints by how many bytes one call raises the peak memory of a process that has already run.
 MEMORY_WORKER = f"""
@@ -101,7 +101,7 @@ def time_encoder(name: str, files: dict[str, Path], threads: int) -> Iterator[di
             "model": name,
             "batch": batch,
             "tokens": tokens,
-            "seconds": race(calls, threads, 11),
+            "seconds": race(calls, threads, 7),
             "error": {host: _cosine_distance(got, expected) for host, got in answers.items()},
         }
 
@@ -141,7 +141,7 @@ def time_decoder(files: dict[str, Path], threads: int) -> Iterator[dict]:
         yield {
             "model": DECODER,
             "prompt": tokens,
-            "seconds": {host: each / NEW_TOKENS for host, each in race(calls, threads).items()},
+            "seconds": {host: each / NEW_TOKENS for host, each in race(calls, threads, 7).items()},
             "error": {
                 host: _divergence(got, unrepeated["ort"]) for host, got in unrepeated.items()
             },

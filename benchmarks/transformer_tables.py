@@ -9,7 +9,6 @@ _NAMES = {
     "ort": "ONNX Runtime",
     "f32": "`f32`",
     "openvino": "OpenVINO f32",
-    "int16": "`int16`",
     "int8": "`int8`",
     "ort-int8": "`quantize_dynamic`",
     "openvino-bf16": "OpenVINO bf16",
