@@ -22,6 +22,9 @@ _MOVE = 0.3  # a value read or written by a plain pass over an image
 _REORDER = 0.35  # a value moved between the graph's layout and the host's blocked one
 _TRANSPOSE = 0.7
 _CALL = 2_000
+_PIXEL = 4  # to find a window, in our direct form
+# What an activation costs ONNX Runtime, in plain passes. Any other takes two.
+_ACTIVATION_PASSES = {None: 0, "relu": 0, "relu6": 1, "leaky-relu": 1, "hard-swish": 1}
 _INTEGER_SHARE = 0.6  # of a 1×1 layer's time, that it takes in an integer precision
 # One who names the pass gets it, unless that would cost this share and this much time.
 _CLEAR_LOSS, _NOTICEABLE = 1.15, 100_000
@@ -47,17 +50,13 @@ def against_layer(layer: Layer, sizes: Estimates, context: Context) -> str | Non
 
 
 def region_times(region: Region, sizes: Estimates, context: Context) -> Times:
-    def size(value: Value) -> int:
-        return sizes.of(value, region.rank).size
-
     converted = [value for value, term in region.entries.items() if not isinstance(term, Value)]
-    edges = sum(map(size, (*converted, *region.exits)))
+    edges = sum(sizes.of(value, region.rank).size for value in (*converted, *region.exits))
     reorder = _REORDER if region.rank == 4 else 0
     host, ours = reorder * edges, _TRANSPOSE * edges
     for member in region.members:
         if isinstance(member, Step):
-            times = _step_times(member, sum(map(size, member.outputs)))
-            times = times._replace(ours=0) if member.outputs[0] in region.unjoined else times
+            times = _step_times(member, region, sizes)
         else:
             times = _layer_times(region.placed(member), sizes, context)
         host, ours = host + times.host, ours + times.ours
@@ -72,11 +71,17 @@ def _verdict(times: Times, context: Context, subject: str) -> str | None:
     return None
 
 
-def _step_times(step: Step, size: int) -> Times:
+def _step_times(step: Step, region: Region, sizes: Estimates) -> Times:
     if step.role in (Role.EXIT, Role.QUERY):
         return Times(0, 0)
+    given = {sizes.of(value, region.rank).pixels for value in step.inputs}
+    size = sum(sizes.of(value, region.rank).size for value in step.outputs)
+    # The host leaves its blocked layout to broadcast, as in squeeze-and-excite.
+    reorders = 2 if len(given) > 1 and region.rank == 4 else 0
     passes = 2 if step.nodes[0].kind == "batch_norm" else 1
-    return Times(_MOVE * size, _MOVE * size * passes * (1 if step.role is Role.WINDOW else 1.3))
+    ours = _MOVE * size * passes * (1 if step.role is Role.WINDOW else 1.3)
+    host = (_MOVE + reorders * _REORDER) * size
+    return Times(host, 0 if step.outputs[0] in region.unjoined else ours)
 
 
 def _layer_times(layer: Layer, sizes: Estimates, context: Context) -> Times:
@@ -86,11 +91,12 @@ def _layer_times(layer: Layer, sizes: Estimates, context: Context) -> Times:
     per_group = min(layer.channels, layer.n) // layer.groups
     is_blocked = layer.groups in (1, layer.channels) or per_group % _LANES == 0
     if layer.rank == 4 and is_blocked:
-        host = _blocked(layer, y) + _REORDER * edges
+        is_wide = layer.groups == 1 and layer.channels > _LANES  # then its input is in blocks too
+        padded = _whole(layer.channels) / layer.channels if is_wide else 1
+        host = _blocked(layer, y) * padded + _REORDER * edges
     else:
         host = _unfolded(layer, y)
-    is_fused = layer.activation not in ("silu", "gelu", "gelu-tanh")
-    host += _CALL + (0 if is_fused else 2 * _MOVE * y.size)
+    host += _CALL + _MOVE * y.size * _ACTIVATION_PASSES.get(layer.activation, 2)
     return Times(host, _ours(layer, y, context) + _TRANSPOSE * edges)
 
 
@@ -114,7 +120,7 @@ def _ours(layer: Layer, y: Image, context: Context) -> float:
     if layer.op.is_product:
         may_be_integer = context.precision in ("int8", "int16") or not context.has_every_pass
         return direct * (_INTEGER_SHARE if may_be_integer else 1.1) + _CALL
-    return min(1.15 * direct, _winograd(layer, y)) + 2 * _CALL
+    return min(1.15 * direct + _PIXEL * y.pixels, _winograd(layer, y)) + 2 * _CALL
 
 
 def _winograd(layer: Layer, y: Image) -> float:
@@ -124,7 +130,10 @@ def _winograd(layer: Layer, y: Image) -> float:
     if not takes_it or max(window.strides) > 1 or channels < _LANES:
         return math.inf
     points = math.prod(math.ceil(size / 3) * 6 for size in window.size)
-    tiles = math.prod(math.ceil(side / 4) for side in y.sides)
+    # A dilated layer is one plain layer for each offset of the image.
+    offsets = zip(y.sides, window.dilations, strict=True)
+    tiles: float = math.prod(step * math.ceil(side / (4 * step)) for side, step in offsets)
+    tiles *= 1.5 if window.rank == 2 and max(window.dilations) > 1 else 1
     pairs = channels * _whole(layer.n // layer.groups) * layer.groups
     products = 1.25 * _MULTIPLY_ADD * tiles * pairs
     return points * (products + 0.2 * tiles * (layer.channels + layer.n) + 0.12 * pairs)
