@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import tensorflow as tf
+
 import annc_opt
 from benchmarks import convnets
 from benchmarks.convnets import KERAS_CNN
@@ -11,6 +13,7 @@ from benchmarks.timing import race
 
 
 def run(threads: int, folder: Path) -> Iterator[dict]:
+    tf.config.threading.set_intra_op_parallelism_threads(threads)
     model = convnets.save(KERAS_CNN, folder / "original")
     annc_opt.optimize(model, folder / "all", passes=["all"])
     yield {"model": KERAS_CNN, **measure(model, folder / "all", threads)}

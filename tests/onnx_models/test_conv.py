@@ -142,6 +142,13 @@ def test_a_channels_last_model_loses_its_transposes(bench):
     assert stock_ops(check(bench, network(body, "float[N,5,6,8] x"), 1)) == []
 
 
+def test_a_transpose_between_two_regions_keeps_no_stock_convolution(bench):
+    body = f"""p = {CONV}(x, w) t = Transpose<perm=[0,1,3,2]>(p) s = Add(p, t) y = {CONV}(s, u)"""
+    result = check(bench, network(body, "float[N,8,6,6] x"), 2)
+    assert "Conv" not in result.ops
+    assert not any(stored.copy_reason for stored in result.stored)
+
+
 @pytest.mark.parametrize("shape", ["N,8,1,1", "8,9,10", "1,N,8,9,10"])
 def test_a_sum_that_broadcasts_is_not_a_residual(bench, shape):
     model = network(f"p = {CONV}(x, w) y = Add(p, r)", f"{IMAGE}, float[{shape}] r")

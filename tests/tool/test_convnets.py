@@ -36,7 +36,7 @@ np.save(saved, y)
         ("detector", ["--dynamo", "--dynamic"], "2x3x96x160", 54),
         ("mobilenet", [], "2x3x224x224", 59),
         ("mobilenet", ["--dynamo", "--dynamic"], "1x3x97x131", 59),
-        ("audio", ["--dynamic"], "2x80x333", 11),
+        ("audio", ["--dynamo", "--dynamic"], "2x80x333", 11),
         ("keras_cnn", [], "3x96x96x3", 12),
     ],
 )

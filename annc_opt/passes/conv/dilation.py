@@ -26,7 +26,9 @@ def unwrap(layer: Layer, context: Context) -> Layer:
     blocks, pads, same_blocks, crops = (
         (each and each.integers) or () for each in (*before.inputs[1:], *after.inputs[1:])
     )
-    if not x or blocks != same_blocks or len(blocks) != window.rank or min(blocks) < 1:
+    if not x or blocks != same_blocks or len(blocks) != window.rank:
+        return layer
+    if not all(1 <= block <= padding.MOST for block in blocks):
         return layer
     if {len(pads), len(crops)} != {2 * window.rank} or min(*pads, *crops) < 0:
         return layer

@@ -12,7 +12,7 @@ from dataclasses import replace
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv.layer import Layer
 
-_MOST = 1 << 12  # more is no convolution's padding, and may be past what a tag can hold
+MOST = 1 << 12  # more is no convolution's padding, and may be past what a tag can hold
 
 
 def fold(layer: Layer, context: Context) -> Layer:
@@ -34,7 +34,7 @@ def fold(layer: Layer, context: Context) -> Layer:
 def widened(layer: Layer, pads: Sequence[int]) -> Layer | None:
     """The layer with this much more padding, if its own is explicit."""
     own = layer.window.padding
-    if isinstance(own, str) or not all(0 <= pad <= _MOST for pad in pads):
+    if isinstance(own, str) or not all(0 <= pad <= MOST for pad in pads):
         return None
     total = tuple(a + b for a, b in zip(own, pads, strict=True))
     return replace(layer, window=replace(layer.window, padding=total))

@@ -45,7 +45,8 @@ def against_layer(layer: Layer, sizes: Estimates, context: Context) -> str | Non
     y = sizes.of(layer.result, layer.rank)
     # TensorFlow reorders the filter on each call, and runs much of what we fuse as passes.
     passes = sum(node.kind not in ("conv", "identity", "") for node in layer.nodes[2:])
-    host = _blocked(layer, y) + _REORDER * layer.weight.size + _MOVE * y.size * passes + 5 * _CALL
+    host = 1.3 * _blocked(layer, y) + _REORDER * layer.weight.size + _MOVE * y.size * passes
+    host += 10 * _CALL
     return _verdict(Times(host, _ours(layer, y, context)), context, "it")
 
 

@@ -112,7 +112,10 @@ class Region:
             else:
                 residual = layer.residual and last[layer.residual]
                 last[layer.result] = layer.call(products[-1], x, residual)
-        results |= {value: transposed(last[value], to_first(self.rank)) for value in self.exits}
+        # Not only the exits: another expression may look through a node of ours at its operand.
+        for value in (each for each in last if each in self.inner):
+            if value.readers or value.is_output:
+                results[value] = transposed(last[value], to_first(self.rank))
         return Replacement(self.nodes, results, products)
 
 
