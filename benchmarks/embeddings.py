@@ -23,7 +23,7 @@ PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")
 def sentences(count: int) -> list[str]:
     """From the language reference that comes with Python."""
     prose = " ".join(" ".join(topics.values()).split())
-    found = sorted(set(re.findall(r"(?<=\. )[A-Z][a-z ,]{30,160}\.", prose)))
+    found = sorted(set(re.findall(r"(?<=\. )[A-Z][A-Za-z ,()-]{30,200}\.", prose)))
     return np.random.default_rng(0).choice(found, count, replace=False).tolist()
 
 

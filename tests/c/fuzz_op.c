@@ -78,7 +78,7 @@ static void run(const kp_op *op, const char *spec) {
     small &= inputs[i].data != NULL;
   }
   kp_error error;
-  const kp_call call = {inputs, count, output, NULL, "fuzz", NULL};
+  const kp_call call = {inputs, count, output, NULL, &shape, "fuzz", NULL};
   if (small) CHECK(kp_op_run(op, &call, &error), "%s", error.text);
   for (size_t i = 0; i < count; i++) free((void *)inputs[i].data);
   free(output);

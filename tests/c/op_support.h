@@ -62,7 +62,7 @@ static inline const float *run_case(op_case *c) {
   const guarded shared = guarded_new(values * sizeof(float));
   c->output = guarded_new(values * sizeof(float));
   memset(c->output.data, 0x55, values * sizeof(float));
-  kp_call call = {c->inputs, c->count, c->output.data, NULL, "test", NULL};
+  kp_call call = {c->inputs, c->count, c->output.data, NULL, &c->shape, "test", NULL};
   CHECK(kp_op_run(&op, &call, &error), "%s", error.text);
   call.output = shared.data;
   call.executor = &executor;

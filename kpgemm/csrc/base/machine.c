@@ -68,9 +68,12 @@ static void detect(void) {
   detect_caches();
 }
 
-const kp_machine *kp_this_machine(void) {
+const kp_machine *kp_detected_machine;
+
+const kp_machine *kp_detect_machine(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, detect);
+  __atomic_store_n(&kp_detected_machine, &machine, __ATOMIC_RELEASE);
   return &machine;
 }
 

@@ -21,8 +21,9 @@ typedef enum {
 
 /* How CPUs with the same features differ in what is fast. */
 typedef struct {
-  bool winograd_pays; /* additions have pipes of their own, beside the FMAs' */
-  bool bf16_dot_pays; /* the bf16 dot product, where there is one, is faster than two FMAs */
+  bool winograd_pays;    /* additions have pipes of their own, beside the FMAs' */
+  bool bf16_dot_pays;    /* the bf16 dot product, where there is one, is faster than two FMAs */
+  bool widening_is_dear; /* converting a half weight takes a port from the FMAs */
   /* How a tile that has the weights to itself prefetches them, if it is short and if it is tall. */
   struct kp_lone_prefetch {
     size_t least_rows;
@@ -40,7 +41,13 @@ typedef struct {
   int verbosity;
 } kp_machine;
 
-const kp_machine *kp_this_machine(void);
+/* A small product asks several times, so after the first the answer is one load. */
+static inline const kp_machine *kp_this_machine(void) {
+  extern const kp_machine *kp_detected_machine;
+  const kp_machine *kp_detect_machine(void);
+  const kp_machine *known = __atomic_load_n(&kp_detected_machine, __ATOMIC_ACQUIRE);
+  return known ? known : kp_detect_machine();
+}
 
 static inline bool kp_has(const kp_machine *machine, unsigned features) {
   return (machine->features & features) == features;

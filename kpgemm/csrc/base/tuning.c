@@ -26,7 +26,8 @@ static const kp_tuning ZEN5 = {.winograd_pays = true,
                                .tall_tile = {0, 0, FAR, FAR, true}};
 
 /* Prefetches cost a tenth of the speed on weights in L2, so they are kept for larger ones. */
-static const kp_tuning INTEL = {.short_tile = {0, 4, MIDDLE, MIDDLE, true},
+static const kp_tuning INTEL = {.widening_is_dear = true,
+                                .short_tile = {0, 4, MIDDLE, MIDDLE, true},
                                 .tall_tile = {0, 1, MIDDLE, MIDDLE, true}};
 
 const kp_tuning *kp_cpu_tuning(void) {

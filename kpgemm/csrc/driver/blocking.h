@@ -14,6 +14,7 @@ typedef struct {
 
 typedef struct {
   const kp_tile_family *own, *plain; /* `plain` takes the rows and panels that `own` cannot */
+  const kp_tile_family *widened;     /* takes half weights once they are float32, if that pays */
   size_t m;
   kp_row_split rows;  /* for `own`; any rows left over are one more tile */
   size_t tiles;       /* that one included */

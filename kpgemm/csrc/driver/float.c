@@ -10,6 +10,9 @@ enum { STAGED_COLUMNS = 32, WINOGRAD_COLUMNS = 256, WINOGRAD_DEPTH = 256 };
 /* Fewer rows wait on memory, and gain nothing from faster arithmetic. */
 enum { TWIN_ROWS = 4, WINOGRAD_ROWS = 16, BF16_DOT_ROWS = 4 };
 
+/* From this many tiles, half weights are better widened once than in each. */
+enum { WIDENING_TILES = 6 };
+
 static const kp_tile_family *family_on(const kp_machine *machine, kp_family_name name) {
   const kp_tile_family *family = KP_BEST(machine, kp_float)->families[name];
   return family && kp_has(machine, family->needs) ? family : NULL;
@@ -58,6 +61,9 @@ static void plan_blocks(const kp_method *method, const kp_problem *problem, kp_b
   plan->own = kernels->families[names->own];
   plan->plain = kernels->families[names->plain];
   kp_plan_blocks(machine, &problem->format, problem->m, plan);
+  const bool widens =
+      machine->tuning.widening_is_dear && plan->own->widen && plan->tiles >= WIDENING_TILES;
+  plan->widened = widens ? kernels->families[KP_PLAIN_F32] : NULL;
 }
 
 typedef struct {
@@ -83,7 +89,7 @@ static kp_status run(const kp_method *method, const kp_problem *problem,
   kp_blocking plan;
   plan_blocks(method, problem, &plan);
   const size_t n = problem->format.n;
-  const size_t tasks = kp_task_count(executor, kp_product_work(method, problem));
+  const size_t tasks = kp_product_tasks(method, problem, executor);
   if (tasks == 1) {
     const bool ran = kp_run_region(problem, &plan, (kp_range){0, plan.tiles}, (kp_range){0, n});
     return ran ? KP_OK : KP_NO_MEMORY;

@@ -1,6 +1,7 @@
 /* Validates a product from the C API, restates it for the drivers, and picks one. */
 #include "driver/product.h"
 
+#include "driver/tasks.h"
 #include "formats/format.h"
 #include "kernels/basic/basic.h"
 
@@ -40,9 +41,48 @@ const kp_method *kp_choose_method(const kp_problem *problem) {
   return *method;
 }
 
-double kp_product_work(const kp_method *method, const kp_problem *problem) {
-  return (double)(problem->m + ROWS_PER_READ) * (double)problem->format.k *
-         (double)(problem->format.n + ROWS_PER_READ) / ((double)kp_basic()->lanes * method->gain);
+size_t kp_product_tasks(const kp_method *method, const kp_problem *problem,
+                        const kp_executor *executor) {
+  if (!executor || executor->threads <= 1) return 1;
+  const double work = (double)(problem->m + ROWS_PER_READ) * (double)problem->format.k *
+                      (double)(problem->format.n + ROWS_PER_READ);
+  return kp_task_count(executor, work / ((double)kp_basic()->lanes * method->gain));
+}
+
+static kp_status run(const kp_format *format, const void *w, const kp_product *product,
+                     size_t x_stride, size_t y_stride, const kp_method **ran) {
+  const bool left = format->layout == KP_K4M4, k_is_last = left == product->x_transposed;
+  kp_problem problem = {
+      .format = *format,
+      .w = w,
+      .m = product->m,
+      .x = product->x,
+      .x_row = k_is_last ? x_stride : 1,
+      .x_depth = k_is_last ? 1 : x_stride,
+      .y = product->y,
+      .y_row = left ? 1 : y_stride,
+      .y_column = left ? y_stride : 1,
+      .bias = product->bias,
+      .residual = product->residual,
+      .activation = product->activation,
+  };
+  if (format->k ==
+      0) { /* nothing is read, and the pointers may be null, which C cannot add even 0 to */
+    static const float nothing;
+    problem.w = w ? w : &nothing;
+    problem.x = &nothing;
+    problem.x_row = 0;
+    problem.x_depth = 1;
+  }
+  *ran = kp_choose_method(&problem);
+  return (*ran)->run(*ran, &problem, product->executor);
+}
+
+kp_status kp_multiply_dense(const kp_format *format, const void *w, const kp_product *product,
+                            const kp_method **ran) {
+  const bool left = format->layout == KP_K4M4, k_is_last = left == product->x_transposed;
+  return run(format, w, product, k_is_last ? format->k : product->m, left ? product->m : format->n,
+             ran);
 }
 
 kp_status kp_multiply(const kp_packed *packed, const kp_product *product, const kp_method **ran) {
@@ -70,29 +110,7 @@ kp_status kp_multiply(const kp_packed *packed, const kp_product *product, const 
     return KP_OVERLAP;
   }
 
-  kp_problem problem = {
-      .format = packed->format,
-      .w = packed->data,
-      .m = m,
-      .x = product->x,
-      .x_row = k_is_last ? x_stride : 1,
-      .x_depth = k_is_last ? 1 : x_stride,
-      .y = product->y,
-      .y_row = left ? 1 : y_stride,
-      .y_column = left ? y_stride : 1,
-      .bias = product->bias,
-      .residual = product->residual,
-      .activation = product->activation,
-  };
-  if (k == 0) { /* nothing is read, and the pointers may be null, which C cannot add even 0 to */
-    static const float nothing;
-    problem.w = packed->data ? packed->data : &nothing;
-    problem.x = &nothing;
-    problem.x_row = 0;
-    problem.x_depth = 1;
-  }
-  *ran = kp_choose_method(&problem);
-  return (*ran)->run(*ran, &problem, product->executor);
+  return run(&packed->format, packed->data, product, x_stride, y_stride, ran);
 }
 
 kp_trace kp_product_trace(const kp_format *format, size_t m, const kp_method *ran) {

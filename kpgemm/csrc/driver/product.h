@@ -47,11 +47,16 @@ typedef struct kp_method {
 /* The first of the precision's methods that this CPU has and that suits the problem. */
 const kp_method *kp_choose_method(const kp_problem *problem);
 
-/* The product's work in vector multiply-adds, for kp_task_count. */
-double kp_product_work(const kp_method *method, const kp_problem *problem);
+/* Into how many tasks to cut a product. */
+size_t kp_product_tasks(const kp_method *method, const kp_problem *problem,
+                        const kp_executor *executor);
 
 /* kp_matmul without the trace line. `ran` is set to the method used, if there was work to do. */
 kp_status kp_multiply(const kp_packed *packed, const kp_product *product, const kp_method **ran);
+
+/* The same for a product that is known to be valid and dense, and not empty. */
+kp_status kp_multiply_dense(const kp_format *format, const void *w, const kp_product *product,
+                            const kp_method **ran);
 
 /* The trace's fields for a product of `m` rows. `ran` may be NULL. */
 kp_trace kp_product_trace(const kp_format *format, size_t m, const kp_method *ran);

@@ -11,7 +11,7 @@ enum { SPAN = 256, TRANSPOSED_SPAN = 64 };
 /* A shorter run of panels is over before long streams could pay for their dearer output. */
 enum { APART_BYTES = 128 << 10 };
 /* Multiplying this many rows takes longer than fetching the next weights, even from memory. */
-enum { SHARING_ROWS = 48 };
+enum { SHARING_ROWS = 48, SHARING_ROWS_BEFORE_WIDENING = 12 };
 
 /* A block of rows and of k, and the scratch that serves it. */
 typedef struct {
@@ -26,7 +26,7 @@ typedef struct {
   size_t staged_stride;
   /* Scratch; each is used only where the product needs it. */
   char *staged;
-  float *upright_x, *upright_y;
+  float *upright_x, *upright_y, *widened;
   kp_row_terms *row_terms;
 } block;
 
@@ -129,10 +129,22 @@ static size_t prefetch_shared(const block *b, kp_tile *tile, size_t panel_bytes)
   return kp_div(panel_bytes, b->sharers);
 }
 
+/* Points the tile at a float32 copy of its full panels. The sums keep their order. */
+static void widen_panels(const block *b, kp_tile *tile) {
+  const size_t values = tile->depth * kp_full_panel(KP_KN16);
+  for (size_t panel = 0; panel < tile->panels; panel++) {
+    b->plan->own->widen((const char *)tile->w + (panel * tile->panel_stride), values,
+                        b->widened + (panel * values));
+  }
+  tile->w = b->widened;
+  tile->panel_stride = values * sizeof(float);
+}
+
 /* Runs every tile of the block over the run of equal panels that `tile` points to. */
 static void run_tiles(const block *b, kp_tile *tile, destination to, size_t width,
                       bool in_own_columns) {
   const kp_blocking *plan = b->plan;
+  const kp_tile_family *plain = plan->plain;
   const int slot = __builtin_ctzl(width);
   const size_t panel_bytes = tile->depth * width * b->element;
   size_t share = 0;
@@ -143,7 +155,13 @@ static void run_tiles(const block *b, kp_tile *tile, destination to, size_t widt
   }
   for (size_t index = b->tiles.begin; index < b->tiles.end; index++) {
     if (index > b->tiles.begin) tile->prefetch.ahead += share;
-    if (index == b->tiles.begin + b->sharers) tile->prefetch.level = KP_NO_PREFETCH;
+    if (index == b->tiles.begin + b->sharers) {
+      tile->prefetch.level = KP_NO_PREFETCH;
+      if (plan->widened && in_own_columns) {
+        widen_panels(b, tile);
+        plain = plan->widened;
+      }
+    }
     kp_range rows = rows_of(b, index);
     if (is_staged(plan) && in_own_columns && takes_own_tile(b, index)) {
       move_to_rows(tile, b, to, rows);
@@ -153,12 +171,12 @@ static void run_tiles(const block *b, kp_tile *tile, destination to, size_t widt
       plan->own->tile[slot](tile);
       continue;
     }
-    kp_row_split split = kp_split_rows(plan->plain->shape(width, 1), kp_length(rows));
+    kp_row_split split = kp_split_rows(plain->shape(width, 1), kp_length(rows));
     for (size_t i = 0; i < split.tiles; i++) {
       move_to_rows(tile, b, to,
                    (kp_range){rows.begin + kp_split_start(split, i),
                               rows.begin + kp_split_start(split, i + 1)});
-      plan->plain->tile[slot](tile);
+      plain->tile[slot](tile);
     }
   }
 }
@@ -237,7 +255,8 @@ static void choose_sharers(block *b) {
   if (kp_length(b->tiles) == 1) return;
   /* The rows left over take too little time for a share. */
   const size_t full_tiles = kp_min(b->tiles.end, b->plan->rows.tiles) - b->tiles.begin;
-  b->sharers = kp_max(kp_min(full_tiles, kp_ceil_div(SHARING_ROWS, b->plan->tile_rows)), 1);
+  const size_t rows = b->plan->widened ? SHARING_ROWS_BEFORE_WIDENING : SHARING_ROWS;
+  b->sharers = kp_max(kp_min(full_tiles, kp_ceil_div(rows, b->plan->tile_rows)), 1);
   b->shared_step = kp_ceil_div(KP_CACHE_LINE, b->sharers);
 }
 
@@ -276,16 +295,20 @@ bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_ra
           ? rows * kp_padded_stride(span_width(problem, blocking)) * sizeof(float)
           : 0;
   const size_t row_terms = is_staged(blocking) ? rows * sizeof(kp_row_terms) : 0;
+  const size_t depth = kp_min(problem->format.k, blocking->depth);
+  const size_t widened =
+      blocking->widened ? depth * kp_min(blocking->chunk, blocking->columns) * sizeof(float) : 0;
 
   kp_scratch memory;
-  char *scratch = kp_take_scratch(&memory, staged + upright_x + upright_y + row_terms);
+  char *scratch = kp_take_scratch(&memory, widened + staged + upright_x + upright_y + row_terms);
   if (!scratch) return false;
   block b; /* run_blocks sets the rest */
   b.problem = problem;
   b.plan = blocking;
   b.element = kp_element_bytes(problem->format.precision);
   b.staged_stride = row_bytes;
-  b.staged = scratch;
+  b.widened = (float *)scratch;
+  b.staged = scratch += widened;
   b.upright_x = (float *)(scratch + staged);
   b.upright_y = (float *)(scratch + staged + upright_x);
   b.row_terms = (kp_row_terms *)(scratch + staged + upright_x + upright_y);

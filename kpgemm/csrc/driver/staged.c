@@ -125,7 +125,7 @@ static kp_status run(const kp_method *method, const kp_problem *problem,
   job work;
   plan(method, problem, &work);
   const size_t m = problem->m, n = problem->format.n;
-  const size_t tasks = kp_task_count(executor, kp_product_work(method, problem));
+  const size_t tasks = kp_product_tasks(method, problem, executor);
   if (tasks == 1)
     return run_region(&work, (kp_range){0, m}, (kp_range){0, n}) ? KP_OK : KP_NO_MEMORY;
   work.grid = kp_shape_grid(kp_ceil_div(m, work.kernels->tile_rows),

@@ -64,7 +64,7 @@ static void run_task(void *arg, size_t index) {
 
 static kp_status run(const kp_method *method, const kp_problem *problem,
                      const kp_executor *executor) {
-  const size_t tasks = kp_task_count(executor, kp_product_work(method, problem));
+  const size_t tasks = kp_product_tasks(method, problem, executor);
   job work = {problem, kp_max(kp_min(tasks, problem->m / KP_SHARE_ROWS), 1)};
   kp_run_tasks(executor, work.shares, run_task, &work);
   return KP_OK;

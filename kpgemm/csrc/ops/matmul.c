@@ -11,6 +11,7 @@ typedef struct {
   kp_format format;
   kp_activation activation;
   kp_shape stack;
+  size_t matrix_bytes, weight_values;
   bool transposed, has_bias, has_residual;
   bool takes_sizes; /* version 2: k, n and the stack come from a last input, (0, *stack, k, n) */
 } matmul;
@@ -32,6 +33,19 @@ static void take_stack(const char **text, kp_shape *stack) {
   }
 }
 
+/* Works out the weight's size. A size that no tensor has is left for the inputs' check to refuse.
+ */
+static bool measure(matmul *op) {
+  size_t matrices = 0;
+  if (kp_packed_bytes(&op->format, &op->matrix_bytes) != KP_OK) return false;
+  const size_t values = kp_div(op->matrix_bytes, kp_element_bytes(op->format.precision));
+  if (!kp_count_values(kp_axes_of(&op->stack), &matrices) ||
+      __builtin_mul_overflow(matrices, values, &op->weight_values)) {
+    op->weight_values = SIZE_MAX;
+  }
+  return true;
+}
+
 static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
   matmul *self = KP_STATE(op, matmul);
   kp_format *format = &self->format;
@@ -51,8 +65,7 @@ static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
   if (self->has_bias) kp_add_input(op, KP_FLOAT32);
   if (self->has_residual) kp_add_input(op, KP_FLOAT32);
   if (self->takes_sizes) kp_add_input(op, KP_FLOAT32);
-  size_t bytes = 0;
-  return kp_take_activation(text, &self->activation) && kp_packed_bytes(format, &bytes) == KP_OK;
+  return kp_take_activation(text, &self->activation) && measure(self);
 }
 
 static bool is_left(const matmul *op) { return op->format.layout == KP_K4M4; }
@@ -68,7 +81,7 @@ static const matmul *with_sizes(const matmul *op, const kp_tensor *inputs, matmu
   scratch->format.n = (size_t)kp_from_end(sizes, 0);
   scratch->stack.rank = sizes.rank - 3;
   for (size_t i = 0; i < scratch->stack.rank; i++) scratch->stack.dims[i] = sizes.dims[1 + i];
-  return scratch;
+  return measure(scratch) ? scratch : NULL;
 }
 
 /* x as the product sees it. A vector is one row. */
@@ -77,7 +90,7 @@ typedef struct {
   int64_t m, k;
 } operand;
 
-static operand operand_of(const matmul *op, kp_axes x) {
+static inline operand operand_of(const matmul *op, kp_axes x) {
   const bool k_is_last = x.rank == 1 || is_left(op) == op->transposed;
   return (operand){{x.rank > 1 ? x.rank - 2 : 0, x.dims},
                    kp_from_end(x, k_is_last ? 1 : 0),
@@ -85,7 +98,7 @@ static operand operand_of(const matmul *op, kp_axes x) {
 }
 
 /* False if the batch axes do not broadcast. Sizes may be unknown. */
-static bool product_shape(const matmul *op, kp_axes x, kp_shape *product) {
+static inline bool product_shape(const matmul *op, kp_axes x, kp_shape *product) {
   const operand rows = operand_of(op, x);
   if (!kp_broadcast(rows.batch, kp_axes_of(&op->stack), product)) return false;
   if (x.rank > 1 && !is_left(op)) product->dims[product->rank++] = rows.m;
@@ -95,14 +108,9 @@ static bool product_shape(const matmul *op, kp_axes x, kp_shape *product) {
 }
 
 static bool check_constants(const matmul *op, const kp_tensor *inputs, kp_error *error) {
-  size_t bytes = 0, size = 0;
-  if (kp_packed_bytes(&op->format, &bytes) != KP_OK ||
-      !kp_count_values(kp_axes_of(&op->stack), &size) ||
-      __builtin_mul_overflow(size, kp_div(bytes, kp_element_bytes(op->format.precision)), &size)) {
-    return kp_fail(error, "the op's tag describes an impossible weight");
-  }
-  if (inputs[1].rank != 1 || (size_t)inputs[1].dims[0] != size) {
-    return kp_fail(error, "the packed weight must be a flat array of %zu values", size);
+  if (inputs[1].rank != 1 || (size_t)inputs[1].dims[0] != op->weight_values) {
+    return kp_fail(error, "the packed weight must be a flat array of %zu values",
+                   op->weight_values);
   }
   if (op->has_bias && (inputs[2].rank != 1 || (size_t)inputs[2].dims[0] != op->format.n)) {
     return kp_fail(error, "the bias must have shape (%zu,)", op->format.n);
@@ -166,25 +174,24 @@ static kp_status multiply_batch(job *work, kp_product all) {
   const matmul *op = work->op;
   const operand x = operand_of(op, kp_tensor_axes(&work->call->inputs[0]));
   const size_t k = op->format.k, n = op->format.n, m = (size_t)x.m;
-  kp_packed packed = {op->format, work->call->inputs[1].data, 0};
-  kp_packed_bytes(&op->format, &packed.bytes);
+  const char *w = work->call->inputs[1].data;
   if (op->stack.rank == 0 && !is_left(op) && !op->transposed) {
     all.m = kp_values(x.batch) * m;
-    return kp_multiply(&packed, &all, &work->ran);
+    return kp_multiply_dense(&op->format, w, &all, &work->ran);
   }
   const kp_axes batch = {kp_max(x.batch.rank, op->stack.rank), work->product.dims};
   all.m = m;
   for (size_t i = 0, count = kp_values(batch); i < count; i++) {
-    kp_packed matrix = packed;
+    const char *matrix = w;
     kp_product one = all;
     if (k) {
       size_t position = kp_source_index(kp_axes_of(&op->stack), batch, i);
-      matrix.data = (const char *)packed.data + (position * packed.bytes);
+      matrix += position * op->matrix_bytes;
       one.x += kp_source_index(x.batch, batch, i) * m * k;
     }
     one.y += i * m * n;
     if (one.residual) one.residual += i * m * n;
-    kp_status status = kp_multiply(&matrix, &one, &work->ran);
+    kp_status status = kp_multiply_dense(&op->format, matrix, &one, &work->ran);
     if (status != KP_OK) return status;
   }
   return KP_OK;

@@ -74,12 +74,11 @@ bool kp_op_counts_rows(const kp_op *op, const kp_tensor *inputs, size_t axis) {
 }
 
 bool kp_op_run(const kp_op *op, const kp_call *call, kp_error *error) {
-  kp_shape shape;
-  if (!kp_op_output_shape(op, call->inputs, call->input_count, &shape, error)) return false;
   const double began = kp_trace_begin();
   kp_trace trace = {.layout = op->kind->name};
   const kp_status status =
-      kp_isa() ? op->kind->run(&op->state, call, &shape, began != 0 ? &trace : NULL) : KP_BAD_ISA;
+      kp_isa() ? op->kind->run(&op->state, call, call->shape, began != 0 ? &trace : NULL)
+               : KP_BAD_ISA;
   if (status != KP_OK) return kp_fail(error, "%s", kp_status_message(status));
   kp_trace_end(began, call->host, call->name, &trace);
   return true;

@@ -52,8 +52,9 @@ typedef struct {
 typedef struct {
   const kp_tensor *inputs;
   size_t input_count;
-  float *output;               /* of the shape that kp_op_output_shape gave; overlaps no input */
+  float *output;               /* overlaps no input */
   const kp_executor *executor; /* or NULL */
+  const kp_shape *shape;       /* what kp_op_output_shape gave for these very inputs */
   const char *host, *name;     /* for KPGEMM_VERBOSE; the op's name may be NULL */
 } kp_call;
 
@@ -72,7 +73,7 @@ bool kp_op_infer_shape(const kp_op *op, const kp_shape *inputs, kp_shape *output
  * real row. The output then has the same axis. The inputs have been checked. */
 bool kp_op_counts_rows(const kp_op *op, const kp_tensor *inputs, size_t axis);
 
-/* Checks the inputs again, fills the output, and prints one KPGEMM_VERBOSE line. */
+/* Fills the output, and prints one KPGEMM_VERBOSE line. */
 bool kp_op_run(const kp_op *op, const kp_call *call, kp_error *error);
 
 #ifdef __cplusplus

@@ -12,7 +12,6 @@ typedef float __m512 __attribute__((vector_size(64)));
 typedef double __m512d __attribute__((vector_size(64)));
 typedef uint8_t __m512i __attribute__((vector_size(64)));
 typedef uint16_t __m512bh __attribute__((vector_size(64)));
-typedef uint32_t words __attribute__((vector_size(64)));
 typedef uint16_t __mmask16;
 
 #define RETURN_LANES(type, count, lane)                 \
@@ -48,7 +47,13 @@ static inline __m512i _mm512_shuffle_epi8(__m512i bytes, __m512i choice) {
 static inline __m512 _mm512_cvtph_ps(__m256i halves) {
   RETURN_LANES(__m512, 16, kp_widen_f16(halves[i]));
 }
-static inline words _mm512_cvtepu16_epi32(__m256i halves) { RETURN_LANES(words, 16, halves[i]); }
+static inline __m512bh _mm512_castsi256_si512(__m256i halves) {
+  RETURN_LANES(__m512bh, 32, halves[i % 16]);
+}
+static inline __m512bh _mm512_maskz_permutexvar_epi16(uint32_t mask, __m512i choice,
+                                                      __m512bh halves) {
+  RETURN_LANES(__m512bh, 32, (mask >> i) & 1 ? halves[((__m512bh)choice)[i] & 31] : 0);
+}
 static inline __m512bh _mm512_permutexvar_epi16(__m512i choice, __m512i halves) {
   RETURN_LANES(__m512bh, 32, ((__m512bh)halves)[((__m512bh)choice)[i] & 31]);
 }

@@ -119,7 +119,7 @@ OrtStatus *kp_ort_compute(void *state, OrtKernelContext *context) {
 
   kp_ort_pool pool = {context, &self->census};
   kp_executor executor = kp_ort_executor(&pool);
-  const kp_call call = {inputs, count, data, &executor, "onnxruntime", self->name};
+  const kp_call call = {inputs, count, data, &executor, &shape, "onnxruntime", self->name};
   return kp_op_run(&self->op, &call, &error) ? NULL : refuse(error.text);
 }
 

@@ -106,8 +106,8 @@ static bool fill(const kp_op *op, operands *held, PyObject *result, const kp_sha
   const double work = squared_work(held);
   PyThreadState *state = work < TINY_WORK * TINY_WORK ? NULL : PyEval_SaveThread();
   const kp_executor pool = kp_pool_executor(work < LONE_WORK * LONE_WORK ? 1 : threads);
-  const kp_call call = {held->tensors, input_count, held->views[input_count].buf,
-                        &pool,         "numpy",     NULL};
+  const kp_call call = {held->tensors, input_count, held->views[input_count].buf, &pool, shape,
+                        "numpy",       NULL};
   kp_error error;
   const bool ran = kp_op_run(op, &call, &error);
   if (state) PyEval_RestoreThread(state);

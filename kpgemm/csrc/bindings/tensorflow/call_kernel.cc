@@ -83,7 +83,7 @@ void Run(const Node &node, TF_OpKernelContext *context, const Status &status) {
   EigenDevice device = tf.eigen_device ? *tf.eigen_device(context) : EigenDevice{nullptr, 1};
   LentPool pool(device.pool, device.threads);
   auto *y = static_cast<float *>(tf.TF_TensorData(output.get()));
-  const kp_call call{inputs,       static_cast<size_t>(count), y, pool.executor(),
+  const kp_call call{inputs,       static_cast<size_t>(count), y, pool.executor(), &shape,
                      "tensorflow", node.name.c_str()};
   if (!kp_op_run(&node.op, &call, &error)) Reject(status, error.text);
 }

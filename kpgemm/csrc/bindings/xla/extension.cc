@@ -92,8 +92,8 @@ ffi::Error Execute(ffi::ThreadPool pool, std::string_view rhs_format, std::strin
     return ffi::Error::InvalidArgument("kpgemm: the result has the wrong shape");
   }
   const std::string op_name(name);
-  const kp_call call{inputs.data(),   inputs.size(), y->typed_data(),
-                     lent.executor(), "xla",         op_name.c_str()};
+  const kp_call call{inputs.data(), inputs.size(), y->typed_data(), lent.executor(),
+                     &shape,        "xla",         op_name.c_str()};
   if (!core->run(&op, &call, &error)) {
     return ffi::Error::InvalidArgument(std::string("kpgemm: ") + error.text);
   }

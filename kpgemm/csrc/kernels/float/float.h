@@ -83,7 +83,8 @@ typedef struct {
   void (*tile[KP_PANEL_WIDTHS])(const kp_tile *tile); /* by log2 of the panel's width */
   kp_tile_shape (*shape)(size_t width, size_t rows);
   void (*stage)(const kp_staging *staging);
-  float (*sum_squares)(const float *values, size_t count); /* set if rows of x must be scaled */
+  float (*sum_squares)(const float *values, size_t count);    /* set if rows of x must be scaled */
+  void (*widen)(const void *halves, size_t count, float *to); /* set if the weights are halves */
   bool takes_whole_strips; /* as many neighbouring panels as its shape says, and never fewer */
 } kp_tile_family;
 

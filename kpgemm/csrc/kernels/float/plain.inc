@@ -66,9 +66,22 @@ static kp_tile_shape half_shape(size_t width, size_t rows) {
   return shape_of(KP_FLOAT16, width, rows);
 }
 
+KP_INLINE void widen(kp_dtype dtype, const uint16_t *halves, size_t count, float *to) {
+  for (size_t i = 0; i < count; i += KP_LANES) {
+    vec_store(to + i, dtype == KP_FLOAT16 ? vec_load_f16(halves + i) : vec_load_bf16(halves + i));
+  }
+}
+
+static void widen_f16(const void *from, size_t count, float *to) {
+  widen(KP_FLOAT16, from, count, to);
+}
+static void widen_bf16(const void *from, size_t count, float *to) {
+  widen(KP_BFLOAT16, from, count, to);
+}
+
 static const kp_tile_family PLAIN_F32 = {.tile = {f32_1, f32_2, f32_4, f32_8, f32_16},
                                          .shape = f32_shape};
-static const kp_tile_family PLAIN_F16 = {.tile = {f16_1, f16_2, f16_4, f16_8, f16_16},
-                                         .shape = half_shape};
-static const kp_tile_family PLAIN_BF16 = {.tile = {bf16_1, bf16_2, bf16_4, bf16_8, bf16_16},
-                                          .shape = half_shape};
+static const kp_tile_family PLAIN_F16 = {
+    .tile = {f16_1, f16_2, f16_4, f16_8, f16_16}, .shape = half_shape, .widen = widen_f16};
+static const kp_tile_family PLAIN_BF16 = {
+    .tile = {bf16_1, bf16_2, bf16_4, bf16_8, bf16_16}, .shape = half_shape, .widen = widen_bf16};

@@ -34,8 +34,12 @@ KP_INLINE vec vec_spread(const float *from, int size) {
 
 KP_INLINE vec vec_load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 
+/* One shuffle, where widening and shifting would be two operations. */
+#define KP_IN_HIGH_HALF(i, unused) ((i) << 16)
 KP_INLINE vec vec_load_bf16(const void *from) {
-  return (vec)((vec_bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)) << 16);
+  return (vec)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa,
+                                             (__m512i)(vec_mask){KP_EACH_LANE(KP_IN_HIGH_HALF, 0)},
+                                             _mm512_castsi256_si512(_mm256_loadu_si256(from)));
 }
 
 /* One vector's columns from two rows of a 16-wide panel, the two rows paired in each lane. */
