@@ -1,4 +1,5 @@
-/* The C API's refusals, and its round trip. */
+/* The C API's refusals, its round trip, and how it divides work. */
+#include "driver/tasks.h"
 #include "kpgemm.h"
 #include "support.h"
 
@@ -47,12 +48,35 @@ static void check_products(const float *w) {
   EXPECT(KP_BAD_SIZE, kp_matmul(&packed, &(kp_product){.m = M, .x = x, .y = y}));
 }
 
+/* Tasks cover a product once, and on up to 64 threads none has half as much again as its share. */
+static void check_even_split(size_t rows, size_t columns) {
+  const size_t tiles = kp_ceil_div(rows, 6), strips = kp_ceil_div(columns, 64);
+  for (size_t threads = 1; threads <= 64 && 2 * threads <= tiles * strips; threads++) {
+    const kp_grid grid = kp_shape_grid(tiles, strips, rows / 48, threads);
+    size_t covered = 0, most = 0;
+    for (size_t task = 0; task < kp_grid_tasks(grid); task++) {
+      const size_t size =
+          kp_length(kp_grid_tiles(grid, task)) * kp_length(kp_grid_strips(grid, task));
+      covered += size;
+      most = kp_max(most, size);
+    }
+    CHECK(covered == tiles * strips && kp_grid_tasks(grid) <= threads &&
+              2 * most <= 3 * kp_ceil_div(covered, threads),
+          "%zu x %zu on %zu threads: %zu x %zu tasks, the largest with %zu of %zu", rows, columns,
+          threads, grid.row_shares, grid.column_shares, most, covered);
+  }
+}
+
 int main(void) {
   float w[K * N];
   for (int i = 0; i < K * N; i++) w[i] = (float)i;
   test_machine();
   check_packing(w);
   check_products(w);
+  for (size_t rows = 1; rows < 5000; rows = (rows * 5 / 4) + 1) {
+    for (size_t columns = 64; columns < 9000; columns = columns * 4 / 3)
+      check_even_split(rows, columns);
+  }
   printf("%s: api ok\n", kp_isa());
   return 0;
 }

@@ -17,11 +17,18 @@ size_t kp_task_count(const kp_executor *executor, double work) {
 }
 
 kp_grid kp_shape_grid(size_t tiles, size_t strips, size_t good_row_shares, size_t tasks) {
-  if (tasks == 1) return (kp_grid){tiles, strips, 1, 1};
-  size_t rows = kp_min(tasks, kp_max(kp_min(good_row_shares, tiles), 1));
-  while (tasks % rows) rows--;
-  const size_t columns = kp_max(kp_min(tasks / rows, strips), 1);
-  return (kp_grid){tiles, strips, kp_max(kp_min(tasks / columns, tiles), 1), columns};
+  kp_grid best = {tiles, strips, 1, 1};
+  size_t least = SIZE_MAX;
+  for (size_t rows = 1; rows <= kp_min(tasks, tiles); rows++) {
+    const size_t columns = kp_max(kp_min(kp_div(tasks, rows), strips), 1);
+    const size_t largest = kp_ceil_div(tiles, rows) * kp_ceil_div(strips, columns);
+    /* Another share of the rows may be an eighth less even while it is good, and after that must be
+     * an eighth better. */
+    const size_t bar = rows <= good_row_shares ? least + (least / 8) : least - (least / 8) - 1;
+    if (rows == 1 || largest <= bar) best = (kp_grid){tiles, strips, rows, columns};
+    if (best.row_shares == rows) least = kp_min(least, largest);
+  }
+  return best;
 }
 
 /* The rounding, and whether subnormals are flushed to zero. Each thread has its own. */

@@ -19,8 +19,8 @@ typedef struct {
   size_t row_shares, column_shares;
 } kp_grid;
 
-/* For about `tasks` tasks. Shares of the rows come first, up to `good_row_shares`, since each then
- * prepares only its own x. */
+/* For up to `tasks` tasks, of which the largest is small. Shares of the rows come first, up to
+ * `good_row_shares`, since each then prepares only its own x. */
 kp_grid kp_shape_grid(size_t tiles, size_t strips, size_t good_row_shares, size_t tasks);
 
 static inline size_t kp_grid_tasks(kp_grid grid) { return grid.row_shares * grid.column_shares; }
