@@ -18,12 +18,15 @@ class _Limits(NamedTuple):
     least_peak: float = 0  # of a row or a column that is not all zero
     least_share: float = 0  # of the largest magnitude, that such a row must reach
     takes_zero_rows: bool = True
+    least_side: int = 0  # a smaller weight runs in float32, so its rows may differ at will
 
 
 _BFLOAT16 = _Limits("bfloat16", (2 - 2.0**-8) * 2.0**127, 2.0**-120)
 _LIMITS = {
     # Its error follows the size of all of x times that of all the weights, whichever of them meet.
-    "f32-fast": _Limits("f32-fast", 2.0**40, least_share=2.0**-9, takes_zero_rows=False),
+    "f32-fast": _Limits(
+        "f32-fast", 2.0**40, least_share=2.0**-9, takes_zero_rows=False, least_side=256
+    ),
     "f16-weights": _Limits("float16", 65520.0, 2.0**-13),  # below that, values are subnormal
     "bf16-weights": _BFLOAT16,
     "bf16": _BFLOAT16,
@@ -48,6 +51,6 @@ def objection(w: NDArray[np.floating], precision: str) -> str | None:
         if (least := peaks.min(where=peaks > 0, initial=np.inf)) < limits.least_peak:
             return f"a {name} of its weight is at most {least:.3g}, {too_small}"
     least = rows.min(where=rows > 0 if limits.takes_zero_rows else True, initial=np.inf)
-    if least < limits.least_share * largest:
+    if least < limits.least_share * largest and min(w.shape[-2:]) >= limits.least_side:
         return f"a row of its weight is {least / largest:.1g} of the largest value, {too_small}"
     return None

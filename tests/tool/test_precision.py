@@ -56,7 +56,7 @@ def test_a_weight_out_of_range_stays_exact(largest, precision, reason):
     ],
 )
 def test_small_weights_keep_their_accuracy_or_stay_exact(tmp_path, precision, tiny, part, reason):
-    w, x = weight(64, 32), weight(3, 64)
+    w, x = weight(256, 256), weight(3, 256)
     w[part] *= tiny
     x[:, 5] = 2e9
     np.savez(tmp_path / "x.npz", x=x)

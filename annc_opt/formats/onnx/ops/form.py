@@ -109,6 +109,8 @@ def _bodies(ops: Iterable[TaggedOp], opset: int) -> Iterator[_Shared]:
         body = Builder(opset, Names().fresh)
         WRITERS[op.kind](body, op, *op.inputs)
         nodes = body.finish("y")
+        for node in nodes:  # ONNX Runtime 1.18 names its fusions after them, and refuses namesakes
+            node.name = node.output[0]
         alike[sharing.outline(nodes), *op.tags, *op.inputs.items()][op] = nodes
     for products in named.values():
         nodes, arguments = matmul.write_shared(Builder(opset, Names().fresh), products)
