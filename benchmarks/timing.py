@@ -12,13 +12,21 @@ from statistics import geometric_mean, median
 Call = Callable[[], object]
 
 
+def _running_threads() -> int:
+    """By their states: the process's clock counts another thread's time only at each tick."""
+    count = 0
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            count += (task / "stat").read_text().rpartition(")")[2].split()[0] == "R"
+    return count
+
+
 def _wait_for_idle_threads() -> None:
     """A pool that still spins after its turn would take a core from the next contestant."""
-    for _ in range(100):
-        before = time.process_time()
-        time.sleep(0.002)
-        if time.process_time() - before < 0.0005:
+    for _ in range(200):
+        if _running_threads() == 1:
             return
+        time.sleep(0.002)
 
 
 def _part_threads() -> None:
