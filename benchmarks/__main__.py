@@ -4,27 +4,39 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks import machine, plot, tables
+from benchmarks import cache, machine, page
 
-# Each suite, and how it is run again after one thread: on all cores, and held to AVX2.
+# Each suite, and whether it runs again on all cores, as those with targets for two threads do.
 SUITES = {
-    "products": ("all cores", "avx2"),
-    "onnx_models": ("all cores", "avx2"),
-    "tensorflow_models": ("all cores", "avx2"),
+    "overview": (),
+    "products": (),
+    "onnx_models": ("all cores",),
+    "tensorflow_models": (),
     "keras_ranker": (),
-    "precisions": ("all cores",),
+    "precisions": (),
     "integer_models": ("all cores",),
-    "integer_tensorflow": ("all cores",),
+    "integer_tensorflow": (),
     "conv_models": ("all cores",),
-    "keras_cnn": ("all cores",),
+    "keras_cnn": (),
     "embeddings": (),
     "transformer_models": ("all cores",),
     "overheads": (),
+}
+# What --reruns adds, which more than doubles the time.
+RERUNS = {
+    "products": ("all cores", "avx2"),
+    "onnx_models": ("avx2",),
+    "tensorflow_models": ("all cores", "avx2", "onednn"),
+    "precisions": ("all cores",),
+    "integer_tensorflow": ("all cores",),
+    "keras_cnn": ("all cores",),
 }
 IN_TENSORFLOW = ("tensorflow_models", "keras_ranker", "integer_tensorflow", "keras_cnn")
 HOLD_TO_AVX2 = {
@@ -35,19 +47,20 @@ HOLD_TO_AVX2 = {
 }
 
 
-def _runs(suite: str, about: dict) -> Iterator[tuple[int, str, dict[str, str]]]:
+def _runs(suite: str, about: dict, reruns: bool) -> Iterator[tuple[int, str, dict[str, str]]]:
     """(threads, instruction set, environment) for each process of a suite."""
     isa, cores = about["isa"], about["cores"]
+    ways = SUITES[suite] + (RERUNS.get(suite, ()) if reruns else ())
     settings = [(1, isa, {})]
-    if "all cores" in SUITES[suite] and cores > 1:
+    if "all cores" in ways and cores > 1:
         settings.append((cores, isa, {}))
-    if "avx2" in SUITES[suite] and isa == "avx512":
+    if "avx2" in ways and isa == "avx512":
         settings.append((1, "avx2", HOLD_TO_AVX2))
     for threads, isa, environment in settings:
         if suite in IN_TENSORFLOW:
             environment = {**environment, "ANNC_FLAGS": "--layout-matmul"}
         yield threads, isa, environment
-        if suite == "tensorflow_models":  # once more, with oneDNN the other way
+        if "onednn" in ways:
             yield (
                 threads,
                 isa,
@@ -55,8 +68,9 @@ def _runs(suite: str, about: dict) -> Iterator[tuple[int, str, dict[str, str]]]:
             )
 
 
-def _measure(suite: str, about: dict) -> Iterator[dict]:
-    for threads, isa, environment in _runs(suite, about):
+def _measure(suite: str, about: dict, reruns: bool) -> Iterator[dict]:
+    for threads, isa, environment in _runs(suite, about, reruns):
+        start = time.monotonic()
         click.echo(f"{suite}: {threads} thread(s), {isa} ", nl=False, err=True)
         command = [sys.executable, "-m", "benchmarks.worker", suite, str(threads)]
         environment = {**os.environ, **environment, "PYTHONUNBUFFERED": "1"}
@@ -64,7 +78,7 @@ def _measure(suite: str, about: dict) -> Iterator[dict]:
             for line in worker.stdout:
                 click.echo(".", nl=False, err=True)
                 yield {"threads": threads, "isa": isa, **json.loads(line)}
-        click.echo(err=True)
+        click.echo(f" {time.monotonic() - start:.0f} s", err=True)
         if worker.returncode:
             raise click.ClickException(f"{suite} failed")
 
@@ -73,21 +87,25 @@ def _measure(suite: str, about: dict) -> Iterator[dict]:
 @click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
 @click.option("--output", type=Path, default=Path("build/bench"), show_default=True)
 @click.option("--report-only", is_flag=True, help="Measure nothing; redo the tables and the plot.")
-def main(suites: tuple[str, ...], output: Path, report_only: bool) -> None:
-    """Run SUITES, or all of them. Suites that are left out keep their last results."""
+@click.option(
+    "--reruns", is_flag=True, help="Also on all cores, held to AVX2, and with oneDNN toggled."
+)
+def main(suites: tuple[str, ...], output: Path, report_only: bool, reruns: bool) -> None:
+    """Run SUITES, or all of them. Suites that are left out keep their last results.
+
+    Once every suite has results, the tables and plots of docs/benchmarks.md are replaced.
+    """
     output.mkdir(parents=True, exist_ok=True)
     file = output / "results.json"
     results = json.loads(file.read_text()) if file.exists() and (suites or report_only) else {}
     if not report_only:
         results["machine"] = results.get("machine") or machine.describe()
-        for suite in suites or SUITES:
-            results[suite] = list(_measure(suite, results["machine"]))
-            file.write_text(json.dumps(results, indent=1))
-    text = tables.markdown(results)
-    (output / "tables.md").write_text(text)
-    if "products" in results:
-        plot.save(results, output / "products.svg")
-    click.echo(text)
+        with TemporaryDirectory() as derived:
+            os.environ[cache.DERIVED_VARIABLE] = derived
+            for suite in suites or SUITES:
+                results[suite] = list(_measure(suite, results["machine"], reruns))
+                file.write_text(json.dumps(results, indent=1))
+    click.echo(page.write(results, output, updates_docs=results.keys() >= SUITES.keys()))
 
 
 if __name__ == "__main__":

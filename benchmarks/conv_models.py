@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import annc_opt
-from benchmarks import convnets, hosts
+from benchmarks import convnets, hosts, models
 from benchmarks.timing import race
 
 
 def run(threads: int, folder: Path) -> Iterator[dict]:
     for name in convnets.TORCH_MODELS:
-        model = convnets.save(name, folder / f"{name}.onnx")
-        annc_opt.optimize(model, folder / f"{name}-all.onnx", passes=["all"])
-        yield {"model": name, **measure(name, model, folder / f"{name}-all.onnx", threads)}
+        model = models.exported(name)
+        yield {"model": name, **measure(name, model, hosts.optimized(model, ["all"]), threads)}
 
 
 def measure(name: str, model: Path, optimized: Path, threads: int) -> dict:

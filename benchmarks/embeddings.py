@@ -11,8 +11,7 @@ import skimage.transform
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-import annc_opt
-from benchmarks import exports, hosts, models
+from benchmarks import hosts, models
 from benchmarks.hosts import Feeds
 
 NEIGHBOURS = 10
@@ -35,7 +34,7 @@ def _texts(count: int) -> Iterator[Feeds]:
         yield {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 
-def _photos() -> Iterator[Feeds]:
+def photos() -> Iterator[Feeds]:
     for name in PHOTOS:
         image = skimage.transform.resize(getattr(skimage.data, name)(), (224, 224))
         yield {"pixel_values": (2 * image - 1).transpose(2, 0, 1)[None].astype(np.float32)}
@@ -62,15 +61,14 @@ def run(threads: int, folder: Path) -> Iterator[dict]:
         if name == models.MINILM:
             model = models.save_onnx(name, folder / "minilm.onnx")
         else:
-            model = exports.export(name, folder)
-        requests = list(_texts(SENTENCES[name]) if name in SENTENCES else _photos())
+            model = models.exported(name)
+        requests = list(_texts(SENTENCES[name]) if name in SENTENCES else photos())
         expected = _embed(hosts.open_session(model, hosts.session_options(threads)), requests)
         for host in ("int16", "int8", "ort-int8"):
             if host == "ort-int8":
                 session = hosts.open_session(hosts.quantized(model), hosts.session_options(threads))
             else:
-                annc_opt.optimize(model, folder / "packed.onnx", passes=["all"], precision=host)
-                session = hosts.our_session(folder / "packed.onnx", threads)
+                session = hosts.our_session(hosts.optimized(model, ["all"], host), threads)
             got = _embed(session, requests)
             yield {
                 "model": name,

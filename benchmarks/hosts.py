@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import onnxruntime as ort
 
 import annc_opt
 import kpgemm.onnxruntime
+from benchmarks.cache import derived
 from benchmarks.timing import Call
 
 Feeds = Mapping[str, np.ndarray]
@@ -57,22 +59,30 @@ def stock_sessions(model: Path, threads: int) -> dict[str, ort.InferenceSession]
     }
 
 
-def optimized(model: Path, **options: Any) -> Path:
-    output = model.with_name(
-        "-".join([model.stem, "packed", *map(str, options.values())]) + ".onnx"
-    )
-    report = annc_opt.optimize(model, output, force=True, **options)
-    if not report["summary"]["packed"]:
-        raise RuntimeError(f"nothing was packed in {model}")
+def optimized(
+    model: Path, passes: Sequence[str] = ("layout_matmul",), precision: str = "f32"
+) -> Path:
+    output = derived(model, *passes, precision)
+    if not output.exists():
+        report = annc_opt.optimize(model, output, passes=passes, precision=precision)
+        # `all` may leave a whole model with the host, and that is then what a user gets.
+        if not report["summary"]["packed"] and "all" not in passes:
+            raise RuntimeError(f"nothing was packed in {model}")
     return output
 
 
-def quantized(model: Path) -> Path:
-    """The model after ONNX Runtime's `quantize_dynamic`, with its defaults."""
-    from onnxruntime.quantization import quantize_dynamic
+def quantized(model: Path, calibration: Iterable[Feeds] | None = None) -> Path:
+    """The model after ONNX Runtime's `quantize_dynamic`, or with inputs its `quantize_static`."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
-    output = model.with_name(f"{model.stem}-quantized.onnx")
-    quantize_dynamic(model, output)
+    output = derived(model, "dynamic" if calibration is None else "static")
+    if output.exists():
+        return output
+    if calibration is None:
+        quantize_dynamic(model, output)
+    else:
+        reader = SimpleNamespace(get_next=partial(next, iter(calibration), None))
+        quantize_static(model, output, reader, per_channel=True, activation_type=QuantType.QUInt8)
     return output
 
 
@@ -98,6 +108,10 @@ def openvino_core() -> Any:
     import openvino
 
     return openvino.Core()
+
+
+def openvino_has_bf16() -> bool:
+    return "BF16" in openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def openvino_call(model: Path, feeds: Feeds, threads: int, precision: str = "f32") -> Call:

@@ -16,8 +16,8 @@ def targets_table(title: str, targets: Iterable[Target]) -> str:
             target.name,
             len(target.cases),
             *(f"{ratio:.2f}" for ratio in target.measured()),
-            f"{target.mean:g}" + (f"; {target.worst:g}" if target.worst else ""),
-            "yes" if target.is_met() else "**no**",
+            target.goal(),
+            ("yes" if target.is_met() else "**no**") if target.goal() else "",
         )
         for target in targets
     ]

@@ -8,7 +8,7 @@ import onnx
 from huggingface_hub import hf_hub_download
 from onnx import helper
 
-from benchmarks import networks
+from benchmarks import cache, convnets, exports, networks
 from benchmarks.builders import OnnxBuilder, TensorFlowBuilder
 
 MINILM = "MiniLM"
@@ -76,6 +76,15 @@ def save_onnx(name: str, path: Path) -> Path:
     builder = OnnxBuilder(use_gemm=_takes_rows(name))
     output = networks.NETWORKS[name](builder, *(value.name for value in graph_inputs))
     return save_graph(builder, graph_inputs, [output], path)
+
+
+def exported(name: str) -> Path:
+    """A published transformer or a convolutional network, which is exported only once."""
+    if name not in convnets.TORCH_MODELS:
+        return exports.export(name, cache.EXPORTS)
+    path = cache.EXPORTS / f"{name}.onnx"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path if path.exists() else convnets.save(name, path)
 
 
 def save_tensorflow(name: str, path: Path, *, frozen: bool = False, xla: bool = False) -> Path:

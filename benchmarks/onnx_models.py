@@ -1,4 +1,4 @@
-"""Whole models in ONNX Runtime and OpenVINO."""
+"""Whole models after `all`, in ONNX Runtime and OpenVINO."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,10 +10,12 @@ from benchmarks.timing import race
 
 
 def run(threads: int, folder: Path) -> Iterator[dict]:
-    for name in [*networks.NETWORKS, models.MINILM]:
+    for name in [*networks.RANKERS, *networks.MLPS, models.MINILM]:
         model = models.save_onnx(name, folder / "model.onnx")
         sessions = hosts.stock_sessions(model, threads)
-        sessions["ours"] = hosts.our_session(hosts.optimized(model), threads)
+        if sessions:
+            sessions["ort-twin"] = hosts.open_session(model, hosts.session_options(threads))
+        sessions["ours"] = hosts.our_session(hosts.optimized(model, ["all"]), threads)
         for size in models.sizes(name):
             feeds = models.inputs(name, size)
             answers = [session.run(None, feeds)[0] for session in sessions.values()]

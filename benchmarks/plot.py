@@ -42,5 +42,10 @@ def save(results: dict, path: Path) -> None:
     figure.axes[0].set(ylabel="GFLOP/s", ylim=0)
     legend = figure.axes[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=len(LINES) + 1, frameon=False)
+    write_svg(figure, path)
+
+
+def write_svg(figure: Figure, path: Path) -> None:
+    """The same figure gives the same bytes."""
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "annc-opt"}):
         figure.savefig(path, metadata={"Date": None})

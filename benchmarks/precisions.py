@@ -1,15 +1,13 @@
-"""The lossy modes: speed over our own f32, and error."""
+"""The lossy modes on single products: speed over our own f32, and error."""
 
 import math
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import kpgemm
-from benchmarks import hosts, models
+from benchmarks import hosts
 from benchmarks.products import Hosted, in_turn
 from benchmarks.timing import race
 from kpgemm import _runtime
@@ -35,9 +33,8 @@ SENTENCES = (
 )
 
 
-def _products(threads: int, folder: Path) -> Iterator[dict]:
+def run(threads: int, folder: Path) -> Iterator[dict]:
     random = np.random.default_rng(0)
-    has_bf16 = "BF16" in hosts.openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     for m, k, n, streamed in CASES:
         # Enough that even the half-size copies are twice the cache.
         copies = math.ceil(_runtime.cache_sizes()[2] / (k * n)) if streamed else 1
@@ -48,7 +45,7 @@ def _products(threads: int, folder: Path) -> Iterator[dict]:
         out, exact = np.empty((m, n), np.float32), x.astype(np.float64) @ w
         packed = {p: [kpgemm.pack_rhs(w, precision=p) for _ in range(copies)] for p in PRECISIONS}
         calls = {p: in_turn(kpgemm.matmul, x, ws, False, out) for p, ws in packed.items()}
-        if has_bf16 and not streamed:
+        if hosts.openvino_has_bf16() and not streamed:
             graph = Hosted([w], False, folder / "product.onnx", threads).model
             calls["openvino-bf16"] = hosts.openvino_call(graph, {"x0": x}, threads, "bf16")
         ways = {p: _runtime.blocking(Format("kn16", k, n, p), m) for p in PRECISIONS}
@@ -65,38 +62,3 @@ def _products(threads: int, folder: Path) -> Iterator[dict]:
             "ran": {p: way.precision for p, way in ways.items()},
             "kernel": {p: way.kernel for p, way in ways.items()},
         }
-
-
-def _embeddings(session, tokenizer: Tokenizer) -> np.ndarray:
-    """Mean-pooled and normalized, as sentence-transformers does."""
-    rows = []
-    for encoding in tokenizer.compile().encode_batch(list(SENTENCES)):
-        ids = np.array([encoding.ids[: sum(encoding.attention_mask)]], np.int64)
-        feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-        pooled = session.run(None, feeds)[0][0].mean(axis=0, dtype=np.float64)
-        rows.append(pooled / np.linalg.norm(pooled))
-    return np.array(rows)
-
-
-def _minilm(threads: int, folder: Path) -> Iterator[dict]:
-    model = models.save_onnx(models.MINILM, folder / "minilm.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(models.MINILM_REPOSITORY, "tokenizer.json"))
-    sessions = {
-        p: hosts.our_session(hosts.optimized(model, precision=p), threads) for p in PRECISIONS
-    }
-    sessions["ort"] = hosts.open_session(model, hosts.session_options(threads))
-    expected = _embeddings(sessions["ort"], tokenizer)
-    cosine = {
-        p: float((_embeddings(sessions[p], tokenizer) * expected).sum(axis=1).min())
-        for p in PRECISIONS
-    }
-    for size in models.TOKENS:
-        feeds = models.inputs(models.MINILM, size)
-        calls = {name: hosts.bound_call(session, feeds) for name, session in sessions.items()}
-        seconds = race(calls, threads, 21, turn=0.02)
-        yield {"model": models.MINILM, "size": size, "seconds": seconds, "cosine": cosine}
-
-
-def run(threads: int, folder: Path) -> Iterator[dict]:
-    yield from _products(threads, folder)
-    yield from _minilm(threads, folder)

@@ -18,7 +18,7 @@ from benchmarks.timing import Call, race
 from kpgemm._runtime import cache_sizes
 
 WEIGHTS = ((64, 64), (256, 256), (512, 1), (333, 1001), (768, 768), (1536, 384), (4096, 4096))
-ROWS = (1, 4, 8, 19, 32, 128, 512)
+ROWS = (1, 8, 19, 32, 128, 512)
 # A left constant is rare in models, so it gets a part of the grid.
 LEFT_WEIGHTS, LEFT_ROWS = ((64, 64), (333, 1001), (768, 768)), (1, 8, 19, 128)
 MOST_COPIES = 128

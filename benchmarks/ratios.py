@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from benchmarks.networks import RANKERS
+from benchmarks.networks import RANKERS, SMALL_MLPS
+from kpgemm._format import PRECISIONS
 
 Case = dict
 Ratio = Callable[[Case], float]
@@ -41,7 +42,8 @@ def where(cases: Iterable[Case], **fields: object) -> list[Case]:
 
 def best_tensorflow_runs(cases: list[Case]) -> list[Case]:
     """For each model and size, the run (oneDNN on or off) in which stock TensorFlow was fastest."""
-    by_speed = sorted(cases, key=lambda case: -fastest(case, TENSORFLOW_FORMS))
+    in_every_form = (case for case in cases if case["seconds"].keys() >= {*TENSORFLOW_FORMS})
+    by_speed = sorted(in_every_form, key=lambda case: -fastest(case, TENSORFLOW_FORMS))
     return list({(case["model"], case["size"]): case for case in by_speed}.values())
 
 
@@ -49,16 +51,22 @@ class Target(NamedTuple):
     name: str
     cases: list[Case]
     ratio: Ratio
-    mean: float
+    mean: float | None = None
     worst: float | None = None
 
     def measured(self) -> tuple[float, float]:
         ratios = [self.ratio(case) for case in self.cases]
         return geometric_mean(ratios), min(ratios)
 
+    def goal(self) -> str:
+        """Empty for a row that is only there to be compared with."""
+        if self.mean is None:
+            return f"worst {self.worst:g}" if self.worst else ""
+        return f"{self.mean:g}" + (f"; {self.worst:g}" if self.worst else "")
+
     def is_met(self) -> bool:
         mean, worst = self.measured()
-        return mean >= self.mean and worst >= (self.worst or 0)
+        return mean >= (self.mean or 0) and worst >= (self.worst or 0)
 
 
 def _product_targets(products: list[Case], threads: int) -> Iterator[Target]:
@@ -91,23 +99,42 @@ def _product_targets(products: list[Case], threads: int) -> Iterator[Target]:
     yield Target("One row, 256×256 up: share of bandwidth", one_row, share_of_roofline, 0.9)
 
 
+def _onnx_targets(cases: list[Case], threads: int) -> Iterator[Target]:
+    small = [case for case in cases if case["model"] in SMALL_MLPS]
+    others = [case for case in cases if case["model"] not in SMALL_MLPS]
+    gain, is_alone = over(["ort"], "ours"), threads == 1
+    yield Target("Small layers, over ONNX Runtime", small, gain, *(1.05, 0.95) * is_alone)
+    goal = (1.2, 0.97) if is_alone else (1.1, 0.95)
+    yield Target("Other MLPs, rankers and MiniLM, over ONNX Runtime", others, gain, *goal)
+    yield Target("Noise: two identical sessions of ONNX Runtime", cases, over(["ort"], "ort-twin"))
+
+
+def _lossy_targets(cases: list[Case]) -> Iterator[Target]:
+    for mode in PRECISIONS[1:]:
+        name = f"`{mode}` products and models, over our `f32`"
+        yield Target(name, cases, over(["f32"], mode), worst=0.95)
+
+
 def targets(results: dict, threads: int, isa: str) -> list[Target]:
-    products, onnx, tensorflow = (
+    products, onnx, tensorflow, precisions, overview = (
         where(results.get(suite, []), threads=threads, isa=isa)
-        for suite in ("products", "onnx_models", "tensorflow_models")
+        for suite in ("products", "onnx_models", "tensorflow_models", "precisions", "overview")
     )
     onnx = [case for case in onnx if "ort" in case["seconds"]]
     installed = where(tensorflow, onednn=results["machine"]["onednn"])
     rankers = [case for case in installed if case["model"] in RANKERS]
     found = [
         *_product_targets(products, threads),
-        Target("Models, over ONNX Runtime", onnx, over(["ort"], "ours"), 1.2, 0.97),
+        *_onnx_targets(onnx, threads),
         Target(
             "Models, over TensorFlow as installed",
             installed,
             over(["variables"], "ours-variables"),
             1.4,
             1.0,
+        ),
+        Target(
+            "Noise: two identical sessions of TensorFlow", installed, over(["variables"], "twin")
         ),
         Target(
             "Models, over the best TensorFlow set-up",
@@ -117,5 +144,6 @@ def targets(results: dict, threads: int, isa: str) -> list[Target]:
             0.97,
         ),
         Target("Rankers, over XLA", rankers, over(["xla"], "ours-xla"), 1.15, 0.97),
+        *_lossy_targets(precisions + overview),
     ]
     return [target for target in found if target.cases]

@@ -55,7 +55,10 @@ def _models(onnx: list[Case], tensorflow: list[Case], onednn: bool) -> str:
         "its best mode": (onnx, over(ratios.ORT_MODES, "ours")),
         "OpenVINO": (onnx, over(["openvino"], "ours")),
         "TensorFlow": (where(tensorflow, onednn=onednn), over(["variables"], "ours-variables")),
-        "XLA": (where(tensorflow, onednn=onednn), over(["xla"], "ours-xla")),
+        "XLA": (
+            [c for c in where(tensorflow, onednn=onednn) if "xla" in c["seconds"]],
+            over(["xla"], "ours-xla"),
+        ),
         "best TensorFlow": (ratios.best_tensorflow_runs(tensorflow), ratios.over_best_tensorflow),
     }
     rows = [
@@ -74,8 +77,7 @@ def _models(onnx: list[Case], tensorflow: list[Case], onednn: bool) -> str:
     )
 
 
-def _precisions(cases: list[Case]) -> Iterator[str]:
-    products = [case for case in cases if "error" in case]
+def _precisions(products: list[Case]) -> Iterator[str]:
     groups = {
         "1–4 rows, streamed": where(products, streamed=True),
         "64 rows up, k and n ≥ 768": [c for c in products if c["m"] >= 64 and c["k"] >= 768],
@@ -100,18 +102,6 @@ def _precisions(cases: list[Case]) -> Iterator[str]:
         gain = geometric_mean(map(over(["openvino-bf16"], "bf16"), rivals))
         yield f"Lossy: `bf16` runs at {gain:.2f}× OpenVINO's bf16.\n"
 
-    models = [case for case in cases if "cosine" in case]
-    rows = [
-        [
-            f"`{mode}`",
-            *(f"{over(['ort'], mode)(c):.2f}" for c in models),
-            f"{models[0]['cosine'][mode]:.7f}",
-        ]
-        for mode in PRECISIONS[1:]
-    ]
-    header = ["Mode", *(f"{case['size']} tokens" for case in models), "Least cosine"]
-    yield table("Lossy modes: all-MiniLM-L6-v2, speed over stock ONNX Runtime", header, rows)
-
 
 def _overheads(call: Case, load: Case) -> Iterator[str]:
     rows = [
@@ -132,7 +122,7 @@ def markdown(results: dict) -> str:
     products, onnx, tensorflow = (where(suite, threads=1, isa=about["isa"]) for suite in suites)
     parts = [_machine(about), *(_targets(results, *setting) for setting in settings)]
     if products:
-        parts.append(_products(products))
+        parts += [_products(products), "![GFLOP/s by row count](products.svg)\n"]
     if onnx or tensorflow:
         parts.append(_models(onnx, tensorflow, about["onednn"]))
     if ranker := results.get("keras_ranker"):

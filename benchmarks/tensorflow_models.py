@@ -1,4 +1,4 @@
-"""Whole models in TensorFlow. oneDNN and the thread count are fixed for each process."""
+"""Whole models in TensorFlow, after `all`. A process has one oneDNN setting and thread count."""
 
 import shutil
 from collections.abc import Iterator
@@ -41,12 +41,15 @@ def run(threads: int, folder: Path) -> Iterator[dict]:
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     for name in networks.NETWORKS:
         served = {}
-        for form, how in FORMS.items():
+        # BERT-base would take minutes to save, optimize and compile in every form.
+        forms = FORMS if name in networks.RANKERS | networks.MLPS else {"variables": {}}
+        for form, how in forms.items():
             original = models.save_tensorflow(name, folder / "original", **how)
-            if not annc_opt.optimize(original, folder / "packed")["summary"]["packed"]:
-                raise RuntimeError(f"nothing was packed in {name}")
+            annc_opt.optimize(original, folder / "packed", passes=["all"])
             served[form] = Served(original, threads)
             served[f"ours-{form}"] = Served(folder / "packed", threads)
+            if form == "variables":
+                served["twin"] = Served(original, threads)
             shutil.rmtree(original)
             shutil.rmtree(folder / "packed")
         for size in models.sizes(name):

@@ -11,7 +11,6 @@ from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper
 from tokenizers import Tokenizer
 
-import annc_opt
 from benchmarks import exports, hosts, models, networks
 from benchmarks.builders import OnnxBuilder
 from benchmarks.precisions import SENTENCES
@@ -44,9 +43,7 @@ print(peak() - before)
 
 
 def _fused(model: Path, precision: str = "f32") -> Path:
-    output = model.with_name(f"{model.stem}-{precision}.onnx")
-    annc_opt.optimize(model, output, passes=["all"], precision=precision, force=True)
-    return output
+    return hosts.optimized(model, ["all"], precision)
 
 
 def write_files(name: str, folder: Path) -> dict[str, Path]:
@@ -54,7 +51,7 @@ def write_files(name: str, folder: Path) -> dict[str, Path]:
     if name == models.MINILM:
         model = models.save_onnx(name, folder / "minilm.onnx")
     else:
-        model = exports.export(name, folder)
+        model = models.exported(name)
     ours = {precision: _fused(model, precision) for precision in PRECISIONS}
     return {"ort": model, "ort-int8": hosts.quantized(model), **ours}
 
@@ -68,7 +65,7 @@ def _sessions(files: dict[str, Path], threads: int) -> dict:
     }
 
 
-def _text(repository: str, batch: int, tokens: int) -> np.ndarray:
+def text(repository: str, batch: int, tokens: int) -> np.ndarray:
     """Real sentences, repeated to fill the batch."""
     tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
     encodings = tokenizer.encode_batch(list(SENTENCES))
@@ -84,9 +81,8 @@ def _cosine_distance(got: np.ndarray, expected: np.ndarray) -> float:
 
 def time_encoder(name: str, files: dict[str, Path], threads: int) -> Iterator[dict]:
     sessions = _sessions(files, threads)
-    capabilities = hosts.openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     for batch, tokens in ENCODERS[name]:
-        ids = _text(models.MINILM_REPOSITORY, batch, tokens)  # BERT has the same vocabulary
+        ids = text(models.MINILM_REPOSITORY, batch, tokens)  # BERT has the same vocabulary
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
         feeds = {each.name: known[each.name] for each in sessions["ort"].get_inputs()}
         answers = {host: session.run(None, feeds)[0] for host, session in sessions.items()}
@@ -94,7 +90,7 @@ def time_encoder(name: str, files: dict[str, Path], threads: int) -> Iterator[di
         np.testing.assert_allclose(answers["f32"], expected, atol=1e-4 * abs(expected).max())
         calls = {host: hosts.bound_call(session, feeds) for host, session in sessions.items()}
         calls["openvino"] = hosts.openvino_call(files["ort"], feeds, threads)
-        if "BF16" in capabilities:
+        if hosts.openvino_has_bf16():
             calls["openvino-bf16"] = hosts.openvino_call(files["ort"], feeds, threads, "bf16")
             (answers["openvino-bf16"],) = calls["openvino-bf16"]().values()
         yield {
@@ -106,18 +102,25 @@ def time_encoder(name: str, files: dict[str, Path], threads: int) -> Iterator[di
         }
 
 
-def _step(session, ids: np.ndarray, cache: list[np.ndarray]) -> list[np.ndarray]:
-    """The logits for some more tokens, then the longer cache."""
+def no_cache(session) -> list[np.ndarray]:
+    shapes = (each.shape for each in session.get_inputs()[3:])
+    return [np.zeros((1, heads, 0, size), np.float32) for _, heads, _, size in shapes]
+
+
+def step_feeds(session, ids: np.ndarray, cache: list[np.ndarray]) -> hosts.Feeds:
     known, total = cache[0].shape[2], cache[0].shape[2] + ids.shape[1]
     inputs = [ids, np.ones((1, total), np.int64), np.arange(known, total)[None], *cache]
-    return session.run(
-        None, {each.name: value for each, value in zip(session.get_inputs(), inputs, strict=True)}
-    )
+    return {each.name: value for each, value in zip(session.get_inputs(), inputs, strict=True)}
+
+
+def step(session, ids: np.ndarray, cache: list[np.ndarray]) -> list[np.ndarray]:
+    """The logits for some more tokens, then the longer cache."""
+    return session.run(None, step_feeds(session, ids, cache))
 
 
 def _generate(session, logits: np.ndarray, *cache: np.ndarray) -> None:
     for _ in range(NEW_TOKENS):
-        logits, *cache = _step(session, logits[:, -1:].argmax(-1), cache)
+        logits, *cache = step(session, logits[:, -1:].argmax(-1), cache)
 
 
 def _divergence(got: np.ndarray, expected: np.ndarray) -> float:
@@ -131,11 +134,10 @@ def _divergence(got: np.ndarray, expected: np.ndarray) -> float:
 
 def time_decoder(files: dict[str, Path], threads: int) -> Iterator[dict]:
     sessions = _sessions(files, threads)
-    shapes = (each.shape for each in sessions["ort"].get_inputs()[3:])
-    empty = [np.zeros((1, heads, 0, size), np.float32) for _, heads, _, size in shapes]
+    empty = no_cache(sessions["ort"])
     for tokens in PROMPTS:
-        ids = _text(exports.PUBLISHED[DECODER][0], 1, tokens)
-        prompted = {host: _step(session, ids, empty) for host, session in sessions.items()}
+        ids = text(exports.PUBLISHED[DECODER][0], 1, tokens)
+        prompted = {host: step(session, ids, empty) for host, session in sessions.items()}
         calls = {host: partial(_generate, sessions[host], *prompted[host]) for host in sessions}
         unrepeated = {host: outputs[0][:, :128] for host, outputs in prompted.items()}
         yield {
