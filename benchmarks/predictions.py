@@ -1,12 +1,11 @@
 """What `annc-opt inspect` predicts against what `annc-opt bench` measures, as a Markdown table.
 
-python -m benchmarks.predictions [--hosts onnx tensorflow] [--models NAME ...]
+python -m benchmarks.predictions [--models NAME ...] [--precisions P ...] [--keep FOLDER]
 """
 
 import argparse
 import statistics
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,50 +15,67 @@ from annc_opt.measure.bench import BenchOptions, bench
 from annc_opt.measure.inspection import InspectOptions, inspect
 from annc_opt.measure.sample import SampleOptions
 from annc_opt.progress import Observer
-from benchmarks import models, networks
+from benchmarks import convnets, models, networks
 
-HOSTS = ("onnx", "tensorflow")
-BATCHES = (1, 16, 512)
+CONVNET = "resnet18"
+IN_TENSORFLOW = " in TensorFlow"
+# For each model, its batch sizes or token counts.
+CASES = {
+    **dict.fromkeys(networks.RANKERS, (1, 512)),
+    **dict.fromkeys((name + IN_TENSORFLOW for name in networks.RANKERS), (1, 512)),
+    models.MINILM: models.TOKENS,
+    CONVNET: (1,),
+}
 
 
-def compare(host: str, name: str, folder: Path) -> Iterator[tuple[int, float, float]]:
-    """For each batch size or token count, the best gain predicted and the gain measured."""
-    if host == "onnx":
-        path = models.save_onnx(name, folder / "model.onnx")
-    else:
-        path = models.save_tensorflow(name, folder / "model")
-    optimize(path, folder / "optimized")
-    original, optimized = formats.locate(path), formats.locate(folder / "optimized")
+def save(name: str, folder: Path) -> Path:
+    """Write the original model, unless an earlier run has left it there."""
+    path = folder / ("model" if name.endswith(IN_TENSORFLOW) else "model.onnx")
+    if path.exists():
+        return path
+    if name == CONVNET:
+        return convnets.save(name, path)
+    writer = models.save_tensorflow if name.endswith(IN_TENSORFLOW) else models.save_onnx
+    return writer(name.removesuffix(IN_TENSORFLOW), path)
+
+
+def compare(name: str, size: int, precisions: list[str], folder: Path) -> list[tuple[float, float]]:
+    """For each precision, the gain that is predicted for `all` and the gain that is measured."""
+    original = formats.locate(save(name, folder))
+    plain = name.removesuffix(IN_TENSORFLOW)
+    feed = convnets.example(name) if name == CONVNET else models.inputs(plain, size)
+    np.savez(folder / "inputs.npz", **feed)
     sampling = SampleOptions(folder / "inputs.npz")
-    is_ranker = name in networks.RANKERS
-    batches = BATCHES if is_ranker else (1,)
-    for size in (max(BATCHES),) if is_ranker else models.TOKENS:
-        np.savez(folder / "inputs.npz", **models.inputs(name, size))
-        timed = bench(original, optimized, BenchOptions(sampling, batches, seconds=0.5), Observer())
-        for case in timed["cases"]:
-            summary = inspect(original, InspectOptions(sampling, case["batch"]), Observer())[
-                "summary"
-            ]
-            yield case["batch"] if is_ranker else size, summary["best_gain"], case["speedup"]
+    gains = inspect(original, InspectOptions(sampling), Observer())["summary"]["gains"]
+    pairs = []
+    for precision in precisions:
+        if not (folder / precision).exists():
+            optimize(original.path, folder / precision, passes=["all"], precision=precision)
+        optimized = formats.locate(folder / precision)
+        timed = bench(original, optimized, BenchOptions(sampling, seconds=0.5), Observer())
+        pairs.append((gains[precision], timed["lowest_speedup"]))
+    return pairs
 
 
 def main() -> None:
-    names = [*networks.NETWORKS, models.MINILM]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--hosts", nargs="+", choices=HOSTS, default=HOSTS)
-    parser.add_argument("--models", nargs="+", choices=names, default=names)
+    parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--precisions", nargs="+", default=["f32", "int16", "int8"])
+    parser.add_argument("--keep", type=Path, help="where to keep the models for another run")
     options = parser.parse_args()
 
-    print("| Host | Model | Batch or tokens | Predicted | Measured |\n|---|---|---|---|---|")
+    print(f"| Model | Batch or tokens | {' | '.join(f'`{p}`' for p in options.precisions)} |")
+    print("|---" * (2 + len(options.precisions)) + "|")
     ratios = []
-    for host in options.hosts:
+    with tempfile.TemporaryDirectory() as temporary:
         for name in options.models:
-            if (host, name) == ("tensorflow", models.MINILM):
-                continue
-            with tempfile.TemporaryDirectory() as folder:
-                for size, predicted, measured in compare(host, name, Path(folder)):
-                    print(f"| {host} | {name} | {size} | {predicted:.2f}× | {measured:.2f}× |")
-                    ratios.append(predicted / measured)
+            folder = (options.keep or Path(temporary)) / name
+            folder.mkdir(parents=True, exist_ok=True)
+            for size in CASES[name]:
+                pairs = compare(name, size, options.precisions, folder)
+                cells = (f"{predicted:.2f}, {measured:.2f}" for predicted, measured in pairs)
+                print(f"| {name} | {size} | {' | '.join(cells)} |", flush=True)
+                ratios += (predicted / measured for predicted, measured in pairs)
     mean = statistics.geometric_mean(ratios)
     print(
         f"\nPredicted over measured: {mean:.2f} on average, {min(ratios):.2f} to {max(ratios):.2f}"

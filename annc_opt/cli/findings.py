@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from annc_opt.cli.units import counted, dimensions, plain, si, weight_text
+from annc_opt.measure.inspection import WORTHWHILE_GAIN
 from annc_opt.report import Report
 
 _PRODUCT_HEADERS = (
@@ -104,6 +105,9 @@ def facts(result: Report) -> Iterator[tuple[str, str]]:
     shares = ((work["op"], work["flops"] / summary["flops"]) for work in result["other_work"][:4])
     if largest := ", ".join(f"{op} {share:.1%}" for op, share in shares if share >= 0.001):
         yield "Not ours", largest
+    if summary["packable"]:
+        gains = ", ".join(f"{mode} {gain:.1f}×" for mode, gain in summary["gains"].items())
+        yield "Expected with all passes", gains
     if device := result["device"]:
         batch = device["break_even_batch"]
         outcome = f"beats this core from batch {batch:,}" if batch else "loses on large batches"
@@ -124,5 +128,12 @@ def verdict(result: Report) -> str:
     if not summary["packable"]:
         return f"Already optimized. With every product at its roofline it would gain {gain}."
     if not summary["worth_it"]:
+        gains = summary["gains"]
+        best = "f32" if gains["f32"] >= WORTHWHILE_GAIN else max(gains, key=gains.get)
+        if gains[best] >= WORTHWHILE_GAIN:
+            return (
+                f"Packing alone gains at most {gain}. "
+                f"Worth trying `all --precision {best}`: about {gains[best]:.1f}×."
+            )
         return f"Not worth it: even with every product at its roofline, the gain is {gain}."
     return f"Worth trying: up to {gain}, by Amdahl's law. Run annc-opt bench for the real gain."

@@ -77,7 +77,7 @@ def _prepare(optimized: Source, options: BenchOptions) -> tuple[list[Sample], in
     batches = options.batches or usual
     with started(optimized, TRACED) as host:
         tagged, _ = passes.survey(optimized.load())
-        widths = inputs.widths(product.op.format for product in tagged)
+        widths = inputs.widths(call.op.format for call in tagged if hasattr(call.op, "format"))
         session = host.open(optimized)
         found = (samples(session, options.sampling, batch, widths) for batch in batches)
         requests = list({(r.batch, r.cached_tokens): r for each in found for r in each}.values())

@@ -11,7 +11,7 @@ from annc_opt import passes, plan, report
 from annc_opt.check import inputs
 from annc_opt.check.host import ROUTED, started
 from annc_opt.formats import Source
-from annc_opt.measure import convolutions, roofline
+from annc_opt.measure import convolutions, modes, roofline
 from annc_opt.measure.roofline import Device, Roof, Workload
 from annc_opt.measure.sample import Sample, SampleOptions, sample
 from annc_opt.products import Finding, Fusion, ModelError, Product, Step, Tagged
@@ -87,6 +87,11 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
             row.update(convolutions.cost(layers[name], step, is_first, buffer_bytes, roof) or {})
     our_rows = [row for row in products if row["name"] in ours]
     others = [step for step in steps if step.product not in ours]
+    outlook, gains = _outlook(our_rows, ours, others, run), None
+    if run:
+        times = modes.Times(run.seconds, run.seconds * (1 - outlook["time_share"]))
+        times = modes.after_fusion(times, steps, attention, machine.peak)
+        gains = modes.gains(packable, formats, our_rows, machine, times)
     return {
         "format": source.kind,
         "signature": run.request.signature if run else None,
@@ -102,7 +107,8 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
             "skipped": len(products) - len(formats),
             "weight_bytes": weight_bytes,
             "attention_flops": _attention_flops(steps, attention) if run else None,
-            **_outlook(our_rows, ours, others, run),
+            **outlook,
+            "gains": gains,
         },
         "device": _offload(options.device, our_rows, others, weight_bytes, run, roof),
         "warnings": warnings,
@@ -110,7 +116,7 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
 
 
 def _findings(source: Source) -> tuple[list[Finding], set[str]]:
-    """Also the names of the products that are part of a spelled-out attention."""
+    """Find what could be packed, and name the products that are part of a spelled-out attention."""
     model = source.load()
     fusions = passes.match(model, ["fuse_transformer"]).findings
     layers = (each for each in fusions if isinstance(each, Fusion) and each.kind == "attention")

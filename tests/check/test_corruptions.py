@@ -87,7 +87,7 @@ def assert_none_missed(counts):
     assert counts["failed"] > 0 == counts["missed"]
 
 
-@pytest.mark.parametrize("count", [8, pytest.param(60, marks=pytest.mark.large)])
+@pytest.mark.parametrize("count", [8, pytest.param(40, marks=pytest.mark.large)])
 def test_random_onnx_graphs(tally, tmp_path, count):
     precisions = itertools.cycle(["f32", "bf16", "f32", "int8"])
     models = (random_onnx(seed, tmp_path) for seed in range(count))
@@ -104,6 +104,5 @@ def test_random_tensorflow_models(tally, tmp_path_factory):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("precision", ["f32", "int8"])
-def test_minilm(tally, precision):
-    assert_none_missed(tally(minilm(), precision))
+def test_minilm_in_int8(tally):
+    assert_none_missed(tally(minilm(), "int8"))

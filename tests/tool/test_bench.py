@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tool.models import mlp, weight
+from tool.models import mlp, node, save_graph, value, weight
 
 from annc_opt import optimize
 from annc_opt.measure import bench
@@ -63,3 +63,12 @@ def test_turns_alternate_and_give_the_statistics():
     assert case["optimized"] == pytest.approx(
         {"calls": 30, "p50_seconds": 0.1, "p99_seconds": 0.1, "rows_per_second": 40}
     )
+
+
+def test_a_model_with_ops_that_have_no_weight_is_timed(cli, tmp_path, out):
+    nodes = [node("LayerNormalization", ["x", "scale"], ["h"]), node("MatMul", ["h", "w"], ["y"])]
+    constants = {"scale": weight(32), "w": weight(32, 5)}
+    declared = [value("x", ["n", 32])], [value("y", None)]
+    path = save_graph(tmp_path / "m.onnx", nodes, *declared, constants)
+    optimize(path, out, passes=["fuse_transformer", "layout_matmul"])
+    assert cli("bench", path, out, *QUICK, "--batch=1", "--json").json["kpgemm_calls"] == 2
