@@ -88,6 +88,8 @@ def _print_check_briefly(report: Report) -> None:
         worst = max(outputs, key=lambda row: (not row["passed"], row["error"]))
         calls = counted(sum(check["kpgemm"]["calls"] for check in checks), "time")
         error = f"{worst['error']:.1e} (limit {worst['rtol']:.2g})"
+        if distances := [d for row in outputs if (d := row["cosine_distance"]) is not None]:
+            error += f", and the cosine distance {max(distances):.1e}"
         modes = ", ".join(sorted({check["precision"] for check in checks} - {"f32"}))
         lossy = modes and f" The model is lossy ({modes})."
         say(f"Check: the largest error is {error}; KPGEMM ran {calls}.{lossy}", wrap=True)

@@ -64,7 +64,7 @@ def print_check(check: Report) -> None:
             ">Error on KPGEMM",
             ">Without it",
             ">Limit",
-            ">1 - cosine",
+            ">Cosine distance",
             "Result",
         ),
         (

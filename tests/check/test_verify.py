@@ -149,3 +149,11 @@ def test_minilm_passes_on_generated_inputs(out):
     check = optimize(minilm(), out, check=True)["check"]
     assert check["kpgemm"]["calls"] == 3 * 36
     assert check["outputs"][0]["error"] < 1e-5
+
+
+def test_the_cosine_distance_is_printed_and_reported(cli, model, out):
+    command = "-I", model, "-O", out, "layout_matmul", "--precision", "bf16-weights", "--check"
+    (output,) = cli(*command, "--json").json["check"]["outputs"]
+    assert 1e-8 < output["cosine_distance"] < 1e-4
+    for result in cli(*command), cli("verify", model, out):
+        assert f"{output['cosine_distance']:.1e}" in result.stdout

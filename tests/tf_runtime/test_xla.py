@@ -2,11 +2,12 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from gemm.convolutions import convolve, square
-from support import ROUTED, annc_opt_command, transformer_ops
+from support import ROUTED, annc_opt_command, python, transformer_ops
 from tf_runtime.cases import (
     COMPACT,
     DENSE,
@@ -216,3 +217,17 @@ def test_convolution_and_its_stock_body_give_the_answer(routed, stock, op):
         outcome = host.run_op(op, [x, op.pack(w), *bias], jit=True)
         np.testing.assert_allclose(outcome.value, expected, atol=1e-4 * abs(expected).max())
         assert (outcome.hosts, outcome.warnings) == (calls, [])
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("host", ["tensorflow", "xla"])
+def test_the_check_proves_every_kind_of_op_by_name(built, tmp_path, host):
+    assert python(Path(__file__).with_name("every_kind.py"), tmp_path / "a", host).returncode == 0
+    passes = "fuse_transformer", "layout_conv", "layout_matmul"
+    command = "-I", tmp_path / "a", *passes, "--dry-run", "--check", "--json"
+    report = json.loads(annc_opt_command(*command, env=built).stdout)
+    assert (report["summary"]["packed"], report["summary"]["fused"]) == (7, 2)
+    assert (report["check"]["passed"], report["check"]["kpgemm"]["not_run"]) == (
+        True,
+        ["cond/never"],
+    )
