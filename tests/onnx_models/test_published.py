@@ -46,13 +46,19 @@ def test_every_layer_of_a_small_model_is_fused(bench, spelling):
 def test_published_model(bench, name, layers):
     path = exports.export(name, MODELS)
     result = bench.optimize(path, names=BOTH)
-    feeds = [transformer_feed(path, 1 if name in ("vit-base", "whisper-tiny") else 2, 9, 5)]
+    is_decoder = exports.PUBLISHED[name][1] == "decoder"
+    feeds = [transformer_feed(path, 1 if name in ("vit-base", "whisper-tiny") else 2, 9)]
     expected = run_stock(path, feeds)
+    if is_decoder:  # a later step, on the cache of the first
+        later = transformer_feed(path, 2, 3, past=9, seed=1)
+        cache = (key for key in later if key.startswith("past"))
+        feeds.append({**later, **dict(zip(cache, expected[0][1:], strict=True))})
+        expected += run_stock(path, feeds[1:])
     answers, calls = bench.routed.run(result.path, feeds)
-    assert (traced(calls)["attention"], refusals(result)) == (layers, [])
+    assert (traced(calls)["attention"], refusals(result)) == (layers * len(feeds), [])
     assert_close(answers, expected, 1e-4)
     assert_close(run_stock(result.path, feeds), expected, 1e-4)
-    if name in ("distilgpt2", "smollm2"):
+    if is_decoder:
         assert greedy(result.path, is_routed=True) == greedy(path, is_routed=False)
 
 

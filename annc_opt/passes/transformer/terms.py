@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -14,6 +15,8 @@ from annc_opt.ir.constant import literal
 from annc_opt.ir.symbolic import contraction, shapes, sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable
 from annc_opt.ir.symbolic.sizes import Formula, Shape, Size
+
+_FOLDED = {*contraction.KINDS, *shapes.ELEMENTWISE, "reshape", "conv", "batch_norm", "bias_gelu"}
 
 
 @dataclass(frozen=True)
@@ -113,14 +116,16 @@ class Terms:
     def _size(self, size: Size, before: Node, near: Tensor | None) -> Term | None:
         if isinstance(size, int):
             return integers(size)
-        for position, value, axis in self._holders.get(size, ()):
-            if position >= self.position[before]:
-                break
-            if value not in self._bypassed:
-                return self._axis_of(value, axis)
+        earlier = itertools.takewhile(
+            lambda holder: holder[0] < self.position[before], self._holders.get(size, ())
+        )
+        holders = [(value, axis) for _, value, axis in earlier if value not in self._bypassed]
+        if lasting := next((each for each in holders if _is_sure_to_stay(each[0])), None):
+            return self._axis_of(*lasting)
         if near and size in near.shape:
             return self._axis_of(near.term, near.shape.index(size))
-        return self._computed(size, before, near)
+        computed = self._computed(size, before, near)
+        return self._axis_of(*holders[0]) if holders and not computed else computed
 
     def _computed(self, size: Formula, before: Node, near: Tensor | None) -> Term | None:
         """A size that no tensor has, from the sizes in its formula."""
@@ -154,11 +159,15 @@ class Terms:
         nodes = self._graph.nodes
         read = dict.fromkeys(value for node in nodes for value in node.inputs if value)
         given = [(-1, value) for value in read if value.producer not in self.position]
-        # A product's own result may vanish into a call that adds its bias.
-        kept = (node for node in nodes if node.kind not in contraction.KINDS)
-        made = [(self.position[node], value) for node in kept for value in node.outputs if value]
+        made = [(self.position[node], value) for node in nodes for value in node.outputs if value]
         for position, value in (*given, *made):
             # Not the simplified shape: an empty cache need not have the batch size of the rest.
             for axis, size in enumerate(self._known.recorded_shape(value) or ()):
                 holders.setdefault(size, []).append((position, value, axis))
         return holders
+
+
+def _is_sure_to_stay(value: Value) -> bool:
+    """Reading a value that a later pass folds into a call would keep the old product alive too."""
+    may_be_folded = value.producer and value.producer.kind in _FOLDED
+    return not may_be_folded or any(node.kind == "shape" for node in value.readers)
