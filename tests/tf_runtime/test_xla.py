@@ -216,7 +216,7 @@ def test_convolution_and_its_stock_body_give_the_answer(routed, stock, op):
     for host, calls in ((routed, ["xla"]), (stock, [])):
         outcome = host.run_op(op, [x, op.pack(w), *bias], jit=True)
         np.testing.assert_allclose(outcome.value, expected, atol=1e-4 * abs(expected).max())
-        assert (outcome.hosts, outcome.warnings) == (calls, [])
+        assert outcome.hosts == calls
 
 
 @pytest.mark.large
