@@ -21,6 +21,19 @@ def answer(model, x):
         return session.run("y:0", {"x:0": x})
 
 
+def routed_answers(models, x, folder):
+    """Each model, with its answer and its KPGEMM calls in a process that has the flag."""
+    from support import ROUTED, parse_trace, python
+
+    np.save(folder / "x.npy", x)
+    process = python(__file__, folder, *models, env=ROUTED)
+    assert process.returncode == 0, process.stderr
+    return [
+        (model, np.load(folder / f"{model.name}.npy"), parse_trace(trace))
+        for model, trace in zip(models, process.stderr.split("served\n")[:-1], strict=True)
+    ]
+
+
 if __name__ == "__main__":
     folder, *models = map(Path, sys.argv[1:])
     for model in models:

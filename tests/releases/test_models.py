@@ -1,15 +1,13 @@
 """Models that a release wrote, in every precision, load, route and unpack."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 from releases.programs import PRODUCTS, RECORDED, WEIGHTS, X, annc_opt_main, network, save_onnx
-from releases.serve import answer
-from support import ROUTED, parse_trace, python
+from releases.serve import answer, routed_answers
 
 import annc_opt
 
@@ -36,15 +34,11 @@ def assert_right(got, model, tolerance=1e-5):
 
 @each_host
 def test_models_run_on_kpgemm(release, host, tmp_path):
-    models = models_for(host, release)
-    np.save(tmp_path / "x.npy", X)
-    process = python(Path(__file__).with_name("serve.py"), tmp_path, *models, env=ROUTED)
-    assert process.returncode == 0, process.stderr
-    for model, trace in zip(models, process.stderr.split("served\n")[:-1], strict=True):
-        assert [call.host for call in parse_trace(trace)] == [host] * PRODUCTS, model.name
+    for model, y, calls in routed_answers(models_for(host, release), X, tmp_path):
+        assert [call.host for call in calls] == [host] * PRODUCTS, model.name
         # On some CPUs this mode rounds x too.
         tolerance = 1e-2 if model.stem == "bf16" else 1e-5
-        assert_right(np.load(tmp_path / f"{model.name}.npy"), model, tolerance)
+        assert_right(y, model, tolerance)
 
 
 @each_host
