@@ -16,7 +16,7 @@ kp_view kp_block_inputs(const kp_conv_block *block, kp_range channels) {
 }
 
 kp_conv_step kp_first_step(const kp_conv_block *block, size_t channel) {
-  const kp_range most = kp_step_from(channel, block->tiling->step_channels, block->channels);
+  const kp_range most = kp_step_from(channel, block->tiling->kernel_channels, block->channels);
   return (kp_conv_step){
       block,
       kp_step_from(block->filters.begin, kp_step_strip(block), block->filters.end),

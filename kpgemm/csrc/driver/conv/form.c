@@ -60,7 +60,8 @@ static double cost_of(const kp_conv *conv, kp_conv_form form, size_t lanes) {
   const size_t depth = kp_conv_depth(conv), filters = kp_div(conv->filters, conv->groups);
   const double vectors = (double)kp_ceil_div(filters, lanes);
   const double products = kp_form_multiplications(conv, form) / (double)conv->filters * vectors;
-  if (form == KP_DIRECT) return products;
+  /* With a stride, the direct form stages more inputs for the same work. */
+  if (form == KP_DIRECT) return products * (conv->columns.stride > 1 ? 1.2 : 1);
   const double tiles = tile_count(conv, form);
   const double weights = (double)depth * vectors * at_least_one(tiles / USUAL_TILES);
   const double inputs =

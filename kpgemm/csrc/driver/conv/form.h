@@ -9,10 +9,6 @@ extern const char *const kp_conv_form_names[KP_CONV_FORMS];
 
 static inline bool kp_is_winograd(kp_conv_form form) { return form < KP_DIRECT; }
 
-static inline size_t kp_form_points(kp_conv_form form) {
-  return kp_scheme_points(kp_row_scheme(form)) * kp_scheme_points(kp_column_scheme(form));
-}
-
 /* Winograd's tiles over `outputs` outputs of an axis. With dilation d, a tile's outputs lie d
  * apart, so d tiles interleave. */
 static inline size_t kp_tiles_along(kp_scheme scheme, size_t dilation, size_t outputs) {

@@ -19,7 +19,7 @@ static kp_conv_scratch lay_out(const kp_conv *conv, const kp_tiling *tiling,
                                const kp_conv_kernels *kernels, arena *from) {
   const size_t images = kp_largest_part(tiling->images), rows = kp_largest_part(tiling->rows);
   const size_t columns = kp_largest_part(tiling->columns), pixels = images * rows * columns;
-  const size_t filters = kp_largest_part(tiling->filters), channels = tiling->step_channels;
+  const size_t filters = kp_largest_part(tiling->filters), channels = tiling->kernel_channels;
   const size_t weights = kp_conv_taps(conv) * channels;
   size_t inputs =
       images * kp_patch_length(&conv->rows, rows) * kp_patch_length(&conv->columns, columns);
@@ -37,7 +37,8 @@ static kp_conv_scratch lay_out(const kp_conv *conv, const kp_tiling *tiling,
     const kp_conv_form form = tiling->form;
     const size_t tiles = images * kp_tiles_along(kp_row_scheme(form), conv->rows.dilation, rows) *
                          kp_tiles_along(kp_column_scheme(form), conv->columns.dilation, columns);
-    const size_t points = kp_form_points(form), strip = kernels->winograd_strip;
+    const size_t points = kp_form_points(form),
+                 strip = kp_min(kp_round_up(filters, KP_FILTER_PANEL), kernels->winograd_strip);
     scratch.inputs = take(from, points * kp_point_step(tiles, KP_WINOGRAD_DEPTH), sizeof(float));
     scratch.sums = take(from, kp_ceil_div(filters, strip) * points * kp_point_step(tiles, strip),
                         sizeof(float));

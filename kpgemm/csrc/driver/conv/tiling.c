@@ -5,7 +5,7 @@
 #include "driver/conv/view.h"
 
 /* A shallower step moves no fewer bytes, and passes over the sums more often. */
-enum { STEP_CHANNELS = 32, STEP_DEPTH = 256 };
+enum { STEP_CHANNELS = 32, MOST_STEP_CHANNELS = 256 };
 /* A depthwise layer streams best along whole pixels, so its channels are cut only from here up. */
 enum { DEPTHWISE_STRIP = 1024 };
 enum { SMALL_BLOCK_PIXELS = 224 };
@@ -145,10 +145,12 @@ static kp_tiling uncut(const kp_conv *conv, kp_conv_form form, const kp_conv_ker
       .rows = {conv->rows.output, 1, 1},
       .columns = {conv->columns.output, 1, 1},
       .step_filters = form == KP_DEPTHWISE ? DEPTHWISE_STRIP : kernels->direct_strip};
-  /* A very large window takes fewer channels, so that its weights leave room for the rest. */
+  /* A small window takes as many channels as keep its weights in L1. A very large one takes so few
+   * that they leave room in the buffer for the rest. */
   const size_t channel_bytes = kp_conv_taps(conv) * tiling.step_filters * sizeof(float);
-  size_t channels = kp_round_up(kp_ceil_div(STEP_DEPTH, kp_conv_taps(conv)), STEP_CHANNELS);
-  channels = kp_min(channels, kp_max(buffer_bytes / 4 / channel_bytes, 1));
+  size_t channels = kp_whole_steps(kp_this_machine()->l1 * 2 / 3 / channel_bytes, STEP_CHANNELS);
+  channels =
+      kp_min(kp_min(channels, MOST_STEP_CHANNELS), kp_max(buffer_bytes / 4 / channel_bytes, 1));
   if (kp_is_winograd(form)) {
     const kp_scheme down = kp_row_scheme(form);
     const kp_scheme across = kp_column_scheme(form);
@@ -157,12 +159,10 @@ static kp_tiling uncut(const kp_conv *conv, kp_conv_form form, const kp_conv_ker
     tiling.step_filters = kernels->winograd_strip;
     channels = KP_WINOGRAD_DEPTH;
   }
-  tiling.step_channels = kp_min(channels, kp_conv_depth(conv));
+  if (form == KP_PRODUCT) channels = conv->channels; /* its own driver cuts them */
+  tiling.step_channels = tiling.kernel_channels = kp_min(channels, kp_conv_depth(conv));
   tiling.filters = (kp_cut){kp_div(conv->filters, tiling.groups), tiling.step_filters, 1};
-  if (form == KP_PRODUCT) { /* its own driver takes every filter, and cuts the channels itself */
-    tiling.filters.unit = conv->filters;
-    tiling.step_channels = conv->channels;
-  }
+  if (form == KP_PRODUCT) tiling.filters.unit = conv->filters;
   return tiling;
 }
 

@@ -30,6 +30,7 @@ typedef struct {
   size_t groups; /* that are cut alike; a depthwise layer is cut as one */
   kp_cut images, rows, columns, filters;
   size_t step_channels, step_filters;
+  size_t kernel_channels; /* the part of a step that a kernel takes at once */
 } kp_tiling;
 
 static inline size_t kp_pixel_blocks(const kp_tiling *tiling) {

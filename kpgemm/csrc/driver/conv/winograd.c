@@ -13,7 +13,7 @@ typedef struct {
   const kp_conv_block *block;
   const kp_winograd_kernels *kernels;
   tile_axis rows, columns;
-  size_t tiles, sum_point_step;
+  size_t tiles;
 } tile_grid;
 
 static tile_axis tiles_along(kp_scheme scheme, const kp_axis *axis) {
@@ -64,11 +64,20 @@ static void read_tiles(const tile_grid *grid, kp_range channels, kp_steps *liste
       kp_point_step(grid->tiles, KP_WINOGRAD_DEPTH)});
 }
 
-static float *sums_of(const tile_grid *grid, size_t filter) {
+/* The sums of a strip of filters. Only a block's last strip can be narrow. */
+typedef struct {
+  float *data;
+  size_t width, point_step;
+} strip_sums;
+
+static strip_sums sums_of(const tile_grid *grid, kp_range filters) {
   const kp_conv_block *block = grid->block;
-  const size_t strip = kp_div(filter - block->filters.begin, block->kernels->winograd_strip);
-  return block->scratch.sums +
-         (strip * grid->rows.points * grid->columns.points * grid->sum_point_step);
+  const size_t strip = block->kernels->winograd_strip;
+  const size_t points = kp_div(filters.begin - block->filters.begin, strip) * grid->rows.points *
+                        grid->columns.points;
+  const size_t width = kp_round_up(kp_length(filters), KP_FILTER_PANEL);
+  return (strip_sums){block->scratch.sums + (points * kp_point_step(grid->tiles, strip)), width,
+                      kp_point_step(grid->tiles, width)};
 }
 
 static kp_axis one_tile(const tile_axis *tiles, size_t first) {
@@ -103,10 +112,11 @@ static void redo_tile(const tile_grid *grid, pixel first, kp_range filters,
 static void write_tiles(const tile_grid *grid, kp_range filters) {
   const kp_conv_block *block = grid->block;
   const kp_steps y = block->y_steps;
+  const strip_sums sums = sums_of(grid, filters);
   kp_winograd_outputs tile = {
       .filters = kp_length(filters),
-      .sums = sums_of(grid, filters.begin),
-      .point_step = grid->sum_point_step,
+      .sums = sums.data,
+      .point_step = sums.point_step,
       .output = kp_output_at(block->output, 0, filters.begin - block->filters.begin),
       .row_step = grid->rows.spacing * y.row,
       .column_step = grid->columns.spacing * y.column};
@@ -121,7 +131,7 @@ static void write_tiles(const tile_grid *grid, kp_range filters) {
         if (!grid->kernels->write_tile(&tile)) {
           redo_tile(grid, (pixel){image, row, column}, filters, &tile);
         }
-        tile.sums += block->kernels->winograd_strip;
+        tile.sums += sums.width;
       }
     }
   }
@@ -138,18 +148,15 @@ static const float *next_weights(const kp_conv_step *step, const float *own) {
 
 void kp_run_winograd(const kp_conv_block *block) {
   const kp_conv_form form = block->tiling->form;
-  const size_t strip = block->kernels->winograd_strip;
   tile_grid grid = {.block = block,
                     .kernels = &block->kernels->winograd[form],
                     .rows = tiles_along(kp_row_scheme(form), &block->rows),
                     .columns = tiles_along(kp_column_scheme(form), &block->columns)};
   grid.tiles = kp_length(block->images) * grid.rows.count * grid.columns.count;
-  grid.sum_point_step = kp_point_step(grid.tiles, strip);
   kp_steps listed = {0};
   kp_winograd_step work = {.tiles = grid.tiles,
                            .inputs = block->scratch.inputs,
-                           .input_point_step = kp_point_step(grid.tiles, KP_WINOGRAD_DEPTH),
-                           .sum_point_step = grid.sum_point_step};
+                           .input_point_step = kp_point_step(grid.tiles, KP_WINOGRAD_DEPTH)};
   for (kp_conv_step step = kp_first_step(block, 0); step.block == block;
        step = kp_next_step(step)) {
     if (step.filters.begin == block->filters.begin) read_tiles(&grid, step.channels, &listed);
@@ -159,7 +166,9 @@ void kp_run_winograd(const kp_conv_block *block) {
     work.strip = kp_step_weights(&step);
     work.next_weights = next_weights(&step, work.strip.data);
     work.soon = kp_list_prefetches(&step);
-    work.sums = sums_of(&grid, step.filters.begin);
+    const strip_sums sums = sums_of(&grid, step.filters);
+    work.sums = sums.data;
+    work.sum_point_step = sums.point_step;
     grid.kernels->multiply(&work);
     if (step.channels.end == block->channels) write_tiles(&grid, step.filters);
   }

@@ -8,8 +8,8 @@ KP_INLINE size_t strip_offset(size_t panel_step, size_t j) {
 }
 
 /* Addresses to prefetch are integers, since they may lie outside any array. */
-KP_INLINE uintptr_t address_of(const float *base, ptrdiff_t offset) {
-  return (uintptr_t)base + ((uintptr_t)offset * sizeof *base);
+KP_INLINE uintptr_t address_of(const float *base, size_t offset) {
+  return (uintptr_t)base + (offset * sizeof *base);
 }
 
 KP_INLINE void prefetch_to_l1(uintptr_t address) {

@@ -5,6 +5,7 @@
 
 #include <stdint.h>
 
+#include "base/sizes.h"
 #include "kernels/family.h"
 
 /* The filters in a panel, and the input channels in one step of Winograd's forms. */
@@ -89,6 +90,10 @@ static inline kp_scheme kp_row_scheme(kp_conv_form form) {
   return form == KP_WINOGRAD_1X4 ? KP_ONE_TAP : kp_column_scheme(form);
 }
 
+static inline size_t kp_form_points(kp_conv_form form) {
+  return kp_scheme_points(kp_row_scheme(form)) * kp_scheme_points(kp_column_scheme(form));
+}
+
 /* A tile's pixels in x or y. Bit i of `rows` and of `columns` is set where that row or column
  * exists. The corner may lie in the padding, and its offset is then negative. */
 typedef struct {
@@ -97,7 +102,7 @@ typedef struct {
 } kp_tile_pixels;
 
 /* Transformed inputs are held as (point, tile, KP_WINOGRAD_DEPTH), and the sums of each strip of
- * filters as (point, tile, winograd_strip). */
+ * filters as (point, tile, filter), widened to whole panels. */
 typedef struct {
   size_t tiles, channels;
   const kp_tile_pixels *pixels;

@@ -2,7 +2,7 @@
 #define KP_DIRECT_SUMS 20
 #define KP_DIRECT_VECTORS 4
 #define KP_WINOGRAD_TILES 5
-#define KP_WINOGRAD_VECTORS 4
+#define KP_WINOGRAD_PANELS 1
 #define KP_DEPTHWISE_PIXELS 7
 #include "kernels/vec/neon.h"
 

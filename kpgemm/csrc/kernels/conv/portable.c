@@ -3,7 +3,7 @@
 #define KP_DIRECT_SUMS 8
 #define KP_DIRECT_VECTORS 4
 #define KP_WINOGRAD_TILES 2
-#define KP_WINOGRAD_VECTORS 4
+#define KP_WINOGRAD_PANELS 1
 #define KP_DEPTHWISE_PIXELS 4
 #include "kernels/vec/portable.h"
 
