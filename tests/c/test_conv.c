@@ -1,8 +1,9 @@
-/* Every form of convolution against a sum in doubles, with each tensor next to a guard page.
- * Usage: test_conv EFFORT */
+/* Every form of convolution against a sum in doubles, and the pools, with each tensor next to a
+ * guard page. Usage: test_conv EFFORT */
 #include <math.h>
 #include <string.h>
 
+#include "driver/conv/block.h"
 #include "driver/conv/conv.h"
 #include "op_support.h"
 
@@ -230,11 +231,44 @@ static void check_special_values(kp_conv_form form) {
   check_layer(&test, form);
 }
 
+/* Around each edge of the pool kernels' vectors. A 2 x 2 pool undoes a nearest resize exactly. */
+static void check_pools_and_resizes(void) {
+  for (int64_t channels = 1; channels <= 115; channels++) {
+    op_case resize = {.spec = "v3,op=resize,mode=nearest,scales=2x2"};
+    op_case blend = {.spec = "v3,op=resize,mode=linear,scales=1x1"};
+    op_case pool = {0};
+    SPELL(&pool, "v3,op=pool,mode=%s,size=2x2,strides=2x2,dilations=1x1,padding=same-upper",
+          random_below(2) ? "max" : "average");
+    const size_t bytes = 6 * (size_t)channels * sizeof(float);
+    const float *x = add_input(&resize, KP_FLOAT32, (kp_shape){4, {1, 2, 3, channels}});
+    const float *large = run_case(&resize);
+    memcpy(add_input(&pool, KP_FLOAT32, resize.shape), large, 4 * bytes);
+    memcpy(add_input(&blend, KP_FLOAT32, resize.shapes[0]), run_case(&pool), bytes);
+    CHECK(!memcmp(run_case(&blend), x, bytes), "%s on %d channels", pool.spec, (int)channels);
+    free_case(&resize);
+    free_case(&pool);
+    free_case(&blend);
+  }
+}
+
+static size_t scratch_for(kp_conv_form form, size_t side) {
+  layer test = new_layer(form, 8, 8, 64, 64);
+  kp_conv conv = test.conv;
+  free_layer(&test);
+  conv.rows.output = conv.columns.output = side;
+  conv.rows.input = conv.columns.input = 8 * side;
+  const kp_tiling tiling = kp_plan_tiling(&conv, form, 1 << 20);
+  return kp_conv_scratch_bytes(&conv, &tiling, kp_best_conv_kernels());
+}
+
 int main(int argc, char **argv) {
   const size_t effort = argc > 1 ? strtoul(argv[1], NULL, 10) : 1;
   test_machine();
   for (kp_conv_form form = 0; form < KP_CONV_FORMS; form++) {
     check_tile_edges(form);
+    for (size_t side = 100; side <= 100000; side *= 10) {
+      CHECK(scratch_for(form, side) < 2 << 20, "%s on %zu rows", kp_conv_form_names[form], side);
+    }
     for (size_t i = 0; i < effort; i++) {
       check_special_values(form);
       check_sizes(form, 1 + random_below(10), 1 + random_below(20), ONE_OF(1, 3, 16, 40, 70),
@@ -242,6 +276,7 @@ int main(int argc, char **argv) {
     }
   }
   check_sizes(KP_DEPTHWISE, 2, 3, 1, 1100);
+  check_pools_and_resizes();
   printf("%s: convolutions agree\n", kp_isa());
   return 0;
 }

@@ -80,6 +80,15 @@ static void activate_block(const kp_conv_block *block, kp_conv_activation activa
   }
 }
 
+/* Short runs in many planes are beyond the hardware's prefetcher, and stores miss one at a time. */
+static void prefetch_planes(const float *corner, size_t plane_step, size_t planes, size_t pixels) {
+  for (size_t plane = 0; plane < planes; plane++) {
+    const float *y = corner + (plane * plane_step);
+    for (size_t i = 0; i < pixels; i += KP_CACHE_LINE / sizeof *y) __builtin_prefetch(y + i, 0, 2);
+    __builtin_prefetch(y + pixels - 1, 0, 2);
+  }
+}
+
 /* Turns a block that was computed in scratch channels-first, and finishes it at `corner` in y. */
 static void write_channels_first(const kp_conv_block *block, kp_steps y, size_t corner) {
   const kp_conv *conv = block->conv;
@@ -91,6 +100,7 @@ static void write_channels_first(const kp_conv_block *block, kp_steps y, size_t 
       const size_t at = corner + (image * y.image) + (row * y.row);
       const float *from =
           block->output.y + (image * block->y_steps.image) + (row * block->y_steps.row);
+      if (joined < rows) prefetch_planes(conv->y + at, y.channel, filters, pixels);
       kp_basic()->transpose(from, filters, pixels, filters, conv->y + at, y.channel,
                             conv->residual ? conv->residual + at : NULL);
       for (size_t filter = 0; conv->residual && filter < filters; filter++) {

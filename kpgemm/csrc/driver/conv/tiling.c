@@ -115,8 +115,11 @@ typedef struct {
   kp_tiling best;
 } search;
 
-/* Tries whole rows where one fits, and then narrower blocks until they are taller than wide. */
+/* Tries whole rows where one fits, and then narrower blocks until they are taller than wide. Work
+ * that is mostly moving memory keeps to the widest, since short runs stream badly. */
 static void try_columns(search *found, kp_tiling tiling) {
+  const bool streams = tiling.form == KP_DEPTHWISE || found->conv->reads_channels_first ||
+                       found->conv->writes_channels_first;
   block_size block = {1, kp_min(tiling.rows.unit, tiling.rows.total), 0,
                       kp_largest_part(tiling.filters)};
   if (!cut_to_fit(found->conv, &tiling, found->buffer_bytes, &block, &block.columns,
@@ -130,7 +133,7 @@ static void try_columns(search *found, kp_tiling tiling) {
       found->fewest_bytes = bytes;
       found->best = tiling;
     }
-  } while (tiling.rows.parts > 1 &&
+  } while (!streams && tiling.rows.parts > 1 &&
            kp_largest_part(tiling.columns) > kp_largest_part(tiling.rows) &&
            cut_finer(&tiling.columns));
 }

@@ -2,6 +2,7 @@
 #ifndef KPGEMM_KERNELS_BASIC_H
 #define KPGEMM_KERNELS_BASIC_H
 
+#include "base/sizes.h"
 #include "kernels/family.h"
 #include "kpgemm.h"
 

@@ -62,9 +62,15 @@ KP_INLINE void transpose_edges(transposition t, size_t rows, size_t columns, siz
 static void transpose(const float *from, size_t from_stride, size_t rows, size_t columns, float *to,
                       size_t to_stride, const float *addend) {
   const transposition t = {from, addend, to, from_stride, to_stride};
-  for (size_t column = 0; column + KP_LANES <= columns; column += KP_LANES) {
-    for (size_t row = 0; row + KP_LANES <= rows; row += KP_LANES) transpose_vectors(t, row, column);
+  /* A last square may overlap the one before, unless it would then add to its own output. */
+  const bool overlaps = rows >= KP_LANES && columns >= KP_LANES && addend != to;
+  const size_t least = overlaps ? 1 : KP_LANES;
+  for (size_t column = 0; column + least <= columns; column += KP_LANES) {
+    for (size_t row = 0; row + least <= rows; row += KP_LANES) {
+      transpose_vectors(t, kp_min(row, rows - KP_LANES), kp_min(column, columns - KP_LANES));
+    }
   }
+  if (overlaps) return;
   transpose_edges(t, rows, columns, 4, KP_LANES);
   transpose_edges(t, rows, columns, 1, 4);
 }

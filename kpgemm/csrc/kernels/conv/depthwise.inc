@@ -17,8 +17,8 @@ KP_INLINE vec load_column(const kp_depthwise_row *row, const float *x, ptrdiff_t
 
 /* Each pixel of x is loaded once, and meets every tap that it lies under. */
 KP_INLINE void add_fixed_taps(const kp_depthwise_row *row, fixed_window window, const float *x,
-                              const float *w, ptrdiff_t first, bool inside, size_t pixels,
-                              vec *sums) {
+                              const float *w, ptrdiff_t first, bool inside, size_t count,
+                              size_t pixels, vec *sums) {
   vec weights[MOST_FIXED_SIZE];
   KP_UNROLL for (size_t s = 0; s < window.size; s++) {
     weights[s] = vec_load(w + (s * row->strip.tap_step));
@@ -27,7 +27,7 @@ KP_INLINE void add_fixed_taps(const kp_depthwise_row *row, fixed_window window, 
   KP_UNROLL for (size_t column = 0; column < ((pixels - 1) * window.stride) + window.size;
                  column++) {
     const bool exists = inside || (size_t)first + column < row->columns;
-    const vec value = exists ? vec_load(x + at) : vec_all(0);
+    const vec value = exists ? vec_load_some(x + at, count) : vec_all(0);
     at += (ptrdiff_t)row->column_step;
     __asm__("" : "+r"(at)); /* or the compiler keeps every column's offset on the stack */
     KP_UNROLL for (size_t s = 0; s < window.size; s++) {
@@ -61,7 +61,7 @@ KP_INLINE void depthwise_vector(const kp_depthwise_row *row, fixed_window window
     const float *x = row->x + (r * row->row_step) + channel;
     const float *taps = w + (r * row->size * row->strip.tap_step);
     if (window.size) {
-      add_fixed_taps(row, window, x, taps, first, inside, KP_DEPTHWISE_PIXELS, sums);
+      add_fixed_taps(row, window, x, taps, first, inside, count, KP_DEPTHWISE_PIXELS, sums);
     } else {
       add_any_taps(row, x, taps, first, inside, count, KP_DEPTHWISE_PIXELS, sums);
     }
@@ -89,7 +89,7 @@ KP_INLINE void depthwise_tiles(const kp_depthwise_row *shared, fixed_window wind
       }
     }
     if (whole < row.channels) {
-      depthwise_vector(&row, (fixed_window){0, 0}, pixel, whole, false, row.channels - whole);
+      depthwise_vector(&row, window, pixel, whole, false, row.channels % KP_LANES);
     }
   }
 }
