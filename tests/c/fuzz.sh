@@ -24,6 +24,17 @@ steps=bias+keep:ff800000:zeroes+causal-end:ff7fffff:adds+cap:40000000,softmax=na
 seed norm 22 v3,op=norm,size=5,epsilon=3727c5ac,centered,residual,scale,bias
 seed gate 22 v3,op=gate,size=3,swapped,activation=silu
 seed rotary 22 v3,op=rotary,heads=2,size=5,rotated=4,x=blw:0:1:5,interleaved
+# These start from an input of 1 x 10 x 10 x 16: a byte of 140 + n stands for the size n.
+image() { printf '2214\x8d\x96\x96\x9c%s%s' "$(printf '%088d' 0 | tr 0 1)" "$2" >"$build/op/$1"; }
+conv() { image "$1" "v3,op=conv,size=$2,strides=$3,dilations=$4,padding=$5,channels=16,$6"; }
+conv winograd 3x3 1x1 1x1 1x1x1x1 filters=33,groups=1,precision=f32,activation=relu6
+conv direct 2x5 2x1 1x2 same-lower filters=6,groups=2,precision=f32,writes-channels-first,bias
+conv depthwise 3x3 2x2 1x1 same-upper filters=32,groups=16,precision=f32,residual
+conv product 1x1 2x2 1x1 0x0x0x0 filters=5,groups=1,precision=int8,activation=leaky-relu,slope=3e000000
+conv parts 1x3 1x1 1x1 0x1x0x1 filters=20,groups=1,precision=f32,parts=8x8
+image pool v3,op=pool,mode=average,size=3x2,strides=2x2,dilations=1x2,padding=1x0x1x1,ceil,counts-padding
+image global v3,op=pool,mode=max,global
+image resize v3,op=resize,mode=linear-corners,scales=2x3
 for target in flags op; do
   $build/fuzz_$target -seed=1 -max_total_time="$seconds" -max_len=400 -artifact_prefix=$build/ \
     -verbosity=0 -print_final_stats=1 $build/$target

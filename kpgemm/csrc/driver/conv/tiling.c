@@ -8,6 +8,7 @@
 enum { STEP_CHANNELS = 32, MOST_STEP_CHANNELS = 256 };
 /* A depthwise layer streams best along whole pixels, so its channels are cut only from here up. */
 enum { DEPTHWISE_STRIP = 1024 };
+/* Enough for dozens of tiles, over which the cost of starting a step is spread. */
 enum { SMALL_BLOCK_PIXELS = 224 };
 
 /* A cache also holds what is on its way in and out, and evicts before it is full. */
