@@ -23,6 +23,7 @@ SUITES = {
     "precisions": (),
     "integer_models": ("all cores",),
     "integer_tensorflow": (),
+    "conv_layers": ("all cores",),
     "conv_models": ("all cores",),
     "keras_cnn": (),
     "embeddings": (),

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from benchmarks import conv_model_tables, integer_tables, ratios, transformer_tables
+from benchmarks import (
+    conv_layer_tables,
+    conv_model_tables,
+    integer_tables,
+    ratios,
+    transformer_tables,
+)
 from benchmarks.markdown import table, targets_table
 from benchmarks.ratios import Case, over, where
 from kpgemm._format import PRECISIONS
@@ -135,6 +141,8 @@ def markdown(results: dict) -> str:
     if "precisions" in results:
         parts += _precisions(where(results["precisions"], threads=1))
     parts += integer_tables.tables(results)
+    if "conv_layers" in results:
+        parts += conv_layer_tables.tables(results["conv_layers"])
     parts += conv_model_tables.tables(results)
     if "transformer_models" in results:
         parts += transformer_tables.tables(results["transformer_models"])
