@@ -22,7 +22,7 @@ SUITES = {
     "keras_ranker": (),
     "precisions": (),
     "integer_models": ("all cores",),
-    "integer_tensorflow": (),
+    "integer_tensorflow": ("all cores",),
     "conv_layers": ("all cores",),
     "conv_models": ("all cores",),
     "keras_cnn": (),
@@ -36,7 +36,6 @@ RERUNS = {
     "onnx_models": ("avx2",),
     "tensorflow_models": ("all cores", "avx2", "onednn"),
     "precisions": ("all cores",),
-    "integer_tensorflow": ("all cores",),
     "keras_cnn": ("all cores",),
 }
 IN_TENSORFLOW = ("tensorflow_models", "keras_ranker", "integer_tensorflow", "keras_cnn")

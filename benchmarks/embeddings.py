@@ -70,9 +70,10 @@ def run(threads: int, folder: Path) -> Iterator[dict]:
             else:
                 session = hosts.our_session(hosts.optimized(model, ["all"], host), threads)
             got = _embed(session, requests)
+            distances = 1 - (got * expected).sum(axis=1)
             yield {
                 "model": name,
                 "host": host,
-                "cosine_distance": float(1 - (got * expected).sum(axis=1).min()),
+                "cosine_distance": {"mean": distances.mean(), "worst": distances.max()},
                 "neighbours_kept": _neighbours_kept(got, expected),
             }

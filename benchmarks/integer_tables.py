@@ -47,13 +47,14 @@ def _by_model(title: str, cases: list[Case], peers: list[str], errors: list[str]
 def _embeddings(cases: list[Case]) -> str:
     def cell(case: Case) -> str:
         kept = case["neighbours_kept"]
-        return f"{case['cosine_distance']:.1e}" + ("" if kept is None else f"; {kept:.2f}")
+        distances = "{mean:.1e} / {worst:.1e}".format(**case["cosine_distance"])
+        return distances + ("" if kept is None else f"; {kept:.2f}")
 
     rows = [
         [model, *(cell(*where(cases, model=model, host=host)) for host in _HOSTS)]
         for model in dict.fromkeys(case["model"] for case in cases)
     ]
-    title = "Embeddings: the worst 1 − cosine; how many of the ten nearest sentences stay"
+    title = "Embeddings: 1 − cosine, mean / worst; how many of the ten nearest stay"
     return table(title, ["Model", *_HOSTS.values()], rows)
 
 
