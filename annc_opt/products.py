@@ -78,6 +78,7 @@ class Tagged:
     name: str
     weights: tuple[str, ...]
     op: Any  # one of kpgemm._ops; it has a `format` if it has weights
+    within: str | None = None  # for a layer of a chain, the name of the chain's call
 
     @property
     def kind(self) -> str:

@@ -41,9 +41,10 @@ def not_run(tagged: Sequence[Tagged], trace: Iterable[Traced], is_tensorflow: bo
 
 def _node_name(op: Tagged, is_tensorflow: bool) -> str:
     """Spell an op's name as the trace does."""
+    name = op.within or op.name
     if is_tensorflow:  # the report numbers the nodes of one name in different functions
-        return op.name.partition("#")[0]
-    printable = re.sub(r"[\x00-\x1f\x7f]", "?", op.name)
+        return name.partition("#")[0]
+    printable = re.sub(r"[\x00-\x1f\x7f]", "?", name)
     return printable.encode()[:_LONGEST_NAME].decode(errors="replace")
 
 
@@ -81,9 +82,10 @@ def _outnumbered(ops: Iterable[Tagged], seen: Collection[tuple[str, str, _Size]]
     return [op for size, group in by_size.items() if calls[size] < _uses(group) for op in group]
 
 
-def _uses(ops: Iterable[Tagged]) -> int:
-    """Count each op once for each weight that it is called with."""
-    return len({(op.op, weight) for op in ops for weight in op.weights or (op.name,)})
+def _uses(ops: Sequence[Tagged]) -> int:
+    """Count each op once for each weight that it is called with. A chain's layers run together."""
+    uses = {(op.op, w) for op in ops if not op.within for w in op.weights or (op.name,)}
+    return len(uses) + len({op.within for op in ops if op.within})
 
 
 def _copies(missing: Iterable[Tagged], ran: Iterable[Tagged]) -> set[str]:

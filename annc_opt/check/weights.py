@@ -21,6 +21,7 @@ from annc_opt.ir.constant import Source
 from annc_opt.ir.model import Model
 from kpgemm import _packing
 from kpgemm._format import VERSION, Format
+from kpgemm._ops.chain import layers_of
 
 _SKETCH_SIDE = 8
 _CHUNK_VALUES = 2**18
@@ -86,8 +87,10 @@ def _differing_plain(before: View, after: View) -> Iterator[str]:
 
 def _packed(view: View) -> Iterator[_Packed]:
     for node in view.nodes:
-        if node.kind == "call" and "weight" in (op := node.attrs["op"]).inputs:
-            flat, stored = node.operands[list(op.inputs).index("weight")].constant, op.format
+        for op, own in layers_of(node.attrs["op"]) if node.kind == "call" else ():
+            if "weight" not in op.inputs:
+                continue
+            flat, stored = node.operands[own][0].constant, op.format
             fitting = (stored.size,), stored.dtype.itemsize
             if flat and (flat.shape, flat.dtype.itemsize) == fitting:
                 plain = flat.apply(_packing.unpack, stored, shape=stored.shape, dtype=np.float32)

@@ -34,8 +34,8 @@ class Change:
         return packed.weight, self.decision(packed.product).format
 
     def op_of(self, call: Call) -> Any:
-        packed = next((each for each in call.operands if isinstance(each, Packed)), None)
-        return call.op(self.weight_of(packed)[1]) if packed else call.op
+        formats = [self.weight_of(each)[1] for each in call.operands if isinstance(each, Packed)]
+        return call.op(*formats) if formats else call.op
 
     def format_version(self) -> int:
         """The oldest that has every new call."""

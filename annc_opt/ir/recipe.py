@@ -54,7 +54,7 @@ class Call:
     """A tagged call."""
 
     name: str
-    # One of kpgemm._ops. If an operand is Packed, a function from its Format to the op.
+    # One of kpgemm._ops. If operands are Packed, a function from their Formats to the op.
     op: Any
     operands: Sequence[Term]
     ranks: range = ANY_RANK  # that the first operand may have, for `unpack` to choose an op

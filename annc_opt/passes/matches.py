@@ -15,6 +15,7 @@ from annc_opt.ir.walks import reached
 from annc_opt.passes import hidden
 from annc_opt.passes.context import Context
 from annc_opt.products import Decision, Finding, Fusion, Product, Skip, Tagged
+from kpgemm._ops.chain import Chain
 
 
 @dataclass
@@ -117,10 +118,20 @@ def _placed(
             yield item, isinstance(item, Skip) and item.site
     for node in view.nodes:
         if node.kind == "call" and not context.is_claimed(node):
-            yield Tagged(node.name, node.attrs["weights"], node.attrs["op"]), node.site
+            yield from ((tagged, node.site) for tagged in _tagged(node))
         elif node.kind == "opaque" and (skip := hidden.finding(node)):
             yield skip, node.site
     yield from ((skip, skip.site) for skip in view.hidden)
+
+
+def _tagged(call: Node) -> Iterator[Tagged]:
+    """Each layer of a chain has a row of its own, as it had when it was packed."""
+    op, weights = call.attrs["op"], call.attrs["weights"]
+    if not isinstance(op, Chain):
+        yield Tagged(call.name, weights, op)
+        return
+    for at, layer in enumerate(op.layers):
+        yield Tagged(f"{call.name}[{at}]", weights[at : at + 1], layer, within=call.name)
 
 
 def _merged(group: Sequence[Finding], name: str) -> Finding:

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kpgemm import _native
-from kpgemm._ops import attention, conv, gate, matmul, norm, pool, resize, rotary
+from kpgemm._ops import attention, chain, conv, gate, matmul, norm, pool, resize, rotary
 from kpgemm._ops.tags import TAG_NAMES, TaggedOp, compiled, read_fields
 
 __all__ = ["TAG_NAMES", "TaggedOp", "parse", "run"]
 
 _KINDS: tuple[type[TaggedOp], ...] = (
     matmul.Op,
+    chain.Chain,
     attention.Attention,
     gate.Gate,
     norm.Norm,

@@ -23,6 +23,7 @@ seed masked 22 $attention,q=lbw:0:0:3,k=bhld:1,v=bhld:1,out=bhld,scale=3f000000,
 steps=bias+keep:ff800000:zeroes+causal-end:ff7fffff:adds+cap:40000000,softmax=nan-to-zero
 seed norm 22 v3,op=norm,size=5,epsilon=3727c5ac,centered,residual,scale,bias
 seed gate 22 v3,op=gate,size=3,swapped,activation=silu
+seed chain 22 v3,op=chain,panel=4,widths=5x19x3,precisions=0x5,biases=1x0,activations=1x0
 seed rotary 22 v3,op=rotary,heads=2,size=5,rotated=4,x=blw:0:1:5,interleaved
 # These start from an input of 1 x 10 x 10 x 16: a byte of 140 + n stands for the size n.
 image() { printf '2214\x8d\x96\x96\x9c%s%s' "$(printf '%088d' 0 | tr 0 1)" "$2" >"$build/op/$1"; }

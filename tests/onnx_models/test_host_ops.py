@@ -94,6 +94,12 @@ def test_gemm_that_the_host_has_fused(bench, activation, fused):
     assert (product.bias, product.activation) == (True, fused)
 
 
+@pytest.mark.parametrize(("op", "name"), [("BiasGelu", "gelu"), ("FastGelu", "gelu-tanh")])
+def test_gelu_that_holds_the_bias(bench, op, name):
+    result = bench.check(build(f"p = MatMul(x, w) y = com.microsoft.{op}(p, b)", w=(7, 5), b=(5,)))
+    assert (result.product.bias, result.product.activation, len(result.ops)) == (True, name, 1)
+
+
 def test_weights_in_ops_that_we_cannot_see_into_draw_a_warning(bench):
     body = """a = local.Dense(x, w) b = local.Dense(a, v) c = local.Scale(b, s)
         y = com.microsoft.EPContext(c)"""

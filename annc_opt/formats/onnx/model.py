@@ -35,7 +35,9 @@ class OnnxModel:
             self._kept_functions = functions.inline(proto, WORTH_INLINING, {"Constant", *VIEWS})
             self._index = Index(proto, meaning_of)
             calls = (node for node in self._index.nodes if node.proto.domain == form.DOMAIN)
-            self._has_new_shapes = any(node.attrs["op"].kind == "matmul" for node in calls)
+            self._has_new_shapes = any(
+                node.attrs["op"].kind in ("matmul", "chain") for node in calls
+            )
             self._holders = constants.trace(self._index, self._loaded.store, self._has_new_shapes)
 
     @property

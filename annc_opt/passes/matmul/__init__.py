@@ -6,12 +6,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from annc_opt.ir import Constant, Replacement, View
 from annc_opt.ir.constant import Source
 from annc_opt.passes.context import Context
-from annc_opt.passes.matmul import epilogue, input_scale
+from annc_opt.passes.matmul import chain, epilogue, input_scale
 from annc_opt.passes.matmul.linear import Linear
 from annc_opt.passes.matmul.products import recognize
 from annc_opt.products import Skip
@@ -26,7 +26,13 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
     # Folding would store such a weight once for each scale.
     if shared := {weight.main_source for weight, folded in forms.items() if len(folded) > 1}:
         found, _ = _match(view, context.fork(), shared)
-    yield from found
+    yield from (each for each in found if isinstance(each, Skip))
+    linears = [each for each in found if isinstance(each, Linear)]
+    runs = list(chain.runs(linears)) if context.has_every_pass else [[each] for each in linears]
+    if _is_best_left_alone(runs, view, context):
+        yield from (Skip(each.name, chain.CANNOT_WIN, site=each.nodes[0].site) for each in linears)
+    else:
+        yield from map(chain.replacement, runs)
 
 
 def extend(linear: Linear, view: View, context: Context, fold_scales: bool = True) -> Linear:
@@ -38,11 +44,19 @@ def extend(linear: Linear, view: View, context: Context, fold_scales: bool = Tru
     return epilogue.extend(linear, view, context, fold_scales) if linear.is_open else linear
 
 
+def _is_best_left_alone(runs: Sequence[Sequence[Linear]], view: View, context: Context) -> bool:
+    """Beside anything that we gain on, what a tiny product loses does not show."""
+    if not (context.has_every_pass and context.precision == "f32"):
+        return False
+    is_ours = (node.kind == "call" or context.is_claimed(node) for node in view.nodes)
+    return all(chain.cannot_win(run, view) for run in runs) and not any(is_ours)
+
+
 def _match(
     view: View, context: Context, unscaled: Collection[Source]
-) -> tuple[list[Replacement | Skip], dict[Constant, set[Constant]]]:
+) -> tuple[list[Linear | Skip], dict[Constant, set[Constant]]]:
     """Also gives the forms that folding made of each weight."""
-    found: list[Replacement | Skip] = []
+    found: list[Linear | Skip] = []
     forms = defaultdict(set)
     for node in view.nodes:
         if node.kind == "attention" and node.attrs["weight"] and not context.is_claimed(node):
@@ -56,6 +70,5 @@ def _match(
         linear = extend(plain, view, context, plain.weight.main_source not in unscaled)
         context.claim(linear.nodes)
         forms[plain.weight].add(linear.weight)
-        product = linear.describe()
-        found.append(Replacement(linear.nodes, {linear.result: linear.term(product)}, (product,)))
+        found.append(linear)
     return found, forms

@@ -2,14 +2,14 @@
 #include "base/machine.h"
 #include "ops/kind.h"
 
-extern const kp_op_kind kp_matmul_kind;
+extern const kp_op_kind kp_matmul_kind, kp_chain_kind;
 extern const kp_op_kind kp_attention_kind, kp_gate_kind, kp_norm_kind, kp_rotary_kind;
 extern const kp_op_kind kp_conv_kind, kp_pool_kind, kp_resize_kind;
 
 /* Tags before version 3 name no kind, and are of the first. */
 static const kp_op_kind *const KINDS[] = {
-    &kp_matmul_kind, &kp_attention_kind, &kp_gate_kind, &kp_norm_kind,
-    &kp_rotary_kind, &kp_conv_kind,      &kp_pool_kind, &kp_resize_kind,
+    &kp_matmul_kind, &kp_attention_kind, &kp_gate_kind,   &kp_norm_kind,  &kp_rotary_kind,
+    &kp_conv_kind,   &kp_pool_kind,      &kp_resize_kind, &kp_chain_kind,
 };
 
 enum { NEWEST_VERSION = 3 };

@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-enum { KP_MAX_RANK = 32, KP_MAX_INPUTS = 8 };
+enum { KP_MAX_RANK = 32, KP_MAX_INPUTS = 13 };
 
 typedef struct {
   size_t rank;

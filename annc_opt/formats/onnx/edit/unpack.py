@@ -18,6 +18,7 @@ from annc_opt.formats.onnx.ops.builder import Builder
 from annc_opt.ir import Constant
 from annc_opt.ir.constant import FLOAT32
 from kpgemm import _packing
+from kpgemm._ops.chain import layers_of
 
 # Bounds the comparisons for a weight that was packed in very many pieces.
 _MAX_CANDIDATES = 4
@@ -50,7 +51,7 @@ class Unpacker:
         calls = [node for node in self._index.nodes if node.proto.domain == form.DOMAIN]
         if not calls:
             return 0
-        packed = [value for node in calls if (value := self._replace(node))]
+        packed = [value for node in calls for value in self._replace(node)]
         dead = set(calls)
         unread = [e for e in packed if not e.is_output and dead.issuperset(e.readers)]
         dead.update(e.producer for e in unread if e.producer and e.producer.op == "Constant")
@@ -58,21 +59,25 @@ class Unpacker:
         form.define_functions(self._index.model)
         return len(calls)
 
-    def _replace(self, node: Node) -> Value | None:
-        """Write stock nodes for one call, and return the packed weight that they do not read."""
-        op, builder = node.attrs["op"], self._editor.builder(node.name)
-        names, packed = list(node.proto.input), node.input(1) if op.kind in PLAIN else None
-        if packed:
-            names[1] = self._plain_weight(node, packed, builder)
-        first = len(builder.nodes)
-        (PLAIN[op.kind].write if packed else kinds.WRITERS[op.kind])(builder, op, *names)
-        added = builder.nodes[first:]
+    def _replace(self, node: Node) -> list[Value]:
+        """Write stock nodes for one call, and return the packed weights that they do not read."""
+        builder, x, packed = self._editor.builder(node.name), node.operands[0].name, []
+        for op, own in layers_of(node.attrs["op"]):
+            names, weight = list(node.proto.input[own]), node.input(own.start)
+            if weight and op.kind in PLAIN:
+                names[0] = self._plain_weight(node, op, weight, builder)
+                packed.append(weight)
+            (PLAIN[op.kind].write if op.kind in PLAIN else kinds.WRITERS[op.kind])(
+                builder, op, x, *names
+            )
+            x = builder.nodes[-1].output[0]
+        added = builder.nodes
         next((e for e in added if e.op_type in ("MatMul", "Conv")), added[-1]).name = node.name
         self._editor.insert(node, builder.finish(node.proto.output[0]))
         return packed
 
-    def _plain_weight(self, node: Node, packed: Value, builder: Builder) -> str:
-        op, flat = node.attrs["op"], packed.constant
+    def _plain_weight(self, node: Node, op: Any, packed: Value, builder: Builder) -> str:
+        flat = packed.constant
         stored = op.format
         expected = STORED_TYPES[form.element_of(stored)], (stored.size,)
         if not flat or (flat.dtype, flat.shape) != expected:

@@ -11,6 +11,7 @@ from annc_opt.formats.onnx.ops import conv, matmul, transformer
 
 WRITERS: dict[str, Callable[..., object]] = {
     "matmul": matmul.write,
+    "chain": matmul.write_chain,
     "conv": conv.write_conv,
     "pool": conv.write_pool,
     "resize": conv.write_resize,

@@ -8,6 +8,7 @@ from onnx import AttributeProto, NodeProto, helper
 
 from annc_opt.formats.onnx.ops import weights
 from annc_opt.formats.onnx.ops.builder import Builder
+from kpgemm._ops.chain import Chain, layers_of
 from kpgemm._ops.matmul import Op
 
 _OPERANDS = {"float32": "", "float16": "F16", "bfloat16": "Bf16"}
@@ -16,6 +17,13 @@ _SPLITS = ("runs", "tail")
 
 def write(body: Builder, op: Op, x: str, packed: str, *addends: str) -> None:
     body.product(op, x, weights.unpacked(body, op.format, packed), *addends)
+
+
+def write_chain(body: Builder, op: Chain, *inputs: str) -> None:
+    x = inputs[0]
+    for layer, own in layers_of(op):
+        write(body, layer, x, *inputs[own])
+        x = body.nodes[-1].output[0]
 
 
 def named_type(op: Op) -> str:

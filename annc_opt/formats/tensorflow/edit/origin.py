@@ -38,23 +38,24 @@ class Origin:
         return cls(stock_op, list(base.shape), base.dtype.name, views, copy)
 
     @classmethod
-    def read(cls, call: Node, op: Any) -> Origin:
-        if ORIGIN_ATTR not in call.proto.attr:
+    def read(cls, call: Node, op: Any, layer: int = 0) -> Origin:
+        name = _attr_name(layer)
+        if name not in call.proto.attr:
             takes_vectors = not (
                 op.format.is_left or op.format.stack or getattr(op, "transposed", 0)
             )
             return cls("Einsum" if takes_vectors else "BatchMatMulV2", list(op.format.shape))
         try:
-            origin = cls(**json.loads(call.attr(ORIGIN_ATTR).s))
+            origin = cls(**json.loads(call.attr(name).s))
             known = origin.op in _STOCK_OPS and origin.dtype in _DTYPES
             if known and origin.operand().shape == op.format.shape:
                 return origin
         except (ValueError, TypeError, KeyError, RecursionError):
             pass
-        raise GraphError(f"{call.name!r}: the attribute {ORIGIN_ATTR} is damaged")
+        raise GraphError(f"{call.name!r}: the attribute {name} is damaged")
 
-    def write(self, call: Node) -> None:
-        call.proto.attr[ORIGIN_ATTR].s = self.text
+    def write(self, call: Node, layer: int) -> None:
+        call.proto.attr[_attr_name(layer)].s = self.text
 
     @property
     def text(self) -> bytes:
@@ -93,3 +94,8 @@ def view_steps(weight: Constant) -> list[Constant]:
         steps.append(weight)
         weight = weight.inputs[0]
     return steps[::-1]
+
+
+def _attr_name(layer: int) -> str:
+    """A chain's call has one for each of its layers."""
+    return f"{ORIGIN_ATTR}_{layer}" if layer else ORIGIN_ATTR

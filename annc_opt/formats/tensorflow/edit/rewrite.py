@@ -49,8 +49,8 @@ def rewrite(edit: Edit, change: Change) -> list[Stored]:
         )
 
     stored = change.account(live.terms, needed_by)
-    for call, key, ranks in writer.products:
-        Origin.of(key[0], ranks, copy=stored[key].copy_reason is not None).write(call)
+    for call, layer, key, ranks in writer.products:
+        Origin.of(key[0], ranks, copy=stored[key].copy_reason is not None).write(call, layer)
     return list(stored.values())
 
 
@@ -62,7 +62,8 @@ class _Writer:
         self._tensors: dict[Weight | Constant, NewTensor] = {}
         self._written: dict[tuple[Graph, Term], Sequence[Output]] = {}
         self._ops: set[object] = set()
-        self.products: list[tuple[Linked, Weight, range]] = []  # each call, and the ranks of its x
+        # For each packed operand: its call, its number there, and the ranks of the call's x.
+        self.products: list[tuple[Linked, int, Weight, range]] = []
 
     def write(self, old: Value, replacement: Replacement) -> None:
         """Write what is still missing of the old value's expression."""
@@ -129,9 +130,8 @@ class _Writer:
         inputs = dict(zip(op.inputs, operands, strict=True))
         protos = call_nodes(STEM, op, list(inputs), in_function=False, device=builder.device)
         result = builder.within(term.name).adopt(protos, inputs)
-        for each in term.operands:
-            if isinstance(each, Packed):
-                self.products.append((result.node, self._change.weight_of(each), term.ranks))
+        for layer, each in enumerate(e for e in term.operands if isinstance(e, Packed)):
+            self.products.append((result.node, layer, self._change.weight_of(each), term.ranks))
         return [result]
 
     def _awaited(self, last: Node) -> Iterator[Linked]:

@@ -33,27 +33,31 @@ from annc_opt.formats.tensorflow.ops.call import STEM
 from annc_opt.formats.tensorflow.ops.definition import Body
 from annc_opt.ir.constant import Array, Constant, Source, last_axes_swapped
 from kpgemm import _packing
+from kpgemm._ops.chain import layers_of
 
 # For each kind of op with a packed weight, its second input, other than the product: a writer like
 # its body's, but given the weight as a plain matrix. A kind that has no row becomes its stock body.
 PLAIN_WRITERS: dict[str, Callable[..., str]] = {"conv": conv.convolve}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Call:
+    """An op with a packed weight: a whole tagged call, or one layer of a chain."""
+
     node: Node
     op: Any
     origin: Origin
     packed: Constant
+    inputs: Sequence[Output]  # the weight, and those after it
 
     @classmethod
-    def of(cls, node: Node) -> _Call:
-        op, packed = node.attrs["op"], node.inputs[1].constant
+    def of(cls, node: Node, layer: int, op: Any, own: slice) -> _Call:
+        packed, inputs = node.inputs[own][0].constant, [e.output for e in node.inputs[own]]
         if packed is None or not packed.sources:
             raise GraphError(f"the packed weight of {node.name!r} is no longer a constant")
         if packed.shape != (op.format.size,) or packed.dtype.name != op.format.element:
             raise GraphError(f"the packed weight of {node.name!r} does not match its tag")
-        return cls(node, op, Origin.read(node.linked, op), packed)
+        return cls(node, op, Origin.read(node.linked, op, layer), packed, inputs)
 
     @property
     def frame(self) -> Frame:
@@ -65,31 +69,44 @@ class _Call:
 
 def unpack(edit: Edit, frames: Sequence[Frame], nodes: Sequence[Node]) -> None:
     """Replace these tagged calls with stock ops, and their packed weights with plain ones."""
-    by_weight = defaultdict(list)
-    for node in nodes:
-        op = node.attrs["op"]
-        if op.kind == "matmul" or op.kind in PLAIN_WRITERS:
-            origin = (call := _Call.of(node)).origin
-            key = call.packed, op.format, repr((origin.shape, origin.dtype, origin.views))
-            by_weight[key].append(call)
-        else:
-            inputs = [each.output for each in node.inputs]
-            _replace(edit, node, _inlined(_builder(node), WRITERS[op.kind], op, inputs))
-    tensors, nested = _Tensors(), _under_control_flow(frames)
-    for calls in sorted(by_weight.values(), key=lambda calls: calls[0].origin.copy):
-        tensor = tensors.plain(calls)
+    by_node = {
+        node: [
+            _Call.of(node, layer, op, own)
+            for layer, (op, own) in enumerate(layers_of(node.attrs["op"]))
+            if op.kind == "matmul" or op.kind in PLAIN_WRITERS
+        ]
+        for node in nodes
+    }
+    tensors = _plain_tensors([call for calls in by_node.values() for call in calls])
+    nested = _under_control_flow(frames)
+    for node, calls in by_node.items():
+        builder, op, y = _builder(node), node.attrs["op"], node.inputs[0].output
         for call in calls:
-            x, via, *addends = (each.output for each in call.node.inputs)
-            weight, builder = edit.request(call.frame, via, tensor), _builder(call.node)
+            via, *addends = call.inputs
+            weight = edit.request(call.frame, via, tensors[call])
             if call.op.kind == "matmul":
                 y = _product(
-                    builder, call, _stock_op(call, call.frame in nested), x, weight, addends
+                    builder, call, _stock_op(call, call.frame in nested), y, weight, addends
                 )
             else:
-                inputs = [x, _viewed(builder, weight, view_steps(call.origin.operand())), *addends]
-                y = _inlined(builder, PLAIN_WRITERS[call.op.kind], call.op, inputs)
-            _replace(edit, call.node, y)
+                inputs = [y, _viewed(builder, weight, view_steps(call.origin.operand())), *addends]
+                y = _inlined(builder, PLAIN_WRITERS[op.kind], op, inputs)
+        if not calls:
+            y = _inlined(builder, WRITERS[op.kind], op, [each.output for each in node.inputs])
+        _replace(edit, node, y)
     edit.finish()
+
+
+def _plain_tensors(calls: Sequence[_Call]) -> dict[_Call, NewTensor]:
+    by_weight = defaultdict(list)
+    for call in calls:
+        origin = call.origin
+        key = call.packed, call.op.format, repr((origin.shape, origin.dtype, origin.views))
+        by_weight[key].append(call)
+    tensors, found = _Tensors(), dict[_Call, NewTensor]()
+    for sharing in sorted(by_weight.values(), key=lambda sharing: sharing[0].origin.copy):
+        found.update(dict.fromkeys(sharing, tensors.plain(sharing)))
+    return found
 
 
 def _under_control_flow(frames: Sequence[Frame]) -> set[Frame]:

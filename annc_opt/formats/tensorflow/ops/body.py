@@ -20,6 +20,7 @@ from kpgemm._ops import TaggedOp
 # By kind of op. A writer takes the body, the op and the names of its inputs, and gives the result.
 WRITERS: dict[str, Callable[..., str]] = {
     "matmul": matmul.write,
+    "chain": matmul.write_chain,
     "conv": conv.write,
     **dict.fromkeys(FORMULAS, transformer.write),
 }

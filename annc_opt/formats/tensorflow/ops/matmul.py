@@ -7,6 +7,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from annc_opt.formats.tensorflow.ops import weights
 from annc_opt.formats.tensorflow.ops.activations import activated
 from annc_opt.formats.tensorflow.ops.definition import Body
+from kpgemm._ops.chain import Chain, layers_of
 from kpgemm._ops.matmul import Op
 
 
@@ -18,6 +19,13 @@ def write(body: Body, op: Op, x: str, packed: str, *addends: str) -> str:
     for addend in addends:
         y = body.add("AddV2", y, addend)
     return activated(body, op.activation, y)
+
+
+def write_chain(body: Body, op: Chain, *inputs: str) -> str:
+    x = inputs[0]
+    for layer, own in layers_of(op):
+        x = write(body, layer, x, *inputs[own])
+    return x
 
 
 def _product(body: Body, op: Op, x: str, weight: str) -> str:

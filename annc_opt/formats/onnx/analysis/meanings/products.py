@@ -28,7 +28,7 @@ _GEMM_ACTIVATIONS = (
 def tagged_call(node: Node) -> Meaning:
     op = form.read_tags(node.proto)
     inputs = dict(zip(op.inputs, filter(None, node.inputs), strict=True))
-    weights = [value for name, value in inputs.items() if name in ("weight", "filter")]
+    weights = [value for name, value in inputs.items() if name.startswith("weight")]
     attrs = {
         "op": op,
         "weights": tuple(origins.weight_name(value.name) for value in weights),

@@ -22,7 +22,7 @@ def other(node: Node) -> Meaning:
     """For an op that has no row."""
     if op := tagged_op(node.linked):
         inputs = dict(zip(op.inputs, node.inputs, strict=True))
-        weights = [value for name, value in inputs.items() if name in ("weight", "filter")]
+        weights = [value for name, value in inputs.items() if name.startswith("weight")]
         names = tuple(source.name for each in weights for source in sources_of(each.output.operand))
         return Meaning("call", node.inputs, {"op": op, "weights": names, "ranks": ANY_RANK})
     if node.linked.callees or not _OTHER_PRODUCT.search(node.op):

@@ -1,0 +1,190 @@
+/* Several small dense layers as one call. Each block of rows goes through all of them while it is
+ * in cache. kpgemm/_ops/chain.py describes the inputs and the tag. */
+#include <stdatomic.h>
+
+#include "driver/product.h"
+#include "driver/tasks.h"
+#include "formats/format.h"
+#include "ops/kind.h"
+
+enum { MOST_LAYERS = (KP_MAX_INPUTS - 1) / 2, BLOCK_ROWS = 64 };
+
+typedef struct {
+  kp_format format;
+  size_t bytes;
+  kp_activation activation;
+  size_t weight, bias; /* positions among the inputs; 0 where there is no bias */
+} layer;
+
+typedef struct {
+  size_t count, widest; /* of the layers, and of the values between them */
+  layer layers[MOST_LAYERS];
+} chain;
+
+/* `prefix`, then up to `most` numbers joined by "x". Gives their count. */
+static size_t take_list(const char **text, const char *prefix, size_t *numbers, size_t most) {
+  size_t count = 0;
+  while (count < most && kp_take_number(text, count ? "x" : prefix, &numbers[count])) count++;
+  return count;
+}
+
+static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
+  chain *self = KP_STATE(op, chain);
+  size_t panel = 0, widths[MOST_LAYERS + 1] = {0};
+  size_t precisions[MOST_LAYERS] = {0}, biases[MOST_LAYERS] = {0}, activations[MOST_LAYERS] = {0};
+  if (tags->rhs_format || tags->lhs_format || !kp_take_number(text, ",panel=", &panel))
+    return false;
+  const size_t listed = take_list(text, ",widths=", widths, MOST_LAYERS + 1);
+  if (listed < 3 || (panel != 4 && panel != 16)) return false;
+  const size_t count = self->count = listed - 1;
+  if (take_list(text, ",precisions=", precisions, count) != count ||
+      take_list(text, ",biases=", biases, count) != count ||
+      take_list(text, ",activations=", activations, count) != count) {
+    return false;
+  }
+  kp_add_input(op, KP_FLOAT32);
+  for (size_t i = 0; i < count; i++) {
+    if (precisions[i] >= kp_precision_count || biases[i] > 1 || activations[i] >= KP_ACTIVATIONS) {
+      return false;
+    }
+    layer *each = &self->layers[i];
+    const kp_precision precision = (kp_precision)precisions[i];
+    const kp_layout layout = precision == KP_F32 && panel == 4 ? KP_KN4 : KP_KN16;
+    each->format = (kp_format){layout, precision, widths[i], widths[i + 1]};
+    each->activation = (kp_activation)activations[i];
+    if (!widths[i] || !widths[i + 1] || kp_packed_bytes(&each->format, &each->bytes) != KP_OK) {
+      return false;
+    }
+    each->weight = op->input_count;
+    kp_add_input(op, kp_stored_type(precision));
+    each->bias = biases[i] ? op->input_count : 0;
+    if (each->bias) kp_add_input(op, KP_FLOAT32);
+    if (i) self->widest = kp_max(self->widest, widths[i]);
+  }
+  return true;
+}
+
+static size_t last_width(const chain *op) { return op->layers[op->count - 1].format.n; }
+
+static bool is_vector(const kp_tensor *tensor, size_t size) {
+  return tensor->rank == 1 && (size_t)tensor->dims[0] == size;
+}
+
+/* x with another last axis. False if it has no axis. */
+static bool shape_after(const chain *op, kp_axes x, kp_shape *output) {
+  output->rank = x.rank;
+  for (size_t i = 0; i < x.rank; i++) {
+    output->dims[i] = i + 1 < x.rank ? x.dims[i] : (int64_t)last_width(op);
+  }
+  return x.rank > 0;
+}
+
+static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
+                         kp_error *error) {
+  const chain *op = state;
+  for (size_t i = 0; i < op->count; i++) {
+    const layer *each = &op->layers[i];
+    const size_t size = kp_div(each->bytes, kp_element_bytes(each->format.precision));
+    if (!is_vector(&inputs[each->weight], size)) {
+      return kp_fail(error, "layer %zu's packed weight must be a flat array of %zu values", i,
+                     size);
+    }
+    if (each->bias && !is_vector(&inputs[each->bias], each->format.n)) {
+      return kp_fail(error, "layer %zu's bias must have shape (%zu,)", i, each->format.n);
+    }
+  }
+  const kp_axes x = kp_tensor_axes(&inputs[0]);
+  const size_t k = op->layers[0].format.k;
+  return (shape_after(op, x, output) && (size_t)kp_from_end(x, 0) == k) ||
+         kp_fail(error, "the input's last axis must have size %zu", k);
+}
+
+static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
+  return shape_after(state, kp_axes_of(&inputs[0]), output);
+}
+
+static bool counts_rows(const void *state, const kp_tensor *inputs, size_t axis) {
+  (void)state;
+  return axis + 1 < inputs[0].rank;
+}
+
+typedef struct {
+  const chain *op;
+  const kp_call *call;
+  size_t rows, blocks, tasks;
+  const kp_executor *inner; /* for each product, where the blocks are too few to share out */
+  const kp_method *ran[MOST_LAYERS]; /* by the first task */
+  _Atomic kp_status status;
+} job;
+
+/* The layers write to the two halves of `between` in turn. */
+static kp_status run_block(const job *work, kp_range rows, float *between, size_t half,
+                           const kp_method **ran) {
+  const chain *op = work->op;
+  const kp_tensor *inputs = work->call->inputs;
+  const float *x = (const float *)inputs[0].data + (rows.begin * op->layers[0].format.k);
+  float *output = work->call->output + (rows.begin * last_width(op));
+  kp_status status = KP_OK;
+  for (size_t i = 0; i < op->count && status == KP_OK; i++) {
+    const layer *each = &op->layers[i];
+    const kp_packed packed = {each->format, inputs[each->weight].data, each->bytes};
+    const kp_product product = {.m = rows.end - rows.begin,
+                                .x = x,
+                                .y = i + 1 < op->count ? between + (i % 2 * half) : output,
+                                .bias = each->bias ? inputs[each->bias].data : NULL,
+                                .activation = each->activation,
+                                .executor = work->inner};
+    status = kp_multiply(&packed, &product, &ran[i]);
+    x = product.y;
+  }
+  return status;
+}
+
+static void run_task(void *arg, size_t task) {
+  job *work = arg;
+  const kp_method *unreported[MOST_LAYERS];
+  const size_t values = kp_min(work->rows, BLOCK_ROWS) * work->op->widest;
+  const size_t half = kp_round_up(values, KP_CACHE_LINE / sizeof(float));
+  kp_scratch scratch;
+  float *between = kp_take_scratch(&scratch, 2 * half * sizeof(float));
+  kp_status status = between ? KP_OK : KP_NO_MEMORY;
+  const kp_range blocks = kp_share_of(work->blocks, work->tasks, task);
+  for (size_t block = blocks.begin; block < blocks.end && status == KP_OK; block++) {
+    const kp_range rows = kp_share_of(work->rows, work->blocks, block);
+    status = run_block(work, rows, between, half, task ? unreported : work->ran);
+  }
+  if (status != KP_OK) work->status = status;
+  kp_free_scratch(&scratch);
+}
+
+/* Blocks depend on the row count alone, so the thread count never changes a result. */
+static void share_out(job *work) {
+  const size_t needed = kp_ceil_div(work->rows, BLOCK_ROWS);
+  work->blocks = needed > 1 ? kp_round_up(needed, 2) : needed;
+  work->tasks = 1;
+  work->inner = work->call->executor;
+  if (needed < 2) return;
+  double steps = 0;
+  for (size_t i = 0; i < work->op->count; i++) {
+    const kp_problem problem = {.format = work->op->layers[i].format, .m = work->rows};
+    steps += kp_product_work(kp_choose_method(&problem), &problem);
+  }
+  work->tasks = kp_min(kp_task_count(work->call->executor, steps), work->blocks);
+  work->inner = NULL;
+}
+
+static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
+                     kp_trace *trace) {
+  const chain *op = state;
+  job work = {.op = op, .call = call, .rows = kp_values((kp_axes){shape->rank - 1, shape->dims})};
+  share_out(&work);
+  if (work.rows) kp_run_tasks(call->executor, work.tasks, run_task, &work);
+  /* Each layer has its line, like any product. The last one's holds the time of them all. */
+  for (size_t i = 0; trace && i < op->count; i++) {
+    if (i) kp_trace_end(kp_trace_begin(), call->host, call->name, trace);
+    *trace = kp_product_trace(&op->layers[i].format, work.rows, work.ran[i]);
+  }
+  return work.status;
+}
+
+const kp_op_kind kp_chain_kind = {"chain", parse, output_shape, infer_shape, counts_rows, run};
