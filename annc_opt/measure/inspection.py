@@ -11,7 +11,7 @@ from annc_opt import passes, plan, report
 from annc_opt.check import inputs
 from annc_opt.check.host import ROUTED, started
 from annc_opt.formats import Source
-from annc_opt.measure import convolutions, modes, roofline
+from annc_opt.measure import chains, convolutions, modes, roofline
 from annc_opt.measure.roofline import Device, Roof, Workload
 from annc_opt.measure.sample import Sample, SampleOptions, sample
 from annc_opt.products import Finding, Fusion, ModelError, Product, Step, Tagged
@@ -57,7 +57,7 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
     warnings = []
     try:
         run = _observe(source, options, inputs.widths(formats.values()))
-        steps, batch = run.steps, run.request.batch
+        steps, batch = list(chains.by_layer(run.steps, tagged)), run.request.batch
     except ModelError as error:
         if options.sampling.inputs:
             raise

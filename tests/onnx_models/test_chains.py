@@ -1,10 +1,12 @@
 """Under `all`, small layers in a row become one call, and a model of tiny ones stays as it is."""
 
 import itertools
+import json
 
 import onnx
 import pytest
 from onnx_models.harness import build, normal, weights_of
+from support import python
 
 import annc_opt
 
@@ -64,6 +66,13 @@ def test_each_layer_has_its_row_and_its_proof(bench):
     assert [(row["status"], row["weights"]) for row in again] == [
         ("already packed", [f"w{i}"]) for i in range(3)
     ]
+
+
+def test_inspect_shows_each_layer(bench):
+    path = bench.optimize(mlp(9, 20, 5), names=ALL).path
+    result = python("-m", "annc_opt", "inspect", path, "--batch", "3", "--json")
+    rows = json.loads(result.stdout)["products"]
+    assert [(row["m"], row["k"], row["n"]) for row in rows] == [(3, 9, 20), (3, 20, 5)]
 
 
 def test_all_leaves_a_model_of_one_tiny_product_with_the_host(bench):

@@ -5,6 +5,7 @@
 #include "driver/product.h"
 #include "driver/tasks.h"
 #include "formats/format.h"
+#include "kernels/basic/basic.h"
 #include "ops/kind.h"
 
 enum { MOST_LAYERS = (KP_MAX_INPUTS - 1) / 2, BLOCK_ROWS = 64 };
@@ -112,7 +113,7 @@ typedef struct {
   const chain *op;
   const kp_call *call;
   size_t rows, blocks, tasks;
-  const kp_executor *inner; /* for each product, where the blocks are too few to share out */
+  const kp_executor *inner;          /* for each product, where there is just one block */
   const kp_method *ran[MOST_LAYERS]; /* by the first task */
   _Atomic kp_status status;
 } job;
@@ -127,14 +128,13 @@ static kp_status run_block(const job *work, kp_range rows, float *between, size_
   kp_status status = KP_OK;
   for (size_t i = 0; i < op->count && status == KP_OK; i++) {
     const layer *each = &op->layers[i];
-    const kp_packed packed = {each->format, inputs[each->weight].data, each->bytes};
     const kp_product product = {.m = rows.end - rows.begin,
                                 .x = x,
                                 .y = i + 1 < op->count ? between + (i % 2 * half) : output,
                                 .bias = each->bias ? inputs[each->bias].data : NULL,
                                 .activation = each->activation,
                                 .executor = work->inner};
-    status = kp_multiply(&packed, &product, &ran[i]);
+    status = kp_multiply_dense(&each->format, inputs[each->weight].data, &product, &ran[i]);
     x = product.y;
   }
   return status;
@@ -164,11 +164,12 @@ static void share_out(job *work) {
   work->tasks = 1;
   work->inner = work->call->executor;
   if (needed < 2) return;
-  double steps = 0;
+  double weights = 0;
   for (size_t i = 0; i < work->op->count; i++) {
-    const kp_problem problem = {.format = work->op->layers[i].format, .m = work->rows};
-    steps += kp_product_work(kp_choose_method(&problem), &problem);
+    const kp_format *format = &work->op->layers[i].format;
+    weights += (double)format->k * (double)format->n;
   }
+  const double steps = weights * (double)work->rows / (double)kp_basic()->lanes;
   work->tasks = kp_min(kp_task_count(work->call->executor, steps), work->blocks);
   work->inner = NULL;
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from onnx import GraphProto, NodeProto, TensorProto
 
@@ -12,6 +12,7 @@ from annc_opt.formats.onnx.analysis.index import Index, Scope
 from annc_opt.formats.onnx.io.protos import all_nodes, assign, remove, subgraphs, value_names
 from annc_opt.formats.onnx.ops.builder import Builder
 from annc_opt.ir.walks import ordered
+from annc_opt.names import Names
 
 
 class Editor:
@@ -20,6 +21,7 @@ class Editor:
     def __init__(self, index: Index) -> None:
         self._index = index
         self.names = value_names(index.model)
+        self._node_names = Names(node.name for node in index.nodes)
         # Serialized graphs, to be merged in: a message of its own takes kilobytes however small.
         self._added: dict[ir.Node, bytes] = defaultdict(bytes)
         self._initializers = bytearray()
@@ -32,7 +34,10 @@ class Editor:
         self._initializers += GraphProto(initializer=[tensor]).SerializeToString()
         return tensor.name
 
-    def insert(self, beside: ir.Node, nodes: Iterable[NodeProto]) -> None:
+    def insert(self, beside: ir.Node, nodes: Sequence[NodeProto]) -> None:
+        # ONNX Runtime 1.18 names some fused nodes after their neighbours, and refuses namesakes.
+        for node in nodes:
+            node.name = node.name or self._node_names.fresh(node.output[0])
         self._added[beside] += GraphProto(node=nodes).SerializeToString()
 
     def apply(

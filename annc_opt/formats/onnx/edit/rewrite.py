@@ -130,7 +130,7 @@ class _Writer:
         node.CopyFrom(cast(Node, term.node).proto)
         assign(node.input, inputs)
         assign(node.output, [name and fresh(name) for name in node.output])
-        node.name = node.output[0]  # the original may stay, and names must differ
+        node.ClearField("name")  # the original may stay, and names must differ
         remove(node.attribute, lambda found: found.name in term.attrs)
         node.attribute.extend(helper.make_attribute(*pair) for pair in term.attrs.items())
         return node
