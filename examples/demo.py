@@ -1,4 +1,4 @@
-"""Optimize a TensorFlow model and an ONNX model, then run both in their stock hosts on KPGEMM.
+"""Optimize a ranker, an encoder and a CNN, then run each in its stock host on KPGEMM.
 
 python examples/demo.py [FOLDER]
 
@@ -51,9 +51,28 @@ def download_encoder(folder: Path) -> Path:
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 
-def optimize_and_time(name: str, model: Path, batches: str, folder: Path, table: Table) -> None:
+def export_cnn(folder: Path) -> Path:
+    import keras
+    from keras import layers
+
+    keras.utils.set_random_seed(0)
+    x = image = keras.Input((96, 96, 3), name="image")
+    for width in (32, 64, 128):
+        for _ in range(2):
+            x = layers.Conv2D(width, 3, padding="same", use_bias=False)(x)
+            x = layers.ReLU()(layers.BatchNormalization()(x))
+        x = layers.MaxPooling2D()(x)
+    scores = layers.Dense(10)(layers.GlobalAveragePooling2D()(x))
+    keras.Model(image, scores).export(str(folder / "cnn"), verbose=False)
+    np.savez(folder / "cnn.npz", image=np.random.default_rng(0).random((4, 96, 96, 3), np.float32))
+    return folder / "cnn"
+
+
+def optimize_and_time(
+    name: str, model: Path, precisions: tuple[str, ...], batches: str, folder: Path, table: Table
+) -> None:
     inputs = ("--inputs", folder / f"{name}.npz")
-    for precision in ("f32", "int8"):
+    for precision in precisions:
         optimized = folder / f"{name}-{precision}"
         annc_opt("-I", model, "-O", optimized, "all", "--precision", precision, "--check", *inputs)
         timing = annc_opt(
@@ -81,9 +100,12 @@ def main(folder: Path) -> None:
         table.add_column(header, justify="right")
 
     console.rule("ranker: Keras 3, with string features and embedding tables")
-    optimize_and_time("ranker", export_ranker(folder), "1,32", folder, table)
+    optimize_and_time("ranker", export_ranker(folder), ("f32", "int8"), "1,32", folder, table)
     console.rule("encoder: all-MiniLM-L6-v2 from Hugging Face, at 16 tokens")
-    optimize_and_time("encoder", download_encoder(folder), "1,8", folder, table)
+    optimize_and_time("encoder", download_encoder(folder), ("f32", "int8"), "1,8", folder, table)
+    # The integer modes do not apply to 3×3 filters.
+    console.rule("cnn: Keras 3, six 3×3 convolutions with random weights, on 96×96 images")
+    optimize_and_time("cnn", export_cnn(folder), ("f32",), "1,4", folder, table)
 
     console.rule("Side by side")
     console.print(table)
