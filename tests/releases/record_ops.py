@@ -1,4 +1,4 @@
-"""Records models with every kind of op and precision that format version 3 added.
+"""Records models with the transformer ops, image ops and precisions of format version 3.
 
 Usage: python tests/releases/record_ops.py FOLDER. Never record a released folder again.
 """
