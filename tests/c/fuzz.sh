@@ -25,14 +25,15 @@ seed norm 22 v3,op=norm,size=5,epsilon=3727c5ac,centered,residual,scale,bias
 seed gate 22 v3,op=gate,size=3,swapped,activation=silu
 seed chain 22 v3,op=chain,panel=4,widths=5x19x3,precisions=0x5,biases=1x0,activations=1x0
 seed rotary 22 v3,op=rotary,heads=2,size=5,rotated=4,x=blw:0:1:5,interleaved
-# These start from an input of 1 x 10 x 10 x 16: a byte of 140 + n stands for the size n.
-image() { printf '2214\x8d\x96\x96\x9c%s%s' "$(printf '%088d' 0 | tr 0 1)" "$2" >"$build/op/$1"; }
-conv() { image "$1" "v3,op=conv,size=$2,strides=$3,dilations=$4,padding=$5,channels=16,$6"; }
-conv winograd 3x3 1x1 1x1 1x1x1x1 filters=33,groups=1,precision=f32,activation=relu6
-conv direct 2x5 2x1 1x2 same-lower filters=6,groups=2,precision=f32,writes-channels-first,bias
-conv depthwise 3x3 2x2 1x1 same-upper filters=32,groups=16,precision=f32,residual
-conv product 1x1 2x2 1x1 0x0x0x0 filters=5,groups=1,precision=int8,activation=leaky-relu,slope=3e000000
-conv parts 1x3 1x1 1x1 0x1x0x1 filters=20,groups=1,precision=f32,parts=8x8
+# In these the first and third inputs are 1 x 10 x 10 x 16: a byte of 140 + n stands for the size n.
+shape=$'4\x8d\x96\x96\x9c1'
+image() { printf '%s' 221 "$shape" 111111 "$shape" "$(printf '%075d' 0 | tr 0 1)" "$2" >"$build/op/$1"; }
+conv() { image "$1" "v3,op=conv,size=$2,strides=$3,dilations=$4,padding=$5,channels=$6,$7"; }
+conv winograd 3x3 1x1 1x1 1x1x1x1 16 filters=16,groups=1,precision=f32,residual,activation=relu6
+conv direct 2x5 2x1 1x2 same-lower 16 filters=6,groups=2,precision=f32,writes-channels-first
+conv depthwise 3x3 2x2 1x1 same-upper 16 filters=32,groups=16,precision=f32
+conv product 1x1 2x2 1x1 0x0x0x0 16 filters=5,groups=1,precision=int8,activation=leaky-relu,slope=3e000000
+conv parts 1x3 1x1 1x1 0x1x0x1 32 filters=20,groups=1,precision=f32,parts=16x16
 image pool v3,op=pool,mode=average,size=3x2,strides=2x2,dilations=1x2,padding=1x0x1x1,ceil,counts-padding
 image global v3,op=pool,mode=max,global
 image resize v3,op=resize,mode=linear-corners,scales=2x3
