@@ -59,21 +59,11 @@ def _differing_packed(original: Model, before: View, after: View) -> list[_Packe
     # We do not know which passes made the model, and each merges and folds in its own way.
     is_fused = any(node.attrs["op"].kind != "matmul" for node in after.nodes if node.kind == "call")
     likeliest = [passes.ALL] if is_fused else passes.DEFAULT
-    weights: list[Constant] = []
     for name in dict.fromkeys([*likeliest, passes.ALL, *passes.PASSES]):
         if unexplained:
-            weights += passes.match(original, [name]).packed_weights
-            known.add(weights)
+            known.add(passes.match(original, [name]).packed_weights)
             unexplained = [e for e in unexplained if not known.has(e.plain, e.precision)]
-    if unexplained:  # an earlier release may have folded less into a weight
-        known.add(
-            step for weight in weights for step in weight.steps() if step.shape == weight.shape
-        )
-    return [
-        each
-        for each in unexplained
-        if known.has_shape(each.plain.shape) and not known.has(each.plain, each.precision)
-    ]
+    return [each for each in unexplained if known.has_shape(each.plain.shape)]
 
 
 def _differing_plain(before: View, after: View) -> Iterator[str]:

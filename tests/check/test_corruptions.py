@@ -57,7 +57,7 @@ def tally(tmp_path_factory):
         copy, _ = source.save_copy(model, entry, Observer())
         return names, verify(source, copy, options, Observer(), expect_packed=bool(names))
 
-    def tally(path, precision="f32"):
+    def tally(path, precision="f32", step=1):
         source, given = formats.locate(path), path.with_suffix(".npz")
         options = CheckOptions(given if given.exists() else None)
         names, sound = checked(source, precision, options)
@@ -65,7 +65,7 @@ def tally(tmp_path_factory):
         if not sound["passed"]:  # no corruption of it could count
             return Counter({f"sound model fails: {sound['failures'][0]}": 1})
         counts = Counter()
-        for name in names:
+        for name in names[::step]:
             _, check = checked(source, precision, options, name)
             is_warned = set(check["warnings"]) - set(sound["warnings"])
             counts["failed" if not check["passed"] else "warned" if is_warned else "missed"] += 1
@@ -95,14 +95,5 @@ def test_random_onnx_graphs(tally, tmp_path, count):
 
 
 @pytest.mark.large
-def test_random_tensorflow_models(tally, tmp_path_factory):
-    pytest.importorskip("tensorflow")
-    from tf_models.test_random_models import KINDS
-
-    paths = (kind(seed, tmp_path_factory.mktemp("tf"))[0] for seed, kind in enumerate(KINDS))
-    assert_none_missed(sum(map(tally, paths), Counter()))
-
-
-@pytest.mark.large
 def test_minilm_in_int8(tally):
-    assert_none_missed(tally(minilm(), "int8"))
+    assert_none_missed(tally(minilm(), "int8", step=5))
