@@ -80,7 +80,7 @@ double kp_tiling_bytes_moved(const kp_conv *conv, const kp_tiling *tiling) {
  * to `cut`. Returns false, with the cut at its finest, if even one unit is too much. */
 static bool cut_to_fit(const kp_conv *conv, const kp_tiling *tiling, double buffer_bytes,
                        block_size *block, size_t *size, kp_cut *cut) {
-  const size_t units = kp_cut_units(*cut);
+  const size_t units = kp_max(kp_cut_units(*cut), 1);
   size_t fitting = 0, too_many = units + 1;
   for (size_t tried = units; fitting + 1 < too_many; tried = (fitting + too_many) / 2) {
     *size = kp_min(tried * cut->unit, cut->total);
