@@ -109,7 +109,7 @@ def test_a_pickled_matrix_still_multiplies():
         (np.ones((2, 2)), {}, TypeError, "must be float32, not float64"),
         (np.ones(2, np.float32), {}, ValueError, "must be 2-D"),
         (normal(2, 2), {"panel": 8}, ValueError, "4 or 16"),
-        (normal(2, 2), {"precision": "int8"}, ValueError, "precision must be one of"),
+        (normal(2, 2), {"precision": "int4"}, ValueError, "precision must be one of"),
         (normal(2, 2) * 1e6, {"precision": "f16-weights"}, OverflowError, "too large"),
     ],
 )

@@ -78,6 +78,26 @@ def save_graph_def(path):
     path.write_bytes(graph.as_graph_def().SerializeToString())
 
 
+def save_layers(path):
+    """Two small dense layers, which become a chain."""
+    if path.suffix == ".pb":
+        with tf.Graph().as_default() as graph:
+            x = tf.compat.v1.placeholder(tf.float32, X.shape, "x")
+            tf.identity(
+                tf.nn.relu(x @ WEIGHTS["up"] + WEIGHTS["shift"]) @ WEIGHTS["gate"], name="y"
+            )
+        path.write_bytes(graph.as_graph_def().SerializeToString())
+        return
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18]>
+        layers (float[1,12,12,16] x) => (float[1,12,12,16] y) {
+            p = MatMul(x, up)  q = Add(p, shift)  h = Relu(q)  y = MatMul(h, gate)
+        }""")
+    names = ("up", "shift", "gate")
+    model.graph.initializer.extend(numpy_helper.from_array(WEIGHTS[name], name) for name in names)
+    onnx.save(model, path)
+
+
 if __name__ == "__main__":
     (folder := Path(sys.argv[1])).mkdir()
     answers = {"x": X}
@@ -92,4 +112,8 @@ if __name__ == "__main__":
                 annc_opt.optimize(half, model, passes=["all"], precision=precision)
                 model.with_name(f"{model.name}.annc-report.json").unlink()
                 answers[model.name] = answer(model, X)
+            save_layers(original)
+            annc_opt.optimize(original, model := folder / f"chain{suffix}", passes=["all"])
+            model.with_name(f"{model.name}.annc-report.json").unlink()
+            answers[model.name] = answer(original, X)
     np.savez(folder / "answers.npz", **answers)

@@ -33,10 +33,17 @@ def test_every_kind_runs_on_kpgemm(host, suffix, tmp_path):
         assert_near(y, "original", TOLERANCES[model.stem])
 
 
-@pytest.mark.parametrize("precision", TOLERANCES)
-def test_stock_ops_and_unpacking_give_the_recorded_answer(host, suffix, precision, tmp_path):
+def test_a_chain_runs_on_kpgemm(host, suffix, tmp_path):
     pytest.importorskip(host)
-    model, plain = GOLDEN / (precision + suffix), tmp_path / f"plain{suffix}"
+    ((model, y, calls),) = routed_answers([GOLDEN / f"chain{suffix}"], RECORDED["x"], tmp_path)
+    assert (b"op=chain" in model.read_bytes(), len(calls)) == (True, 2)
+    assert_near(y, model.name, 1e-5)
+
+
+@pytest.mark.parametrize("name", [*TOLERANCES, "chain"])
+def test_stock_ops_and_unpacking_give_the_recorded_answer(host, suffix, name, tmp_path):
+    pytest.importorskip(host)
+    model, plain = GOLDEN / (name + suffix), tmp_path / f"plain{suffix}"
     assert annc_opt_main("unpack", "-I", str(model), "-O", str(plain))[0] == 0
     assert b"v3,op=" not in plain.read_bytes()
     for each in (model, plain):
