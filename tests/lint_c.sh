@@ -29,4 +29,4 @@ export -f flags_for tidy
 git ls-files '*.c' '*.cc' | xargs -P 2 -n 1 bash -c 'tidy "$0"'
 # Once more, to reach the emulated intrinsics and the code that stands in for assembly.
 # shellcheck disable=SC2086
-clang-tidy --quiet kpgemm/csrc/kernels/{float,basic}/avx512.c -- $core -Os -Wno-psabi -Itests/c/emulated
+clang-tidy --quiet kpgemm/csrc/kernels/{float/avx512,amx/amx}.c -- $core -Os -Wno-psabi -Itests/c/emulated

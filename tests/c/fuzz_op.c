@@ -27,7 +27,7 @@ static int64_t some_size(const size_list *sizes) {
   static const int64_t hostile[] = {0, 1, -1, 3, INT64_MAX, INT64_MIN, 1LL << 32, 1LL << 60};
   const uint8_t byte = *choice++;
   if (byte >= 248) return hostile[byte - 248];
-  return byte >= 128 ? byte % 20 : sizes->values[byte % sizes->count];
+  return byte >= 128 || !sizes->count ? byte % 20 : sizes->values[byte % sizes->count];
 }
 
 /* Exactly as large as the shape says, so that the sanitizer sees any read past it. */

@@ -191,7 +191,8 @@ static void check_layer(layer *test, kp_conv_form form) {
   kp_trace trace;
   CHECK(kp_convolve(&test->conv, &tiling, NULL, &trace) == KP_OK, "one thread");
   check_outputs(test, form);
-  float *alone = memcpy(malloc(bytes), test->conv.y, bytes);
+  const guarded copy = guarded_new(bytes);
+  const float *alone = memcpy(copy.data, test->conv.y, bytes);
   memset(test->conv.y, 0x7f, bytes);
   const kp_executor executor = {run_tasks_backwards, NULL, 2 + random_below(6)};
   if (form != KP_PRODUCT) kp_share_tiling(&test->conv, executor.threads, &tiling);
@@ -200,7 +201,7 @@ static void check_layer(layer *test, kp_conv_form form) {
     CHECK(alone[at] == test->conv.y[at] || (isnan(alone[at]) && isnan(test->conv.y[at])),
           "%s differs on %zu threads", kp_conv_form_names[form], executor.threads);
   }
-  free(alone);
+  guarded_free(copy);
   free_layer(test);
 }
 

@@ -199,7 +199,7 @@ static kp_status multiply_batch(job *work, kp_product all) {
 
 /* The slow way, for a residual of another shape than the product's. */
 static kp_status multiply_then_broadcast(job *work, kp_product all, kp_axes result) {
-  float *output = all.y, *product = malloc(work->product_size * sizeof *product);
+  float *output = all.y, *product = calloc(work->product_size, sizeof *product);
   if (!product) return KP_NO_MEMORY;
   const float *residual = all.residual;
   all.y = product;

@@ -53,12 +53,12 @@ kp_dtype kp_ort_dtype(ONNXTensorElementDataType element) {
 
 /* Whether a named type has the body that a version 1 tag describes. Its name ends in the tag's
  * flags and activation, run together and capitalized. */
-static bool name_fits(const kp_ort_type *type, const kp_tags *tags, const kp_op *op) {
-  size_t operand = tags->lhs_format ? 1 : 0;
+static bool name_fits(const kp_ort_type *type, const char *spec, bool is_left, const kp_op *op) {
+  size_t operand = is_left ? 1 : 0;
   while (kp_ort_dtype(OPERANDS[operand].element) != op->input_types[1]) operand++;
   char name[KP_ORT_NAME_SIZE];
   size_t length = (size_t)snprintf(name, sizeof name, "PackedMatMul%s", OPERANDS[operand].name);
-  for (const char *field = strchr(tags->spec, ','); field; field = strchr(field + 1, ',')) {
+  for (const char *field = strchr(spec, ','); field; field = strchr(field + 1, ',')) {
     if (strncmp(field, ",activation=", strlen(",activation=")) == 0) field = strchr(field, '=');
     const size_t size = strcspn(field + 1, ",");
     if (memchr(field + 1, '=', size)) continue;
@@ -79,7 +79,7 @@ bool kp_ort_read_tags(kp_ort_tag_reader read, const void *node, const OrtCustomO
                         read(node, "spec", spec, TAG_SIZE - 1) ? spec : NULL};
   if (!kp_op_parse(&tags, op, error)) return false;
   const kp_ort_type *own = (const kp_ort_type *)type;
-  const bool fits =
-      own->input_count ? op->version == 1 && name_fits(own, &tags, op) : op->version >= 3;
+  const bool fits = own->input_count ? op->version == 1 && name_fits(own, spec, tags.lhs_format, op)
+                                     : op->version >= 3;
   return fits || kp_fail(error, "a %s node cannot have the tag '%.120s'", own->name, spec);
 }

@@ -46,19 +46,19 @@ KP_INLINE vec bias_at(const kp_conv_output *output, size_t filter, size_t count)
 
 /* The output's fields for one vector of filters, of which `count` lanes exist. */
 typedef struct {
+  vec bias, low, high;
   float *y;
   const float *addend;
-  vec bias, low, high;
   size_t count;
 } vector_output;
 
 KP_INLINE vector_output output_from(const kp_conv_output *output, size_t filter, size_t count) {
-  return (vector_output){output->y + filter,
-                         output->addend ? output->addend + filter : NULL,
-                         bias_at(output, filter, count),
-                         vec_all(output->low),
-                         vec_all(output->high),
-                         count};
+  return (vector_output){.y = output->y + filter,
+                         .addend = output->addend ? output->addend + filter : NULL,
+                         .bias = bias_at(output, filter, count),
+                         .low = vec_all(output->low),
+                         .high = vec_all(output->high),
+                         .count = count};
 }
 
 KP_INLINE void store_output(vector_output to, size_t offset, vec sum) {

@@ -49,8 +49,8 @@ enum { OWN_PANELS = 1, OWN_AHEAD = 1024, MOST_SHARERS = 8 };
 
 KP_INLINE void prefetch_lines(uintptr_t at, int lines) {
   KP_UNROLL for (int line = 0; line < lines; line++) {
-    __builtin_prefetch((const char *)at + ((size_t)line * KP_CACHE_LINE), 0,
-                       2);  // NOLINT(*-int-to-ptr)
+    // NOLINTNEXTLINE(*-int-to-ptr)
+    __builtin_prefetch((const char *)at + ((size_t)line * KP_CACHE_LINE), 0, 2);
   }
 }
 

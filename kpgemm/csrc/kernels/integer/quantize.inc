@@ -133,7 +133,7 @@ static float prepare_odd_row(const kp_staged_block *block, bool is_int8, const f
 
 KP_INLINE void round_values(x_form form, const float *from, size_t count, float inverse, char *to) {
   /* Adding this rounds to the nearest integer, and leaves that in the low bits. */
-  const float rounder = 0x1.8p23F + (form == BYTES_PLUS_128 ? 128 : 0);
+  const float rounder = 0x1.8p23F + (form == BYTES_PLUS_128 ? 128.F : 0.F);
   KP_UNROLL for (size_t i = 0; i < count; i += KP_LANES) {
     vec rounded = (vec_load(from + i) * inverse) + rounder;
     if (form == EVEN_THEN_ODD_BYTES) rounded = KP_SHUFFLE(rounded, rounded, KP_EVEN_THEN_ODD, 0);

@@ -44,7 +44,7 @@ KP_INLINE void OWN(tile)(int rows, int vectors, const kp_staged_block *block,
 /* One tile's rows, over `columns`: a strip, or for a lone tile all of them. */
 KP_INLINE void OWN(rows)(int rows, const kp_staged_block *block, const kp_staged_output *output,
                          size_t row, kp_range columns, lookahead next) {
-  const int vectors = rows <= 2 && KP_VECTORS < 4 ? 4 : KP_VECTORS;
+  const int vectors = KP_VECTORS + (rows <= 2) * (MOST_VECTORS - KP_VECTORS);
   const size_t wide = (size_t)vectors * KP_LANES, end = kp_round_up(columns.end, KP_INTEGER_PANEL);
   size_t column = columns.begin;
   for (; column + wide <= end; column += wide)
