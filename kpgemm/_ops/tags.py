@@ -52,7 +52,7 @@ def read_fields(tags: Mapping[str, str]) -> dict[str, str]:
     compiled(tags)
     version, *words = tags["spec"].split(",")
     if version == "v2":
-        raise ValueError(f"the tag {tags['spec'][:80]!r} lacks its sizes")
+        raise ValueError(f"the tag {tags['spec'][:80]!r} or its sizes are damaged")
     fields = {"op": "matmul"} | {key: value for key, _, value in (w.partition("=") for w in words)}
     return fields | {"layout": tags.get("rhs_format") or tags.get("lhs_format", "")}
 

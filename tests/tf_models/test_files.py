@@ -255,7 +255,7 @@ def test_a_model_that_annc_permuted_is_known_by_its_text_copy(saved):
 @pytest.mark.parametrize(
     ("key", "old", "new", "cause"),
     [
-        ("_annc_spec", b"v1", b"v3", "newer annc-opt"),
+        ("_annc_spec", b"v1", b"v4", "upgrade annc-opt"),
         ("_annc_spec", b"k=5", b"k=6", "does not match its tag"),
         ("_annc_origin", b"[5,7]", b"[7,5]", "damaged"),
         ("_annc_origin", b"MatMul", b"PyFunc", "damaged"),

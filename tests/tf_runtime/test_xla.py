@@ -48,7 +48,8 @@ def routed(tmp_path_factory, built):
 
 @pytest.fixture(scope="module")
 def stock(tmp_path_factory, built):
-    with Host(tmp_path_factory.mktemp("stock"), {"KPGEMM_VERBOSE": "1", **built}) as host:
+    flag_off = {"ANNC_FLAGS": "--layout-matmul=false", "KPGEMM_VERBOSE": "1", **built}
+    with Host(tmp_path_factory.mktemp("stock"), flag_off) as host:
         yield host
 
 

@@ -67,7 +67,7 @@ def test_small_weights_keep_their_accuracy_or_stay_exact(tmp_path, precision, ti
     assert not reason or reason in row["precision_reason"]
 
 
-@pytest.mark.parametrize("shape", [(512, 8), (8, 512)])
+@pytest.mark.parametrize("shape", [(512, 8), (3, 512)])
 def test_a_weight_too_small_to_gain_stays_exact(shape):
     chosen = planned([Product("a", ("w",), False, shape, (lambda: np.ones(shape),))], "int8")
     assert chosen.kept_exact == {"a": "its weight is too small to gain from int8"}

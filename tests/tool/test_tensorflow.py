@@ -91,8 +91,9 @@ def test_inspect_sees_through_calls_and_loops_before_and_after(cli, ranker, out)
             for p in result["products"]
             if p["calls"]
         )
-        assert shapes == [(3, 9, 2, 7), (6, 9, 2, 7), (11, 17, 2, 1), (17, 1, 2, 1)]
-        assert {"op": "Conv2D", "flops": 2 * (2 * 7 * 6) * (2 * 5)} in result["other_work"]
+        assert shapes == [(3, 9, 2, 7), (6, 9, 2, 7), (10, 6, 14, 1), (11, 17, 2, 1), (17, 1, 2, 1)]
+        (convolution,) = (p for p in result["products"] if p["kind"] == "convolution")
+        assert convolution["flops"] == 2 * (2 * 7 * 6) * (2 * 5)
 
 
 def test_every_signature_is_checked(cli, tmp_path, out):
