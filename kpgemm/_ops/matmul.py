@@ -37,10 +37,6 @@ class Op:
         return self.format.version
 
     @property
-    def format_tag(self) -> str:
-        return _format_tag(self.format.layout)
-
-    @property
     def spec(self) -> str:
         stored = self.format
         fields: Fields = {
@@ -57,7 +53,7 @@ class Op:
 
     @property
     def tags(self) -> Mapping[str, str]:
-        return {self.format_tag: self.format.layout, "spec": self.spec}
+        return {_format_tag(self.format.layout): self.format.layout, "spec": self.spec}
 
     @property
     def inputs(self) -> Mapping[str, str]:

@@ -5,7 +5,7 @@
 #include "driver/methods.h"
 #include "formats/half.h"
 #include "formats/integer.h"
-#include "support.h"
+#include "op_support.h"
 
 static const float UNTOUCHED = -12345;
 
@@ -60,14 +60,9 @@ static void free_trial(const trial *t) {
   for (size_t i = 0; i < sizeof all / sizeof *all; i++) guarded_free(all[i]);
 }
 
-static void run_backwards(void *host, size_t count, kp_task task, void *arg) {
-  (void)host;
-  while (count--) task(arg, count);
-}
-
 static void run(const kp_method *method, const trial *t, size_t threads) {
   for (size_t i = 0; i < t->y_size; i++) t->problem.y[i] = UNTOUCHED;
-  const kp_executor executor = {run_backwards, NULL, threads};
+  const kp_executor executor = {run_tasks_backwards, NULL, threads};
   CHECK(method->run(method, &t->problem, &executor) == KP_OK, "%s", method->name);
 }
 

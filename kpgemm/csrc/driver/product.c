@@ -66,8 +66,8 @@ static kp_status run(const kp_format *format, const void *w, const kp_product *p
       .residual = product->residual,
       .activation = product->activation,
   };
-  if (format->k ==
-      0) { /* nothing is read, and the pointers may be null, which C cannot add even 0 to */
+  if (format->k == 0) {
+    /* Nothing is read, and the pointers may be null, which C cannot add even 0 to. */
     static const float nothing;
     problem.w = w ? w : &nothing;
     problem.x = &nothing;
