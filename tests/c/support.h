@@ -31,7 +31,7 @@ long syscall(long number, ...) { return number == SYS_arch_prctl ? 0 : -1; }
 static inline kp_machine *test_machine(void) {
   kp_machine *machine = (kp_machine *)kp_this_machine();
   machine->tuning.winograd_pays = machine->tuning.bf16_dot_pays = true;
-  machine->tuning.widening_is_dear = true;
+  machine->tuning.wide_pairs_pay = true;
 #ifdef EMULATED_AVX512
   machine->isa = "avx512";
   machine->features = KP_AVX512 | KP_AVX512_BF16 | KP_AVX512_VNNI | KP_AMX |

@@ -29,7 +29,8 @@ static struct {
   size_t uses;
 } methods[] = {{&kp_by_plain_f32, KP_PLAIN_F32, 0},   {&kp_by_plain_f16, KP_PLAIN_F16, 0},
                {&kp_by_plain_bf16, KP_PLAIN_BF16, 0}, {&kp_by_sweep, KP_PLAIN_F32, 0},
-               {&kp_by_twins, KP_TWINS, 0},           {&kp_by_pairs, KP_PAIRS, 0},
+               {&kp_by_twins, KP_TWINS, 0},           {&kp_by_pairs_f32, KP_PAIRS_F32, 0},
+               {&kp_by_pairs_f16, KP_PAIRS_F16, 0}, {&kp_by_pairs_bf16, KP_PAIRS_BF16, 0},
                {&kp_by_winograd, KP_WINOGRAD, 0},     {&kp_by_bf16_dot, KP_BF16_DOT, 0}};
 enum { METHOD_COUNT = sizeof methods / sizeof *methods };
 
@@ -181,10 +182,11 @@ static void check_format(kp_format format, size_t effort) {
     for (size_t k = 0; k <= 35; k++) check_exact(format, m, k, 64 + random_below(128));
   }
   for (size_t m = 14; m <= 58; m++)
-    check_exact(format, m, random_below(20), 40 + random_below(160));
-  /* Weights large enough for a lone tile to read its panels far apart. */
-  for (size_t m = 1; m <= 12; m++)
-    check_exact(format, m, 300 + random_below(40), 230 + random_below(50));
+    check_exact(format, m, random_below(36), 40 + random_below(160));
+  /* Weights too large for L2, which a lone tile prefetches and reads far apart. */
+  machine->l2 = 65536;
+  for (size_t m = 1; m <= 26; m++)
+    check_exact(format, m, 150 + random_below(40), 230 + random_below(50));
   for (size_t i = 0; i < effort; i++) {
     /* Tiny caches put every kind of block edge into a small product. */
     machine->l1 = i % 2 ? real.l1 : 4096;
@@ -203,8 +205,14 @@ static void check_format(kp_format format, size_t effort) {
 
 int main(int argc, char **argv) {
   CHECK(argc == 2, "usage: test_products EFFORT");
-  const kp_machine *machine = test_machine();
+  kp_machine *machine = test_machine();
   for (size_t i = 0; i < FORMAT_COUNT; i++) check_format(FORMATS[i], strtoul(argv[1], NULL, 10));
+  /* As on Intel without AMX, and then as on a CPU whose plain tile takes every wide panel. */
+  machine->features &= ~(unsigned)KP_AMX;
+  machine->tuning.winograd_pays = machine->tuning.bf16_dot_pays = false;
+  check_format((kp_format){.layout = KP_KN16, .precision = KP_F32_FAST}, 2);
+  machine->tuning.wide_pairs_pay = false;
+  check_format((kp_format){.layout = KP_KN16, .precision = KP_F16_WEIGHTS}, 2);
   for (size_t i = 0; i < METHOD_COUNT; i++) {
     const kp_tile_family *family = KP_BEST(machine, kp_float)->families[methods[i].family];
     CHECK((family && kp_has(machine, family->needs)) == (methods[i].uses > 0), "%s",

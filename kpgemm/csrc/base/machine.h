@@ -23,7 +23,7 @@ typedef enum {
 typedef struct {
   bool winograd_pays;    /* additions have pipes of their own, beside the FMAs' */
   bool bf16_dot_pays;    /* the bf16 dot product, where there is one, is faster than two FMAs */
-  bool widening_is_dear; /* converting a half weight takes a port from the FMAs */
+  bool wide_pairs_pay;   /* on 16-wide panels, the plain tile waits on L2 and on widening halves */
   /* How a tile that has the weights to itself prefetches them, if it is short and if it is tall. */
   struct kp_lone_prefetch {
     size_t least_rows;

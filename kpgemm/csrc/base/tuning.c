@@ -26,7 +26,7 @@ static const kp_tuning ZEN5 = {.winograd_pays = true,
                                .tall_tile = {0, 0, FAR, FAR, true}};
 
 /* Prefetches cost a tenth of the speed on weights in L2, so they are kept for larger ones. */
-static const kp_tuning INTEL = {.widening_is_dear = true,
+static const kp_tuning INTEL = {.wide_pairs_pay = true,
                                 .short_tile = {0, 4, MIDDLE, MIDDLE, true},
                                 .tall_tile = {0, 1, MIDDLE, MIDDLE, true}};
 

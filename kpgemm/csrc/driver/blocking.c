@@ -20,10 +20,12 @@ static void plan_lone_prefetch(const kp_machine *machine, size_t weight_bytes, k
 void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m,
                     kp_blocking *plan) {
   const size_t width = kp_full_panel(format->layout), element = kp_element_bytes(format->precision);
+  const size_t held = plan->own->widened ? sizeof(float) : element; /* a weight's bytes in cache */
   plan->m = m;
+  plan->outputs_are_far = m * format->n * sizeof(float) > machine->l2 / 8;
 
   size_t first_width = kp_panel_width(format->layout, kp_max(format->n, 1));
-  plan->rows = kp_split_rows(plan->own->shape(first_width, 1), m);
+  plan->rows = kp_split_rows(plan->own->shape(first_width, m), m);
   size_t left_over = m - kp_min(m, kp_split_start(plan->rows, plan->rows.tiles));
   plan->tiles = plan->rows.tiles + (left_over > 0);
   plan->tile_rows = kp_split_start(plan->rows, 1);
@@ -39,7 +41,7 @@ void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m
    * blocks save passes over y and tall ones save passes over w, so rows get a fair share. */
   const size_t x_floats = machine->l2 / 2 / sizeof(float);
   size_t depth = kp_div(x_floats, kp_min(m, FAIR_ROWS));
-  const size_t strip_bytes = kp_min(plan->strip, kp_max(format->n, 1)) * element;
+  const size_t strip_bytes = kp_min(plan->strip, kp_max(format->n, 1)) * held;
   if (plan->tiles > 1) depth = kp_min(depth, kp_div(machine->l2 / 8, strip_bytes));
   plan->depth = kp_whole_steps(depth, KP_DEPTH_STEP);
   plan_lone_prefetch(machine, format->k * format->n * element, plan);
@@ -49,5 +51,5 @@ void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m
   depth = kp_max(kp_min(plan->depth, format->k), 1);
   const size_t block_rows = kp_min(kp_div(x_floats, depth), MOST_BLOCK_ROWS);
   plan->block_tiles = kp_max(kp_div(block_rows, plan->tile_rows), 1);
-  plan->chunk = kp_whole_steps(kp_div(machine->l1 / 2, depth * element), plan->strip);
+  plan->chunk = kp_whole_steps(kp_div(machine->l1 / 2, depth * held), plan->strip);
 }

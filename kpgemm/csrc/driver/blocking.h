@@ -14,7 +14,6 @@ typedef struct {
 
 typedef struct {
   const kp_tile_family *own, *plain; /* `plain` takes the rows and panels that `own` cannot */
-  const kp_tile_family *widened;     /* takes half weights once they are float32, if that pays */
   size_t m;
   kp_row_split rows;  /* for `own`; any rows left over are one more tile */
   size_t tiles;       /* that one included */
@@ -26,6 +25,7 @@ typedef struct {
   size_t chunk;       /* columns whose block of weights stays close while the tiles pass it */
   size_t lone_ahead;  /* how a block of one tile prefetches */
   kp_prefetch_level lone_level;
+  bool outputs_are_far; /* y is unlikely to be in L2, and so worth prefetching */
 } kp_blocking;
 
 /* Block depths are multiples of this: of every kernel's round, and of a cache line. */

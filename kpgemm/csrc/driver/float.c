@@ -10,9 +10,6 @@ enum { STAGED_COLUMNS = 32, WINOGRAD_COLUMNS = 256, WINOGRAD_DEPTH = 256 };
 /* Fewer rows wait on memory, and gain nothing from faster arithmetic. */
 enum { TWIN_ROWS = 4, WINOGRAD_ROWS = 16, BF16_DOT_ROWS = 4 };
 
-/* From this many tiles, half weights are better widened once than in each. */
-enum { WIDENING_TILES = 6 };
-
 static const kp_tile_family *family_on(const kp_machine *machine, kp_family_name name) {
   const kp_tile_family *family = KP_BEST(machine, kp_float)->families[name];
   return family && kp_has(machine, family->needs) ? family : NULL;
@@ -28,8 +25,10 @@ static bool twins_suit(const kp_machine *machine, const kp_problem *problem) {
 }
 
 static bool pairs_suit(const kp_machine *machine, const kp_problem *problem) {
-  if (!twins_suit(machine, problem)) return false;
-  const kp_tile_shape pairs = family_on(machine, KP_PAIRS)->shape(4, problem->m);
+  const kp_tile_family *family = family_on(machine, KP_PAIRS_F32);
+  if (!family || !staging_pays(problem)) return false;
+  if (problem->format.layout == KP_KN16 && !machine->tuning.wide_pairs_pay) return false;
+  const kp_tile_shape pairs = family->shape(4, problem->m);
   return problem->m + pairs.most_padding >= 2 * pairs.row_step;
 }
 
@@ -61,9 +60,6 @@ static void plan_blocks(const kp_method *method, const kp_problem *problem, kp_b
   plan->own = kernels->families[names->own];
   plan->plain = kernels->families[names->plain];
   kp_plan_blocks(machine, &problem->format, problem->m, plan);
-  const bool widens =
-      machine->tuning.widening_is_dear && plan->own->widen && plan->tiles >= WIDENING_TILES;
-  plan->widened = widens ? kernels->families[KP_PLAIN_F32] : NULL;
 }
 
 typedef struct {
@@ -120,8 +116,12 @@ const kp_method kp_by_plain_bf16 = {"plain", "+bf16-weights", 0.98F,
                                     ON_TILES(KP_PLAIN_BF16, KP_PLAIN_BF16)};
 const kp_method kp_by_twins = {"twins", NULL, 1, .suits = twins_suit,
                                ON_TILES(KP_TWINS, KP_PLAIN_F32)};
-const kp_method kp_by_pairs = {"pairs", NULL, 1, .suits = pairs_suit,
-                               ON_TILES(KP_PAIRS, KP_PLAIN_F32)};
+const kp_method kp_by_pairs_f32 = {"pairs", NULL, 1, .suits = pairs_suit,
+                               ON_TILES(KP_PAIRS_F32, KP_PLAIN_F32)};
+const kp_method kp_by_pairs_f16 = {"pairs", "+f16-weights", 0.96F, .suits = pairs_suit,
+                               ON_TILES(KP_PAIRS_F16, KP_PLAIN_F16)};
+const kp_method kp_by_pairs_bf16 = {"pairs", "+bf16-weights", 0.96F, .suits = pairs_suit,
+                               ON_TILES(KP_PAIRS_BF16, KP_PLAIN_BF16)};
 const kp_method kp_by_winograd = {"winograd", "+f32-fast", 1.15F, .suits = winograd_suits,
                                   ON_TILES(KP_WINOGRAD, KP_PLAIN_F32)};
 const kp_method kp_by_bf16_dot = {"bf16 dot", "+bf16", 1.8F, .suits = bf16_dot_suits,

@@ -8,10 +8,8 @@
 
 /* Columns that are finished together: transposed, then activated, while they are in cache. */
 enum { SPAN = 256, TRANSPOSED_SPAN = 64 };
-/* A shorter run of panels is over before long streams could pay for their dearer output. */
-enum { APART_BYTES = 128 << 10 };
 /* Multiplying this many rows takes longer than fetching the next weights, even from memory. */
-enum { SHARING_ROWS = 48, SHARING_ROWS_BEFORE_WIDENING = 12 };
+enum { SHARING_ROWS = 48 };
 
 /* A block of rows and of k, and the scratch that serves it. */
 typedef struct {
@@ -108,76 +106,85 @@ static void move_to_rows(kp_tile *tile, const block *b, destination to, kp_range
   tile->addend = to.addend ? to.addend + (rows.begin * tile->y_stride) : NULL;
 }
 
+/* Whether the weights pass in chunks, each prefetched while the one before is in use. Even a lone
+ * tile of pairs needs that on wide panels, unless it reads them in place and from L2. */
+static bool takes_chunks(const block *b) {
+  const kp_blocking *plan = b->plan;
+  if (kp_length(b->tiles) > 1 || plan->own->widened) return true;
+  return plan->own->takes_whole_strips && b->problem->format.layout == KP_KN16 &&
+         plan->lone_level != KP_NO_PREFETCH;
+}
+
 /* A lone tile prefetches just ahead of itself. */
 static void prefetch_alone(const block *b, kp_tile *tile, size_t panel_bytes) {
   tile->prefetch = (kp_prefetch){.ahead = kp_min(b->plan->lone_ahead, panel_bytes),
                                  .step = KP_CACHE_LINE,
                                  .wraps = true,
                                  .level = b->plan->lone_level};
-  tile->reads_apart =
-      !b->plan->own->takes_whole_strips && panel_bytes * tile->panels >= APART_BYTES;
+  /* Long streams pay for their dearer output only on weights that come from beyond L2. */
+  tile->reads_apart = !b->plan->own->takes_whole_strips &&
+                      panel_bytes * tile->panels >= kp_this_machine()->l2 / 2;
 }
 
 /* Several share the next run between them, so that memory is busy for longer than the first one
  * takes. Returns how far each starts past the one before. */
-static size_t prefetch_shared(const block *b, kp_tile *tile, size_t panel_bytes) {
+static size_t prefetch_shared(const block *b, kp_tile *tile, size_t column, size_t width) {
+  const bool is_last = column + (tile->panels * width) == b->problem->format.n;
+  /* Pairs fetch four columns' worth from each of several places. */
+  const size_t stream_columns = b->plan->own->takes_whole_strips ? kp_min(width, 4) : width;
   tile->reads_apart = false;
   tile->prefetch = (kp_prefetch){.ahead = tile->panels * tile->panel_stride,
                                  .step = b->shared_step,
-                                 .outputs = true,
-                                 .level = KP_INTO_L2};
-  return kp_div(panel_bytes, b->sharers);
+                                 .outputs = b->plan->outputs_are_far,
+                                 .level = is_last ? KP_NO_PREFETCH : KP_INTO_L2};
+  return kp_div(tile->depth * stream_columns * b->element, b->sharers);
 }
 
-/* Points the tile at a float32 copy of its full panels. The sums keep their order. */
-static void widen_panels(const block *b, kp_tile *tile) {
-  const size_t values = tile->depth * kp_full_panel(KP_KN16);
-  for (size_t panel = 0; panel < tile->panels; panel++) {
-    b->plan->own->widen((const char *)tile->w + (panel * tile->panel_stride), values,
-                        b->widened + (panel * values));
+static void run_plain_tiles(const block *b, kp_tile *tile, destination to, size_t width,
+                            kp_range rows) {
+  const kp_tile_family *plain = b->plan->plain;
+  const kp_row_split split = kp_split_rows(plain->shape(width, kp_length(rows)), kp_length(rows));
+  for (size_t i = 0; i < split.tiles; i++) {
+    move_to_rows(tile, b, to,
+                 (kp_range){rows.begin + kp_split_start(split, i),
+                            rows.begin + kp_split_start(split, i + 1)});
+    plain->tile[__builtin_ctzl(width)](tile);
   }
-  tile->w = b->widened;
-  tile->panel_stride = values * sizeof(float);
 }
 
-/* Runs every tile of the block over the run of equal panels that `tile` points to. */
-static void run_tiles(const block *b, kp_tile *tile, destination to, size_t width,
-                      bool in_own_columns) {
+/* Runs every tile of the block over the run of equal panels that `tile` points to, from `column`
+ * on. Where the first one widens the weights, the others of its family read what it left. */
+static void run_tiles(const block *b, kp_tile *tile, destination to, size_t column, size_t width) {
   const kp_blocking *plan = b->plan;
-  const kp_tile_family *plain = plan->plain;
-  const int slot = __builtin_ctzl(width);
-  const size_t panel_bytes = tile->depth * width * b->element;
+  const void *w = tile->w;
+  const size_t panel_stride = tile->panel_stride;
   size_t share = 0;
-  if (kp_length(b->tiles) == 1) {
-    prefetch_alone(b, tile, panel_bytes);
+  if (takes_chunks(b)) {
+    share = prefetch_shared(b, tile, column, width);
   } else {
-    share = prefetch_shared(b, tile, panel_bytes);
+    prefetch_alone(b, tile, tile->depth * width * b->element);
   }
   for (size_t index = b->tiles.begin; index < b->tiles.end; index++) {
     if (index > b->tiles.begin) tile->prefetch.ahead += share;
-    if (index == b->tiles.begin + b->sharers) {
-      tile->prefetch.level = KP_NO_PREFETCH;
-      if (plan->widened && in_own_columns) {
-        widen_panels(b, tile);
-        plain = plan->widened;
-      }
-    }
-    kp_range rows = rows_of(b, index);
-    if (is_staged(plan) && in_own_columns && takes_own_tile(b, index)) {
-      move_to_rows(tile, b, to, rows);
-      tile->x = staged_tile(b, index);
-      tile->x_stride = b->staged_stride;
-      tile->row_terms = b->row_terms + rows.begin;
-      plan->own->tile[slot](tile);
+    if (index == b->tiles.begin + b->sharers) tile->prefetch.level = KP_NO_PREFETCH;
+    const kp_range rows = rows_of(b, index);
+    if (!is_staged(plan) || column >= plan->columns || !takes_own_tile(b, index)) {
+      tile->w = w;
+      tile->panel_stride = panel_stride;
+      run_plain_tiles(b, tile, to, width, rows);
       continue;
     }
-    kp_row_split split = kp_split_rows(plain->shape(width, 1), kp_length(rows));
-    for (size_t i = 0; i < split.tiles; i++) {
-      move_to_rows(tile, b, to,
-                   (kp_range){rows.begin + kp_split_start(split, i),
-                              rows.begin + kp_split_start(split, i + 1)});
-      plain->tile[slot](tile);
+    const kp_tile_family *own = plan->own;
+    if (own->widened && index > b->tiles.begin) {
+      own = own->widened;
+      tile->w = tile->widened;
+      tile->panel_stride = tile->depth * width * sizeof(float);
     }
+    move_to_rows(tile, b, to, rows);
+    tile->x = staged_tile(b, index);
+    tile->x_stride = b->staged_stride;
+    tile->row_terms = b->row_terms + rows.begin;
+    own->tile[__builtin_ctzl(width)](tile);
   }
 }
 
@@ -191,11 +198,12 @@ static void run_columns(const block *b, destination to, size_t y_stride, bool re
   tile.depth = kp_length(b->depth);
   tile.y_stride = y_stride;
   tile.relu = relu;
+  tile.widened = b->widened;
   for (size_t column = columns.begin, taken = 0; column < columns.end; column += taken) {
     const size_t width = kp_panel_width(problem->format.layout, problem->format.n - column);
     const bool in_own_columns = column < b->plan->columns;
     taken = (in_own_columns ? kp_min(columns.end, b->plan->columns) : columns.end) - column;
-    if (kp_length(b->tiles) > 1) taken = kp_min(taken, b->plan->chunk);
+    if (takes_chunks(b)) taken = kp_min(taken, b->plan->chunk);
     taken &= ~(width - 1);
     tile.panels = taken >> __builtin_ctzl(width);
     tile.panel_stride = k * width * element;
@@ -206,7 +214,7 @@ static void run_columns(const block *b, destination to, size_t y_stride, bool re
       tile.column_terms = column_terms(problem) + column;
       tile.column_share = (float)tile.depth / (float)k;
     }
-    run_tiles(b, &tile, to, width, in_own_columns);
+    run_tiles(b, &tile, to, column, width);
     to.y += taken;
     if (to.addend) to.addend += taken;
   }
@@ -252,11 +260,11 @@ static size_t span_width(const kp_problem *problem, const kp_blocking *plan) {
 
 static void choose_sharers(block *b) {
   b->sharers = 1;
-  if (kp_length(b->tiles) == 1) return;
+  b->shared_step = KP_CACHE_LINE;
+  if (kp_length(b->tiles) == 1 || b->plan->own->widened) return;
   /* The rows left over take too little time for a share. */
   const size_t full_tiles = kp_min(b->tiles.end, b->plan->rows.tiles) - b->tiles.begin;
-  const size_t rows = b->plan->widened ? SHARING_ROWS_BEFORE_WIDENING : SHARING_ROWS;
-  b->sharers = kp_max(kp_min(full_tiles, kp_ceil_div(rows, b->plan->tile_rows)), 1);
+  b->sharers = kp_max(kp_min(full_tiles, kp_ceil_div(SHARING_ROWS, b->plan->tile_rows)), 1);
   b->shared_step = kp_ceil_div(KP_CACHE_LINE, b->sharers);
 }
 
@@ -297,7 +305,7 @@ bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_ra
   const size_t row_terms = is_staged(blocking) ? rows * sizeof(kp_row_terms) : 0;
   const size_t depth = kp_min(problem->format.k, blocking->depth);
   const size_t widened =
-      blocking->widened ? depth * kp_min(blocking->chunk, blocking->columns) * sizeof(float) : 0;
+      blocking->own->widened ? depth * kp_min(blocking->chunk, blocking->columns) * sizeof(float) : 0;
 
   kp_scratch memory;
   char *scratch = kp_take_scratch(&memory, widened + staged + upright_x + upright_y + row_terms);

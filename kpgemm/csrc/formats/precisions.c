@@ -20,13 +20,16 @@
 // clang-format off
 const kp_precision_row kp_precisions[] = {
     [KP_F32] = {"f32", 1, true, &kp_float32_panels,
-                METHODS(&kp_by_sweep, &kp_by_pairs, &kp_by_twins, &kp_by_plain_f32)},
+                METHODS(&kp_by_sweep, &kp_by_pairs_f32, &kp_by_twins, &kp_by_plain_f32)},
     [KP_F32_FAST] = {"f32-fast", 1, false, &kp_winograd_panels,
-                     METHODS(&kp_by_winograd, &kp_by_plain_f32)},
-    [KP_F16_WEIGHTS] = {"f16-weights", 1, false, &kp_float16_panels, METHODS(&kp_by_plain_f16)},
-    [KP_BF16_WEIGHTS] = {"bf16-weights", 1, false, &kp_bfloat16_panels, METHODS(&kp_by_plain_bf16)},
+                     METHODS(&kp_by_winograd, &kp_by_pairs_f32, &kp_by_plain_f32)},
+    [KP_F16_WEIGHTS] = {"f16-weights", 1, false, &kp_float16_panels,
+                        METHODS(&kp_by_pairs_f16, &kp_by_plain_f16)},
+    [KP_BF16_WEIGHTS] = {"bf16-weights", 1, false, &kp_bfloat16_panels,
+                         METHODS(&kp_by_pairs_bf16, &kp_by_plain_bf16)},
     [KP_BF16] = {"bf16", 1, false, &kp_bfloat16_panels,
-                 METHODS(ON_X86(&kp_by_bf16_amx) &kp_by_bf16_dot, &kp_by_plain_bf16)},
+                 METHODS(ON_X86(&kp_by_bf16_amx) &kp_by_bf16_dot, &kp_by_pairs_bf16,
+                         &kp_by_plain_bf16)},
     [KP_INT8] = {"int8", 3, false, &kp_int8_panels,
                  METHODS(ON_X86(&kp_by_int8_amx, &kp_by_int8_avx512_vnni, &kp_by_int8_avx512,
                                 &kp_by_int8_avx_vnni, &kp_by_int8_avx2)

@@ -16,7 +16,11 @@ static void stage_bf16(const kp_staging *staging) {
   }
 }
 
-KP_INLINE int bf16_dot_max_rows(variant v) { return plain_max_rows(v); }
+KP_INLINE int bf16_dot_max_rows(variant v) {
+  (void)v;
+  return KP_MAX_ROWS;
+}
+
 KP_INLINE int bf16_dot_max_vectors(int rows) { return usual_vectors(rows); }
 KP_INLINE size_t bf16_dot_unroll(void) { return UNROLL; }
 
@@ -49,5 +53,10 @@ KP_INLINE void bf16_dot_step(variant v, accumulators sums, position at, size_t d
 
 static void bf16_dot_16(const kp_tile *tile) { bf16_dot_run(tile, KP_BFLOAT16, 16); }
 
+static kp_tile_shape bf16_dot_shape_16(size_t width, size_t rows) {
+  (void)width;
+  return bf16_dot_shape(KP_BFLOAT16, 16, rows);
+}
+
 static const kp_tile_family BF16_DOT = {
-    .needs = KP_BF16_DOT_FEATURE, .tile[4] = bf16_dot_16, .shape = half_shape, .stage = stage_bf16};
+    .needs = KP_BF16_DOT_FEATURE, .tile[4] = bf16_dot_16, .shape = bf16_dot_shape_16, .stage = stage_bf16};

@@ -33,6 +33,7 @@ typedef struct {
   size_t x_stride; /* in bytes, like panel_stride */
   const void *w;
   size_t panel_stride;
+  float *widened; /* where a family that widens half weights leaves them, as dense panels */
   float *y;
   size_t y_stride;
   const float *bias;   /* or NULL */
@@ -72,19 +73,19 @@ typedef struct {
 typedef struct {
   size_t row_step;     /* a tile computes a multiple of this many rows */
   size_t most_padding; /* of which this many may be missing */
-  size_t max_rows;
-  size_t columns; /* that a tile of `rows` rows takes at once */
+  size_t max_rows;     /* in a tile, where `rows` rows are to be dealt */
+  size_t columns;      /* that a tile of `rows` rows takes at once */
 } kp_tile_shape;
 
 /* A family of tiles. The plain ones read x in place and take panels of any width; the others read x
  * as `stage` wrote it, and take full panels only. */
-typedef struct {
+typedef struct kp_tile_family {
   unsigned needs;                                     /* features beyond its instruction set */
   void (*tile[KP_PANEL_WIDTHS])(const kp_tile *tile); /* by log2 of the panel's width */
   kp_tile_shape (*shape)(size_t width, size_t rows);
   void (*stage)(const kp_staging *staging);
   float (*sum_squares)(const float *values, size_t count);    /* set if rows of x must be scaled */
-  void (*widen)(const void *halves, size_t count, float *to); /* set if the weights are halves */
+  const struct kp_tile_family *widened; /* if it widens its weights, the one that reads them then */
   bool takes_whole_strips; /* as many neighbouring panels as its shape says, and never fewer */
 } kp_tile_family;
 
@@ -93,7 +94,9 @@ typedef enum {
   KP_PLAIN_F16,
   KP_PLAIN_BF16,
   KP_TWINS,
-  KP_PAIRS,
+  KP_PAIRS_F32,
+  KP_PAIRS_F16,
+  KP_PAIRS_BF16,
   KP_WINOGRAD,
   KP_BF16_DOT,
   KP_TILE_FAMILIES

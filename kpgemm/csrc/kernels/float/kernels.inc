@@ -23,7 +23,9 @@ const kp_float_kernels KP_DESCRIPTOR(kp_float) = {
     .families[KP_PLAIN_BF16] = &PLAIN_BF16,
 #ifdef KP_TWIN_ROWS
     .families[KP_TWINS] = &TWINS,
-    .families[KP_PAIRS] = &PAIRS,
+    .families[KP_PAIRS_F32] = &PAIRS_F32,
+    .families[KP_PAIRS_F16] = &PAIRS_F16,
+    .families[KP_PAIRS_BF16] = &PAIRS_BF16,
 #endif
 #ifdef KP_WINOGRAD_ROWS
     .families[KP_WINOGRAD] = &WINOGRAD,

@@ -88,7 +88,10 @@ KP_INLINE void prefetch_lines(cursor *next, int lines, int panels, size_t panel_
 KP_INLINE void prefetch_round(cursor *next, size_t rounds_left, int panels, size_t panel_stride,
                               int round_bytes) {
   if (next->level == KP_NO_PREFETCH) return;
-  if (rounds_left == next->turn) next->at += next->jump;
+  if (__builtin_expect(rounds_left == next->turn, 0)) {
+    next->at += next->jump;
+    __asm__ volatile("" : "+r"(next->at)); /* or each round would compute it */
+  }
   const int lines = (round_bytes + KP_CACHE_LINE - 1) / KP_CACHE_LINE;
   if (next->level == KP_INTO_L1) {
     prefetch_lines(next, lines, panels, panel_stride, true);

@@ -1,12 +1,16 @@
-/* 4-wide panels against many rows, with no shuffle in the loop.
+/* Many rows against few columns, with no shuffle in the loop. Each weight is loaded, and widened,
+ * once for all of those rows.
  *
  * An accumulator holds PAIR_ROWS rows x 2 columns. Two neighbouring weights are broadcast from the
  * panel, and x is staged so that a load gives each row's value twice. A tile is 2 or 3 such row
  * groups by KP_LANES columns, and one transpose at the end turns it into rows. */
 
-enum { PAIR_ROWS = KP_LANES / 2, PAIR_PANELS = KP_LANES / 4, MAX_ROW_GROUPS = 3 };
+enum { PAIR_ROWS = KP_LANES / 2, MAX_ROW_GROUPS = 3 };
 /* With more rows missing, the rest of a group is better left to the plain tile. */
 enum { PAIR_PADDING = (PAIR_ROWS / 2) - 1 };
+
+/* The values of k in a round of the loop. On Intel, its counting takes ports from the FMAs. */
+enum { PAIR_ROUND = 8 };
 
 KP_INLINE size_t row_groups(size_t rows) { return rows > 2 * (size_t)PAIR_ROWS ? 3 : 2; }
 
@@ -36,15 +40,20 @@ static void stage_pairs(const kp_staging *staging) {
 
 typedef vec pair_sums[MAX_ROW_GROUPS * PAIR_ROWS];
 
-KP_INLINE void pair_step(size_t groups, pair_sums sums, const float *x, const char *w,
-                         size_t panel_stride, size_t k) {
+/* Where a strip's float32 weights are: in 4-wide panels, or in rows that hold the whole strip. */
+typedef struct {
+  const char *at;
+  size_t four_columns, row; /* steps in bytes */
+} pair_weights;
+
+KP_INLINE void pair_step(size_t groups, pair_sums sums, const float *x, pair_weights w, size_t k) {
 #define SUM(group, j) sums[((size_t)(group) * PAIR_ROWS) + (j)]
-#define PAIR(j) (w + ((j) / 2 * panel_stride) + (((4 * k) + ((size_t)(j) % 2 * 2)) * sizeof *x))
+#define PAIR(j) (w.at + ((j) / 2 * w.four_columns) + (k * w.row) + ((size_t)(j) % 2 * 2 * sizeof *x))
   x += k / 2 * groups * KP_LANES;
 #ifdef KP_THREE_BY_FOUR
   if (groups == 3) {
-    if (k % 2 == 0) KP_THREE_BY_FOUR(SUM, "vmovsldup", x, "vpbroadcastq", "vpbroadcastq", PAIR);
-    if (k % 2 == 1) KP_THREE_BY_FOUR(SUM, "vmovshdup", x, "vpbroadcastq", "vpbroadcastq", PAIR);
+    if (k % 2 == 0) KP_THREE_BY_FOUR(SUM, "vmovsldup", x, PAIR);
+    if (k % 2 == 1) KP_THREE_BY_FOUR(SUM, "vmovshdup", x, PAIR);
     return;
   }
 #endif
@@ -60,48 +69,86 @@ KP_INLINE void pair_step(size_t groups, pair_sums sums, const float *x, const ch
 #undef PAIR
 }
 
-KP_INLINE void run_pair_strip(size_t groups, const kp_tile *tile, size_t panel) {
-  const size_t rows = groups * PAIR_ROWS;
-  size_t panel_stride = tile->panel_stride;
+KP_INLINE pair_weights pair_weights_at(variant v, position at, const float *widened) {
+  if (v.width == 4) return (pair_weights){at.w, at.panel_stride, 4 * sizeof(float)};
+  const char *rows = v.dtype == KP_FLOAT32 ? at.w : (const char *)widened;
+  return (pair_weights){rows, 4 * sizeof(float), v.width * sizeof(float)};
+}
+
+/* Halves go through memory, since a broadcast is free only as a load. This takes `depth` values of
+ * k from `first` on. */
+KP_INLINE void widen(variant v, position at, size_t first, size_t depth, float *widened) {
+  KP_UNROLL for (size_t k = first; k < first + PAIR_ROUND; k++) {
+    if (v.dtype == KP_FLOAT32 || k >= first + depth) continue;
+    vec_store(widened + (k * v.width), load_w(v, moved(v, at, k, 0), 0, 1));
+  }
+}
+
+KP_INLINE void run_pair_strip(variant v, const kp_tile *tile, size_t column) {
+  const size_t rows = v.rows, groups = rows / PAIR_ROWS;
+  /* Memory delivers several streams faster than one, so a wide panel is fetched in quarters. */
+  const int streams = v.panels * v.width / 4, round_bytes = PAIR_ROUND * 4 * v.w_size;
+  const size_t quarter = tile->depth * 4 * v.w_size;
   pair_sums sums;
   KP_UNROLL for (size_t i = 0; i < rows; i++) sums[i] = vec_all(0);
-  const float *x = tile->x;
-  const char *w = (const char *)tile->w + (panel * panel_stride);
-  size_t rounds = tile->depth / UNROLL;
-  /* The first rounds fetch a row of y each, since so many at once would stall the loads. */
-  const size_t fetched = tile->prefetch.outputs && rounds > rows ? rounds - tile->rows : rounds;
-  for (cursor next = start_cursor(tile, w, PAIR_PANELS, rounds, KP_CACHE_LINE); rounds; rounds--) {
-    prefetch_round(&next, rounds, PAIR_PANELS, panel_stride, KP_CACHE_LINE);
-    if (rounds > fetched) prefetch_output(tile, rounds - fetched - 1, panel * 4, KP_LANES);
-    KP_UNROLL for (size_t k = 0; k < UNROLL; k++) {
-      pair_step(groups, sums, x, w, panel_stride, k);
-    }
-    x += rows * UNROLL;
-    w += KP_CACHE_LINE;
-    __asm__("" : "+r"(x), "+r"(w), "+r"(panel_stride)); /* as in tile.inc */
+  const char *panel = (const char *)tile->w + (column / v.width * tile->panel_stride);
+  position at = {tile->x, panel + (column % v.width * v.w_size), 0, tile->panel_stride, false};
+  float *widened = NULL;
+  if (v.dtype != KP_FLOAT32) {
+    widened = tile->widened + (column / v.width * v.width * tile->depth) + (column % v.width);
   }
-  KP_UNROLL for (size_t k = 0; k < UNROLL - 1; k++) {
-    if (k < tile->depth % UNROLL) pair_step(groups, sums, x, w, panel_stride, k);
+  size_t rounds = tile->depth / PAIR_ROUND;
+  if (rounds) widen(v, at, 0, PAIR_ROUND, widened);
+  /* The first rounds fetch two rows of y each, since all at once would stall the loads. */
+  const size_t fetched = tile->prefetch.outputs && rounds > rows / 2 ? rounds - tile->rows / 2 : rounds;
+  cursor next = start_cursor(tile, panel, v.panels, rounds, round_bytes);
+  if (column % v.width) next.level = KP_NO_PREFETCH;
+  for (; rounds; rounds--) {
+    prefetch_round(&next, rounds, streams, v.width == 4 ? at.panel_stride : quarter, round_bytes);
+    if (__builtin_expect(rounds > fetched, 0)) {
+      prefetch_output(tile, 2 * (rounds - fetched) - 1, column, KP_LANES);
+      prefetch_output(tile, 2 * (rounds - fetched) - 2, column, KP_LANES);
+    }
+    /* A round ahead, since loading what has just been stored is slow. */
+    if (rounds > 1) widen(v, at, PAIR_ROUND, PAIR_ROUND, widened);
+    const pair_weights w = pair_weights_at(v, at, widened);
+    KP_UNROLL for (size_t k = 0; k < PAIR_ROUND; k++) pair_step(groups, sums, (const float *)at.x, w, k);
+    at = moved(v, at, PAIR_ROUND, rows * PAIR_ROUND * sizeof(float));
+    if (v.dtype != KP_FLOAT32) widened += (size_t)PAIR_ROUND * v.width;
+    __asm__("" : "+r"(at.x), "+r"(at.w), "+r"(at.panel_stride)); /* as in tile.inc */
+  }
+  const size_t rest = tile->depth % PAIR_ROUND;
+  widen(v, at, 0, rest, widened);
+  const pair_weights w = pair_weights_at(v, at, widened);
+  KP_UNROLL for (size_t k = 0; k < PAIR_ROUND - 1; k++) {
+    if (k < rest) pair_step(groups, sums, (const float *)at.x, w, k);
   }
 
   KP_UNROLL for (size_t g = 0; g < groups; g++) vec_transpose(&sums[g * PAIR_ROWS], 2);
-  write_output(output_at(tile, panel * 4), (output_shape){rows, 1, KP_LANES, PAIR_PADDING}, sums);
+  write_output(output_at(tile, column), (output_shape){rows, 1, KP_LANES, PAIR_PADDING}, sums);
 }
 
-static void pairs_4(const kp_tile *tile) {
-  if (row_groups(tile->rows) == 3) {
-    for (size_t panel = 0; panel < tile->panels; panel += PAIR_PANELS)
-      run_pair_strip(3, tile, panel);
-  } else {
-    for (size_t panel = 0; panel < tile->panels; panel += PAIR_PANELS)
-      run_pair_strip(2, tile, panel);
+KP_INLINE void run_pairs(const kp_tile *tile, kp_dtype dtype, int width) {
+  const int panels = width < KP_LANES ? KP_LANES / width : 1;
+  const bool is_tall = row_groups(tile->rows) == 3;
+  for (size_t column = 0; column < tile->panels * width; column += KP_LANES) {
+    if (is_tall) run_pair_strip(variant_of(dtype, width, 3 * PAIR_ROWS, panels), tile, column);
+    if (!is_tall) run_pair_strip(variant_of(dtype, width, 2 * PAIR_ROWS, panels), tile, column);
   }
 }
 
+static void pairs_f32_4(const kp_tile *tile) { run_pairs(tile, KP_FLOAT32, 4); }
+static void pairs_f32_16(const kp_tile *tile) { run_pairs(tile, KP_FLOAT32, 16); }
+static void pairs_f16_16(const kp_tile *tile) { run_pairs(tile, KP_FLOAT16, 16); }
+static void pairs_bf16_16(const kp_tile *tile) { run_pairs(tile, KP_BFLOAT16, 16); }
+
 static kp_tile_shape pairs_shape(size_t width, size_t rows) {
-  (void)width, (void)rows;
-  return (kp_tile_shape){PAIR_ROWS, PAIR_PADDING, (size_t)MAX_ROW_GROUPS * PAIR_ROWS, KP_LANES};
+  (void)rows;
+  return (kp_tile_shape){PAIR_ROWS, PAIR_PADDING, (size_t)MAX_ROW_GROUPS * PAIR_ROWS,
+                         kp_max(width, KP_LANES)};
 }
 
-static const kp_tile_family PAIRS = {
-    .tile[2] = pairs_4, .shape = pairs_shape, .stage = stage_pairs, .takes_whole_strips = true};
+#define KP_OF_PAIRS .shape = pairs_shape, .stage = stage_pairs, .takes_whole_strips = true
+static const kp_tile_family PAIRS_F32 = {.tile = {[2] = pairs_f32_4, [4] = pairs_f32_16}, KP_OF_PAIRS};
+static const kp_tile_family PAIRS_F16 = {.tile[4] = pairs_f16_16, .widened = &PAIRS_F32, KP_OF_PAIRS};
+static const kp_tile_family PAIRS_BF16 = {.tile[4] = pairs_bf16_16, .widened = &PAIRS_F32, KP_OF_PAIRS};

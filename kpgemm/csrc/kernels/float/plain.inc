@@ -3,8 +3,12 @@
  * Where a vector of weights holds several values of k, x is spread to match. Width 1 is thus a dot
  * product. */
 
+#ifndef KP_MAX_TALL_ROWS
+#define KP_MAX_TALL_ROWS KP_MAX_ROWS
+#endif
+
 KP_INLINE int plain_max_rows(variant v) {
-  return v.groups > 1 ? KP_MAX_SPREAD_ROWS : KP_MAX_ROWS;  // NOLINT(bugprone-branch-clone)
+  return v.groups > 1 ? KP_MAX_SPREAD_ROWS : KP_MAX_TALL_ROWS;  // NOLINT(bugprone-branch-clone)
 }
 KP_INLINE int plain_max_vectors(int rows) { return usual_vectors(rows); }
 KP_INLINE size_t plain_step_depth(variant v) { return v.groups; }
@@ -53,9 +57,13 @@ static void bf16_16(const kp_tile *tile) { plain_run(tile, KP_BFLOAT16, 16); }
 
 /* A constant width turns divisions into shifts, which a small product notices. */
 KP_INLINE kp_tile_shape shape_of(kp_dtype dtype, size_t width, size_t rows) {
-  if (width == 1) return plain_shape(dtype, 1, rows);
-  if (width == 4) return plain_shape(dtype, 4, rows);
-  return width == 16 ? plain_shape(dtype, 16, rows) : plain_shape(dtype, (int)width, rows);
+  kp_tile_shape shape = width == 1    ? plain_shape(dtype, 1, rows)
+                        : width == 4  ? plain_shape(dtype, 4, rows)
+                        : width == 16 ? plain_shape(dtype, 16, rows)
+                                      : plain_shape(dtype, (int)width, rows);
+  /* A tall tile loads each weight once, but several of them wait for x to come from L2. */
+  if (rows > shape.max_rows) shape.max_rows = kp_min(shape.max_rows, KP_MAX_ROWS);
+  return shape;
 }
 
 static kp_tile_shape f32_shape(size_t width, size_t rows) {
@@ -66,22 +74,9 @@ static kp_tile_shape half_shape(size_t width, size_t rows) {
   return shape_of(KP_FLOAT16, width, rows);
 }
 
-KP_INLINE void widen(kp_dtype dtype, const uint16_t *halves, size_t count, float *to) {
-  for (size_t i = 0; i < count; i += KP_LANES) {
-    vec_store(to + i, dtype == KP_FLOAT16 ? vec_load_f16(halves + i) : vec_load_bf16(halves + i));
-  }
-}
-
-static void widen_f16(const void *from, size_t count, float *to) {
-  widen(KP_FLOAT16, from, count, to);
-}
-static void widen_bf16(const void *from, size_t count, float *to) {
-  widen(KP_BFLOAT16, from, count, to);
-}
-
 static const kp_tile_family PLAIN_F32 = {.tile = {f32_1, f32_2, f32_4, f32_8, f32_16},
                                          .shape = f32_shape};
 static const kp_tile_family PLAIN_F16 = {
-    .tile = {f16_1, f16_2, f16_4, f16_8, f16_16}, .shape = half_shape, .widen = widen_f16};
+    .tile = {f16_1, f16_2, f16_4, f16_8, f16_16}, .shape = half_shape};
 static const kp_tile_family PLAIN_BF16 = {
-    .tile = {bf16_1, bf16_2, bf16_4, bf16_8, bf16_16}, .shape = half_shape, .widen = widen_bf16};
+    .tile = {bf16_1, bf16_2, bf16_4, bf16_8, bf16_16}, .shape = half_shape};

@@ -23,7 +23,7 @@ KP_INLINE void OWN(accumulate)(variant v, const kp_tile *tile, const char *w, si
 
   const size_t step = OWN(step_depth)(v), unroll = OWN(unroll)();
   const int round_bytes = (int)(unroll * step) * v.width * v.w_size;
-  position at = {tile->x, w, tile->x_stride, spacing * tile->panel_stride};
+  position at = {tile->x, w, tile->x_stride, spacing * tile->panel_stride, false};
   size_t rounds = tile->depth / (unroll * step), rest = tile->depth % (unroll * step);
   cursor next = start_cursor(tile, w, tile->reads_apart ? 1 : v.panels, rounds, round_bytes);
   for (; rounds; rounds--) {

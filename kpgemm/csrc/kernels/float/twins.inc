@@ -1,13 +1,14 @@
-/* 4-wide panels against few rows, with no shuffle in the loop.
+/* 4-wide panels against few rows, where loading the weights is the limit.
  *
- * The plain tile takes a shuffle for each row to spread x. Here x is staged with two rows taking
- * turns in the lanes, and meets first the even columns, each loaded twice, and then the odd. */
+ * The plain tile takes a shuffle for each row to spread x. Here one load spreads two rows, each over
+ * two of a panel's four columns, and one shuffle makes them change places. */
 
 #define KP_TWIN_LANE(i, half) \
-  (((i) % 2 * KP_LANES) + (((2 * (half)) + ((i) / 2 % 2)) * KP_LANES / 4) + ((i) / 4))
+  (((i) / 2 % 2 * KP_LANES) + (((2 * (half)) + ((i) % 2)) * KP_LANES / 4) + ((i) / 4))
+#define KP_ONE_TWIN(i, unused) ((i) + ((i) / 2 % 2 * KP_LANES))
 
-/* For each two steps, one vector for each two rows. Every four lanes hold both rows at one value of
- * k of the first step, then at one of the second. A last odd row is its own twin. */
+/* For each two steps, one vector for each two rows. Every four lanes hold the first row at one value
+ * of k of each step, then the second row. A last odd row is its own twin. */
 static void stage_twins(const kp_staging *staging) {
   const kp_staging from = *staging;
   const size_t twins = (from.rows + 1) / 2, step = twins * KP_LANES;
@@ -40,47 +41,28 @@ KP_INLINE size_t twins_unroll(void) { return UNROLL; }
 /* A staged vector holds two steps, so `at` must stand at an even one. */
 KP_INLINE position twins_advanced(variant v, position at, size_t depth) {
   const size_t steps = depth / v.groups, twins = (v.rows + 1) / 2;
-  return moved(v, at, depth, (steps / 2 * twins * sizeof(vec)) + (steps % 2 * 2 * sizeof(float)));
+  at.is_odd_step = steps % 2;
+  return moved(v, at, depth, steps / 2 * twins * sizeof(vec));
 }
 
 KP_INLINE void twins_step(variant v, accumulators sums, position at, size_t depth) {
-#define SUM(twins, j) sums[(2 * (twins)) + ((j) % 2)][(j) / 2]
-#define PANEL(j) ((const float *)(at.w + ((j) / 2 * at.panel_stride)))
-  const bool whole = depth == (size_t)v.groups;
-#ifdef KP_THREE_BY_FOUR
-  if (v.rows == 6 && v.vectors == 2 && whole) {
-    KP_THREE_BY_FOUR(SUM, "vmovddup", at.x, "vmovsldup", "vmovshdup", PANEL);
-    return;
+  vec w[MAX_VECTORS], x;
+  KP_UNROLL for (int j = 0; j < v.vectors; j++) w[j] = load_w(v, at, j, depth);
+  KP_UNROLL for (int i = 0; i < v.rows; i++) {
+    x = i % 2 ? vec_swap_pairs(x)
+              : vec_load_doubled((const float *)at.x + (i / 2 * KP_LANES), at.is_odd_step);
+    KP_UNROLL for (int j = 0; j < v.vectors; j++) sums[i][j] = vec_accumulate(x, w[j], sums[i][j]);
   }
-#endif
-  /* Whichever of x and w has fewer vectors is held, and the other passes through one register. */
-  const int twins = v.rows / 2, halves = 2 * v.vectors;
-  vec x[MAX_TILE_ROWS / 2], w[2 * MAX_VECTORS];
-  KP_UNROLL for (int n = 0; n < twins * halves; n++) {
-    const int i = twins > halves ? n / halves : n % twins;
-    const int j = twins > halves ? n % halves : n / twins;
-    if (j == 0) x[i] = vec_load_even_pairs(at.x + (i * sizeof(vec)));
-    if (i == 0) {
-      w[j] = whole ? vec_load_doubled(PANEL(j), j % 2)
-                   : vec_doubled(load_w(v, at, j / 2, depth), j % 2);
-    }
-    SUM(i, j) = vec_accumulate(x[i], w[j], SUM(i, j));
-  }
-  if (v.rows % 2) { /* its own twin, and so spread */
-    vec *last = sums[v.rows - 1], spread = vec_load_even_pairs(at.x + (twins * sizeof(vec)));
-    KP_UNROLL for (int j = 0; j < v.vectors; j++) {
-      last[j] = vec_accumulate(spread, load_w(v, at, j, depth), last[j]);
-    }
-  }
-#undef SUM
-#undef PANEL
 }
 
-/* Turns the even and the odd columns of two rows into the two rows. */
+/* Each sum has two columns of one row and two of its twin. */
 KP_INLINE void part_twins(const kp_tile *tile, output_shape shape, size_t column, vec *results) {
   (void)tile, (void)column;
   KP_UNROLL for (size_t i = shape.across; i < shape.rows * shape.across; i++) {
-    if (i / shape.across % 2) vec_exchange(&results[i - shape.across], &results[i], 1);
+    if (i / shape.across % 2 == 0) continue;
+    const vec straight = results[i - shape.across], crossed = results[i];
+    results[i - shape.across] = KP_SHUFFLE(straight, crossed, KP_ONE_TWIN, 0);
+    results[i] = KP_SHUFFLE(crossed, straight, KP_ONE_TWIN, 0);
   }
 }
 

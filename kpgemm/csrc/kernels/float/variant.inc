@@ -32,6 +32,7 @@ typedef vec accumulators[MAX_TILE_ROWS][MAX_VECTORS];
 typedef struct {
   const char *x, *w;
   size_t x_stride, panel_stride;
+  bool is_odd_step; /* for a family whose vectors of x hold two steps */
 } position;
 
 /* Moves on by `depth` values of k, which take `x_bytes` of x. */

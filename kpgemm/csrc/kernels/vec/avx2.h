@@ -9,23 +9,22 @@
 KP_INLINE vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 #define vec_fused_fma vec_fma
 
-/* sum(i, j) += vector i at `a`, times what `from(j)` points to, for i below 3 and j below 4. The
- * strings are the instructions that load them. This takes all 16 registers, and compilers spill
- * unless the four that change are chosen for them. */
+/* sum(i, j) += vector i at `a`, times the pair that `from(j)` points to, for i below 3 and j below
+ * 4. `load_a` is an instruction. This takes all 16 registers, and compilers spill unless the four
+ * that change are chosen for them. */
 // clang-format off
-#define KP_COLUMN_OF_THREE(load, j)                 \
-  load " %[b" #j "], %%ymm15\n\t"                   \
+#define KP_COLUMN_OF_THREE(j)                       \
+  "vpbroadcastq %[b" #j "], %%ymm15\n\t"            \
   "vfmadd231ps %%ymm15, %%ymm12, %[s0" #j "]\n\t"   \
   "vfmadd231ps %%ymm15, %%ymm13, %[s1" #j "]\n\t"   \
   "vfmadd231ps %%ymm15, %%ymm14, %[s2" #j "]\n\t"
 #define KP_SUMS_OF_THREE(sum, j) \
   [s0##j] "+x"(sum(0, j)), [s1##j] "+x"(sum(1, j)), [s2##j] "+x"(sum(2, j))
-#define KP_THREE_BY_FOUR(sum, load_a, a, load_even, load_odd, from)                           \
+#define KP_THREE_BY_FOUR(sum, load_a, a, from)                                                \
   __asm__ volatile(                                                                           \
       load_a " (%[x]), %%ymm12\n\t" load_a " 32(%[x]), %%ymm13\n\t"                           \
       load_a " 64(%[x]), %%ymm14\n\t"                                                         \
-      KP_COLUMN_OF_THREE(load_even, 0) KP_COLUMN_OF_THREE(load_odd, 1)                        \
-      KP_COLUMN_OF_THREE(load_even, 2) KP_COLUMN_OF_THREE(load_odd, 3)                        \
+      KP_COLUMN_OF_THREE(0) KP_COLUMN_OF_THREE(1) KP_COLUMN_OF_THREE(2) KP_COLUMN_OF_THREE(3) \
       : KP_SUMS_OF_THREE(sum, 0), KP_SUMS_OF_THREE(sum, 1),                                   \
         KP_SUMS_OF_THREE(sum, 2), KP_SUMS_OF_THREE(sum, 3)                                    \
       : [x] "r"(a), [b0] "m"(*from(0)), [b1] "m"(*from(1)), [b2] "m"(*from(2)),               \
@@ -59,6 +58,12 @@ KP_INLINE vec vec_spread(const float *from, int size) {
   vec values = size == 4 ? vec_all_pairs(from) : (vec)load_twice(from);
   return (vec)_mm256_shuffle_epi8((__m256i)values,
                                   (__m256i)(vec_mask){KP_EACH_LANE(KP_BYTES_OF_GROUP, size)});
+}
+
+/* In every four lanes, the first two change places with the others. */
+KP_INLINE vec vec_swap_pairs(vec values) {
+  return (vec)_mm256_shuffle_epi8((__m256i)values,
+                                  (__m256i)(vec_mask){KP_EACH_LANE(KP_BYTES_OF_OTHER_PAIR, 0)});
 }
 
 KP_INLINE vec vec_load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }

@@ -32,6 +32,12 @@ KP_INLINE vec vec_spread(const float *from, int size) {
                                   (__m512i)(vec_mask){KP_EACH_LANE(KP_BYTES_OF_GROUP, size)});
 }
 
+/* In every four lanes, the first two change places with the others. */
+KP_INLINE vec vec_swap_pairs(vec values) {
+  return (vec)_mm512_shuffle_epi8((__m512i)values,
+                                  (__m512i)(vec_mask){KP_EACH_LANE(KP_BYTES_OF_OTHER_PAIR, 0)});
+}
+
 KP_INLINE vec vec_load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 
 /* One shuffle, where widening and shifting would be two operations. */

@@ -9,14 +9,8 @@
 #endif
 #include "kernels/vec/vec.h"
 
-#define KP_EVEN_OR_ODD(i, odd) (((i) & ~1) + (odd))
+#define KP_BYTES_OF_OTHER_PAIR(i, unused) (0x03020100 + (0x04040404 * (((i) % 4) ^ 2)))
 #define KP_BYTES_OF_GROUP(i, size) (0x03020100 + (0x04040404 * ((i) / (size))))
-
-/* The even or the odd lanes, each twice. */
-KP_INLINE vec vec_doubled(vec both, bool odd) {
-  return odd ? KP_SHUFFLE(both, both, KP_EVEN_OR_ODD, 1)
-             : KP_SHUFFLE(both, both, KP_EVEN_OR_ODD, 0);
-}
 
 #ifdef __AVX__
 /* Compilers pick FMA forms that move the accumulators about, and then spill them. */
@@ -25,7 +19,8 @@ KP_INLINE vec vec_accumulate(vec a, vec b, vec sum) {
   return sum;
 }
 
-/* Compilers make a shuffle of this, which takes a port from the FMAs; as a load it takes none. */
+/* The even or the odd lanes, each twice. Compilers make a shuffle of this, which takes a port from
+ * the FMAs; as a load it takes none. */
 KP_INLINE vec vec_load_doubled(const float *from, bool odd) {
   vec doubled;
   if (odd) {
@@ -33,13 +28,6 @@ KP_INLINE vec vec_load_doubled(const float *from, bool odd) {
   } else {
     __asm__("vmovsldup %1, %0" : "=v"(doubled) : "m"(*(const float (*)[KP_LANES])from));
   }
-  return doubled;
-}
-
-/* Lanes 0 and 1 of every four, twice. */
-KP_INLINE vec vec_load_even_pairs(const void *from) {
-  vec doubled;
-  __asm__("vmovddup %1, %0" : "=v"(doubled) : "m"(*(const char (*)[sizeof(vec)])from));
   return doubled;
 }
 
@@ -58,13 +46,11 @@ KP_INLINE vec vec_all_pairs(const void *from) {
 #else /* the same in C, for running under emulated intrinsics */
 KP_INLINE vec vec_accumulate(vec a, vec b, vec sum) { return (a * b) + sum; }
 
+#define KP_EVEN_OR_ODD(i, odd) (((i) & ~1) + (odd))
 KP_INLINE vec vec_load_doubled(const float *from, bool odd) {
-  return vec_doubled(vec_load(from), odd);
-}
-
-#define KP_EVEN_PAIR(i, unused) ((i) & ~2)
-KP_INLINE vec vec_load_even_pairs(const void *from) {
-  return KP_SHUFFLE(vec_load(from), vec_load(from), KP_EVEN_PAIR, 0);
+  const vec both = vec_load(from);
+  return odd ? KP_SHUFFLE(both, both, KP_EVEN_OR_ODD, 1)
+             : KP_SHUFFLE(both, both, KP_EVEN_OR_ODD, 0);
 }
 
 #define KP_LANE_OF_FIRST(i, count) ((i) % (count))
