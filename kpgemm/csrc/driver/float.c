@@ -1,9 +1,6 @@
-/* The methods that run on floating-point tiles: when each pays, and how it is cut into tasks. */
-#include <stdatomic.h>
-
+/* The methods that run on floating-point tiles: when each pays, and which tiles it takes. */
 #include "driver/methods.h"
 #include "driver/region.h"
-#include "driver/tasks.h"
 
 /* Staging x costs about as much as a few columns, so it needs this many to pay. */
 enum { STAGED_COLUMNS = 32, WINOGRAD_COLUMNS = 256, WINOGRAD_DEPTH = 256 };
@@ -64,37 +61,21 @@ static void plan_blocks(const kp_method *method, const kp_problem *problem, kp_b
 
 typedef struct {
   const kp_problem *problem;
-  const kp_blocking *plan;
-  kp_grid grid;
-  atomic_bool out_of_memory;
+  kp_blocking plan;
 } job;
 
-static void run_task(void *arg, size_t index) {
-  job *work = arg;
-  const size_t strip = work->plan->strip;
-  const kp_range strips = kp_grid_strips(work->grid, index);
-  const kp_range columns = {strips.begin * strip,
-                            kp_min(strips.end * strip, work->problem->format.n)};
-  if (!kp_run_region(work->problem, work->plan, kp_grid_tiles(work->grid, index), columns)) {
-    work->out_of_memory = true;
-  }
+static bool run_region(const void *arg, kp_range tiles, kp_range columns) {
+  const job *work = arg;
+  return kp_run_region(work->problem, &work->plan, tiles, columns);
 }
 
 static kp_status run(const kp_method *method, const kp_problem *problem,
                      const kp_executor *executor) {
-  kp_blocking plan;
-  plan_blocks(method, problem, &plan);
-  const size_t n = problem->format.n;
-  const size_t tasks = kp_product_tasks(method, problem, executor);
-  if (tasks == 1) {
-    const bool ran = kp_run_region(problem, &plan, (kp_range){0, plan.tiles}, (kp_range){0, n});
-    return ran ? KP_OK : KP_NO_MEMORY;
-  }
-  job work = {problem, &plan,
-              kp_shape_grid(plan.tiles, kp_ceil_div(n, plan.strip), plan.m / KP_SHARE_ROWS, tasks),
-              false};
-  kp_run_tasks(executor, kp_grid_tasks(work.grid), run_task, &work);
-  return work.out_of_memory ? KP_NO_MEMORY : KP_OK;
+  job work;
+  work.problem = problem;
+  plan_blocks(method, problem, &work.plan);
+  return kp_run_regions(method, problem, executor, work.plan.tiles, work.plan.strip, run_region,
+                        &work);
 }
 
 static kp_block_sizes blocks(const kp_method *method, const kp_problem *problem) {

@@ -1,12 +1,15 @@
 /* Validates a product from the C API, restates it for the drivers, and picks one. */
 #include "driver/product.h"
 
+#include <stdatomic.h>
+
 #include "driver/tasks.h"
 #include "formats/format.h"
 #include "kernels/basic/basic.h"
 
-/* Reading a weight takes as long as multiplying it by about this many rows. */
-enum { ROWS_PER_READ = 3 };
+/* Reading a cache line takes as long as about this many vector multiply-adds: 3 from L2, and 30
+ * from further away. Weights count for much, since each thread also brings an L2 to keep them in. */
+enum { X_LINE_WORK = 3, WEIGHT_LINE_WORK = 12 };
 
 typedef struct {
   const void *start;
@@ -44,9 +47,38 @@ const kp_method *kp_choose_method(const kp_problem *problem) {
 size_t kp_product_tasks(const kp_method *method, const kp_problem *problem,
                         const kp_executor *executor) {
   if (!executor || executor->threads <= 1) return 1;
-  const double work = (double)(problem->m + ROWS_PER_READ) * (double)problem->format.k *
-                      (double)(problem->format.n + ROWS_PER_READ);
-  return kp_task_count(executor, work / ((double)kp_basic()->lanes * method->gain));
+  const double m = (double)problem->m, k = (double)problem->format.k, n = (double)problem->format.n;
+  const double weight_bytes = k * n * (double)kp_element_bytes(problem->format.precision);
+  const double reading = (WEIGHT_LINE_WORK * weight_bytes) + (X_LINE_WORK * m * k * sizeof(float));
+  const double arithmetic = m * k * n / ((double)kp_basic()->lanes * method->gain);
+  return kp_task_count(executor, arithmetic + (reading / KP_CACHE_LINE));
+}
+
+typedef struct {
+  kp_region region;
+  const void *plan;
+  kp_grid grid;
+  size_t strip, n;
+  atomic_bool out_of_memory;
+} regions;
+
+static void run_region(void *arg, size_t index) {
+  regions *all = arg;
+  const kp_range strips = kp_grid_strips(all->grid, index);
+  const kp_range columns = {strips.begin * all->strip, kp_min(strips.end * all->strip, all->n)};
+  if (!all->region(all->plan, kp_grid_tiles(all->grid, index), columns)) all->out_of_memory = true;
+}
+
+kp_status kp_run_regions(const kp_method *method, const kp_problem *problem,
+                         const kp_executor *executor, size_t tiles, size_t strip, kp_region region,
+                         const void *plan) {
+  const size_t n = problem->format.n, tasks = kp_product_tasks(method, problem, executor);
+  if (tasks == 1) return region(plan, (kp_range){0, tiles}, (kp_range){0, n}) ? KP_OK : KP_NO_MEMORY;
+  const kp_grid grid =
+      kp_shape_grid(tiles, kp_ceil_div(n, strip), problem->m / KP_SHARE_ROWS, tasks);
+  regions all = {region, plan, grid, strip, n, false};
+  kp_run_tasks(executor, kp_grid_tasks(grid), run_region, &all);
+  return all.out_of_memory ? KP_NO_MEMORY : KP_OK;
 }
 
 static kp_status run(const kp_format *format, const void *w, const kp_product *product,

@@ -3,6 +3,7 @@
 #define KPGEMM_DRIVER_PRODUCT_H
 
 #include "base/machine.h"
+#include "base/sizes.h"
 #include "base/trace.h"
 #include "kpgemm.h"
 
@@ -50,6 +51,14 @@ const kp_method *kp_choose_method(const kp_problem *problem);
 /* Into how many tasks to cut a product. */
 size_t kp_product_tasks(const kp_method *method, const kp_problem *problem,
                         const kp_executor *executor);
+
+/* Runs some tiles of rows against some columns. False if it is out of memory. */
+typedef bool (*kp_region)(const void *plan, kp_range tiles, kp_range columns);
+
+/* Covers a product of so many tiles with regions, whose columns start on multiples of `strip`. */
+kp_status kp_run_regions(const kp_method *method, const kp_problem *problem,
+                         const kp_executor *executor, size_t tiles, size_t strip, kp_region region,
+                         const void *plan);
 
 /* kp_matmul without the trace line. `ran` is set to the method used, if there was work to do. */
 kp_status kp_multiply(const kp_packed *packed, const kp_product *product, const kp_method **ran);

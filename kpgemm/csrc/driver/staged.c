@@ -1,7 +1,5 @@
 /* The methods whose kernels convert x first: the integer ones, and AMX's. A row's scale and sums
  * depend on that row alone, so tasks may divide the rows and columns in any way. */
-#include <stdatomic.h>
-
 #include "driver/methods.h"
 #include "driver/tasks.h"
 #include "kernels/amx/amx.h"
@@ -12,14 +10,14 @@
 enum { SPAN = 256 };
 /* Rows in a block: enough to hide the next weights' arrival, and few enough for y's lines. */
 enum { MOST_BLOCK_ROWS = 256 };
+/* Kernels may pad a staged row to a multiple of this many features. */
+enum { STAGED_STEP = 32 };
 
 typedef struct {
   const kp_problem *problem;
   const kp_staged_kernels *kernels;
   kp_segments segments;
   size_t staged_stride, block_rows;
-  kp_grid grid;
-  atomic_bool out_of_memory;
 } job;
 
 /* Half of L2 holds a block of x, and the weights pass it in strips. */
@@ -28,8 +26,8 @@ static void plan(const kp_method *method, const kp_problem *problem, job *work) 
   const kp_staged_kernels *kernels = work->kernels = method->kernels;
   work->problem = problem;
   work->segments = kp_segments_of(kp_element_bytes(format->precision), format->k, format->n);
-  work->staged_stride =
-      (kp_ceil_div(work->segments.depth * kernels->x_bytes, KP_CACHE_LINE) | 1) * KP_CACHE_LINE;
+  const size_t row_bytes = kp_round_up(work->segments.depth, STAGED_STEP) * kernels->x_bytes;
+  work->staged_stride = kp_padded_stride(row_bytes / sizeof(float)) * sizeof(float);
   work->block_rows = problem->m;
   if (problem->m > kernels->tile_rows) {
     const size_t fitting = kp_div(kp_this_machine()->l2 / 2, work->staged_stride);
@@ -63,10 +61,12 @@ static void multiply_block(const job *work, const kp_staged_block *block, size_t
   }
 }
 
-static bool run_region(const job *work, kp_range rows, kp_range columns) {
+static bool run_region(const void *arg, kp_range tiles, kp_range columns) {
+  const job *work = arg;
   const kp_problem *problem = work->problem;
   const kp_staged_kernels *kernels = work->kernels;
   const size_t depth = work->segments.depth, tile_rows = kernels->tile_rows;
+  const kp_range rows = {tiles.begin * tile_rows, kp_min(tiles.end * tile_rows, problem->m)};
   const size_t room = kp_min(kp_length(rows), work->block_rows) + tile_rows;
   const size_t staged = room * work->staged_stride;
   const size_t own = kp_round_up(depth, KP_CACHE_LINE) * kernels->scratch_bytes;
@@ -107,32 +107,12 @@ static bool run_region(const job *work, kp_range rows, kp_range columns) {
   return true;
 }
 
-static kp_range scaled(kp_range range, size_t unit, size_t end) {
-  return (kp_range){range.begin * unit, kp_min(range.end * unit, end)};
-}
-
-static void run_task(void *arg, size_t index) {
-  job *work = arg;
-  const kp_range rows =
-      scaled(kp_grid_tiles(work->grid, index), work->kernels->tile_rows, work->problem->m);
-  const kp_range columns =
-      scaled(kp_grid_strips(work->grid, index), work->kernels->strip, work->problem->format.n);
-  if (!run_region(work, rows, columns)) work->out_of_memory = true;
-}
-
 static kp_status run(const kp_method *method, const kp_problem *problem,
                      const kp_executor *executor) {
   job work;
   plan(method, problem, &work);
-  const size_t m = problem->m, n = problem->format.n;
-  const size_t tasks = kp_product_tasks(method, problem, executor);
-  if (tasks == 1)
-    return run_region(&work, (kp_range){0, m}, (kp_range){0, n}) ? KP_OK : KP_NO_MEMORY;
-  work.grid = kp_shape_grid(kp_ceil_div(m, work.kernels->tile_rows),
-                            kp_ceil_div(n, work.kernels->strip), m / KP_SHARE_ROWS, tasks);
-  work.out_of_memory = false;
-  kp_run_tasks(executor, kp_grid_tasks(work.grid), run_task, &work);
-  return work.out_of_memory ? KP_NO_MEMORY : KP_OK;
+  return kp_run_regions(method, problem, executor, kp_ceil_div(problem->m, work.kernels->tile_rows),
+                        work.kernels->strip, run_region, &work);
 }
 
 static kp_block_sizes blocks(const kp_method *method, const kp_problem *problem) {

@@ -8,7 +8,10 @@ enum { TASKS_PER_THREAD = 4, LONG_TASK_WORK = 1 << 23 };
 size_t kp_task_count(const kp_executor *executor, double work) {
   const size_t threads = executor ? executor->threads : 1;
   if (threads <= 1) return 1;
-  if (work < (double)threads * TASK_WORK) return kp_max((size_t)(work / TASK_WORK), 1);
+  /* A host may name twice the threads that it has, and a count in between would be uneven. */
+  if (work < (double)threads * TASK_WORK) {
+    return kp_max(kp_min((size_t)(work / TASK_WORK), kp_ceil_div(threads, 2)), 1);
+  }
   size_t rounds = 1;
   while (rounds < TASKS_PER_THREAD && work >= 2.0 * LONG_TASK_WORK * (double)(rounds * threads)) {
     rounds *= 2;

@@ -28,15 +28,23 @@ static void run_task(void *arg, size_t index) {
   run->task(run->arg, index);
 }
 
+static void run_on_pool(const kp_ort_pool *pool, size_t count, kp_task task, void *arg) {
+  if (!succeeded(ort.KernelContext_ParallelFor(pool->context, task, count, 0, arg))) {
+    for (size_t i = 0; i < count; i++) task(arg, i);
+  }
+}
+
 static void run_all(void *host, size_t count, kp_task task, void *arg) {
   static atomic_size_t runs;
   const kp_ort_pool *pool = host;
-  parallel_run run = {.task = task, .arg = arg, .id = ++runs};
-  if (!succeeded(ort.KernelContext_ParallelFor(pool->context, run_task, count, 0, &run))) {
-    for (size_t i = 0; i < count; i++) task(arg, i);
-  }
-  size_t threads = run.threads;
   kp_ort_census *census = pool->census;
+  if (count <= census->most_threads) { /* counting would show nothing new */
+    run_on_pool(pool, count, task, arg);
+    return;
+  }
+  parallel_run run = {.task = task, .arg = arg, .id = ++runs};
+  run_on_pool(pool, count, run_task, &run);
+  size_t threads = run.threads;
   if (threads > census->most_threads) census->most_threads = threads;
   if (threads == 1 && count > 1) {
     const int pause = census->next_pause;
@@ -47,8 +55,7 @@ static void run_all(void *host, size_t count, kp_task task, void *arg) {
 
 static size_t estimate_threads(kp_ort_census *census) {
   size_t cpus = online_cpus(), seen = census->most_threads;
-  /* Asking for twice what we saw lets the count grow to the pool's size. */
-  if (seen > 1) return 2 * seen < cpus ? 2 * seen : cpus;
+  if (seen > 1) return kp_ort_threads_to_ask_for(seen, cpus);
   if (census->pause <= 0) return cpus;
   --census->pause;
   return 1;

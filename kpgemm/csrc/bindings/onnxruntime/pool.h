@@ -20,6 +20,12 @@ typedef struct {
   kp_ort_census *census;
 } kp_ort_pool;
 
+/* Twice the threads that were seen lets the count grow to the pool's size, and still divides evenly
+ * among them, which the number of CPUs would not. */
+static inline size_t kp_ort_threads_to_ask_for(size_t seen, size_t cpus) {
+  return seen < cpus ? 2 * seen : seen;
+}
+
 /* Valid while `pool` is. */
 kp_executor kp_ort_executor(kp_ort_pool *pool);
 
