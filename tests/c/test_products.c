@@ -30,7 +30,7 @@ static struct {
 } methods[] = {{&kp_by_plain_f32, KP_PLAIN_F32, 0},   {&kp_by_plain_f16, KP_PLAIN_F16, 0},
                {&kp_by_plain_bf16, KP_PLAIN_BF16, 0}, {&kp_by_sweep, KP_PLAIN_F32, 0},
                {&kp_by_twins, KP_TWINS, 0},           {&kp_by_pairs_f32, KP_PAIRS_F32, 0},
-               {&kp_by_pairs_f16, KP_PAIRS_F16, 0}, {&kp_by_pairs_bf16, KP_PAIRS_BF16, 0},
+               {&kp_by_pairs_f16, KP_PAIRS_F16, 0},   {&kp_by_pairs_bf16, KP_PAIRS_BF16, 0},
                {&kp_by_winograd, KP_WINOGRAD, 0},     {&kp_by_bf16_dot, KP_BF16_DOT, 0}};
 enum { METHOD_COUNT = sizeof methods / sizeof *methods };
 

@@ -21,9 +21,9 @@ typedef enum {
 
 /* How CPUs with the same features differ in what is fast. */
 typedef struct {
-  bool winograd_pays;    /* additions have pipes of their own, beside the FMAs' */
-  bool bf16_dot_pays;    /* the bf16 dot product, where there is one, is faster than two FMAs */
-  bool wide_pairs_pay;   /* on 16-wide panels, the plain tile waits on L2 and on widening halves */
+  bool winograd_pays;  /* additions have pipes of their own, beside the FMAs' */
+  bool bf16_dot_pays;  /* the bf16 dot product, where there is one, is faster than two FMAs */
+  bool wide_pairs_pay; /* on 16-wide panels, the plain tile waits on L2 and on widening halves */
   /* How a tile that has the weights to itself prefetches them, if it is short and if it is tall. */
   struct kp_lone_prefetch {
     size_t least_rows;

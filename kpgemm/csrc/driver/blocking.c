@@ -32,7 +32,7 @@ void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m
 
   /* Shorter tiles are wider, and where tiles differ, their widths are powers of two. */
   plan->strip = plan->own->shape(width, plan->rows.steps * plan->rows.step).columns;
-  plan->columns = format->n & ~((plan->own->takes_whole_strips ? plan->strip : width) - 1);
+  plan->columns = format->n & ~(width - 1);
   if (left_over) {
     plan->strip = kp_max(plan->strip, plan->plain->shape(width, left_over).columns);
   }

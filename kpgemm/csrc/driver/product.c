@@ -8,7 +8,8 @@
 #include "kernels/basic/basic.h"
 
 /* Reading a cache line takes as long as about this many vector multiply-adds: 3 from L2, and 30
- * from further away. Weights count for much, since each thread also brings an L2 to keep them in. */
+ * from further away. Weights count for much, since each thread also brings an L2 to keep them in.
+ */
 enum { X_LINE_WORK = 3, WEIGHT_LINE_WORK = 12 };
 
 typedef struct {
@@ -73,7 +74,8 @@ kp_status kp_run_regions(const kp_method *method, const kp_problem *problem,
                          const kp_executor *executor, size_t tiles, size_t strip, kp_region region,
                          const void *plan) {
   const size_t n = problem->format.n, tasks = kp_product_tasks(method, problem, executor);
-  if (tasks == 1) return region(plan, (kp_range){0, tiles}, (kp_range){0, n}) ? KP_OK : KP_NO_MEMORY;
+  if (tasks == 1)
+    return region(plan, (kp_range){0, tiles}, (kp_range){0, n}) ? KP_OK : KP_NO_MEMORY;
   const kp_grid grid =
       kp_shape_grid(tiles, kp_ceil_div(n, strip), problem->m / KP_SHARE_ROWS, tasks);
   regions all = {region, plan, grid, strip, n, false};

@@ -111,7 +111,7 @@ static void move_to_rows(kp_tile *tile, const block *b, destination to, kp_range
 static bool takes_chunks(const block *b) {
   const kp_blocking *plan = b->plan;
   if (kp_length(b->tiles) > 1 || plan->own->widened) return true;
-  return plan->own->takes_whole_strips && b->problem->format.layout == KP_KN16 &&
+  return plan->own->fetches_quarters && b->problem->format.layout == KP_KN16 &&
          plan->lone_level != KP_NO_PREFETCH;
 }
 
@@ -122,16 +122,14 @@ static void prefetch_alone(const block *b, kp_tile *tile, size_t panel_bytes) {
                                  .wraps = true,
                                  .level = b->plan->lone_level};
   /* Long streams pay for their dearer output only on weights that come from beyond L2. */
-  tile->reads_apart = !b->plan->own->takes_whole_strips &&
-                      panel_bytes * tile->panels >= kp_this_machine()->l2 / 2;
+  tile->reads_apart = panel_bytes * tile->panels >= kp_this_machine()->l2 / 2;
 }
 
 /* Several share the next run between them, so that memory is busy for longer than the first one
  * takes. Returns how far each starts past the one before. */
 static size_t prefetch_shared(const block *b, kp_tile *tile, size_t column, size_t width) {
   const bool is_last = column + (tile->panels * width) == b->problem->format.n;
-  /* Pairs fetch four columns' worth from each of several places. */
-  const size_t stream_columns = b->plan->own->takes_whole_strips ? kp_min(width, 4) : width;
+  const size_t stream_columns = b->plan->own->fetches_quarters ? kp_min(width, 4) : width;
   tile->reads_apart = false;
   tile->prefetch = (kp_prefetch){.ahead = tile->panels * tile->panel_stride,
                                  .step = b->shared_step,
@@ -304,8 +302,9 @@ bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_ra
           : 0;
   const size_t row_terms = is_staged(blocking) ? rows * sizeof(kp_row_terms) : 0;
   const size_t depth = kp_min(problem->format.k, blocking->depth);
-  const size_t widened =
-      blocking->own->widened ? depth * kp_min(blocking->chunk, blocking->columns) * sizeof(float) : 0;
+  const size_t widened = blocking->own->widened
+                             ? depth * kp_min(blocking->chunk, blocking->columns) * sizeof(float)
+                             : 0;
 
   kp_scratch memory;
   char *scratch = kp_take_scratch(&memory, widened + staged + upright_x + upright_y + row_terms);

@@ -58,5 +58,7 @@ static kp_tile_shape bf16_dot_shape_16(size_t width, size_t rows) {
   return bf16_dot_shape(KP_BFLOAT16, 16, rows);
 }
 
-static const kp_tile_family BF16_DOT = {
-    .needs = KP_BF16_DOT_FEATURE, .tile[4] = bf16_dot_16, .shape = bf16_dot_shape_16, .stage = stage_bf16};
+static const kp_tile_family BF16_DOT = {.needs = KP_BF16_DOT_FEATURE,
+                                        .tile[4] = bf16_dot_16,
+                                        .shape = bf16_dot_shape_16,
+                                        .stage = stage_bf16};

@@ -84,9 +84,9 @@ typedef struct kp_tile_family {
   void (*tile[KP_PANEL_WIDTHS])(const kp_tile *tile); /* by log2 of the panel's width */
   kp_tile_shape (*shape)(size_t width, size_t rows);
   void (*stage)(const kp_staging *staging);
-  float (*sum_squares)(const float *values, size_t count);    /* set if rows of x must be scaled */
+  float (*sum_squares)(const float *values, size_t count); /* set if rows of x must be scaled */
   const struct kp_tile_family *widened; /* if it widens its weights, the one that reads them then */
-  bool takes_whole_strips; /* as many neighbouring panels as its shape says, and never fewer */
+  bool fetches_quarters; /* it reads one 16-wide panel at a time, and prefetches it as four */
 } kp_tile_family;
 
 typedef enum {

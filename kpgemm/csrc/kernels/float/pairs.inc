@@ -46,12 +46,16 @@ typedef struct {
   size_t four_columns, row; /* steps in bytes */
 } pair_weights;
 
-KP_INLINE void pair_step(size_t groups, pair_sums sums, const float *x, pair_weights w, size_t k) {
+KP_INLINE size_t strip_columns(variant v) { return kp_min((size_t)v.panels * v.width, KP_LANES); }
+
+KP_INLINE void pair_step(variant v, pair_sums sums, const float *x, pair_weights w, size_t k) {
 #define SUM(group, j) sums[((size_t)(group) * PAIR_ROWS) + (j)]
-#define PAIR(j) (w.at + ((j) / 2 * w.four_columns) + (k * w.row) + ((size_t)(j) % 2 * 2 * sizeof *x))
+#define PAIR(j) \
+  (w.at + ((j) / 2 * w.four_columns) + (k * w.row) + ((size_t)(j) % 2 * 2 * sizeof *x))
+  const size_t groups = v.rows / PAIR_ROWS;
   x += k / 2 * groups * KP_LANES;
 #ifdef KP_THREE_BY_FOUR
-  if (groups == 3) {
+  if (groups == 3 && strip_columns(v) == KP_LANES) {
     if (k % 2 == 0) KP_THREE_BY_FOUR(SUM, "vmovsldup", x, PAIR);
     if (k % 2 == 1) KP_THREE_BY_FOUR(SUM, "vmovshdup", x, PAIR);
     return;
@@ -60,7 +64,7 @@ KP_INLINE void pair_step(size_t groups, pair_sums sums, const float *x, pair_wei
   vec rows[MAX_ROW_GROUPS];
   KP_UNROLL for (size_t g = 0; g < groups; g++) rows[g] =
       vec_load_doubled(x + (g * KP_LANES), k % 2);
-  KP_UNROLL for (size_t j = 0; j < PAIR_ROWS; j++) {
+  KP_UNROLL for (size_t j = 0; j < strip_columns(v) / 2; j++) {
     vec pair = vec_all_pairs(PAIR(j));
     KP_UNROLL for (size_t g = 0; g < groups; g++) SUM(g, j) =
         vec_accumulate(rows[g], pair, SUM(g, j));
@@ -100,7 +104,8 @@ KP_INLINE void run_pair_strip(variant v, const kp_tile *tile, size_t column) {
   size_t rounds = tile->depth / PAIR_ROUND;
   if (rounds) widen(v, at, 0, PAIR_ROUND, widened);
   /* The first rounds fetch two rows of y each, since all at once would stall the loads. */
-  const size_t fetched = tile->prefetch.outputs && rounds > rows / 2 ? rounds - tile->rows / 2 : rounds;
+  const size_t fetched =
+      tile->prefetch.outputs && rounds > rows / 2 ? rounds - tile->rows / 2 : rounds;
   cursor next = start_cursor(tile, panel, v.panels, rounds, round_bytes);
   if (column % v.width) next.level = KP_NO_PREFETCH;
   for (; rounds; rounds--) {
@@ -112,7 +117,7 @@ KP_INLINE void run_pair_strip(variant v, const kp_tile *tile, size_t column) {
     /* A round ahead, since loading what has just been stored is slow. */
     if (rounds > 1) widen(v, at, PAIR_ROUND, PAIR_ROUND, widened);
     const pair_weights w = pair_weights_at(v, at, widened);
-    KP_UNROLL for (size_t k = 0; k < PAIR_ROUND; k++) pair_step(groups, sums, (const float *)at.x, w, k);
+    KP_UNROLL for (size_t k = 0; k < PAIR_ROUND; k++) pair_step(v, sums, (const float *)at.x, w, k);
     at = moved(v, at, PAIR_ROUND, rows * PAIR_ROUND * sizeof(float));
     if (v.dtype != KP_FLOAT32) widened += (size_t)PAIR_ROUND * v.width;
     __asm__("" : "+r"(at.x), "+r"(at.w), "+r"(at.panel_stride)); /* as in tile.inc */
@@ -121,19 +126,31 @@ KP_INLINE void run_pair_strip(variant v, const kp_tile *tile, size_t column) {
   widen(v, at, 0, rest, widened);
   const pair_weights w = pair_weights_at(v, at, widened);
   KP_UNROLL for (size_t k = 0; k < PAIR_ROUND - 1; k++) {
-    if (k < rest) pair_step(groups, sums, (const float *)at.x, w, k);
+    if (k < rest) pair_step(v, sums, (const float *)at.x, w, k);
   }
 
   KP_UNROLL for (size_t g = 0; g < groups; g++) vec_transpose(&sums[g * PAIR_ROWS], 2);
-  write_output(output_at(tile, column), (output_shape){rows, 1, KP_LANES, PAIR_PADDING}, sums);
+  write_output(output_at(tile, column), (output_shape){rows, 1, strip_columns(v), PAIR_PADDING},
+               sums);
+}
+
+KP_INLINE void run_pair_panels(const kp_tile *tile, kp_dtype dtype, int width, int panels,
+                               size_t column) {
+  if (row_groups(tile->rows) == 3) {
+    run_pair_strip(variant_of(dtype, width, 3 * PAIR_ROWS, panels), tile, column);
+  } else {
+    run_pair_strip(variant_of(dtype, width, 2 * PAIR_ROWS, panels), tile, column);
+  }
 }
 
 KP_INLINE void run_pairs(const kp_tile *tile, kp_dtype dtype, int width) {
   const int panels = width < KP_LANES ? KP_LANES / width : 1;
-  const bool is_tall = row_groups(tile->rows) == 3;
-  for (size_t column = 0; column < tile->panels * width; column += KP_LANES) {
-    if (is_tall) run_pair_strip(variant_of(dtype, width, 3 * PAIR_ROWS, panels), tile, column);
-    if (!is_tall) run_pair_strip(variant_of(dtype, width, 2 * PAIR_ROWS, panels), tile, column);
+  const size_t columns = tile->panels * width, whole = columns & ~(size_t)(KP_LANES - 1);
+  for (size_t column = 0; column < whole; column += KP_LANES) {
+    run_pair_panels(tile, dtype, width, panels, column);
+  }
+  KP_UNROLL for (int fewer = 1; fewer < panels; fewer++) {
+    if (columns - whole == (size_t)fewer * width) run_pair_panels(tile, dtype, width, fewer, whole);
   }
 }
 
@@ -148,7 +165,10 @@ static kp_tile_shape pairs_shape(size_t width, size_t rows) {
                          kp_max(width, KP_LANES)};
 }
 
-#define KP_OF_PAIRS .shape = pairs_shape, .stage = stage_pairs, .takes_whole_strips = true
-static const kp_tile_family PAIRS_F32 = {.tile = {[2] = pairs_f32_4, [4] = pairs_f32_16}, KP_OF_PAIRS};
-static const kp_tile_family PAIRS_F16 = {.tile[4] = pairs_f16_16, .widened = &PAIRS_F32, KP_OF_PAIRS};
-static const kp_tile_family PAIRS_BF16 = {.tile[4] = pairs_bf16_16, .widened = &PAIRS_F32, KP_OF_PAIRS};
+#define KP_OF_PAIRS .shape = pairs_shape, .stage = stage_pairs, .fetches_quarters = true
+static const kp_tile_family PAIRS_F32 = {.tile = {[2] = pairs_f32_4, [4] = pairs_f32_16},
+                                         KP_OF_PAIRS};
+static const kp_tile_family PAIRS_F16 = {
+    .tile[4] = pairs_f16_16, .widened = &PAIRS_F32, KP_OF_PAIRS};
+static const kp_tile_family PAIRS_BF16 = {
+    .tile[4] = pairs_bf16_16, .widened = &PAIRS_F32, KP_OF_PAIRS};

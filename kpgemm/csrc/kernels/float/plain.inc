@@ -76,7 +76,7 @@ static kp_tile_shape half_shape(size_t width, size_t rows) {
 
 static const kp_tile_family PLAIN_F32 = {.tile = {f32_1, f32_2, f32_4, f32_8, f32_16},
                                          .shape = f32_shape};
-static const kp_tile_family PLAIN_F16 = {
-    .tile = {f16_1, f16_2, f16_4, f16_8, f16_16}, .shape = half_shape};
-static const kp_tile_family PLAIN_BF16 = {
-    .tile = {bf16_1, bf16_2, bf16_4, bf16_8, bf16_16}, .shape = half_shape};
+static const kp_tile_family PLAIN_F16 = {.tile = {f16_1, f16_2, f16_4, f16_8, f16_16},
+                                         .shape = half_shape};
+static const kp_tile_family PLAIN_BF16 = {.tile = {bf16_1, bf16_2, bf16_4, bf16_8, bf16_16},
+                                          .shape = half_shape};

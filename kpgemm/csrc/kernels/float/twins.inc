@@ -1,14 +1,14 @@
 /* 4-wide panels against few rows, where loading the weights is the limit.
  *
- * The plain tile takes a shuffle for each row to spread x. Here one load spreads two rows, each over
- * two of a panel's four columns, and one shuffle makes them change places. */
+ * The plain tile takes a shuffle for each row to spread x. Here one load spreads two rows, each
+ * over two of a panel's four columns, and one shuffle makes them change places. */
 
 #define KP_TWIN_LANE(i, half) \
   (((i) / 2 % 2 * KP_LANES) + (((2 * (half)) + ((i) % 2)) * KP_LANES / 4) + ((i) / 4))
 #define KP_ONE_TWIN(i, unused) ((i) + ((i) / 2 % 2 * KP_LANES))
 
-/* For each two steps, one vector for each two rows. Every four lanes hold the first row at one value
- * of k of each step, then the second row. A last odd row is its own twin. */
+/* For each two steps, one vector for each two rows. Every four lanes hold the first row at one
+ * value of k of each step, then the second row. A last odd row is its own twin. */
 static void stage_twins(const kp_staging *staging) {
   const kp_staging from = *staging;
   const size_t twins = (from.rows + 1) / 2, step = twins * KP_LANES;
