@@ -70,7 +70,10 @@ static void check_row(const kp_method *method, const trial *t, size_t row) {
   const kp_problem *p = &t->problem;
   const size_t k = p->format.k, n = p->format.n;
   const bool is_bf16 = p->format.precision == KP_BF16;
-  const double share = is_bf16 ? 1e-5 : (p->format.precision == KP_INT8 ? 5e-2 : 2e-3);
+  const bool is_integer = p->format.precision == KP_INT8 || p->format.precision == KP_INT16;
+  static const double shares[] = {
+      [KP_F32_FAST] = 2e-5, [KP_BF16] = 1e-5, [KP_INT8] = 5e-2, [KP_INT16] = 2e-3};
+  const double share = shares[p->format.precision];
   double squares = 0;
   for (size_t d = 0; d < k; d++) squares += pow(*x_at(t, row, d), 2);
   for (size_t j = 0; j < n; j++) {
@@ -85,7 +88,9 @@ static void check_row(const kp_method *method, const trial *t, size_t row) {
     want = p->activation && want + addends < 0 ? 0 : want + addends;
     const float got = p->y[(row * p->y_row) + j];
     const double slack = squares == 0 ? 0 : (share * sqrt(squares)) + 1e-6;
-    CHECK(isfinite(squares) ? fabs(got - want) <= slack : !isfinite(got) || (is_bf16 && got == 0),
+    const bool is_lost_alike = isnan(want) ? isnan(got) : got == want;
+    const bool is_lost = is_integer ? !isfinite(got) : is_lost_alike;
+    CHECK(isfinite(squares) ? fabs(got - want) <= slack : is_lost,
           "%s%s %zux%zux%zu at (%zu, %zu): %g, not %g", method->name, method->arithmetic, p->m, k,
           n, row, j, got, want);
   }
@@ -104,7 +109,7 @@ static bool same_bits(const float *a, const float *b, size_t count) {
 static void check(const kp_method *method, kp_precision precision, size_t m, size_t k, size_t n) {
   /* AMX reads a short last block whole, so it is not chosen for the very smallest weights. */
   const kp_problem tall = {.format = {.k = k, .n = n}, .m = 1 << 20};
-  if (method->suits && !method->suits(kp_this_machine(), &tall)) n += 128;
+  if (precision == KP_INT8 && method->suits && !method->suits(kp_this_machine(), &tall)) n += 128;
   trial t = new_trial(precision, m, k, n);
   const float scales[] = {0, 1e-30F, 1e30F};
   const float scale = scales[random_below(3)];
@@ -147,11 +152,32 @@ static void check_method(const kp_method *method, kp_precision precision, size_t
   printf(", %s%s", method->name, method->arithmetic);
 }
 
+/* The error in norm, with no bias to hide a tiny row's behind. */
+static void check_split_error(const kp_method *method, float scale) {
+  enum { M = 3, K = 1000, N = 45 };
+  trial t = new_trial(KP_F32_FAST, M, K, N);
+  t.problem.bias = t.problem.residual = NULL;
+  t.problem.activation = KP_NO_ACTIVATION;
+  for (size_t i = 0; i < (size_t)M * K; i++) ((float *)t.x.data)[i] *= scale;
+  run(method, &t, 1);
+  double error = 0, norm = 0;
+  for (size_t i = 0; i < (size_t)M * N; i++) {
+    double want = 0;
+    for (size_t d = 0; d < K; d++) {
+      want += (double)*x_at(&t, i / N, d) * ((float *)t.w.data)[(d * N) + (i % N)];
+    }
+    error += pow(t.problem.y[(i / N * t.problem.y_row) + (i % N)] - want, 2);
+    norm += want * want;
+  }
+  CHECK(sqrt(error / norm) < 1e-5, "rows of size %g: %g", scale, sqrt(error / norm));
+  free_trial(&t);
+}
+
 int main(int argc, char **argv) {
   CHECK(argc == 2, "usage: test_staged EFFORT");
   const kp_machine *machine = test_machine();
   printf("%s: ok", machine->isa);
-  const kp_precision precisions[] = {KP_INT8, KP_INT16, KP_BF16};
+  const kp_precision precisions[] = {KP_INT8, KP_INT16, KP_BF16, KP_F32_FAST};
   for (size_t i = 0; i < sizeof precisions / sizeof *precisions; i++) {
     for (const kp_method *const *each = kp_precisions[precisions[i]].methods; *each; each++) {
       const kp_method *method = *each;
@@ -159,6 +185,9 @@ int main(int argc, char **argv) {
       const kp_problem large = {.format = {.k = 512, .n = 512}, .m = 512};
       if (method->suits && !method->suits(machine, &large)) continue;
       check_method(method, precisions[i], strtoul(argv[1], NULL, 10));
+      for (int power = -126; precisions[i] == KP_F32_FAST && power <= 120; power += 6) {
+        check_split_error(method, ldexpf(1, power));
+      }
     }
   }
   puts("");

@@ -36,8 +36,7 @@ static bool winograd_suits(const kp_machine *machine, const kp_problem *problem)
       format->n < WINOGRAD_COLUMNS || problem->x_depth != 1 || !family_on(machine, KP_WINOGRAD)) {
     return false;
   }
-  const float norm = problem->w ? ((const float *)problem->w)[(format->k + 1) * format->n] : 1;
-  return norm >= KP_LEAST_NORM && norm <= 1 / KP_LEAST_NORM;
+  return kp_has_fair_norm(format, problem->w);
 }
 
 static bool bf16_dot_suits(const kp_machine *machine, const kp_problem *problem) {
@@ -98,11 +97,11 @@ const kp_method kp_by_plain_bf16 = {"plain", "+bf16-weights", 0.98F,
 const kp_method kp_by_twins = {"twins", NULL, 1, .suits = twins_suit,
                                ON_TILES(KP_TWINS, KP_PLAIN_F32)};
 const kp_method kp_by_pairs_f32 = {"pairs", NULL, 1, .suits = pairs_suit,
-                               ON_TILES(KP_PAIRS_F32, KP_PLAIN_F32)};
+                                   ON_TILES(KP_PAIRS_F32, KP_PLAIN_F32)};
 const kp_method kp_by_pairs_f16 = {"pairs", "+f16-weights", 0.96F, .suits = pairs_suit,
-                               ON_TILES(KP_PAIRS_F16, KP_PLAIN_F16)};
+                                   ON_TILES(KP_PAIRS_F16, KP_PLAIN_F16)};
 const kp_method kp_by_pairs_bf16 = {"pairs", "+bf16-weights", 0.96F, .suits = pairs_suit,
-                               ON_TILES(KP_PAIRS_BF16, KP_PLAIN_BF16)};
+                                    ON_TILES(KP_PAIRS_BF16, KP_PLAIN_BF16)};
 const kp_method kp_by_winograd = {"winograd", "+f32-fast", 1.15F, .suits = winograd_suits,
                                   ON_TILES(KP_WINOGRAD, KP_PLAIN_F32)};
 const kp_method kp_by_bf16_dot = {"bf16 dot", "+bf16", 1.8F, .suits = bf16_dot_suits,

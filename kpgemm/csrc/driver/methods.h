@@ -5,8 +5,8 @@
 #include "driver/product.h"
 
 /* float.c */
-extern const kp_method kp_by_plain_f32, kp_by_plain_f16, kp_by_plain_bf16, kp_by_twins, kp_by_pairs_f32, kp_by_pairs_f16, kp_by_pairs_bf16,
-    kp_by_winograd, kp_by_bf16_dot;
+extern const kp_method kp_by_plain_f32, kp_by_plain_f16, kp_by_plain_bf16, kp_by_twins,
+    kp_by_pairs_f32, kp_by_pairs_f16, kp_by_pairs_bf16, kp_by_winograd, kp_by_bf16_dot;
 
 /* sweep.c */
 extern const kp_method kp_by_sweep;
@@ -17,6 +17,6 @@ extern const kp_method kp_by_int8_amx, kp_by_int8_avx512_vnni, kp_by_int8_avx512
     kp_by_int8_neon, kp_by_int8_portable;
 extern const kp_method kp_by_int16_avx512_vnni, kp_by_int16_avx512, kp_by_int16_avx_vnni,
     kp_by_int16_avx2, kp_by_int16_neon, kp_by_int16_portable;
-extern const kp_method kp_by_bf16_amx;
+extern const kp_method kp_by_bf16_amx, kp_by_split_amx;
 
 #endif

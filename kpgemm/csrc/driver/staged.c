@@ -2,6 +2,7 @@
  * depend on that row alone, so tasks may divide the rows and columns in any way. */
 #include "driver/methods.h"
 #include "driver/tasks.h"
+#include "formats/panels.h"
 #include "kernels/amx/amx.h"
 #include "kernels/basic/basic.h"
 #include "kernels/integer/integer.h"
@@ -141,6 +142,16 @@ static bool amx_suits_int8(const kp_machine *machine, const kp_problem *problem)
   return shape.mantissas + beyond <= shape.bytes && amx_suits(machine, problem);
 }
 
+/* On less, splitting both operands costs more than the faster arithmetic saves. */
+static bool amx_suits_split(const kp_machine *machine, const kp_problem *problem) {
+  const kp_format *format = &problem->format;
+  return problem->m >= 64 && format->k >= 256 && format->n >= 256 &&
+         kp_has_fair_norm(format, problem->w) && amx_suits(machine, problem);
+}
+
+const kp_method kp_by_split_amx = {
+    "AMX",           "+amx+f32-fast", 1.2F, KP_AVX512 | KP_AMX | KP_AVX512_BF16,
+    amx_suits_split, ON(kp_split_amx)};
 const kp_method kp_by_bf16_amx = {
     "AMX", "+amx+bf16", 3.2F, KP_AVX512 | KP_AMX | KP_AVX512_BF16, amx_suits, ON(kp_bf16_amx)};
 const kp_method kp_by_int8_amx = {"AMX",          "+amx+int8",    5.5F, KP_AVX512 | KP_AMX,

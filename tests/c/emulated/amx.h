@@ -51,13 +51,16 @@ static inline void _tile_dpbssd(int to, int left, int right) {
   }
 }
 
+/* The hardware reads subnormals as zero. */
+static inline float amx_operand(uint16_t half) { return half & 0x7f80 ? kp_widen_bf16(half) : 0; }
+
 static inline void _tile_dpbf16ps(int to, int left, int right) {
   const amx_register *a = amx(left), *b = amx(right);
   for (int i = 0; i < 16 * 16; i++) {
     float sum = 0;
     for (int k = 0; k < 32; k++) {
-      sum += kp_widen_bf16(a->halves[i / 16][k / 2][k % 2]) *
-             kp_widen_bf16(b->halves[k / 2][i % 16][k % 2]);
+      sum += amx_operand(a->halves[i / 16][k / 2][k % 2]) *
+             amx_operand(b->halves[k / 2][i % 16][k % 2]);
     }
     amx(to)->floats[i / 16][i % 16] += sum;
   }

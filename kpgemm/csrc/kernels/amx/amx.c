@@ -8,4 +8,5 @@
 #include "kernels/amx/tile.inc"
 #include "kernels/amx/int8.inc"
 #include "kernels/amx/bf16.inc"
+#include "kernels/amx/split.inc"
 // clang-format on

@@ -4,6 +4,6 @@
 
 #include "kernels/staged.h"
 
-extern const kp_staged_kernels kp_int8_amx, kp_bf16_amx;
+extern const kp_staged_kernels kp_int8_amx, kp_bf16_amx, kp_split_amx;
 
 #endif

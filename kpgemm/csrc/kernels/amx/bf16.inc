@@ -4,11 +4,14 @@
 
 enum { LINE_VALUES = KP_CACHE_LINE / sizeof(uint16_t) };
 
+static char *staged_row(const kp_staged_block *block, size_t row) {
+  return block->staged + (row / SIDE * SIDE * block->staged_stride) + (row % SIDE * KP_CACHE_LINE);
+}
+
 static void stage_bf16(const kp_staged_block *block) {
   for (size_t row = 0; row < block->rows; row++) {
     const float *x = block->x + (row * block->x_stride);
-    char *to =
-        block->staged + (row / SIDE * SIDE * block->staged_stride) + (row % SIDE * KP_CACHE_LINE);
+    char *to = staged_row(block, row);
     for (size_t k = 0; k < block->depth; k += LINE_VALUES, to += REGISTER_BYTES) {
       const size_t left = block->depth - k;
       const vec high =
@@ -44,8 +47,8 @@ static void pair_panel(const kp_staged_block *block, size_t first, size_t steps,
   }
 }
 
-static void write_bf16_sums(const tile_sums *sums, kp_staged_output to, kp_range rows,
-                            size_t column) {
+static void write_float_sums(const tile_sums *sums, kp_staged_output to, kp_range rows,
+                             size_t column) {
   for (size_t j = 0; j < 2 && column < to.columns.end; j++, column += SIDE) {
     const size_t count = to.columns.end - column;
     const vec bias = to.bias ? vec_load_some(to.bias + column, count) : vec_all(0);
@@ -58,24 +61,24 @@ static void write_bf16_sums(const tile_sums *sums, kp_staged_output to, kp_range
 }
 
 static void multiply_bf16(const kp_staged_block *block, const kp_staged_output *output) {
-  const size_t steps = kp_ceil_div(block->depth, LINE_VALUES), paired = steps * REGISTER_BYTES;
+  const size_t steps = kp_ceil_div(block->depth, LINE_VALUES), pair_bytes = steps * REGISTER_BYTES;
   const size_t panel_bytes = block->format->k * SIDE * sizeof(uint16_t);
   configure_registers();
   for (size_t column = output->columns.begin; column < output->columns.end; column += TILE) {
     const bool prefetches = block->streams && column + TILE + SIDE <= block->format->n;
     const strip w = {block->scratch,
-                     paired,
+                     pair_bytes,
                      steps,
                      output->columns.end - column > SIDE,
                      prefetches ? (uintptr_t)panel_at(block, column + TILE, SIDE) : 0,
                      panel_bytes};
     pair_panel(block, column, steps, block->scratch);
     if (w.has_two_panels)
-      pair_panel(block, column + SIDE, steps, (uint16_t *)((char *)block->scratch + paired));
+      pair_panel(block, column + SIDE, steps, (uint16_t *)((char *)block->scratch + pair_bytes));
     for (size_t row = 0; row < block->rows; row += TILE) {
       tile_sums sums;
-      multiply_tile(false, block, row, w, &sums);
-      write_bf16_sums(&sums, *output, (kp_range){row, kp_min(row + TILE, block->rows)}, column);
+      multiply_tile(BF16, block, row, w, &sums);
+      write_float_sums(&sums, *output, (kp_range){row, kp_min(row + TILE, block->rows)}, column);
     }
   }
   _tile_release();

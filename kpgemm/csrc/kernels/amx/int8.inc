@@ -30,7 +30,7 @@ static void multiply_int8(const kp_staged_block *block, const kp_staged_output *
                      SIDE * depth};
     for (size_t row = 0; row < block->rows; row += TILE) {
       tile_sums sums;
-      multiply_tile(true, block, row, w, &sums);
+      multiply_tile(INT8, block, row, w, &sums);
       const size_t rows = kp_min(TILE, block->rows - row);
       size_t i = 0;
       for (; i + 4 <= rows; i += 4)

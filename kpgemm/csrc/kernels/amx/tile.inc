@@ -1,4 +1,4 @@
-/* The loop that both types share. x is staged as (m/16, k/line, 16, line) and a panel lies as
+/* The loop that all types share. x is staged as (m/16, k/line, 16, line) and a panel lies as
  * (k/line, 16, line), where a line is 64 bytes, so each load reads 1 KiB in one piece. A load
  * always reads 16 rows: those past the block's last hold anything, and their sums are never used.
  */
@@ -29,36 +29,54 @@ typedef struct {
   uintptr_t next, next_stride;
 } strip;
 
-#define KP_DOT(is_int8, sum, x, w)             \
-  do {                                         \
-    if (is_int8) _tile_dpbssd(sum, x, w);      \
-    if (!(is_int8)) _tile_dpbf16ps(sum, x, w); \
+/* A split value is two bfloat16s, and each step then has a register of each. Low times low is
+ * dropped. In this order, only one of x and the weights is loaded anew for a later product. */
+typedef enum { INT8, BF16, SPLIT } arithmetic;
+enum { X_LOW = 0, X_HIGH = REGISTER_BYTES, W_HIGH = 0, W_LOW = REGISTER_BYTES };
+
+KP_INLINE size_t parts_of(arithmetic kind) { return kind == SPLIT ? 2 : 1; }
+
+#define KP_DOT(kind, sum, x, w)                    \
+  do {                                             \
+    if ((kind) == INT8) _tile_dpbssd(sum, x, w);   \
+    if ((kind) != INT8) _tile_dpbf16ps(sum, x, w); \
   } while (0)
 
-KP_INLINE void multiply_registers(bool is_int8, bool is_tall, bool is_wide, const char *x,
+/* A null operand is in its registers already. */
+KP_INLINE void multiply_step(arithmetic kind, bool is_tall, bool is_wide, const char *x,
+                             size_t x_stride, const char *w, size_t w_stride) {
+  if (x) _tile_loadd(4, x, KP_CACHE_LINE);
+  if (w) _tile_loadd(6, w, KP_CACHE_LINE);
+  KP_DOT(kind, 0, 4, 6);
+  if (is_wide && w) _tile_loadd(7, w + w_stride, KP_CACHE_LINE);
+  if (is_wide) KP_DOT(kind, 1, 4, 7);
+  if (is_tall && x) _tile_loadd(5, x + x_stride, KP_CACHE_LINE);
+  if (is_tall) KP_DOT(kind, 2, 5, 6);
+  if (is_tall && is_wide) KP_DOT(kind, 3, 5, 7);
+}
+
+KP_INLINE void multiply_registers(arithmetic kind, bool is_tall, bool is_wide, const char *x,
                                   size_t x_stride, strip w, size_t next_lines) {
-  for (size_t at = 0; at < w.steps * REGISTER_BYTES; at += REGISTER_BYTES) {
+  const size_t step = parts_of(kind) * REGISTER_BYTES;
+  for (size_t at = 0; at < w.steps * step; at += step) {
     for (size_t line = 0; line < next_lines; line++, w.next += KP_CACHE_LINE) {
       __builtin_prefetch((const void *)w.next, 0, 2);                    // NOLINT(*-int-to-ptr)
       __builtin_prefetch((const void *)(w.next + w.next_stride), 0, 2);  // NOLINT(*-int-to-ptr)
     }
-    _tile_loadd(4, x + at, KP_CACHE_LINE);
-    _tile_loadd(6, w.panels + at, KP_CACHE_LINE);
-    KP_DOT(is_int8, 0, 4, 6);
-    if (is_wide) _tile_loadd(7, w.panels + w.panel_stride + at, KP_CACHE_LINE);
-    if (is_wide) KP_DOT(is_int8, 1, 4, 7);
-    if (is_tall) _tile_loadd(5, x + x_stride + at, KP_CACHE_LINE);
-    if (is_tall) KP_DOT(is_int8, 2, 5, 6);
-    if (is_tall && is_wide) KP_DOT(is_int8, 3, 5, 7);
+    multiply_step(kind, is_tall, is_wide, x + at, x_stride, w.panels + at, w.panel_stride);
+    if (kind != SPLIT) continue;
+    multiply_step(kind, is_tall, is_wide, x + at + X_HIGH, x_stride, NULL, 0);
+    multiply_step(kind, is_tall, is_wide, NULL, 0, w.panels + at + W_LOW, w.panel_stride);
   }
 }
 
 /* The sums of up to TILE rows from `row` on. The block's tiles share the prefetching of the next
  * strip into L2. */
-KP_INLINE void multiply_tile(bool is_int8, const kp_staged_block *block, size_t row, strip w,
+KP_INLINE void multiply_tile(arithmetic kind, const kp_staged_block *block, size_t row, strip w,
                              tile_sums *sums) {
-  const size_t lines = kp_ceil_div(SIDE, kp_ceil_div(block->rows, TILE)), done = row / TILE * lines;
-  const size_t next_lines = w.next && done < SIDE ? kp_min(lines, SIDE - done) : 0;
+  const size_t all = parts_of(kind) * SIDE; /* lines of a panel in a step */
+  const size_t lines = kp_ceil_div(all, kp_ceil_div(block->rows, TILE)), done = row / TILE * lines;
+  const size_t next_lines = w.next && done < all ? kp_min(lines, all - done) : 0;
   w.next += done * w.steps * KP_CACHE_LINE;
   const char *x = block->staged + (row * block->staged_stride);
   const size_t x_stride = SIDE * block->staged_stride;
@@ -69,9 +87,9 @@ KP_INLINE void multiply_tile(bool is_int8, const kp_staged_block *block, size_t 
   _tile_zero(2);
   _tile_zero(3);
   if (is_tall && w.has_two_panels) {
-    multiply_registers(is_int8, true, true, x, x_stride, w, next_lines);
+    multiply_registers(kind, true, true, x, x_stride, w, next_lines);
   } else {
-    multiply_registers(is_int8, is_tall, w.has_two_panels, x, x_stride, w, next_lines);
+    multiply_registers(kind, is_tall, w.has_two_panels, x, x_stride, w, next_lines);
   }
   _tile_stored(0, &sums->floats[0][0], sizeof *sums->floats);
   _tile_stored(1, &sums->floats[0][1], sizeof *sums->floats);
