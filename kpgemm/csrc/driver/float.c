@@ -24,8 +24,15 @@ static bool twins_suit(const kp_machine *machine, const kp_problem *problem) {
 static bool pairs_suit(const kp_machine *machine, const kp_problem *problem) {
   const kp_tile_family *family = family_on(machine, KP_PAIRS_F32);
   if (!family || !staging_pays(problem)) return false;
-  if (problem->format.layout == KP_KN16 && !machine->tuning.wide_pairs_pay) return false;
   const kp_tile_shape pairs = family->shape(4, problem->m);
+  if (problem->format.layout == KP_KN16) {
+    if (!machine->tuning.wide_pairs_pay) return false;
+    /* A tile that is narrower than the panel reads it twice. Only shared widening pays for that. */
+    if (pairs.columns < kp_full_panel(KP_KN16)) {
+      return kp_element_bytes(problem->format.precision) < sizeof(float) &&
+             problem->m >= 2 * pairs.max_rows;
+    }
+  }
   return problem->m + pairs.most_padding >= 2 * pairs.row_step;
 }
 

@@ -197,6 +197,7 @@ static void run_columns(const block *b, destination to, size_t y_stride, bool re
   tile.y_stride = y_stride;
   tile.relu = relu;
   tile.widened = b->widened;
+  tile.keeps_widened = kp_length(b->tiles) > 1;
   for (size_t column = columns.begin, taken = 0; column < columns.end; column += taken) {
     const size_t width = kp_panel_width(problem->format.layout, problem->format.n - column);
     const bool in_own_columns = column < b->plan->columns;

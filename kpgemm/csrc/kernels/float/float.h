@@ -33,7 +33,8 @@ typedef struct {
   size_t x_stride; /* in bytes, like panel_stride */
   const void *w;
   size_t panel_stride;
-  float *widened; /* where a family that widens half weights leaves them, as dense panels */
+  float *widened;     /* where a family that widens half weights leaves them, as dense panels */
+  bool keeps_widened; /* false if no other tile reads them */
   float *y;
   size_t y_stride;
   const float *bias;   /* or NULL */

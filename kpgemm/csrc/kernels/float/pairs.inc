@@ -79,11 +79,10 @@ KP_INLINE pair_weights pair_weights_at(variant v, position at, const float *wide
   return (pair_weights){rows, 4 * sizeof(float), v.width * sizeof(float)};
 }
 
-/* Halves go through memory, since a broadcast is free only as a load. This takes `depth` values of
- * k from `first` on. */
-KP_INLINE void widen(variant v, position at, size_t first, size_t depth, float *widened) {
-  KP_UNROLL for (size_t k = first; k < first + PAIR_ROUND; k++) {
-    if (v.dtype == KP_FLOAT32 || k >= first + depth) continue;
+/* Halves go through memory, since a broadcast is free only as a load. This takes up to a round. */
+KP_INLINE void widen(variant v, position at, size_t depth, float *widened) {
+  KP_UNROLL for (size_t k = 0; k < PAIR_ROUND; k++) {
+    if (v.dtype == KP_FLOAT32 || k >= depth) continue;
     vec_store(widened + (k * v.width), load_w(v, moved(v, at, k, 0), 0, 1));
   }
 }
@@ -102,7 +101,10 @@ KP_INLINE void run_pair_strip(variant v, const kp_tile *tile, size_t column) {
     widened = tile->widened + (column / v.width * v.width * tile->depth) + (column % v.width);
   }
   size_t rounds = tile->depth / PAIR_ROUND;
-  if (rounds) widen(v, at, 0, PAIR_ROUND, widened);
+  /* Where no other tile will read them, two rounds' places are used in turn, and stay in L1. */
+  const ptrdiff_t turn = tile->keeps_widened ? 1 : -1;
+  ptrdiff_t onward = (ptrdiff_t)PAIR_ROUND * v.width;
+  if (rounds) widen(v, at, PAIR_ROUND, widened);
   /* The first rounds fetch two rows of y each, since all at once would stall the loads. */
   const size_t fetched =
       tile->prefetch.outputs && rounds > rows / 2 ? rounds - tile->rows / 2 : rounds;
@@ -115,15 +117,18 @@ KP_INLINE void run_pair_strip(variant v, const kp_tile *tile, size_t column) {
       prefetch_output(tile, 2 * (rounds - fetched) - 2, column, KP_LANES);
     }
     /* A round ahead, since loading what has just been stored is slow. */
-    if (rounds > 1) widen(v, at, PAIR_ROUND, PAIR_ROUND, widened);
+    if (v.dtype != KP_FLOAT32 && rounds > 1) {
+      widen(v, moved(v, at, PAIR_ROUND, 0), PAIR_ROUND, widened + onward);
+    }
     const pair_weights w = pair_weights_at(v, at, widened);
     KP_UNROLL for (size_t k = 0; k < PAIR_ROUND; k++) pair_step(v, sums, (const float *)at.x, w, k);
     at = moved(v, at, PAIR_ROUND, rows * PAIR_ROUND * sizeof(float));
-    if (v.dtype != KP_FLOAT32) widened += (size_t)PAIR_ROUND * v.width;
+    if (v.dtype != KP_FLOAT32) widened += onward;
+    onward *= turn;
     __asm__("" : "+r"(at.x), "+r"(at.w), "+r"(at.panel_stride)); /* as in tile.inc */
   }
   const size_t rest = tile->depth % PAIR_ROUND;
-  widen(v, at, 0, rest, widened);
+  widen(v, at, rest, widened);
   const pair_weights w = pair_weights_at(v, at, widened);
   KP_UNROLL for (size_t k = 0; k < PAIR_ROUND - 1; k++) {
     if (k < rest) pair_step(v, sums, (const float *)at.x, w, k);
