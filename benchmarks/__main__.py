@@ -29,6 +29,9 @@ SUITES = {
     "embeddings": (),
     "transformer_models": ("all cores",),
     "overheads": (),
+    "auto_jit": (),
+    "predictions": (),
+    "scaling": (),
 }
 # What --reruns adds, which more than doubles the time.
 RERUNS = {
@@ -38,7 +41,14 @@ RERUNS = {
     "precisions": ("all cores",),
     "keras_cnn": ("all cores",),
 }
-IN_TENSORFLOW = ("tensorflow_models", "keras_ranker", "integer_tensorflow", "keras_cnn")
+ROUTED = {"ANNC_FLAGS": "--layout-matmul"}
+ENVIRONMENTS = {
+    "tensorflow_models": ROUTED,
+    "keras_ranker": ROUTED,
+    "integer_tensorflow": ROUTED,
+    "keras_cnn": ROUTED,
+    "auto_jit": {**ROUTED, "TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"},
+}
 HOLD_TO_AVX2 = {
     "KPGEMM_ISA": "avx2",
     "OPENBLAS_CORETYPE": "Haswell",
@@ -57,8 +67,7 @@ def _runs(suite: str, about: dict, reruns: bool) -> Iterator[tuple[int, str, dic
     if "avx2" in ways and isa == "avx512":
         settings.append((1, "avx2", HOLD_TO_AVX2))
     for threads, isa, environment in settings:
-        if suite in IN_TENSORFLOW:
-            environment = {**environment, "ANNC_FLAGS": "--layout-matmul"}
+        environment = {**environment, **ENVIRONMENTS.get(suite, {})}
         yield threads, isa, environment
         if "onednn" in ways:
             yield (

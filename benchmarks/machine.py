@@ -45,9 +45,10 @@ def describe() -> dict:
         for line in Path("/proc/cpuinfo").read_text().splitlines()
         if ":" in line
     )
+    # A virtual machine often hides the name, but not the numbers.
+    numbers = f"family {cpu.get('cpu family')}, model {cpu.get('model')}"
     return {
-        "cpu": cpu.get("model name"),
-        "cpu_family": cpu.get("cpu family"),
+        "cpu": f"{cpu.get('model name')} ({numbers})",
         "cores": len(os.sched_getaffinity(0)),
         "isa": _runtime.isa(),
         "openblas_kernel": next(

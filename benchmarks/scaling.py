@@ -1,31 +1,19 @@
 """How annc-opt's time and memory grow with a model's nodes and bytes.
 
-    python benchmarks/scaling.py [--formats onnx savedmodel graphdef] [--json FILE]
-
 Models are built in the temporary folder, one at a time; the largest needs 6 GB there.
 """
 
-from __future__ import annotations
-
-import argparse
-import hashlib
-import json
 import multiprocessing
 import os
-import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from rich.console import Console
-from rich.table import Table
 
 
 class Case(NamedTuple):
@@ -38,8 +26,7 @@ class Case(NamedTuple):
 
 
 CASES = (
-    Case("baseline", 8, layers=1),
-    Case("one 4096×4096 weight", 4096, layers=1),
+    Case("One tiny layer", 8, layers=1),
     Case("2,000 nodes", 8, nodes=2_000),
     Case("20,000 nodes", 8, nodes=20_000),
     Case("0.3 GB", 4096, layers=5),
@@ -111,16 +98,15 @@ def build_graphdef(folder: Path, case: Case) -> None:
 
 
 BUILDERS: dict[str, Callable[[Path, Case], None]] = {
-    "onnx": build_onnx,
-    "savedmodel": build_savedmodel,
-    "graphdef": build_graphdef,
+    "ONNX": build_onnx,
+    "SavedModel": build_savedmodel,
+    "GraphDef": build_graphdef,
 }
-IMPOSSIBLE = {("graphdef", "3 GB")}
-ROUNDS = 9
+IMPOSSIBLE = {("GraphDef", "3 GB")}
 
 
-def measure(kind: str, case: Case) -> dict[str, str | float]:
-    with tempfile.TemporaryDirectory() as scratch:
+def measure(kind: str, case: Case, folder: Path) -> dict:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
         model, output = Path(scratch, "model"), Path(scratch, "output")
         model.mkdir()
         # A child inherits its parent's peak memory, so the parent must stay small.
@@ -130,69 +116,20 @@ def measure(kind: str, case: Case) -> dict[str, str | float]:
         builder.join()
 
         command = [sys.executable, "-m", "annc_opt", "-I", str(model), "-O", str(output)]
-        start = time.perf_counter()
         process = subprocess.Popen([*command, "layout_matmul", "--json"], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        if status:
-            sys.exit(f"annc-opt failed on {kind}, {case.name}")
-        report = json.loads((output / "annc-report.json").read_bytes())
+    if status:
+        raise RuntimeError(f"annc-opt failed on {kind}, {case.name}")
     return {
         "format": kind,
-        "case": case.name,
-        "packed": report["summary"]["packed"],
+        "model": case.name,
         "cpu_seconds": usage.ru_utime + usage.ru_stime,
-        "wall_seconds": seconds,
-        "peak_megabytes": round(usage.ru_maxrss * 1024 / 1e6),
+        "peak_bytes": usage.ru_maxrss << 10,
     }
 
 
-def weight_cost(kind: str) -> tuple[float, float]:
-    """The seconds that one 4096×4096 weight adds, and those that its SHA-256 alone takes.
-
-    That is less than a process's start varies, so both models take turns in this one.
-    """
-    import annc_opt
-
-    def seconds(action: Callable[..., object], *arguments: object) -> float:
-        start = time.perf_counter()
-        action(*arguments)
-        return time.perf_counter() - start
-
-    added, hashing, values = [], [], _weight(CASES[1].width, 0)
-    with tempfile.TemporaryDirectory() as scratch:
-        models = [Path(scratch, name) for name in ("small", "large")]
-        for model, case in zip(models, CASES, strict=False):
-            model.mkdir()
-            BUILDERS[kind](model, case)
-        for _ in range(ROUNDS):
-            small, large = (seconds(annc_opt.optimize, m, f"{m}-output") for m in models)
-            added.append(large - small)
-            hashing.append(seconds(hashlib.sha256, values))
-            for model in models:
-                shutil.rmtree(f"{model}-output")
-    return statistics.median(added), statistics.median(hashing)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--formats", nargs="+", choices=BUILDERS, default=list(BUILDERS))
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    options = parser.parse_args()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-    trials = [(kind, case) for kind in options.formats for case in CASES]
-    results = [measure(kind, case) for kind, case in trials if (kind, case.name) not in IMPOSSIBLE]
-    table = Table("Format", "Case", "Packed", "CPU s", "Wall s", "Peak MB")
-    for result in results:
-        table.add_row(*(f"{v:.2f}" if isinstance(v, float) else str(v) for v in result.values()))
-    Console().print(table)
-    for kind in options.formats:
-        added, hashing = weight_cost(kind)
-        print(f"{kind}: a 4096×4096 weight adds {added:.2f} s; its SHA-256 takes {hashing:.2f} s")
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=2) + "\n")
-
-
-if __name__ == "__main__":
-    main()
+def run(threads: int, folder: Path) -> Iterator[dict]:
+    for kind in BUILDERS:
+        for case in CASES:
+            if (kind, case.name) not in IMPOSSIBLE:
+                yield measure(kind, case, folder)

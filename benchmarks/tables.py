@@ -8,6 +8,7 @@ from benchmarks import (
     conv_model_tables,
     integer_tables,
     ratios,
+    tool_tables,
     transformer_tables,
 )
 from benchmarks.markdown import table, targets_table
@@ -19,7 +20,7 @@ def _machine(about: dict) -> str:
     caches = ", ".join(f"{level} {size >> 10} KiB" for level, size in about["caches"].items())
     bandwidth = ", ".join(f"{level} {rate / 1e9:.0f}" for level, rate in about["bandwidth"].items())
     rows = [
-        ("CPU", f"{about['cpu']} (family {about['cpu_family']}), {about['cores']} cores; {caches}"),
+        ("CPU", f"{about['cpu']}, {about['cores']} cores; {caches}"),
         ("Kernels", f"KPGEMM `{about['isa']}`, OpenBLAS `{about['openblas_kernel']}`"),
         ("One core's FMA peak", f"{about['fma_peak'] / 1e9:.0f} GFLOP/s"),
         ("One core's read bandwidth, GB/s", bandwidth),
@@ -83,6 +84,24 @@ def _models(onnx: list[Case], tensorflow: list[Case], onednn: bool) -> str:
     )
 
 
+def _auto_jit(cases: list[Case]) -> str:
+    def cell(case: Case) -> str:
+        return " / ".join(
+            f"{over(['original'], way)(case):.2f}" for way in ("all", "layout_matmul")
+        )
+
+    rows = [
+        [model, *map(cell, where(cases, model=model))]
+        for model in dict.fromkeys(case["model"] for case in cases)
+    ]
+    batches = dict.fromkeys(case["size"] for case in cases)
+    return table(
+        "Under auto-jit: `all` / `layout_matmul` over the original",
+        ["MLP, by batch", *batches],
+        rows,
+    )
+
+
 def _precisions(products: list[Case]) -> Iterator[str]:
     groups = {
         "1–4 rows, streamed": where(products, streamed=True),
@@ -136,6 +155,8 @@ def markdown(results: dict) -> str:
         title = "The demo's Keras 3 ranker on one thread"
         header = ["Batch", *(case["size"] for case in ranker)]
         parts.append(table(title, header, [["Over TensorFlow as installed", *gains]]))
+    if "auto_jit" in results:
+        parts.append(_auto_jit(results["auto_jit"]))
     if "overheads" in results:
         parts += _overheads(*results["overheads"])
     if "precisions" in results:
@@ -146,4 +167,5 @@ def markdown(results: dict) -> str:
     parts += conv_model_tables.tables(results)
     if "transformer_models" in results:
         parts += transformer_tables.tables(results["transformer_models"])
+    parts += tool_tables.tables(results)
     return "\n".join(parts)

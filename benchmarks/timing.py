@@ -77,6 +77,11 @@ def race(
     for name, call in calls.items():
         call()
         first[name] = _seconds_each(call, 1)
+        # Pools that share a CPU can stall that call, and its turns would then be short and cold.
+        if threads > 1 and caller_works and first[name] < 8 * turn:
+            _wait_for_idle_threads()
+            _part_threads()
+            first[name] = min(_seconds_each(call, 1) for _ in range(3))
     quickest = min(first.values())
     samples: dict[str, list[float]] = {name: [] for name in calls}
     names = list(calls)

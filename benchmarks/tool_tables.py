@@ -1,0 +1,43 @@
+"""The tool's own cost, and the accuracy of its predictions, as Markdown."""
+
+from collections.abc import Iterator
+from statistics import geometric_mean
+
+from benchmarks.markdown import table
+from benchmarks.ratios import Case, where
+
+
+def _scaling(cases: list[Case]) -> str:
+    def cell(found: list[Case]) -> str:
+        return "".join(f"{c['cpu_seconds']:.1f} s, {c['peak_bytes'] / 1e6:,.0f} MB" for c in found)
+
+    kinds = dict.fromkeys(case["format"] for case in cases)
+    rows = [
+        [model, *(cell(where(cases, model=model, format=kind)) for kind in kinds)]
+        for model in dict.fromkeys(case["model"] for case in cases)
+    ]
+    return table("The tool's CPU time and peak memory", ["Model", *kinds], rows)
+
+
+def _predictions(cases: list[Case]) -> Iterator[str]:
+    modes = list(cases[0]["predicted"])
+    rows = [
+        [
+            case["model"],
+            case["size"],
+            *(f"{case['predicted'][mode]:.2f} / {case['measured'][mode]:.2f}" for mode in modes),
+        ]
+        for case in cases
+    ]
+    header = ["Model", "Batch or tokens", *(f"`{mode}`" for mode in modes)]
+    yield table("Predicted and measured gains", header, rows)
+    ratios = [case["predicted"][mode] / case["measured"][mode] for case in cases for mode in modes]
+    spread = f"from {min(ratios):.2f} to {max(ratios):.2f}"
+    yield f"A prediction is {geometric_mean(ratios):.2f}× the measured gain on average, {spread}.\n"
+
+
+def tables(results: dict) -> Iterator[str]:
+    if cases := results.get("predictions"):
+        yield from _predictions(cases)
+    if cases := results.get("scaling"):
+        yield _scaling(cases)
