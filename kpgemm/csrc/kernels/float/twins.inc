@@ -50,7 +50,7 @@ KP_INLINE void twins_step(variant v, accumulators sums, position at, size_t dept
   KP_UNROLL for (int j = 0; j < v.vectors; j++) w[j] = load_w(v, at, j, depth);
   KP_UNROLL for (int i = 0; i < v.rows; i++) {
     x = i % 2 ? vec_swap_pairs(x)
-              : vec_load_doubled((const float *)at.x + (i / 2 * KP_LANES), at.is_odd_step);
+              : vec_load_doubled((const float *)at.x + ((size_t)i / 2 * KP_LANES), at.is_odd_step);
     KP_UNROLL for (int j = 0; j < v.vectors; j++) sums[i][j] = vec_accumulate(x, w[j], sums[i][j]);
   }
 }
