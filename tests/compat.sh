@@ -10,8 +10,11 @@ cd "$(dirname "$0")/.."
 
 failed=
 for name; do
+  settings=
   case $name in
-    oldest) tensorflow='==2.15.*' onnxruntime='==1.18.*' ;;
+    oldest) tensorflow='==2.15.*' onnxruntime='==1.18.*'
+      # With oneDNN, this release's own BatchMatMul corrupts the heap now and then.
+      settings=TF_ENABLE_ONEDNN_OPTS=0 ;;
     oldest-xla) tensorflow='==2.20.*' onnxruntime='==1.22.*' ;;
     newest) tensorflow= onnxruntime= ;;
     *) echo "unknown set of hosts: $name" >&2; exit 2 ;;
@@ -22,7 +25,7 @@ for name; do
     "tensorflow$tensorflow" "onnxruntime$onnxruntime" hypothesis pytest "$wheel"
   "$bin/pip" install --quiet --force-reinstall --no-deps "$wheel"
   echo "== $name:" $("$bin/pip" freeze | grep -E '^(tensorflow|onnxruntime)==')
-  "$bin/pytest" --quiet -m routing || failed="$failed $name"
+  env $settings "$bin/pytest" --quiet -m routing || failed="$failed $name"
 done
 
 [ -z "$failed" ] || { echo "failed:$failed" >&2; exit 1; }
