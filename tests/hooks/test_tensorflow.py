@@ -24,7 +24,8 @@ with tf.Graph().as_default() as graph:
 tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph.as_graph_def()), [])
 print("kpgemm" in sys.modules or "libkpgemm" in open("/proc/self/maps").read())
 os.environ["ANNC_FLAGS"] = "--layout-matmul"
-tf.saved_model.load(sys.argv[1]).signatures["serving_default"](x=tf.ones((6, 15)))
+model = tf.saved_model.load(sys.argv[1])
+model.signatures["serving_default"](x=tf.ones((6, 15)))
 """
 
 

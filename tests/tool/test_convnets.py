@@ -21,7 +21,8 @@ if model.endswith(".onnx"):
     y = onnxruntime.InferenceSession(model).run(None, {"x": x})[0]
 else:
     import tensorflow as tf
-    y = tf.saved_model.load(model).serve(x)
+    loaded = tf.saved_model.load(model)  # it owns the variables
+    y = loaded.serve(x)
 np.save(saved, y)
 """
 
