@@ -81,6 +81,54 @@ def test_nan_and_infinity_reach_only_their_own_outputs(form):
     assert_allclose(run(op, x, w), convolve(op, x, w), atol=1e-3)
 
 
+def assert_each_pixel_is_accurate(op, x, w):
+    """Against the size of the products in its own window, whatever the other pixels hold."""
+    got = run(op, x, w, threads=1)
+    scale = np.sqrt(convolve(op, x.astype(np.float64) ** 2, w**2).mean(-1, keepdims=True))
+    assert (np.abs(got - convolve(op, x, w)) <= 1e-4 * scale).all()
+    assert_array_equal(run(op, x, w, threads=3), got)
+    return got
+
+
+@pytest.mark.parametrize("value", [1e20, -9999, 500])
+@pytest.mark.parametrize("channels", [3, slice(None)], ids=["one channel", "all channels"])
+@pytest.mark.parametrize("form", LAYERS)
+def test_huge_pixels_reach_only_their_own_outputs(form, channels, value):
+    op, (_, *image, depth) = LAYERS[form]
+    x, w = normal(2, *image, depth), normal(*op.filter_shape)
+    clean = run(op, x, w)
+    lone = np.random.default_rng(0).random(image) < 0.03
+    region = np.indices(image).sum(0) > 0.7 * sum(image)
+    x[0, lone | region, channels] = value
+    assert_array_equal(assert_each_pixel_is_accurate(op, x, w)[1], clean[1])
+
+
+@pytest.mark.parametrize("filters", [1, 2, 65])
+@pytest.mark.parametrize("case", ["on zeros", "beside a large channel", "under zero taps"])
+def test_huge_pixel_is_found_where_sizes_mislead(case, filters):
+    op = Conv(square(3), 64, filters)
+    x, w = normal(1, 40, 40, 64), normal(*op.filter_shape)
+    assert op.tiling(x.shape).form == "winograd4"
+    if case == "on zeros":
+        x[:, 10:30, 10:30] = 0
+    elif case == "beside a large channel":
+        x[..., 0], w[:, :, 0] = 1e6 + x[..., 0], w[:, :, 0] / 1e6
+    else:
+        w[:, :2] = 0
+    x[0, 5::7, 5::7, 1] = -1e5
+    assert_each_pixel_is_accurate(op, x, w)
+
+
+@pytest.mark.parametrize("filters", [1, 3, 64])
+def test_sparse_image_keeps_winograds_form(filters):
+    """Only the direct form is exact on small integers, so exact tiles were computed again."""
+    op = Conv(square(3), 64, filters)
+    x, w = small_integers(1, 64, 64, 64), small_integers(*op.filter_shape)
+    x *= (x > 0) & (normal(*x.shape) > 0.5)
+    is_exact = run(op, x, w) == convolve(op, x, w)
+    assert not is_exact.reshape(16, 4, 16, 4, filters).all(axis=(1, 3, 4)).any()
+
+
 def test_inputs_that_overflow_winograds_transform_give_finite_outputs():
     op, shape = LAYERS["winograd4"]
     x, w = np.sign(normal(*shape)) * np.float32(3e38), normal(*op.filter_shape) / 1000

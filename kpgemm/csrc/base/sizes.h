@@ -36,6 +36,13 @@ static inline size_t kp_padded_stride(size_t floats) {
   return (kp_ceil_div(floats, line) | 1) * line;
 }
 
+/* A fixed hash, for patterns that real data is unlikely to follow. */
+static inline uint32_t kp_scramble(uint32_t number) {
+  uint32_t mixed = (number + 1) * 0x9e3779b1U;
+  mixed = (mixed ^ (mixed >> 15)) * 0x85ebca77U;
+  return (mixed ^ (mixed >> 13)) * 0xc2b2ae3dU;
+}
+
 typedef struct {
   size_t begin, end;
 } kp_range;

@@ -95,12 +95,7 @@ static int descending(const void *a, const void *b) {
   return (*(const double *)a < *(const double *)b) - (*(const double *)a > *(const double *)b);
 }
 
-/* Any fixed pattern would do that real features are unlikely to follow. */
-static double random_sign(size_t feature) {
-  uint32_t mixed = ((uint32_t)feature + 1) * 0x9e3779b1U;
-  mixed = (mixed ^ (mixed >> 15)) * 0x85ebca77U;
-  return (mixed ^ (mixed >> 13)) * 0xc2b2ae3dU >> 31 ? -1 : 1;
-}
+static double random_sign(size_t feature) { return kp_scramble((uint32_t)feature) >> 31 ? -1 : 1; }
 
 /* A feature whose weights are far smaller or larger than most probably makes up for that by its own
  * size, so x is multiplied by the ratio and the weights are divided. Doing so for every feature

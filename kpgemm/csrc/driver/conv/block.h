@@ -73,7 +73,7 @@ static inline bool kp_is_whole_panels(const kp_conv *conv, kp_range filters) {
 }
 
 /* The step's weights: in place if they are whole panels, or else copied to the block's scratch and
- * widened with zeros. */
+ * widened to whole panels. */
 kp_filter_strip kp_step_weights(const kp_conv_step *step);
 
 enum { KP_MOST_PREFETCHES = 8192 };

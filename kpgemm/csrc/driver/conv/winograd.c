@@ -92,8 +92,8 @@ typedef struct {
   size_t image, row, column;
 } pixel;
 
-/* The transforms spread a NaN or an infinity over the whole tile, and may overflow where the true
- * sums do not. So a tile that is not finite is computed again, in the direct form. */
+/* The transforms spread a NaN, an infinity or a huge pixel's rounding error over the whole tile.
+ * Such a tile is computed again in the direct form, where an output reads only its own window. */
 static void redo_tile(const tile_grid *grid, pixel first, kp_range filters,
                       const kp_winograd_outputs *written) {
   kp_conv_block tile = *grid->block;

@@ -136,7 +136,8 @@ typedef struct {
 typedef struct {
   void (*read_tiles)(const kp_winograd_inputs *inputs);
   void (*multiply)(const kp_winograd_step *step);
-  /* Returns false if any output of the tile, before the bias, is NaN or infinite. */
+  /* Returns false if the tile must be computed again in another form: a sum is NaN or infinite, or
+   * some output is so much smaller than the rest that their rounding errors would swamp it. */
   bool (*write_tile)(const kp_winograd_outputs *outputs);
 } kp_winograd_kernels;
 

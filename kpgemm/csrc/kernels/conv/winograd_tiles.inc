@@ -58,47 +58,79 @@ KP_INLINE void read_tiles(kp_conv_form form, const kp_winograd_inputs *inputs) {
   }
 }
 
-/* Returns zeros, but for a NaN in each lane that had an output which is not finite. */
-KP_INLINE vec write_vector(kp_conv_form form, const kp_winograd_outputs *tile, size_t filter,
-                           bool whole, size_t count) {
+/* The magnitudes in a tile, summed over its filters: of the largest point, and of each output. */
+typedef struct {
+  vec peak, outputs[MOST_OUTPUTS * MOST_OUTPUTS];
+} tile_sizes;
+
+KP_INLINE void write_vector(kp_conv_form form, const kp_winograd_outputs *tile, size_t filter,
+                            bool whole, size_t count, tile_sizes *sizes) {
   const kp_scheme down = kp_row_scheme(form), across = kp_column_scheme(form);
   const size_t columns = kp_scheme_outputs(across);
   const size_t point_step = tile->point_step, column_step = tile->column_step;
   const kp_tile_pixels pixels = tile->pixels;
   const float *sums = tile->sums + filter;
-  vec halfway[MOST_POINTS][MOST_OUTPUTS], line[MOST_POINTS], faults = vec_all(0);
+  vec halfway[MOST_POINTS][MOST_OUTPUTS], line[MOST_POINTS], peak = vec_all(0);
   KP_UNROLL for (size_t i = 0; i < kp_scheme_points(down); i++) {
+    vec size = vec_all(0);
     KP_UNROLL for (size_t j = 0; j < kp_scheme_points(across); j++) {
       line[j] = vec_load(sums + (j * point_step));
+      size = j ? vec_at_least(size, vec_abs(line[j])) : vec_abs(line[j]);
     }
+    peak = vec_at_least(peak, size);
     transform_sums(across, line, halfway[i]);
     sums += kp_scheme_points(across) * point_step;
     __asm__("" : "+r"(sums));
   }
+  sizes->peak += peak;
   const vector_output to = output_from(&tile->output, filter, count);
   const size_t row_step = tile->row_step;
   KP_UNROLL for (size_t j = 0; j < columns; j++) {
-    vec outputs[MOST_OUTPUTS], total = vec_all(0);
+    vec outputs[MOST_OUTPUTS];
     KP_UNROLL for (size_t i = 0; i < kp_scheme_points(down); i++) line[i] = halfway[i][j];
     transform_sums(down, line, outputs);
     KP_UNROLL for (size_t i = 0; i < kp_scheme_outputs(down); i++) {
-      if (!whole && !has_pixel(pixels, i, j)) continue;
-      total = vec_fma(outputs[i], vec_all(0), total);
+      const bool exists = whole || has_pixel(pixels, i, j);
+      sizes->outputs[(i * columns) + j] += exists ? vec_abs(outputs[i]) : peak;
+      if (!exists) continue;
       store_output(to, (size_t)pixels.corner + (i * row_step) + (j * column_step), outputs[i]);
     }
-    faults += total;
   }
-  return faults;
+}
+
+/* Every output gets a share of the rounding errors at the points, whichever pixels made those
+ * large. While no point is more than this many times an output, the output's error stays under
+ * 1e-4 of its size. On photographs, the ratio is about 10 and seldom over 50. */
+enum { MOST_POINT_RATIO = 128 };
+
+/* False too if a size is not finite. */
+KP_INLINE bool is_accurate(kp_conv_form form, const tile_sizes *sizes) {
+  const size_t outputs =
+      kp_scheme_outputs(kp_row_scheme(form)) * kp_scheme_outputs(kp_column_scheme(form));
+  const float least = vec_sum(sizes->peak) / MOST_POINT_RATIO;
+  vec faults = vec_all(0);
+  KP_UNROLL for (size_t i = 0; i < outputs; i += KP_LANES) {
+    const vec each = vec_add_groups(sizes->outputs + i, (int)kp_min(outputs, KP_LANES), 1);
+    faults += vec_select(each - least >= 0, vec_all(0), vec_all(1));
+  }
+  return vec_sum(faults) == 0;
 }
 
 KP_INLINE bool write_tile(kp_conv_form form, const kp_winograd_outputs *tile) {
   const bool whole = is_whole(tile->pixels, kp_scheme_outputs(kp_row_scheme(form)),
                               kp_scheme_outputs(kp_column_scheme(form)));
-  vec faults = vec_all(0);
+  tile_sizes sizes;
+  sizes.peak = vec_all(0);
+  KP_UNROLL for (size_t i = 0; i < (size_t)MOST_OUTPUTS * MOST_OUTPUTS; i++) {
+    sizes.outputs[i] = vec_all(0);
+  }
   for (size_t filter = 0; filter < tile->filters; filter += KP_LANES) {
     const size_t count = tile->filters - filter;
-    faults += whole && count >= KP_LANES ? write_vector(form, tile, filter, true, KP_LANES)
-                                         : write_vector(form, tile, filter, false, count);
+    if (whole && count >= KP_LANES) {
+      write_vector(form, tile, filter, true, KP_LANES, &sizes);
+    } else {
+      write_vector(form, tile, filter, false, count, &sizes);
+    }
   }
-  return vec_sum(faults) == 0;
+  return is_accurate(form, &sizes);
 }
