@@ -11,6 +11,7 @@ PIP := $(VENV)/bin/pip --quiet --disable-pip-version-check
 BUILD := --no-deps --no-build-isolation --config-settings build-dir=build/package
 ARCH := $(shell uname -m)
 TOOLCHAIN := $(if $(GLIBC),build/toolchain-$(GLIBC))
+HOST_HEADERS := $(if $(shell command -v micromamba),$(VENV)/host-headers)
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 export DO_NOT_TRACK := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
@@ -24,7 +25,7 @@ demo: install $(VENV)/group-demo
 	$(VENV)/bin/python examples/demo.py
 
 # Tests of real models skip where the download fails.
-test: install $(VENV)/group-test
+test: install $(VENV)/group-test $(VENV)/other-host $(HOST_HEADERS)
 	-$(MAKE) --no-print-directory models
 	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
@@ -77,6 +78,15 @@ optional: install $(VENV)/group-exporters $(VENV)/extra-ray
 
 models: $(VENV)/group-demo
 	$(VENV)/bin/hf download --quiet Xenova/all-MiniLM-L6-v2 onnx/model.onnx tokenizer.json
+
+# A second release of ONNX Runtime, for the test that serves two in one process.
+$(VENV)/other-host: | $(VENV)/pyvenv.cfg
+	$(PIP) install --no-deps --target $@ "onnxruntime==1.23.*"
+
+# No wheel has ONNX Runtime's C header, which tests/onnx_models/test_abi.py compares ours with.
+$(VENV)/host-headers: | $(VENV)/pyvenv.cfg
+	micromamba create --quiet --yes --no-deps --prefix $(CURDIR)/$@ --channel conda-forge \
+	  "onnxruntime-cpp=1.24.*=*cpu"
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

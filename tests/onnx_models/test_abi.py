@@ -1,19 +1,17 @@
-"""Our declarations of ONNX Runtime's C API against the real header.
+"""Our declarations of ONNX Runtime's C API against the real header, which `make test` fetches."""
 
-Set ONNXRUNTIME_INCLUDE to the folder that holds onnxruntime_c_api.h.
-"""
-
-import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 BINDING = Path(__file__).parents[2] / "kpgemm/csrc/bindings/onnxruntime"
-INCLUDE = os.environ.get("ONNXRUNTIME_INCLUDE")
+HEADERS = Path(sys.prefix, "host-headers")
+INCLUDE = HEADERS / "include/onnxruntime/core/session"
 
-pytestmark = pytest.mark.skipif(not INCLUDE, reason="ONNXRUNTIME_INCLUDE is not set")
+pytestmark = pytest.mark.skipif(not HEADERS.exists(), reason="`make test` needs micromamba for it")
 
 
 def run_c(folder, header, statements):

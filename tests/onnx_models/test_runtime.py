@@ -1,5 +1,7 @@
 """The custom-op library and the ANNC_FLAGS hook."""
 
+import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +54,24 @@ del options
 session.set_providers(["CPUExecutionProvider"])"""
     process = serve(bench.optimize(dense()).path, {**ROUTED, "ANNC_FLAGS": flags}, session=session)
     assert len(parse_trace(process.stderr)) == 1
+
+
+@pytest.mark.parametrize("order", ["python own other", "other own python"])
+def test_several_releases_in_one_process(bench, order):
+    """`make test` installs the other release. A copy of our own would hide a mixed-up object."""
+    own, other = (
+        next(Path(folder, "capi").glob("libonnxruntime.so.*"), None)
+        for folder in (onnxruntime.__path__[0], Path(sys.prefix, "other-host/onnxruntime"))
+    )
+    if not (own and other):
+        pytest.skip("needs two releases whose wheels hold the C library")
+    hosts = [{"own": own, "other": other}.get(name, name) for name in order.split()]
+    model, script = bench.optimize(dense()), Path(__file__).with_name("c_api.py")
+    library = kpgemm.onnxruntime.library_path()
+    process = python(script, model.path, library, *hosts, env={"KPGEMM_VERBOSE": "1"})
+    assert len(parse_trace(process.stderr)) == 3, process.stderr
+    ((expected,),) = run_stock(model.source, [{"x": np.ones((2, 7), np.float32)}])
+    np.testing.assert_allclose(json.loads(process.stdout), [expected.ravel()] * 3, atol=1e-5)
 
 
 def test_hook_survives_a_probe_for_the_package(bench):

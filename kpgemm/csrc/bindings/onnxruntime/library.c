@@ -10,7 +10,14 @@
 
 #define DOMAIN "kpgemm"
 
-kp_ort_functions ort;
+/* One ONNX Runtime that has loaded us. Its sessions keep pointers into this, so it is never freed.
+ */
+typedef struct host {
+  kp_ort ort;
+  OrtCustomOpDomain *domain;
+  kp_ort_type types[KP_ORT_TYPES];
+  struct host *next;
+} host;
 
 static const char *name_of(const OrtCustomOp *type) { return ((const kp_ort_type *)type)->name; }
 
@@ -91,7 +98,7 @@ static void define(size_t index, kp_ort_type *type) {
 
 /* Asking for a version that is missing prints a complaint, so the release's number is read first.
  */
-static void find_functions(const OrtApiBase *base) {
+static void find_functions(const OrtApiBase *base, kp_ort *ort) {
   const char *release = base->GetVersionString();
   const bool newer =
       strncmp(release, "1.", 2) == 0 && strtol(release + 2, NULL, 10) >= KP_ORT_NEWER_VERSION;
@@ -99,52 +106,73 @@ static void find_functions(const OrtApiBase *base) {
       (void *const *)base->GetApi(newer ? KP_ORT_NEWER_VERSION : KP_ORT_API_VERSION);
 #define SLOT(position, result, name, ...)       \
   if (newer || (position) < KP_ORT_NEWER_SLOTS) \
-    memcpy(&ort.name, &table[position], sizeof ort.name);
+    memcpy(&ort->name, &table[position], sizeof ort->name);
 #include "ort_slots.inc"
 #undef SLOT
 }
 
-static OrtStatus *create_domain(const OrtApiBase *base, OrtCustomOpDomain **created) {
-  find_functions(base);
-  static kp_ort_type types[KP_ORT_TYPES];
-  OrtCustomOpDomain *domain;
-  RETURN_IF_FAILED(ort.CreateCustomOpDomain(DOMAIN, &domain));
+static OrtStatus *create_domain(host *own) {
+  RETURN_IF_FAILED(own->ort.CreateCustomOpDomain(DOMAIN, &own->domain));
   for (size_t i = 0; i < KP_ORT_TYPES; i++) {
-    define(i, &types[i]);
-    RETURN_IF_FAILED(ort.CustomOpDomain_Add(domain, &types[i].base));
+    define(i, &own->types[i]);
+    own->types[i].ort = &own->ort;
+    RETURN_IF_FAILED(own->ort.CustomOpDomain_Add(own->domain, &own->types[i].base));
   }
-  *created = domain;
+  return NULL;
+}
+
+/* A host is known by all its functions, since another release may be loaded where one was before.
+ */
+static OrtStatus *find_domain(const kp_ort *ort, OrtCustomOpDomain **domain) {
+  static host *hosts;
+  host *own = hosts;
+  while (own && memcmp(&own->ort, ort, sizeof *ort) != 0) own = own->next;
+  if (!own) {
+    own = calloc(1, sizeof *own);
+    if (!own) return ort->CreateStatus(ORT_FAIL, kp_status_message(KP_NO_MEMORY));
+    own->ort = *ort;
+    OrtStatus *failure = create_domain(own);
+    if (failure) {
+      free(own);
+      return failure;
+    }
+    own->next = hosts;
+    hosts = own;
+  }
+  *domain = own->domain;
   return NULL;
 }
 
 /* A domain that is added twice fails the session, so options that have ours are marked. Python's
  * copies of them keep the mark but lose the domain: _kpgemm_hooks/options.py counts those copies,
  * and the mark holds the count. */
-static OrtStatus *add_once(OrtSessionOptions *options, OrtCustomOpDomain *domain) {
+static OrtStatus *add_once(const kp_ort *ort, OrtSessionOptions *options,
+                           OrtCustomOpDomain *domain) {
   char key[48];
   int found;
   size_t copies = 0;
   for (;; copies++) {
     (void)snprintf(key, sizeof key, "kpgemm.copied.%zu", copies);
-    RETURN_IF_FAILED(ort.HasSessionConfigEntry(options, key, &found));
+    RETURN_IF_FAILED(ort->HasSessionConfigEntry(options, key, &found));
     if (!found) break;
   }
   (void)snprintf(key, sizeof key, "kpgemm.registered.%zu", copies);
-  RETURN_IF_FAILED(ort.HasSessionConfigEntry(options, key, &found));
+  RETURN_IF_FAILED(ort->HasSessionConfigEntry(options, key, &found));
   if (found) return NULL;
-  RETURN_IF_FAILED(ort.AddCustomOpDomain(options, domain));
-  return ort.AddSessionConfigEntry(options, key, "1");
+  RETURN_IF_FAILED(ort->AddCustomOpDomain(options, domain));
+  return ort->AddSessionConfigEntry(options, key, "1");
 }
 
 KP_API OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase *base) {
   /* One that is too old has said so, and will run the stock bodies. */
   if (!base->GetApi(KP_ORT_API_VERSION)) return NULL;
 
-  /* Sessions keep pointers into the domain, so one serves the whole process. */
-  static OrtCustomOpDomain *domain;
+  kp_ort ort = {0};
+  find_functions(base, &ort);
+  OrtCustomOpDomain *domain = NULL;
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_lock(&lock);
-  OrtStatus *status = domain ? NULL : create_domain(base, &domain);
+  OrtStatus *status = find_domain(&ort, &domain);
   pthread_mutex_unlock(&lock);
-  return status ? status : add_once(options, domain);
+  return status ? status : add_once(&ort, options, domain);
 }

@@ -1,4 +1,5 @@
-/* The functions of the ONNX Runtime that loaded us. */
+/* The functions of one ONNX Runtime. A process may hold several releases, and an object of one must
+ * never reach a function of another. So each op type and kernel carries its own host's table. */
 #ifndef KPGEMM_ONNXRUNTIME_ORT_H
 #define KPGEMM_ONNXRUNTIME_ORT_H
 
@@ -12,9 +13,7 @@ typedef struct {
 #define SLOT(position, result, name, ...) result (*name)(__VA_ARGS__);
 #include "ort_slots.inc"
 #undef SLOT
-} kp_ort_functions;
-
-extern kp_ort_functions ort;
+} kp_ort;
 
 #define RETURN_IF_FAILED(call)   \
   do {                           \
@@ -23,8 +22,8 @@ extern kp_ort_functions ort;
   } while (0)
 
 /* For a call whose failure is an answer, not an error. */
-static inline bool succeeded(OrtStatus *status) {
-  if (status) ort.ReleaseStatus(status);
+static inline bool succeeded(const kp_ort *ort, OrtStatus *status) {
+  if (status) ort->ReleaseStatus(status);
   return !status;
 }
 

@@ -29,7 +29,8 @@ static void run_task(void *arg, size_t index) {
 }
 
 static void run_on_pool(const kp_ort_pool *pool, size_t count, kp_task task, void *arg) {
-  if (!succeeded(ort.KernelContext_ParallelFor(pool->context, task, count, 0, arg))) {
+  if (!succeeded(pool->ort,
+                 pool->ort->KernelContext_ParallelFor(pool->context, task, count, 0, arg))) {
     for (size_t i = 0; i < count; i++) task(arg, i);
   }
 }

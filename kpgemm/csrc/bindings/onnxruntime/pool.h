@@ -16,6 +16,7 @@ typedef struct {
 } kp_ort_census;
 
 typedef struct {
+  const kp_ort *ort;
   const OrtKernelContext *context;
   kp_ort_census *census;
 } kp_ort_pool;

@@ -23,14 +23,14 @@ static int64_t unknown_size(symbol_table *symbols, const char *name) {
 }
 
 /* ONNX Runtime too gives rank 0 for an unknown rank. */
-static void read_input(const OrtShapeInferContext *context, size_t index, symbol_table *symbols,
-                       kp_shape *shape) {
+static void read_input(const kp_ort *ort, const OrtShapeInferContext *context, size_t index,
+                       symbol_table *symbols, kp_shape *shape) {
   OrtTensorTypeAndShapeInfo *info;
   const char *names[KP_MAX_RANK] = {0};
-  if (!succeeded(ort.ShapeInferContext_GetInputTypeShape(context, index, &info)) ||
-      !succeeded(ort.GetDimensionsCount(info, &shape->rank)) || shape->rank > KP_MAX_RANK ||
-      !succeeded(ort.GetDimensions(info, shape->dims, shape->rank)) ||
-      !succeeded(ort.GetSymbolicDimensions(info, names, shape->rank))) {
+  if (!succeeded(ort, ort->ShapeInferContext_GetInputTypeShape(context, index, &info)) ||
+      !succeeded(ort, ort->GetDimensionsCount(info, &shape->rank)) || shape->rank > KP_MAX_RANK ||
+      !succeeded(ort, ort->GetDimensions(info, shape->dims, shape->rank)) ||
+      !succeeded(ort, ort->GetSymbolicDimensions(info, names, shape->rank))) {
     shape->rank = 0;
   }
   for (size_t i = 0; i < shape->rank; i++) {
@@ -38,7 +38,7 @@ static void read_input(const OrtShapeInferContext *context, size_t index, symbol
   }
 }
 
-static OrtStatus *describe(kp_shape shape, const symbol_table *symbols,
+static OrtStatus *describe(const kp_ort *ort, kp_shape shape, const symbol_table *symbols,
                            OrtTensorTypeAndShapeInfo *info) {
   /* An unknown size needs a name, and sizes that share one are taken to be equal. */
   static atomic_size_t names_made;
@@ -52,31 +52,33 @@ static OrtStatus *describe(kp_shape shape, const symbol_table *symbols,
     names[i] = symbol < symbols->count ? symbols->names[symbol] : fresh[i];
     shape.dims[i] = KP_UNKNOWN;
   }
-  RETURN_IF_FAILED(ort.SetTensorElementType(info, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT));
-  RETURN_IF_FAILED(ort.SetDimensions(info, shape.dims, shape.rank));
-  return ort.SetSymbolicDimensions(info, names, shape.rank);
+  RETURN_IF_FAILED(ort->SetTensorElementType(info, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT));
+  RETURN_IF_FAILED(ort->SetDimensions(info, shape.dims, shape.rank));
+  return ort->SetSymbolicDimensions(info, names, shape.rank);
 }
 
-static bool read_tag(const void *context, const char *name, char *text, size_t size) {
+static bool read_tag(const kp_ort *ort, const void *context, const char *name, char *text,
+                     size_t size) {
   const OrtOpAttr *attribute;
   size_t length;
-  return succeeded(ort.ShapeInferContext_GetAttribute(context, name, &attribute)) &&
-         succeeded(ort.ReadOpAttr(attribute, ORT_OP_ATTR_STRING, text, size, &length));
+  return succeeded(ort, ort->ShapeInferContext_GetAttribute(context, name, &attribute)) &&
+         succeeded(ort, ort->ReadOpAttr(attribute, ORT_OP_ATTR_STRING, text, size, &length));
 }
 
 OrtStatus *kp_ort_infer_shape(const OrtCustomOp *type, OrtShapeInferContext *context) {
+  const kp_ort *ort = ((const kp_ort_type *)type)->ort;
   kp_op op;
   kp_error error;
   if (!kp_ort_read_tags(read_tag, context, type, &op, &error)) return NULL;
   symbol_table symbols = {0};
   kp_shape inputs[KP_MAX_INPUTS], shape;
-  for (size_t i = 0; i < op.input_count; i++) read_input(context, i, &symbols, &inputs[i]);
+  for (size_t i = 0; i < op.input_count; i++) read_input(ort, context, i, &symbols, &inputs[i]);
   if (!kp_op_infer_shape(&op, inputs, &shape)) return NULL;
 
   OrtTensorTypeAndShapeInfo *info;
-  RETURN_IF_FAILED(ort.CreateTensorTypeAndShapeInfo(&info));
-  OrtStatus *status = describe(shape, &symbols, info);
-  if (!status) status = ort.ShapeInferContext_SetOutputTypeShape(context, 0, info);
-  ort.ReleaseTensorTypeAndShapeInfo(info);
+  RETURN_IF_FAILED(ort->CreateTensorTypeAndShapeInfo(&info));
+  OrtStatus *status = describe(ort, shape, &symbols, info);
+  if (!status) status = ort->ShapeInferContext_SetOutputTypeShape(context, 0, info);
+  ort->ReleaseTensorTypeAndShapeInfo(info);
   return status;
 }

@@ -73,12 +73,12 @@ static bool name_fits(const kp_ort_type *type, const char *spec, bool is_left, c
 
 bool kp_ort_read_tags(kp_ort_tag_reader read, const void *node, const OrtCustomOp *type, kp_op *op,
                       kp_error *error) {
-  char rhs[TAG_SIZE] = {0}, lhs[TAG_SIZE] = {0}, spec[TAG_SIZE] = {0};
-  const kp_tags tags = {read(node, "rhs_format", rhs, TAG_SIZE - 1) ? rhs : NULL,
-                        read(node, "lhs_format", lhs, TAG_SIZE - 1) ? lhs : NULL,
-                        read(node, "spec", spec, TAG_SIZE - 1) ? spec : NULL};
-  if (!kp_op_parse(&tags, op, error)) return false;
   const kp_ort_type *own = (const kp_ort_type *)type;
+  char rhs[TAG_SIZE] = {0}, lhs[TAG_SIZE] = {0}, spec[TAG_SIZE] = {0};
+  const kp_tags tags = {read(own->ort, node, "rhs_format", rhs, TAG_SIZE - 1) ? rhs : NULL,
+                        read(own->ort, node, "lhs_format", lhs, TAG_SIZE - 1) ? lhs : NULL,
+                        read(own->ort, node, "spec", spec, TAG_SIZE - 1) ? spec : NULL};
+  if (!kp_op_parse(&tags, op, error)) return false;
   const bool fits = own->input_count ? op->version == 1 && name_fits(own, spec, tags.lhs_format, op)
                                      : op->version >= 3;
   return fits || kp_fail(error, "a %s node cannot have the tag '%.120s'", own->name, spec);
