@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import filecmp
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +15,8 @@ from annc_opt.formats import KINDS, Source
 from annc_opt.ir.model import Model
 from annc_opt.options import CheckOptions, OptionError, Options
 from annc_opt.output import destination
-from annc_opt.output.destination import Destination, Occupants
+from annc_opt.output.destination import Destination
+from annc_opt.output.guard import real_path
 from annc_opt.output.manifest import FileEntry
 from annc_opt.output.placement import Placement
 from annc_opt.output.staging import staged
@@ -107,7 +107,7 @@ class _Job:
             self.observer.subject(str(source.path.relative_to(folder.path)))
             return self._convert(source, self._load(source), entry, placement)
 
-        with self._drafting(target) as (draft, publish):
+        with self._drafting(folder.path, target) as (draft, publish):
             report = folder.convert(convert, draft, self.options.placement)
             self.observer.subject("")
             return publish(report)
@@ -119,9 +119,7 @@ class _Job:
         model = self._load(source)
         inputs, force = [source.entry, *model.files, *self._samples], self.options.force
         target = destination.for_model(output, source, inputs, force) if output else None
-        if target and not placement.is_required and _data_name_is_taken(source, target):
-            placement = Placement(is_required=True)
-        with self._drafting(target) as (draft, publish):
+        with self._drafting(input, target) as (draft, publish):
             entry = draft and draft / (target.models[0] if target else source.entry.name)
             report = self._convert(source, model, entry, placement)
             if formats.is_plain_folder(input):
@@ -158,7 +156,7 @@ class _Job:
 
     @contextmanager
     def _drafting(
-        self, target: Destination | None
+        self, input: Path, target: Destination | None
     ) -> Iterator[tuple[Path | None, Callable[[Report], Report]]]:
         """A folder to write in, unless a dry run needs none, and the function that publishes it."""
         if target and not self.options.dry_run:
@@ -166,7 +164,9 @@ class _Job:
 
                 def publish(report: Report) -> Report:
                     self.observer.step("Publishing")
-                    draft.publish(report, self.hashed)
+                    if target.folder.is_relative_to(home := real_path(input)):
+                        report["place_in_input"] = target.folder.relative_to(home).as_posix()
+                    draft.publish(report, self.hashed, self.options.data_file)
                     return report
 
                 yield draft.folder, publish
@@ -175,16 +175,3 @@ class _Job:
                 yield Path(scratch, "draft"), lambda report: report
         else:
             yield None, lambda report: report
-
-
-def _data_name_is_taken(source: Source, target: Destination) -> bool:
-    """Whether a plain copy of the model would overwrite the data of another one."""
-    data = source.data_files()
-    if not any((target.folder / name).is_file() for name in data):
-        return False
-    guard = Occupants(target).guard
-    return any(
-        not guard.allows(target.folder / name)
-        and not filecmp.cmp(file, target.folder / name, shallow=False)
-        for name, file in data.items()
-    )

@@ -12,7 +12,7 @@ from annc_opt import formats
 from annc_opt.check.verify import CheckError
 from annc_opt.folder.reports import merged
 from annc_opt.formats import Source
-from annc_opt.formats.folders import is_hidden, walk
+from annc_opt.formats.folders import contents_of
 from annc_opt.options import OptionError
 from annc_opt.output import manifest
 from annc_opt.output.destination import holds_files
@@ -41,7 +41,7 @@ class Folder:
         own = None
         if output and (manifest.read_all(output) or not holds_files(output)):
             own = real_path(output)
-        contents = list(walk(path, lambda each: is_hidden(each) or real_path(each) == own))
+        contents = contents_of(path, own)
         return cls(path, contents, formats.models_among(path, contents))
 
     @property

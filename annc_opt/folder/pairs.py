@@ -42,6 +42,8 @@ def _pairs(original: Path, optimized: Path) -> dict[str, tuple[Source, Source]]:
 
 def _is_copy(original: Source, optimized: Source) -> bool:
     first, second = _files(original), _files(optimized)
+    if first.keys() != second.keys() and original.kind == optimized.kind == "onnx":
+        return bool(original.module("io.versions").is_renamed_copy(original.entry, optimized.entry))
     return first.keys() == second.keys() and all(
         filecmp.cmp(file, second[name], shallow=False) for name, file in first.items()
     )

@@ -10,16 +10,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
-from annc_opt.formats.folders import is_hidden, walk
+from annc_opt.formats.folders import contents_of
 from annc_opt.ir.model import Model
 from annc_opt.output import manifest
 from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
+from annc_opt.output.versions import DraftFiles
 from annc_opt.products import ModelError, Saved
 from annc_opt.progress import Observer
 
 Kind = Literal["onnx", "graphdef", "savedmodel"]
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+SAVED_MODEL_FOLDERS = ("assets", "variables")
 KINDS: dict[str, Kind] = {".onnx": "onnx", ".pb": "graphdef", ".pbtxt": "graphdef"}
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -42,6 +44,12 @@ class Source:
     kind: Kind
     entry: Path  # the file that a host opens first
     label: str | None = None  # for messages, where the path would mean nothing to the user
+
+    @classmethod
+    def of(cls, entry: Path) -> Source:
+        """The model that starts at this file, whose name is known to be a model's."""
+        is_saved_model = entry.name in SAVED_MODEL_FILES
+        return cls("savedmodel" if is_saved_model else KINDS[entry.suffix.lower()], entry)
 
     @property
     def path(self) -> Path:
@@ -88,6 +96,21 @@ class Source:
         copy.path.parent.mkdir(parents=True, exist_ok=True)
         return copy, model.save(copy.path, observer.advance, placement)
 
+    def tie_to_its_data(self, drafted: DraftFiles) -> None:
+        """Rename what this drafted model refers to, wherever another version could read it."""
+        if self.kind == "graphdef":
+            return
+        parts = (file for name in SAVED_MODEL_FOLDERS for file in (self.path / name).rglob("*"))
+        if self.kind != "onnx" and all(map(drafted.may_keep_name, filter(Path.is_file, parts))):
+            return  # so a SavedModel that is only copied needs no TensorFlow
+        try:
+            self.module("io.versions").tie_to_its_data(self.entry, drafted)
+        except ModelError as error:
+            raise ModelError(
+                f"{drafted.place_of(self.path)}: cannot be replaced safely, so write to a new "
+                f"folder: {str(error).replace(f'{self.path}/', '')}"
+            ) from error
+
     def module(self, *part: str) -> ModuleType:
         """The format's package or a part of it. Only now is its framework imported."""
         try:
@@ -105,11 +128,9 @@ def locate(path: Path) -> Source:
     """The model at a path that -I or -O would take. Imports no framework."""
     entry = _entry_in(path) if path.is_dir() else path
     require_content(entry)
-    if entry.name in SAVED_MODEL_FILES:
-        return Source("savedmodel", entry)
     suffix = entry.suffix.lower()
     if suffix in KINDS:
-        return Source(KINDS[suffix], entry)
+        return Source.of(entry)
     cause = _NEEDS_EXPORT.get(suffix, "not a SavedModel, a GraphDef (.pb, .pbtxt) or an .onnx file")
     raise ModelError(f"{entry}: {cause}")
 
@@ -143,11 +164,11 @@ def is_plain_folder(path: Path) -> bool:
 
 def models_in(folder: Path) -> list[Source]:
     """The models in a folder, at any depth."""
-    return models_among(folder, walk(folder, is_hidden))
+    return models_among(folder, contents_of(folder))
 
 
 def models_among(folder: Path, contents: Iterable[Path]) -> list[Source]:
-    """The models among what `walk` found in a folder. There is at least one."""
+    """The models among a folder's contents. There is at least one."""
     sources: list[Source] = []
     for path in contents:
         if sources and path.is_relative_to(sources[-1].path):

@@ -12,10 +12,9 @@ from annc_opt.formats import KINDS, SAVED_MODEL_FILES, Source
 from annc_opt.options import OptionError
 from annc_opt.output import manifest, switching
 from annc_opt.output.guard import Guard, real_path
-from annc_opt.output.manifest import REPORT_NAME, Manifest
+from annc_opt.output.manifest import REPORT_NAME, ROOM_SUFFIX, Manifest
 from annc_opt.products import ModelError
 
-ROOM_SUFFIX = ".annc-draft"
 _OVER_THE_INPUT = "the output would overwrite the input's folder; choose another -O"
 
 
@@ -37,19 +36,10 @@ class Destination:
 
     @cached_property
     def room(self) -> Path:
-        """The hidden folder that holds the draft.
-
-        It lies beside an output folder that can be exchanged, else in the nearest one there is.
-        """
-        folder = self.folder
-        can_exchange = (
-            self.is_whole_folder
-            and not os.path.ismount(folder)
-            and not Path.cwd().is_relative_to(folder)
-            and os.access(folder.parent, os.W_OK)
-        )
-        home = next(home for home in (folder, *folder.parents)[can_exchange:] if home.exists())
-        return home / f".{folder.name if self.is_whole_folder else self.models[0]}{ROOM_SUFFIX}"
+        """The hidden folder that holds the draft, in the nearest folder that exists."""
+        home = next(home for home in (self.folder, *self.folder.parents) if home.exists())
+        name = self.folder.name if self.is_whole_folder else self.models[0]
+        return home / f".{name}{ROOM_SUFFIX}"
 
 
 class Occupants:
@@ -65,6 +55,12 @@ class Occupants:
         earlier = (name for report in self._superseded.values() for name in report.models)
         replaced = {*destination.models, *filter(self.is_ours, earlier)}
         self.guard = Guard(destination.inputs, (folder / name for name in replaced))
+
+    @property
+    def has_earlier_version(self) -> bool:
+        """Whether a host may be loading a model here that the output is going to replace."""
+        models = (self._folder / name for name in self._destination.models)
+        return bool(self._superseded) or any(map(os.path.lexists, models))
 
     def is_ours(self, name: str) -> bool:
         """Whether some run wrote this file, and nobody has changed it since."""
@@ -161,7 +157,7 @@ def holds_files(folder: Path) -> bool:
     return folder.is_dir() and any(
         holds_files(path) if path.is_dir() and not path.is_symlink() else True
         for path in folder.iterdir()
-        if path.suffix != ROOM_SUFFIX and path.name != switching.LOCK_NAME
+        if not manifest.is_scratch(path)
     )
 
 

@@ -10,6 +10,8 @@ from pathlib import Path, PurePath
 from typing import TypedDict
 
 REPORT_NAME = "annc-report.json"
+# What a run keeps beside its output while it works.
+ROOM_SUFFIX, SWITCH_NAME, LOCK_NAME = ".annc-draft", ".annc-switch", ".annc-lock"
 
 
 class FileEntry(TypedDict):
@@ -24,6 +26,11 @@ class Manifest:
     models: tuple[str, ...]  # the file of each that a host opens
     files: dict[str, FileEntry]
     is_of_folder: bool  # whether the input was a folder, whose other files were copied too
+    place_in_input: str | None  # the path from the input folder to the report's, if it lay inside
+
+
+def is_scratch(path: Path) -> bool:
+    return path.suffix == ROOM_SUFFIX or path.name in (SWITCH_NAME, LOCK_NAME)
 
 
 def report_name(model: str) -> str:
@@ -52,10 +59,12 @@ def read(report: Path) -> Manifest | None:
             for name, entry in content["files"].items()
         }
         models = tuple(each["model"] for each in content.get("models", [content]))
+        place = content.get("place_in_input")
         is_sound = models and files.keys() >= set(models) and all(map(_is_plain_name, files))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
-    return Manifest(models, files, "models" in content) if is_sound else None
+    place = place if isinstance(place, str) else None
+    return Manifest(models, files, "models" in content, place) if is_sound else None
 
 
 def read_all(folder: Path) -> dict[str, Manifest]:

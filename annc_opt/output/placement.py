@@ -23,7 +23,7 @@ DEFAULT_PLACEMENT = Placement()
 
 def content_name(model: str, sha256: str) -> str:
     """A name under which no model can ever meet another version's data."""
-    return f"{model}.{sha256[:16]}.data"
+    return f"{model}.{sha256[:16]}.data".encode(errors="replace").decode()  # ONNX holds only UTF-8
 
 
 def is_content_name(name: str) -> bool:

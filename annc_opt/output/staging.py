@@ -7,23 +7,21 @@ server has open or mapped is never written to.
 from __future__ import annotations
 
 import fcntl
-import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from annc_opt.formats import SAVED_MODEL_FILES
+from annc_opt.formats import SAVED_MODEL_FILES, SAVED_MODEL_FOLDERS, Source
 from annc_opt.output import manifest, switching
-from annc_opt.output.destination import ROOM_SUFFIX, Destination, Occupants, holds_files
+from annc_opt.output.destination import Destination, Occupants
 from annc_opt.output.manifest import REPORT_NAME, FileEntry
+from annc_opt.output.placement import is_content_name
 from annc_opt.output.switching import flush, with_parent
+from annc_opt.output.versions import DraftFiles
 from annc_opt.products import ModelError
 from annc_opt.report import Report, write_json
-
-_HASHING_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -31,86 +29,99 @@ class Draft:
     destination: Destination
     folder: Path  # made by whoever saves into it
 
-    def publish(self, report: Report, known: Mapping[Path, FileEntry]) -> None:
+    def publish(
+        self, report: Report, known: Mapping[Path, FileEntry], data_file: str | None = None
+    ) -> None:
         """Add the list of files to the report, and put the draft in its place.
 
-        The files `known` were hashed as they were written.
+        The files `known` were hashed as they were written. `data_file` is a name that the user
+        asked for.
         """
         destination, target = self.destination, self.destination.folder
-        files = self._flush_and_describe(known)
         # Of a SavedModel that has its graph in both forms, a rewrite keeps the binary one.
-        models = [name for name in destination.models if name in files] or [SAVED_MODEL_FILES[0]]
+        models = [name for name in destination.models if (self.folder / name).is_file()]
+        models = models or [SAVED_MODEL_FILES[0]]
         report["model"] = models[0]
+        drafted = DraftFiles(self.folder, target, known)
         if not target.exists():
-            self._write_report(report, files)
+            self._write_report(report, drafted.listing())
             try:
                 self.folder.rename(with_parent(target))
             except OSError:
                 if not target.is_dir():  # else another run has just made it
                     raise
+                (self.folder / destination.report).unlink()
             else:
                 flush(target.parent)
                 return
         with switching.locked(target):
             occupants = Occupants(destination)
-            others = [name for name in files if name not in models]
-            present = {name for name in others if manifest.matches(target / name, files[name])}
-            # An identical file of somebody else's, such as the input's data, stays theirs.
-            borrowed = {name for name in present if not occupants.is_ours(name)}
-            changed = [name for name in others if name not in present]
-            if displaced := occupants.displaced_report():
-                flush(shutil.copyfile(target / REPORT_NAME, self.folder / displaced))
-                changed.append(displaced)
-            occupants.require_replaceable((*changed, *models, destination.report))
-            self._write_report(report, {n: new for n, new in files.items() if n not in borrowed})
-            self._replace(models, changed, occupants.stale((*files, *changed, destination.report)))
+            drafted.is_replacement = occupants.has_earlier_version
+            for name in models:
+                Source.of(self.folder / name).tie_to_its_data(drafted)
+            for file, moved in drafted.moved.items():
+                if file.name == data_file:
+                    report.setdefault("warnings", []).append(
+                        f"the data is in {moved.name}: a model that is still loading could read "
+                        f"{data_file} as its own. To have that name, write to a new folder"
+                    )
+            self._publish_among(occupants, report, models, drafted)
 
-    def _flush_and_describe(self, known: Mapping[Path, FileEntry]) -> dict[str, FileEntry]:
-        """Hashing takes the longest, so it runs while the files are flushed."""
-        paths = sorted(path for path in self.folder.rglob("*") if path.is_file())
-        with ThreadPoolExecutor(_HASHING_THREADS) as pool:
-            entries = pool.map(lambda path: known.get(path) or manifest.describe(path), paths)
-            for path in paths:
-                flush(path)
-            names = (path.relative_to(self.folder).as_posix() for path in paths)
-            return dict(zip(names, entries, strict=True))
+    def _publish_among(
+        self, occupants: Occupants, report: Report, models: Sequence[str], drafted: DraftFiles
+    ) -> None:
+        destination, target, files = self.destination, self.destination.folder, drafted.listing()
+        others = [name for name in files if name not in models]
+        present = {name for name in others if drafted.is_published(self.folder / name)}
+        # An identical file of somebody else's, such as the input's data, stays theirs.
+        borrowed = {name for name in present if not occupants.is_ours(name)}
+        changed = [name for name in others if name not in present]
+        if displaced := occupants.displaced_report():
+            shutil.copyfile(target / REPORT_NAME, self.folder / displaced)
+            changed.append(displaced)
+        occupants.require_replaceable((*changed, *models, destination.report))
+        self._write_report(report, {n: new for n, new in files.items() if n not in borrowed})
+        self._replace(models, changed, occupants.stale((*files, *changed, destination.report)))
 
     def _write_report(self, report: Report, files: Mapping[str, FileEntry]) -> None:
+        """Complete the draft, and wait until all of it is on the disk."""
         report["files"] = files
         with (self.folder / self.destination.report).open("w", encoding="ascii") as file:
             write_json(report, file)
-        for name in (self.destination.report, *self._subfolders(), ""):
-            flush(self.folder / name)
-
-    def _subfolders(self) -> list[str]:
-        folders = filter(Path.is_dir, self.folder.rglob("*"))
-        return [path.relative_to(self.folder).as_posix() for path in folders]
+        for path in (*self.folder.rglob("*"), self.folder):
+            flush(path)
 
     def _replace(self, models: Sequence[str], changed: Sequence[str], stale: Sequence[str]) -> None:
-        destination, target = self.destination, self.destination.folder
-        subfolders = self._subfolders()
-        overwrites = any(os.path.lexists(target / name) for name in changed)
-        needs_one_step = overwrites or destination.is_of_folder
-        # A draft that lies inside the folder, ours or another run's, must stay where it is.
-        can_exchange = needs_one_step and not any(target.rglob(f"*{ROOM_SUFFIX}"))
-        if not (can_exchange and switching.by_exchange(self.folder, target, set(stale))):
-            for name in subfolders:
-                (target / name).mkdir(parents=True, exist_ok=True)
-            others = [*changed, destination.report, *stale]
-            if not needs_one_step:
-                self._move_in([*changed, *models], stale)
-            elif not switching.by_links(self.folder, target, models, others):
-                # The old graph must never be read with new weights, so for a moment there is none.
-                for name in models:
-                    (target / name).unlink(missing_ok=True)
-                self._move_in([*changed, *models], stale)
-        emptied = {str(parent) for name in stale for parent in Path(name).parents[:-1]}
-        for folder in (target / name for name in emptied.difference(subfolders)):
-            if folder.is_dir() and not holds_files(folder):
-                shutil.rmtree(folder)
+        """Change our files, and leave every folder in place."""
+        target, report = self.destination.folder, self.destination.report
+        folders = {
+            target / path.relative_to(self.folder)
+            for path in self.folder.rglob("*")
+            if path.is_dir()
+        }
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        # Nothing reads a file that is named after its content until its model is there.
+        read_by_name = [
+            name
+            for name in (*models, *changed, *stale)
+            if not (is_content_name(name) or name.endswith(REPORT_NAME))
+        ]
+        if len(read_by_name) == 1 or not switching.by_links(
+            self.folder, target, models, [*changed, report, *stale]
+        ):
+            self._move_in([*changed, *models], stale)
+
+        emptied = {target / parent for name in stale for parent in Path(name).parents[:-1]}
+        # No report lists a SavedModel's folders if they had no file in them.
+        graphs = (target / name for name in stale if Path(name).name in SAVED_MODEL_FILES)
+        emptied.update(graph.with_name(name) for graph in graphs for name in SAVED_MODEL_FOLDERS)
+        for folder in sorted(emptied - folders, reverse=True):
+            with suppress(OSError):  # it holds something of the user's
+                folder.rmdir()
 
     def _move_in(self, names: Sequence[str], stale: Sequence[str]) -> None:
-        """Rename file by file. Nothing reads a new one until the model that names it is there."""
+        """Rename file by file, in this order."""
         target, report = self.destination.folder, self.folder / self.destination.report
         # If we are killed, this hidden report shows the next run that the new files are ours.
         pending = target / f".{manifest.describe(report)['sha256'][:16]}.{REPORT_NAME}"
@@ -128,6 +139,8 @@ class Draft:
 def staged(destination: Destination) -> Iterator[Draft]:
     """A draft that is removed on the way out, or by the next run if this one is killed."""
     room = destination.room
+    with suppress(OSError):  # a first run that was killed at its very end left this, empty
+        (room.parent.parent / room.name).rmdir()
     try:
         room.mkdir(exist_ok=True)
         with switching.opened(room) as descriptor:

@@ -1,33 +1,18 @@
-"""Ways to replace several files in one step, so that no old graph ever meets new weights."""
+"""Replaces several files in one step, so that a kill leaves all the old ones or all the new."""
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+from annc_opt.output.manifest import LOCK_NAME, SWITCH_NAME
+
 _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV)
-_SWITCH = ".annc-switch"
-LOCK_NAME = ".annc-lock"
-
-
-def by_exchange(draft: Path, target: Path, stale: Collection[str]) -> bool:
-    """Exchange two folders, keeping all that only `target` has. False if the system cannot."""
-    try:
-        _link_missing(target, draft, stale)
-        shutil.copymode(target, draft)
-        _exchange(draft, target)
-    except OSError:
-        return False
-    _link_missing(draft, target, stale)  # whatever arrived in the meantime
-    flush(target.parent)
-    return True
 
 
 def by_links(draft: Path, target: Path, models: Sequence[str], others: Sequence[str]) -> bool:
@@ -37,7 +22,7 @@ def by_links(draft: Path, target: Path, models: Sequence[str], others: Sequence[
     turned to the new content, and the links become files again. False on a file system without
     links.
     """
-    switch, names = target / _SWITCH, (*models, *others)
+    switch, names = target / SWITCH_NAME, (*models, *others)
     try:
         try:
             switch.mkdir()
@@ -65,7 +50,7 @@ def by_links(draft: Path, target: Path, models: Sequence[str], others: Sequence[
 
 def _settle(target: Path) -> None:
     """Turn the links that `by_links` made back into files, also after a run that was killed."""
-    switch = target / _SWITCH
+    switch = target / SWITCH_NAME
     if not switch.is_dir():
         return
     current = switch / ("new" if _points(switch / "current", "new") else "old")
@@ -87,7 +72,7 @@ def _settle(target: Path) -> None:
 
 def recover(folder: Path) -> None:
     """Clear up after a run that was killed in `by_links`. Otherwise this writes nothing."""
-    if (folder / _SWITCH).exists():
+    if (folder / SWITCH_NAME).exists():
         with locked(folder):
             pass
 
@@ -134,7 +119,7 @@ def with_parent(file: Path) -> Path:
 
 
 def _link_text(name: str) -> str:
-    return "../" * name.count("/") + f"{_SWITCH}/current/{name}"
+    return "../" * name.count("/") + f"{SWITCH_NAME}/current/{name}"
 
 
 def _point(path: Path, text: str, scratch: Path) -> None:
@@ -145,24 +130,3 @@ def _point(path: Path, text: str, scratch: Path) -> None:
 
 def _points(path: Path, text: str) -> bool:
     return path.is_symlink() and path.readlink() == Path(text)
-
-
-def _link_missing(source: Path, target: Path, stale: Collection[str]) -> None:
-    """Give `target` everything that only `source` has, but for our stale files."""
-    for path in sorted(source.rglob("*")):
-        name = path.relative_to(source)
-        if name.as_posix() in stale or os.path.lexists(target / name):
-            continue
-        if path.is_dir() and not path.is_symlink():
-            (target / name).mkdir()
-            shutil.copymode(path, target / name)
-        else:
-            os.link(path, target / name, follow_symlinks=False)
-
-
-def _exchange(first: Path, second: Path) -> None:
-    renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
-    if renameat2 is None:
-        raise OSError(errno.ENOSYS, "no renameat2")
-    if renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE):
-        raise OSError(ctypes.get_errno(), "cannot exchange folders")

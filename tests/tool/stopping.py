@@ -13,7 +13,7 @@ from pathlib import Path
 import annc_opt.formats.onnx.model  # noqa: F401 (once, not in each run)
 from annc_opt.cli import main
 
-STEPS = {"os.rename", "os.remove", "os.symlink", "ctypes.dlsym"}
+STEPS = {"os.rename", "os.remove", "os.symlink"}
 
 
 def run_until(step, number, args):

@@ -10,7 +10,7 @@ import pytest
 from support import tree
 from tool.models import X, answer, chain, mlp, same_answer, weight
 
-from annc_opt import CheckError, ModelError, optimize
+from annc_opt import CheckError, ModelError, formats, optimize
 from annc_opt.formats.onnx.io import writing
 
 SIDE_FILES = {"config.json": b"{}", "1_Pooling/config.json": b"[]", "onnx/config.pbtxt": b"a: 1"}
@@ -127,7 +127,11 @@ def test_a_second_run_mirrors_the_folder_again(hub, out, tmp_path):
     shutil.rmtree(hub / "1_Pooling")
     optimize(hub, out)
     optimize(hub, tmp_path / "fresh")
-    assert tree(out) == tree(tmp_path / "fresh") | {"notes.txt": b"mine"}
+    now, fresh = tree(out), tree(tmp_path / "fresh")
+    (data,) = now.keys() - fresh.keys() - {"notes.txt"}
+    assert fresh.keys() - now.keys() == {"onnx/model.onnx_data"}
+    assert (now[data], now["notes.txt"]) == (fresh["onnx/model.onnx_data"], b"mine")
+    assert all(same_answer(out / name, hub / name) for name in MODELS)
     assert not (out / "1_Pooling").exists()
     np.testing.assert_array_equal(server.run(None, {"x": X}), first)
 
@@ -150,8 +154,48 @@ def test_another_folder_cannot_take_a_side_file(tmp_path, out):
     assert tree(out)["config.json"] == b"a"
 
 
-def test_an_output_inside_the_input_is_no_part_of_it(hub):
-    assert optimize(hub, hub / "fast") == optimize(hub, hub / "fast")
+@pytest.mark.parametrize("inner", ["fast", "builds/fast"])
+def test_an_output_inside_the_input_is_no_part_of_it(hub, out, tmp_path, inner):
+    def names(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*")}
+
+    optimize(hub, before := tmp_path / "before")
+    assert optimize(hub, hub / inner) == optimize(hub, hub / inner)
+    optimize(hub, out)
+    assert tree(out) == tree(before)
+    assert names(out) == names(hub / inner) == names(before)
+
+
+def test_verify_passes_over_an_output_inside_the_input(cli, hub):
+    optimize(hub, hub / "fast")
+    rows = cli("verify", hub, hub / "fast", "--json").json["models"]
+    assert {row["model"]: row["check"]["passed"] for row in rows} == dict.fromkeys(MODELS, True)
+
+
+@pytest.mark.parametrize(
+    ("input", "output", "renamed"),
+    [
+        (".", "fast.onnx", None),
+        ("model.onnx", "fast", None),
+        (".", "fast", "fast"),
+        (".", "fast", "model.onnx"),
+    ],
+)
+def test_other_outputs_inside_the_input(model, out, input, output, renamed):
+    folder = model.parent
+    optimize(folder / input, folder / output)
+    assert formats.locate_pair(folder, folder / output)[0].entry == model
+    if renamed:
+        (folder / renamed).rename(folder / f"old-{renamed}")
+    assert len(optimize(folder, out)["models"]) == 1
+    assert len(list(out.iterdir())) == 2
+
+
+def test_an_output_that_was_made_elsewhere_is_a_model_like_any_other(model, out, tmp_path):
+    optimize(model, tmp_path / "repository/a")
+    mlp(tmp_path / "repository/b/model.onnx")
+    report = optimize(tmp_path / "repository", out)
+    assert [row["model"] for row in report["models"]] == ["a/model.onnx", "b/model.onnx"]
 
 
 @pytest.mark.parametrize("output", [".", "onnx", "1_Pooling"])

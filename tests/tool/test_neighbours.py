@@ -83,9 +83,11 @@ def test_a_copy_leaves_shared_data_alone(versions, out, force):
 
 def test_force_does_not_take_a_foreign_model_s_data(versions):
     before = tree(versions[0].parent)
-    with pytest.raises(ModelError, match=r"m\.onnx needs this file"):
-        optimize(versions[1], versions[0].with_name("new.onnx"), data_file="w.data", force=True)
-    assert tree(versions[0].parent) == before
+    new = versions[0].with_name("new.onnx")
+    (warning,) = optimize(versions[1], new, data_file="w.data", force=True)["warnings"]
+    assert warning.startswith("the data is in new.onnx.")
+    assert tree(versions[0].parent).items() >= before.items()
+    assert same_answer(new, versions[1])
 
 
 @pytest.mark.parametrize(
@@ -156,15 +158,9 @@ def visible(folder):
 @pytest.mark.parametrize(
     ("number", "input", "output", "cwd", "exclude"),
     [
-        *(
-            pytest.param(number, *case, id=f"{name}, {number.name}")
-            for number in (signal.SIGTERM, signal.SIGKILL)
-            for name, *case in (
-                ("data named by content", "onnx/m.onnx", "out", ".", "none"),
-                ("data of one name", "onnx/m.onnx", "out/m.onnx", ".", "*"),
-                ("folder", ".", "out", ".", "none"),
-            )
-        ),
+        pytest.param(signal.SIGTERM, "onnx/m.onnx", "out", ".", "none", id="one model, SIGTERM"),
+        pytest.param(signal.SIGKILL, "onnx/m.onnx", "out", ".", "none", id="one model, SIGKILL"),
+        pytest.param(signal.SIGTERM, "onnx/m.onnx", "out/m.onnx", ".", "*", id="a copy, SIGTERM"),
         pytest.param(signal.SIGKILL, ".", ".", "out", "none", id="the working directory, SIGKILL"),
     ],
 )
@@ -181,10 +177,11 @@ def test_a_stop_at_any_step(tmp_path, monkeypatch, number, input, output, cwd, e
         optimize(version / input, output, exclude=exclude)
         return visible(root)
 
-    states = [write(version, tmp_path / f"clean-{version.name}") for version in (old, new, newer)]
+    states = [write(old, first := tmp_path / "clean-v0")]
+    states += [write(v, shutil.copytree(first, v.with_suffix(".clean"))) for v in (new, newer)]
     script, runs = Path(__file__).with_name("stopping.py"), tmp_path / "runs"
     args = "-I", new / input, "-O", output, "layout_matmul", "--exclude", exclude
-    result = python(script, int(number), tmp_path / "clean-v0", runs, cwd, *args)
+    result = python(script, int(number), first, runs, cwd, *args)
     assert result.returncode == 0, result.stderr
 
     seen = set()

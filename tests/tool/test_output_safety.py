@@ -11,7 +11,7 @@ from support import tree
 from tool.models import X, mlp
 
 from annc_opt import ModelError, formats, optimize
-from annc_opt.output import destination, staging, switching
+from annc_opt.output import destination, staging
 
 OUTPUTS = ["out", "out.onnx"]
 
@@ -143,27 +143,27 @@ def publish(tmp_path):
     return publish
 
 
-OLD = {"saved_model.pb": b"old", "variables/data": b"old", "assets/old": b"old"}
-NEW = {"saved_model.pb": b"new", "variables/data": b"new"}
+OLD = {"saved_model.pb": b"old", "extra/data": b"old", "notes/old": b"old"}
+NEW = {"saved_model.pb": b"new", "extra/data": b"new"}
 
 
-@pytest.mark.parametrize("can_exchange", [True, False])
-def test_a_folder_is_replaced_around_foreign_files(publish, out, monkeypatch, can_exchange):
-    def unsupported(*_):
-        raise OSError(errno.EINVAL, "as on NFS")
+def test_a_second_run_changes_only_our_files(publish, out):
+    def identity(path):
+        status = path.lstat()
+        return status.st_ino, status.st_uid, status.st_gid, status.st_mode
 
-    if not can_exchange:
-        monkeypatch.setattr(switching, "_exchange", unsupported)
     publish(out, OLD)
-    (out / "assets.extra").mkdir()
+    for name in ("assets.extra", "logs", "notes/mine"):
+        (out / name).mkdir()
     (out / "assets.extra" / "warmup").write_bytes(b"mine")
     (out / "latest").symlink_to("nowhere")
-    inode = out.stat().st_ino
+    out.chmod(0o2750)
+    theirs = [out, *(path for path in out.rglob("*") if not path.is_file())]
+    before = list(map(identity, theirs))
     publish(out, NEW)
-    assert (out.stat().st_ino != inode) == can_exchange
+    assert list(map(identity, theirs)) == before
     assert tree(out).keys() == {*NEW, "assets.extra/warmup", "annc-report.json"}
     assert tree(out).items() >= NEW.items()
-    assert (out / "latest").is_symlink()
 
 
 def test_the_working_directory_survives_as_an_output(publish, out, monkeypatch):

@@ -31,7 +31,7 @@ class Loaded:
 
 
 def read(path: Path) -> Loaded:
-    proto = _parse(path)
+    proto = parse(path)
     compact.expand(proto)
     store, files = Store(), _DataFiles(path)
     for tensor, is_movable in all_tensors(proto):
@@ -50,7 +50,7 @@ def data_files(path: Path) -> dict[str, Path]:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
             if view.find(_LOCATION_KEY) < 0:  # which spares parsing a large, self-contained model
                 return {}
-        tensors = [tensor for tensor, _ in all_tensors(_parse(path))]
+        tensors = [tensor for tensor, _ in all_tensors(parse(path))]
     except (Damage, ModelError, OSError):
         return {}
     locations = {
@@ -64,7 +64,7 @@ def data_files(path: Path) -> dict[str, Path]:
     return {name: files.path_of(name) for name in sorted(locations) if stays_inside(name)}
 
 
-def _parse(path: Path) -> ModelProto:
+def parse(path: Path) -> ModelProto:
     require_content(path)
     if path.stat().st_size > MAX_FILE_BYTES:
         raise Damage("an ONNX file holds at most 2 GiB; export the model with external data")

@@ -10,21 +10,15 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObject
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
 from annc_opt.formats.tensorflow.analysis.graph import GraphError
-from annc_opt.formats.tensorflow.io.checkpoint import OBJECT_GRAPH, Checkpoint
+from annc_opt.formats.tensorflow.io.checkpoint import OBJECT_GRAPH, PLAIN_OBJECT, Checkpoint
 from annc_opt.ir.constant import Shape, Slot
 
 _VALUE = "VARIABLE_VALUE"
 # Stands where an object was, so that the others keep their numbers.
-_VACANT = SavedObject(
-    user_object={
-        "identifier": "_generic_user_object",
-        "version": {"producer": 1, "min_consumer": 1},
-    }
-)
+_VACANT = PLAIN_OBJECT
 
 
 def entry_points(meta: MetaGraphDef) -> dict[str, Sequence[int]]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObject
 from tensorflow.python.eager import context
 
 from annc_opt.formats import require_content
@@ -19,6 +20,13 @@ from annc_opt.products import ModelError
 from kpgemm._arrays import CACHE_LINE, aligned_empty
 
 OBJECT_GRAPH = Slot("_CHECKPOINTABLE_OBJECT_GRAPH")
+# An object of no particular class, which holds no value of its own.
+PLAIN_OBJECT = SavedObject(
+    user_object={
+        "identifier": "_generic_user_object",
+        "version": {"producer": 1, "min_consumer": 1},
+    }
+)
 
 # Each batch is held in memory, and becomes one data file.
 _BATCH_BYTES = 32 << 20
