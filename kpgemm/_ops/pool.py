@@ -15,18 +15,24 @@ class Pool:
     """The "max" or the "average" of each window of a channels-last image, the only input.
 
     With no window it is the whole image, whose axes remain with size 1. With `ceil`, a last window
-    may hang over the padding, if it starts before the padding does. An average divides by the taps
-    in the image, and with `counts_padding` also by those in the padding. A window that holds a NaN
-    gives NaN.
+    may hang over the padding, if it starts before the padding does. So may the only window, if the
+    image is too short for it by less than a stride. A window that holds a NaN gives NaN.
+
+    An average divides by the taps in the image. With `counts_padding` it also counts those in the
+    padding, and refuses an image that is too short. With `counts_window` it counts every tap.
     """
 
     kind: ClassVar[str] = "pool"
-    version: ClassVar[int] = 3
 
     mode: str
     window: Window | None
     ceil: bool = False
     counts_padding: bool = False
+    counts_window: bool = False
+
+    @property
+    def version(self) -> int:
+        return 4 if self.counts_window else 3
 
     @property
     def tags(self) -> Mapping[str, str]:
@@ -36,8 +42,9 @@ class Pool:
                 **self.window.fields,
                 "ceil": self.ceil,
                 "counts-padding": self.counts_padding,
+                "counts-window": self.counts_window,
             }
-        return {"spec": write_spec(self.kind, {"mode": self.mode, **fields})}
+        return {"spec": write_spec(self.kind, {"mode": self.mode, **fields}, self.version)}
 
     @property
     def inputs(self) -> Mapping[str, str]:
@@ -46,4 +53,5 @@ class Pool:
     @classmethod
     def from_fields(cls, fields: Mapping[str, str]) -> Self:
         window = None if "global" in fields else Window.from_fields(fields)
-        return cls(fields["mode"], window, "ceil" in fields, "counts-padding" in fields)
+        flags = (name in fields for name in ("ceil", "counts-padding", "counts-window"))
+        return cls(fields["mode"], window, *flags)

@@ -45,6 +45,27 @@ def test_last_window_may_hang_over_the_padding(size, padding, counts_padding, ex
     assert_allclose(_ops.run(op, x).ravel(), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("mode", "counts_window", "length", "expected"),
+    [
+        ("max", False, 4, [4]),
+        ("average", False, 4, [2.5]),
+        ("average", True, 4, [10 / 8]),
+        ("average", True, 3, []),  # short by a whole stride
+    ],
+)
+def test_only_window_may_be_larger_than_the_image(mode, counts_window, length, expected):
+    op = Pool(mode, Window((8,), (5,), (1,), (0, 0)), counts_window=counts_window)
+    x = np.arange(1, length + 1, dtype=np.float32).reshape(1, -1, 1)
+    assert (_ops.parse(op.tags), op.version) == (op, 4 if counts_window else 3)
+    assert_array_equal(_ops.run(op, guarded(x)).ravel(), expected)
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("max", -np.inf), ("average", 0)])
+def test_global_pool_of_an_empty_image(mode, expected):
+    assert_array_equal(_ops.run(Pool(mode, None), normal(1, 0, 2)), [[[expected] * 2]])
+
+
 @pytest.mark.parametrize("shape", [(3, 50, 21), (2, 7, 9, 130)])
 @pytest.mark.parametrize(("mode", "reduce"), [("max", np.max), ("average", np.mean)])
 def test_global_pool(shape, mode, reduce):
@@ -88,7 +109,7 @@ def test_resize_agrees_with_numpy(mode, shape, scales):
     [
         (Pool("max", square(2)), (1, 4, 4), "cannot take 3 axes"),
         (Pool("max", square(5, padding=(0, 0, 0, 0))), (1, 2, 8, 1), "too short"),
-        (Pool("average", None), (1, 0, 4), "empty"),
+        (Pool("average", Window((3,), (3,), (1,), (0, 0)), False, True), (1, 2, 4), "again"),
         (Pool("median", None), (1, 2, 4), "damaged"),
         (Resize("nearest", (2, 2)), (1, 4, 4), "cannot take 3 axes"),
         (Resize("nearest", (2, 0)), (1, 4, 4, 1), "damaged"),

@@ -12,7 +12,7 @@ static const kp_op_kind *const KINDS[] = {
     &kp_conv_kind,   &kp_pool_kind,      &kp_resize_kind, &kp_chain_kind,
 };
 
-enum { NEWEST_VERSION = 3 };
+enum { NEWEST_VERSION = 4 };
 
 static const kp_op_kind *take_kind(const char **text, int version) {
   if (version < 3) return KINDS[0];

@@ -9,7 +9,7 @@
 #define WORK_OF_VALUE 0.25
 
 typedef struct {
-  bool is_max, is_global, counts_padding;
+  bool is_max, is_global, counts_padding, counts_window;
   kp_window window;
 } pool;
 
@@ -23,7 +23,9 @@ static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
   if (self->is_global) return true;
   if (!kp_take_window(text, &self->window)) return false;
   self->window.ceil = kp_take_word(text, ",ceil");
+  self->window.is_pool = true;
   self->counts_padding = kp_take_word(text, ",counts-padding");
+  self->counts_window = op->version >= 4 && kp_take_word(text, ",counts-window");
   return true;
 }
 
@@ -40,16 +42,28 @@ static void pooled_shape(const pool *op, kp_axes x, kp_shape *output) {
   }
 }
 
+/* What an average that counts the padding gives then depends on the model's opset. */
+static bool is_smaller_than_window(const pool *op, kp_axes x) {
+  kp_axis rows, columns;
+  size_t ends[2];
+  kp_place_window(&op->window, x.dims + 1, &rows, &columns, ends);
+  return rows.first + (ptrdiff_t)kp_extent(&rows) > (ptrdiff_t)ends[0] ||
+         columns.first + (ptrdiff_t)kp_extent(&columns) > (ptrdiff_t)ends[1];
+}
+
 static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
                          kp_error *error) {
   const pool *op = state;
   const kp_axes x = kp_tensor_axes(&inputs[0]);
   if (!takes_rank(op, x.rank)) return kp_fail(error, "the pool cannot take %zu axes", x.rank);
-  if (op->is_global && kp_values((kp_axes){x.rank - 2, x.dims + 1}) == 0) {
-    return kp_fail(error, "the image is empty");
-  }
   pooled_shape(op, x, output);
-  return op->is_global || kp_check_window(&op->window, x.dims + 1, error);
+  if (op->is_global) return true;
+  if (!kp_check_window(&op->window, x.dims + 1, error)) return false;
+  if (op->counts_padding && !op->window.ceil && kp_values(kp_axes_of(output)) &&
+      is_smaller_than_window(op, x)) {
+    return kp_fail(error, "the image is smaller than the pool's window; optimize the model again");
+  }
+  return true;
 }
 
 static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
@@ -72,8 +86,9 @@ typedef struct {
   size_t channels, pixels, tasks;
 } job;
 
-/* The taps that an average divides by. Those past the padding never count. */
+/* The taps that an average divides by. */
 static size_t counted_taps(const job *work, const kp_axis *axis, size_t output, kp_range inside) {
+  if (work->op->counts_window) return axis->size;
   if (!work->op->counts_padding) return kp_length(inside);
   return kp_steps_inside(kp_window_start(axis, output), axis->dilation, axis->size,
                          work->padded_ends[axis == &work->columns])

@@ -44,14 +44,18 @@ static placement place(const kp_window *window, size_t index, size_t input) {
     const size_t total = kp_max((axis.output * stride) + extent, input + stride) - input - stride;
     before = (total + (window->rule == KP_SAME_LOWER)) / 2;
     after = total - before;
-  } else { /* as in the hosts, an image that is a little too small gives no output */
-    const size_t reach = before + input + after + stride + (window->ceil ? stride - 1 : 0);
+  } else {
+    /* If the image is short of the window by less than a stride, ONNX Runtime's pools give one
+     * output, and TensorFlow's convolutions give none. */
+    const size_t padded = before + input + after;
+    const bool rounds_up = window->ceil || (window->is_pool && padded < extent);
+    const size_t reach = padded + stride + (rounds_up ? stride - 1 : 0);
     if (reach < extent) return (placement){axis, 0, false};
     axis.output = kp_div(reach - extent, stride);
     if (window->ceil) axis.output = kp_min(axis.output, kp_ceil_div(before + input, stride));
   }
   axis.first = -(ptrdiff_t)before;
-  return (placement){axis, input + after, input > 0 || axis.output == 0};
+  return (placement){axis, input + after, true};
 }
 
 int64_t kp_window_outputs(const kp_window *window, size_t axis, int64_t input) {

@@ -16,6 +16,7 @@ typedef struct {
   kp_padding_rule rule;
   size_t padding[2 * KP_MOST_IMAGE_AXES]; /* before each axis, then after each */
   bool ceil;                              /* a last window may hang over the padding */
+  bool is_pool;                           /* an only window may hang over it too */
 } kp_window;
 
 /* `prefix`, then up to `most` numbers joined by x, each from `least` to 2^20. Returns how many it

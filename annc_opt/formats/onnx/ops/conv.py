@@ -59,7 +59,7 @@ def write_pool(body: Builder, op: Pool, x: str) -> None:
     if max(op.window.dilations) == 1:
         del attributes["dilations"]
     attributes |= {"ceil_mode": 1} if op.ceil else {}
-    attributes |= {"count_include_pad": 1} if op.counts_padding else {}
+    attributes |= {"count_include_pad": 1} if op.counts_padding or op.counts_window else {}
     _last(body, body.add(f"{op.mode.title()}Pool", _first(body, x, rank), **attributes), rank)
 
 

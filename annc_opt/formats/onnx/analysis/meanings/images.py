@@ -15,6 +15,8 @@ from annc_opt.ir.graph import UNKNOWN
 from kpgemm._ops.window import Window
 
 _AUTOMATIC = {"SAME_UPPER": "same-upper", "SAME_LOWER": "same-lower", "VALID": ()}
+# From here on, an average does not count the part of its window that lies past the padding.
+_CLIPPED_AVERAGE_OPSET = 19
 _HOST_FUSED = ("com.microsoft.FusedConv", "com.microsoft.NhwcConv", "com.microsoft.nchwc.Conv")
 
 
@@ -44,7 +46,7 @@ def _left_alone(reason: str, node: Node) -> Meaning:
 
 
 def _global_pool(mode: str, node: Node) -> Meaning:
-    return meaning("pool", node, 1, mode=mode, window=None, ceil=False, counts_padding=False)
+    return meaning("pool", node, 1, mode=mode, window=None)
 
 
 def _pool(mode: str, node: Node) -> Meaning:
@@ -60,13 +62,26 @@ def _pool(mode: str, node: Node) -> Meaning:
     ceil = bool(node.attribute("ceil_mode", 0))
     counts_padding = bool(node.attribute("count_include_pad", 0))
     ends = (0,) * rank if isinstance(window.padding, str) else window.padding[rank:]
-    if len(ends) != rank or (max(dilations) > 1 and (is_automatic or mode == "average")):
+    # A dilated window can miss a padded image altogether.
+    if len(ends) != rank or (max(dilations) > 1 and (any(window.padding) or mode == "average")):
         return UNKNOWN
     may_miss_image = any(s + p > e for s, p, e in zip(strides, ends, window.extents, strict=True))
     if ((ceil or is_automatic) and may_miss_image) or (ceil and (counts_padding or is_automatic)):
         return UNKNOWN
-    attrs = {"mode": mode, "window": window, "ceil": ceil, "counts_padding": counts_padding}
-    return meaning("pool", node, 1, **attrs)
+    attrs = {"mode": mode, "window": window, "ceil": ceil}
+    if not (counts_padding and _may_overhang(window, node.input(0))):
+        return meaning("pool", node, 1, **attrs, counts_padding=counts_padding)
+    if node.opset < _CLIPPED_AVERAGE_OPSET:
+        return meaning("pool", node, 1, **attrs, counts_window=True)
+    return UNKNOWN if any(window.padding) else meaning("pool", node, 1, **attrs)
+
+
+def _may_overhang(window: Window, image: Value | None) -> bool:
+    """Whether the padded image can be smaller than the window, and still give an output."""
+    sides = (image.shape or ())[2:] if image else ()
+    smallest = [side or 1 for side in sides] if len(sides) == window.rank else [1] * window.rank
+    pairs = zip(window.output_sizes(smallest), window.strides, strict=True)
+    return any(outputs < 1 and stride > 1 for outputs, stride in pairs)
 
 
 def _pad(node: Node) -> Meaning:
