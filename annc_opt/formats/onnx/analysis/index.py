@@ -13,6 +13,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from annc_opt import ir
 from annc_opt.formats.onnx.analysis import shapes
+from annc_opt.formats.onnx.analysis.doubts import doubt_of
 from annc_opt.formats.onnx.io import protos
 from annc_opt.formats.onnx.io.protos import Damage, node_names, op_of, subgraphs, versions
 from annc_opt.formats.onnx.io.tensors import element_name, element_named
@@ -153,7 +154,8 @@ class Index:
     def _types(self) -> dict[Scope, shapes.Types]:
         overridable = {name for name, value in self.main.values.items() if value.is_input}
         known = ([*_computed_weights(scope), *_scales(scope)] for scope in self.scopes)
-        types = shapes.infer(self.model, overridable, known)
+        doubts = {node.proto.output[0]: doubt for node in self.nodes if (doubt := doubt_of(node))}
+        types = shapes.infer(self.model, overridable, known, doubts)
         return dict(zip(self.scopes, types, strict=True))
 
     def _add_scope(self, graph: GraphProto, owner: Node | None, depth: int) -> Scope:

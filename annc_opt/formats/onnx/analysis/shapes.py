@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import onnx
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from annc_opt.formats.onnx.io.protos import all_graphs, copy_of, nested_graphs, remove
+from annc_opt.formats.onnx.analysis.doubts import Doubt
+from annc_opt.formats.onnx.io.protos import (
+    all_graphs,
+    assign,
+    copy_of,
+    nested_graphs,
+    remove,
+    value_names,
+)
 from annc_opt.ir import Sizes
 
 # For each value of one graph, by its name: the element type, and the sizes if the rank is known.
@@ -16,10 +25,14 @@ Types = dict[str, tuple[int, Sizes | None]]
 
 
 def infer(
-    original: ModelProto, overridable: Container[str], known: Iterable[Sequence[TensorProto]]
+    original: ModelProto,
+    overridable: Container[str],
+    known: Iterable[Sequence[TensorProto]],
+    doubts: Mapping[str, Doubt],
 ) -> Iterator[Types]:
     """For each graph, outer before inner. A host checks only the shapes that the model's inputs
-    declare, so no other declaration counts. `known` has the weights that each graph computes."""
+    declare, so no other declaration counts. `known` has the weights that each graph computes,
+    and `doubts` the values whose sizes ONNX may get wrong."""
     model = copy_of(original)
     del model.graph.value_info[:], model.graph.output[:]
     for graph in nested_graphs(model.graph.node):
@@ -29,9 +42,13 @@ def infer(
     for declared in model.graph.input:
         if not declared.type.tensor_type.shape.dim:  # ONNX Runtime takes this as any shape
             _forget_shape(declared)
+        for axis in declared.type.tensor_type.shape.dim:
+            if axis.dim_value < 0:  # and this as any size, while ONNX would compute with it
+                axis.Clear()
     model.ir_version = max(model.ir_version, 4)  # or initializers count only if they are inputs
     for graph, weights in zip(all_graphs(model.graph), known, strict=True):
         _store(graph, weights)
+    _hide(model, doubts)
     remove(model.graph.initializer, lambda tensor: tensor.name in overridable)
     with contextlib.suppress(
         onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
@@ -49,6 +66,28 @@ def _store(graph: GraphProto, weights: Sequence[TensorProto]) -> None:
                 node.output[position] = f"{name} as computed"
     remove(graph.initializer, lambda tensor: tensor.name in names)
     graph.initializer.extend(weights)
+
+
+def _hide(model: ModelProto, doubts: Mapping[str, Doubt]) -> None:
+    """Keep ONNX from inferring these sizes, or anything that follows from them."""
+    names = value_names(model)
+
+    def hiding(node: NodeProto, doubt: Doubt) -> Iterator[NodeProto]:
+        # Joining a tensor of unknown sizes along an axis hides that axis alone.
+        shape, axes = ([None] * doubt.rank, doubt.axes) if doubt.axes else (None, [0])
+        unknown = helper.make_tensor_value_info(names.fresh("unknown"), TensorProto.FLOAT, shape)
+        model.graph.input.append(unknown)
+        steps = [*(names.fresh(node.output[0]) for _ in axes), node.output[0]]
+        node.output[0] = steps[0]
+        for axis, (before, after) in zip(axes, itertools.pairwise(steps), strict=True):
+            yield helper.make_node("Concat", [before, unknown.name], [after], axis=axis)
+
+    for graph in reversed(all_graphs(model.graph)) if doubts else ():
+        nodes = []
+        for node in graph.node:
+            doubt = doubts.get(node.output[0]) if node.output else None
+            nodes += [node, *(hiding(node, doubt) if doubt else ())]
+        assign(graph.node, nodes)
 
 
 def _forget_shape(declared: ValueInfoProto) -> None:
