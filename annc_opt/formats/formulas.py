@@ -125,11 +125,11 @@ def _heads(algebra: Algebra, heads: Heads, inputs: Sequence[str], count: int, si
 
 
 def _weights(algebra: Algebra, op: Attention, scores: str, inputs: Iterator[str]) -> str:
-    zeroing = []
+    zeroing, unmasked = [], scores  # a mask may add rows, which causal steps do not count
     for step in op.steps:
         operand = next(inputs) if step.takes_input else ""
         if step.kind in ("causal", "causal-end"):
-            operand = algebra.later_keys(scores, from_end=step.kind == "causal-end")
+            operand = algebra.later_keys(unmasked, from_end=step.kind == "causal-end")
         scores = _stepped(algebra, step, operand, scores)
         if step.zeroes:
             zeroing.append(_choose(algebra, step, operand, algebra.floats(0), algebra.floats(1)))

@@ -58,9 +58,11 @@ class Attention:
     """The inputs are the one to three that q, k and v name, then one for each step that takes one.
 
     Query head h reads key and value head h // (heads // kv_heads). A batch of 1 broadcasts, and so
-    does a step's input, whose rank is at most 4. The output is (batch, queries, heads * value_size)
-    or another `out` order. The softmax of a row with NaN, with +inf or with only -inf is NaN:
-    `nan-to-zero` makes all those rows' probabilities 0, and `empty-to-zero` only the last kind's.
+    does a step's input, whose rank is at most 4. A single query broadcasts against the rows of the
+    steps' inputs; to a causal step it is still the only one. The output is (batch, queries, heads *
+    value_size) or another `out` order. The softmax of a row with NaN, with +inf or with only -inf
+    is NaN: `nan-to-zero` makes all those rows' probabilities 0, and `empty-to-zero` only the last
+    kind's.
     """
 
     kind: ClassVar[str] = "attention"

@@ -65,9 +65,9 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
         raise Refusal("its queries, keys and values do not fit each other")
     scale = attention.checked_scale(attrs["scale"] or 1 / math.sqrt(q.size))
     past = scope.known.shape(attrs["past"][0])[-2] if attrs["past"] else 0
-    stage = Stage((q.batch, q.heads, q.length, past + k.length), (0, 1, 2, 3))
+    stage = Stage((q.batch, q.heads, q.length, past + k.length), (0, 1, 2, 3), q.length)
     changes = op_masks.changes_of(node, stage, past, scope)
-    softmax: Softmax = "empty-to-zero" if attrs["is_standard"] else "plain"
+    softmax: Softmax = "empty-to-zero" if attrs["is_standard"] and attrs["mask"] else "plain"
     steps = attention.checked_steps(changes, softmax, scope)
     masks = [change.given.term for change in changes if change.given]
     whole = (q.batch, q.heads, q.length, v.size)

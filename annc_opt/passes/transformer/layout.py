@@ -89,7 +89,7 @@ class _Second:
         self.result = result
         self.weights = shapes.padded(stage.leading, len(lead))
         self.values = _Side(values, [*extra, *shared, keys, size], lead)
-        self.shape = (*self.values.leading, stage.queries, values.size(size))
+        self.shape = (*self.values.leading, stage.rows, values.size(size))
         self.axes = tuple(map(labels.index, product.labels))
 
 

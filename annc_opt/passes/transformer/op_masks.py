@@ -17,6 +17,7 @@ from annc_opt.passes.transformer.walking import Refusal
 from kpgemm._ops.attention import Step, StepKind
 
 _LOWEST = float(np.finfo(np.float32).min)
+_LOST_IN_LOWEST = 1e30  # adding less than this to the lowest float changes nothing
 
 
 def changes_of(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Change]:
@@ -25,24 +26,43 @@ def changes_of(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Chang
 
 
 def _standard(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Change]:
-    attrs, known, changes = node.attrs, scope.known, []
-    if attrs["softcap"] > 0:
+    attrs, changes = node.attrs, []
+    if attrs["softcap"]:
         changes.append(Change(Step("cap", attrs["softcap"]), stage))
-    if (mask := attrs["mask"]) and known.dtype(mask) == "bool":
-        found = selecting(mask, True, -math.inf, stage, scope.masks, known)
-        changes += [replace(each, step=replace(each.step, adds=True)) for each in found]
-    elif mask:
-        scope.require_float32([mask])
-        changes += [
-            _lowest_as_hidden(each, scope) for each in adding(mask, stage, scope.masks, known)
-        ]
+    if attrs["mask"]:
+        changes += _standard_mask(node, attrs["mask"], stage, scope)
     if attrs["is_causal"]:
         changes.append(Change(Step(_causal(stage, past, scope), -math.inf, adds=True), stage))
     return changes
 
 
+def _standard_mask(node: Node, mask: Value, stage: Stage, scope: Scope) -> list[Change]:
+    known, follows_schema = scope.known, node.attrs["follows_schema"]
+    is_bool = known.dtype(mask) == "bool"
+    scope.require_float32([] if is_bool else [mask])
+    if follows_schema and not known.same(known.shape(mask)[-1:], (stage.keys,)):
+        step = Step("keep", -math.inf, adds=True) if is_bool else Step("bias")
+        filling = literal(np.False_ if is_bool else np.float32(-np.inf))
+        return [Change(step, stage, _lengthened(mask, filling, node, stage, scope))]
+    if is_bool:
+        found = selecting(mask, True, -math.inf, stage, scope.masks, known)
+        return [replace(each, step=replace(each.step, adds=True)) for each in found]
+    found = adding(mask, stage, scope.masks, known)
+    return found if follows_schema else [_lowest_as_hidden(each, scope) for each in found]
+
+
+def _lengthened(mask: Value, filling: Term, node: Node, stage: Stage, scope: Scope) -> Tensor:
+    """The schema hides the keys that a mask has no column for, even if it has just one column."""
+    terms, (*leading, _) = scope.terms, scope.known.shape(mask) or (1,)
+    keys = terms.sizes((stage.keys,), node, terms.of(node.operands[0]))
+    columns = terms.stock("slice", terms.stock("long_shape", mask), axis=0, start=-1, stop=None)
+    missing = terms.stock("add", keys, terms.stock("mul", columns, integers(-1)))
+    pads = terms.stock("concat", integers(*[0] * (2 * len(leading) + 1)), missing, axis=0)
+    return Tensor(terms.stock("pad", mask, pads, filling), (*leading, stage.keys))
+
+
 def _lowest_as_hidden(change: Change, scope: Scope) -> Change:
-    """ONNX Runtime gives zeros for a row whose bias is all -inf or the lowest float."""
+    """ONNX Runtime's kernel gives zeros for a row whose bias is all -inf or the lowest float."""
     if change.step.kind != "bias" or not change.given:
         value = -math.inf if change.step.value == _LOWEST else change.step.value
         return replace(change, step=replace(change.step, value=value))
@@ -62,17 +82,21 @@ def _causal(stage: Stage, past: Size, scope: Scope) -> StepKind:
 
 
 def _of_runtime(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Change]:
-    attrs, changes = node.attrs, []
+    """The op adds its bias to the scores, and then one mask that holds padding and causality."""
+    attrs = node.attrs
+    bias, filling = attrs["mask"], attrs["padding_value"]
+    changes = adding(bias, stage, scope.masks, scope.known) if bias else []
     if attrs["padding"]:
         seen = Tensor(_unpadded(node, attrs["padding"], stage, scope), ())
-        changes.append(Change(Step("keep", attrs["padding_value"], adds=True), stage, seen))
+        changes.append(Change(Step("keep", filling, adds=True), stage, seen))
     if attrs["is_causal"]:
         # ONNX Runtime's versions differ on where the diagonal lies for other lengths.
         if _causal(stage, past, scope) != "causal-end":
             raise Refusal("it is causal, and may have more keys than queries, or fewer")
-        changes.append(Change(Step("causal-end", _LOWEST), stage))
-    if attrs["mask"]:
-        changes += adding(attrs["mask"], stage, scope.masks, scope.known)
+        # A later key that is also padding must come out as if it were only later.
+        if bias and attrs["padding"] and not abs(filling) < _LOST_IN_LOWEST:
+            raise Refusal("it is causal, and has both a bias and a very large mask_filter_value")
+        changes.append(Change(Step("causal-end", _LOWEST, adds=bool(bias)), stage))
     return changes
 
 
@@ -80,6 +104,9 @@ def _unpadded(node: Node, padding: Value, stage: Stage, scope: Scope) -> Term:
     """True for the keys that count, from a flag for each key or from each sequence's length."""
     stock, rank = scope.terms.stock, len(scope.known.shape(padding))
     padding64 = stock("cast", padding, to="int64")
+    last_size = stock("slice", stock("long_shape", padding), axis=0, start=-1, stop=None)
+    if rank == 2 and node.attrs["weight"]:  # this op ignores a mask with a single column
+        padding64 = stock("where", stock("equal", last_size, integers(1)), integers(1), padding64)
     if rank in (2, 3):
         flags = stock("less", literal(np.int64(0)), padding64)
         return stock("unsqueeze", flags, axes=(1, 2) if rank == 2 else (1,))
@@ -95,14 +122,13 @@ def _unpadded(node: Node, padding: Value, stage: Stage, scope: Scope) -> Term:
     def entries(table: Term, positions: Term) -> Term:
         return stock("unsqueeze", stock("gather", table, positions), axes=(1, 2, 3))
 
-    batch = stage.shape[0]
-    keys, rows = counting(stage.keys), counting(batch)
+    keys, rows = counting(stage.keys), counting(stage.shape[0])
     before_end = stock("less", keys, entries(padding64, rows))
     if not node.attrs["weight"]:
         return before_end
-    # The sequences' starts may follow their ends. Zeros are put there for when they do not.
-    table = stock("concat", padding64, stock("mul", padding64, integers(0)), axis=0)
-    later = stock("add", rows, scope.terms.sizes((batch,), node, scope.terms.of(node.operands[0])))
-    return stock(
-        "and", before_end, stock("less", entries(table, later), stock("add", keys, integers(1)))
-    )
+    # The sequences' starts follow their ends only in a list of exactly twice the batch size.
+    batch = scope.terms.sizes(stage.shape[:1], node, scope.terms.of(node.operands[0]))
+    has_starts = stock("equal", last_size, stock("add", batch, batch))
+    table = stock("where", has_starts, padding64, integers(0))
+    starts = entries(stock("concat", table, table, axis=0), stock("add", rows, batch))
+    return stock("and", before_end, stock("less", starts, stock("add", keys, integers(1))))

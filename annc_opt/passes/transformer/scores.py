@@ -121,7 +121,7 @@ class Follower:
             raise Refusal(f"{describe(node)} is not a product of queries and keys")
         last = [first.labels.index(label) for label in (own[-1], keys)]
         order = (*(axis for axis in range(len(first.labels)) if axis not in last), *last)
-        stage = Stage(first.shape, order)
+        stage = Stage(first.shape, order, first.shape[order[-2]])
         return Scores(first, query, key, stage, stage, node.attrs.get("alpha", 1.0))
 
     def _key_axis(self) -> int:
@@ -144,17 +144,18 @@ class Follower:
 
     def _only_moves(self, node: Node, result: Value) -> bool:
         scores, known = self._scores, self._known
-        shape, order = scores.stage
+        shape, order, queries = scores.stage
         if walking.is_no_op(node, known):
             return True
         if node.kind == "transpose":
             moves = shapes.permutation(node, known)
-            scores.stage = Stage(tuple(shape[a] for a in moves), tuple(map(moves.index, order)))
+            moved = tuple(shape[axis] for axis in moves)
+            scores.stage = Stage(moved, tuple(map(moves.index, order)), queries)
         elif node.kind in items.RESHAPES:
             new = known.shape(result)
             if list(order) != sorted(order) or not known.same(new[-2:], shape[-2:]):
                 raise Refusal(f"{describe(node)} may mix its queries or keys with other axes")
-            scores.stage = Stage(new, tuple(range(len(new))))
+            scores.stage = Stage(new, tuple(range(len(new))), queries)
         return node.kind == "transpose" or node.kind in items.RESHAPES
 
     def _before_softmax(self, node: Node, x: Value) -> None:
@@ -246,17 +247,14 @@ class Follower:
         return self._scores.stage.with_rank(len(self._known.shape(mask)))
 
     def _masked(self, changes: list[Change], mask: Value, stage: Stage) -> None:
-        """The op fails rather than let a mask add queries, keys or heads to the scores. So on
-        the runs that give an answer, they have as many as before."""
+        """A mask may add sequences or rows to the scores. The op fails rather than let it add
+        keys or heads, so on the runs that give an answer the scores have as many as before."""
         equations = self._known.equations
         grown = shapes.broadcast([stage.shape, self._known.shape(mask)])
-        if stage.queries == 1 and grown[stage.order[-2]] != 1:
-            raise Refusal("its mask may have more rows than there are queries")
         for axis in stage.order[1:-2]:
             leading.assume_heads(stage.shape[axis], grown[axis], self._known)
-        for axis in stage.order[-2:]:
-            equations.learn(stage.shape[axis], grown[axis])
-        self._scores.stage = Stage(tuple(map(equations.simplify, grown)), stage.order)
+        equations.learn(stage.keys, grown[stage.order[-1]])
+        self._scores.stage = stage._replace(shape=tuple(map(equations.simplify, grown)))
         self._scores.changes += changes
 
     def _check_privacy(self) -> None:

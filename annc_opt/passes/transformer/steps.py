@@ -29,13 +29,14 @@ class Stage(NamedTuple):
 
     shape: Shape
     order: tuple[int, ...]  # their axes: the leading ones, then the queries', then the keys'
+    queries: Size  # if there is just one, a mask can give the scores more rows than this
 
     @property
     def leading(self) -> Shape:
         return tuple(self.shape[axis] for axis in self.order[:-2])
 
     @property
-    def queries(self) -> Size:
+    def rows(self) -> Size:
         return self.shape[self.order[-2]]
 
     @property
@@ -45,7 +46,7 @@ class Stage(NamedTuple):
     def with_rank(self, rank: int) -> Stage:
         added = max(rank - len(self.shape), 0)
         order = (*range(added), *(axis + added for axis in self.order))
-        return Stage(shapes.padded(self.shape, rank), order)
+        return self._replace(shape=shapes.padded(self.shape, rank), order=order)
 
 
 @dataclass(frozen=True)

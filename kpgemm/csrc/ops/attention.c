@@ -76,23 +76,25 @@ static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
   return isfinite(form->scale) && take_softmax(text, &form->softmax);
 }
 
-/* The size that two batches broadcast to. If they clash, the checks that follow will say so. */
-static int64_t joint_batch(int64_t a, int64_t b) {
+/* What two sizes broadcast to. If they clash, the checks that follow will say so. */
+static int64_t joint_size(int64_t a, int64_t b) {
   kp_shape joint = {0};
   return kp_broadcast((kp_axes){1, &a}, (kp_axes){1, &b}, &joint) ? joint.dims[0] : a;
 }
 
-/* (batch, heads, queries, keys), from shapes that may be partly unknown. */
+/* (batch, heads, rows, keys), from shapes that may be partly unknown. */
 static kp_shape shape_of_scores(const attention *a, const kp_axes *inputs) {
   int64_t batch = kp_heads_batch(&a->q, inputs[a->q.input]);
-  batch = joint_batch(batch, kp_heads_batch(&a->k, inputs[a->k.input]));
-  batch = joint_batch(batch, kp_heads_batch(&a->v, inputs[a->v.input]));
+  int64_t rows = kp_heads_length(&a->q, inputs[a->q.input]);
+  batch = joint_size(batch, kp_heads_batch(&a->k, inputs[a->k.input]));
+  batch = joint_size(batch, kp_heads_batch(&a->v, inputs[a->v.input]));
   for (size_t i = 0; i < a->form.step_count; i++) {
-    if (a->step_inputs[i]) batch = joint_batch(batch, kp_from_end(inputs[a->step_inputs[i]], 3));
+    if (!a->step_inputs[i]) continue;
+    batch = joint_size(batch, kp_from_end(inputs[a->step_inputs[i]], 3));
+    rows = joint_size(rows, kp_from_end(inputs[a->step_inputs[i]], 1));
   }
-  return (kp_shape){4,
-                    {batch, (int64_t)a->form.heads, kp_heads_length(&a->q, inputs[a->q.input]),
-                     kp_heads_length(&a->k, inputs[a->k.input])}};
+  return (kp_shape){
+      4, {batch, (int64_t)a->form.heads, rows, kp_heads_length(&a->k, inputs[a->k.input])}};
 }
 
 static kp_shape shape_of_output(const attention *a, const kp_shape *scores) {
@@ -153,6 +155,22 @@ static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *out
   return true;
 }
 
+/* One query meets masks with several rows, and gives an output for each of them. */
+static bool attend_to_each_row(kp_attention problem, const kp_executor *executor) {
+  const size_t rows = problem.queries;
+  problem.queries = 1;
+  for (size_t row = 0; row < rows; row++) {
+    if (!kp_attend(&problem, executor)) return false;
+    problem.y += problem.y_strides.row;
+    for (size_t i = 0; i < problem.form->step_count; i++) {
+      kp_head_tensor *mask = &problem.step_inputs[i];
+      const size_t width = problem.form->steps[i].kind == KP_STEP_BIAS ? sizeof(float) : 1;
+      if (mask->data) mask->data = (const char *)mask->data + (mask->strides.row * width);
+    }
+  }
+  return true;
+}
+
 static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
                      kp_trace *trace) {
   const attention *a = state;
@@ -181,7 +199,10 @@ static kp_status run(const void *state, const kp_call *call, const kp_shape *sha
     const size_t input = a->step_inputs[i];
     if (input) problem.step_inputs[i] = kp_view_broadcast(&call->inputs[input]);
   }
-  return kp_attend(&problem, call->executor) ? KP_OK : KP_NO_MEMORY;
+  const int64_t queries = kp_heads_length(&a->q, kp_tensor_axes(&call->inputs[a->q.input]));
+  const bool is_done = queries == scores.dims[2] ? kp_attend(&problem, call->executor)
+                                                 : attend_to_each_row(problem, call->executor);
+  return is_done ? KP_OK : KP_NO_MEMORY;
 }
 
 const kp_op_kind kp_attention_kind = {.name = "attention",

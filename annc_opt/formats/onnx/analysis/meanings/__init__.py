@@ -5,6 +5,7 @@ from __future__ import annotations
 from annc_opt.formats.onnx.analysis.index import Node
 from annc_opt.formats.onnx.analysis.meanings import (
     basic,
+    checked,
     images,
     opaque,
     products,
@@ -45,4 +46,4 @@ def _obstacle(node: Node) -> str | None:
         return f"{node.op} may mean something new in opset {opset}; upgrade annc-opt and onnx"
     if node.graph.index.model.training_info:
         return "the model has a training graph, which may update its weights"
-    return None
+    return checked.unchecked_attribute(node)

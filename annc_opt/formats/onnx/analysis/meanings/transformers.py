@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from onnx import TensorProto
-
-from annc_opt.formats.onnx.analysis.index import Node
+from annc_opt.formats.onnx.analysis.index import Node, Value
 from annc_opt.formats.onnx.analysis.meanings.basic import Row, meaning
 from annc_opt.formats.onnx.analysis.meanings.sizes import on_first
 from annc_opt.ir import Meaning
 from annc_opt.ir.graph import UNKNOWN
 
 _ONE_AXIS_OPSET = 13  # before it, Softmax is over its axis and all later ones
-_RUNTIME_ATTRIBUTES = ("num_heads", "scale", "unidirectional", "mask_filter_value")
+# From here on ONNX Runtime has no kernel for Attention, and runs the schema's own formula.
+_SPELLED_ATTENTION_OPSET = 25
 
 
 def _softmax(node: Node) -> Meaning:
@@ -57,13 +55,8 @@ def _embedding(node: Node) -> Meaning:
     return Meaning("embedding", (table, ids)) if ids and table else UNKNOWN
 
 
-def _unsupported(
-    node: Node, inputs: int, outputs: int, known: Iterable[str], **harmless: Any
-) -> str | None:
-    """Why the op must stay, if it uses more inputs or outputs than these, or other attributes."""
-    for found in node.proto.attribute:
-        if found.name not in known and node.attribute(found.name) != harmless.get(found.name, 0):
-            return f"it sets {found.name}, which the fused op does not have"
+def _unsupported(node: Node, inputs: int, outputs: int) -> str | None:
+    """Why the op must stay, if it uses more inputs or outputs than these."""
     if any(node.inputs[inputs:]):
         return (
             "it keeps its cache in a buffer of fixed length, or has inputs that the fused op lacks"
@@ -71,6 +64,18 @@ def _unsupported(
     if any(each.readers or each.is_output for each in node.outputs[outputs:] if each):
         return "its scores are also an output"
     return None
+
+
+def _older_host(first: tuple[int, int], what: str) -> str | None:
+    """The fused op follows ONNX Runtime from this release on. An older one keeps its own op."""
+    import onnxruntime
+
+    installed = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+    if installed >= first:
+        return None
+    return (
+        f"ONNX Runtime before {first[0]}.{first[1]}, as installed here, has its own way with {what}"
+    )
 
 
 def _attention(node: Node, obstacle: str | None, **given: Any) -> Meaning:
@@ -91,21 +96,22 @@ def _attention(node: Node, obstacle: str | None, **given: Any) -> Meaning:
         obstacle = "its queries, keys and values are interleaved in one input"
     if any(attrs["past"]) and not all(attrs["past"]):
         obstacle = "it has past keys or past values, but not both"
+    if any(attrs["past"]) and sum(map(bool, attrs["present"])) < len(attrs["past"]):
+        obstacle = "it reads a cache without giving the longer one"
     attrs["past"] = tuple(filter(None, attrs["past"]))
     return on_first("attention", node, **attrs)._replace(obstacle=obstacle)
 
 
 def _standard_attention(node: Node) -> Meaning:
-    known = ("q_num_heads", "kv_num_heads", "is_causal", "softcap", "qk_matmul_output_mode")
-    harmless = {
-        "left_window_size": -1,
-        "right_window_size": -1,
-        "softmax_precision": TensorProto.FLOAT,
-    }
-    obstacle = _unsupported(node, 6, 3, (*known, "scale"), **harmless)
+    obstacle = _unsupported(node, 6, 3)
+    if node.attribute("scale", 1.0) <= 0 or node.attribute("softcap", 0.0) < 0:
+        obstacle = "its scale or its soft cap is not positive"
+    follows_schema = node.opset >= _SPELLED_ATTENTION_OPSET
+    if node.input(3) or node.attribute("is_causal", 0):
+        obstacle = obstacle or _older_host((1, 32) if follows_schema else (1, 28), "hidden keys")
     return _attention(
         node,
-        "its scale is not positive" if node.attribute("scale", 1.0) <= 0 else obstacle,
+        obstacle,
         key=node.input(1),
         value=node.input(2),
         mask=node.input(3),
@@ -113,15 +119,21 @@ def _standard_attention(node: Node) -> Meaning:
         heads=node.attribute("q_num_heads", 0),
         kv_heads=node.attribute("kv_num_heads", 0),
         is_standard=True,
+        follows_schema=follows_schema,
         is_causal=node.attribute("is_causal", 0),
         softcap=node.attribute("softcap", 0.0),
     )
 
 
+def _against_bias(node: Node, padding: Value | None) -> str | None:
+    """Large masks round the scores, so the order in which they are added shows in hidden rows."""
+    return _older_host((1, 29), "a mask beside a bias") if padding and node.input(5) else None
+
+
 def _attention_with_weight(node: Node) -> Meaning:
     return _attention(
         node,
-        _unsupported(node, 6, 2, (*_RUNTIME_ATTRIBUTES, "qkv_hidden_sizes")),
+        _unsupported(node, 6, 2) or _against_bias(node, padding=node.input(3)),
         weight=node.input(1),
         widths=node.attribute("qkv_hidden_sizes", ()),
         bias=node.input(2),
@@ -132,9 +144,10 @@ def _attention_with_weight(node: Node) -> Meaning:
 
 
 def _multi_head_attention(node: Node) -> Meaning:
+    obstacle = _unsupported(node, 8, 3) or _against_bias(node, padding=node.input(4))
     return _attention(
         node,
-        _unsupported(node, 8, 3, _RUNTIME_ATTRIBUTES),
+        obstacle or (_older_host((1, 21), "padding") if node.input(4) else None),
         key=node.input(1),
         value=node.input(2),
         bias=node.input(3),

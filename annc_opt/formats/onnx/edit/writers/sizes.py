@@ -20,7 +20,7 @@ def _range(builder: Builder, stop: str) -> str:
 
 
 ROWS: dict[str, Writer] = {
-    **{op.lower(): plain(op) for op in ("Equal", "Less", "And", "Where", "Gather")},
+    **{op.lower(): plain(op) for op in ("Equal", "Less", "And", "Where", "Gather", "Pad")},
     "long_shape": plain("Shape"),
     "unsqueeze": _unsqueeze,
     "range": _range,

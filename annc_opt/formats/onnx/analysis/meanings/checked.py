@@ -1,0 +1,62 @@
+"""The attributes that we have checked, for ops that can gain more without a new opset.
+
+ONNX Runtime adds attributes to its own ops from one release to the next, so a node with any other
+is left alone. ONNX's Attention is listed too, since the fused op has only some of its attributes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+
+from onnx import TensorProto
+
+from annc_opt.formats.onnx.analysis.index import Node
+
+_ANY = None  # every value of the attribute
+_SWITCH = (0, 1)
+_PRODUCT = {"alpha": _ANY, "transA": _ANY, "transB": _ANY}
+_NORM = {"axis": _ANY, "epsilon": _ANY, "stash_type": _ANY}
+_ATTENTION = {
+    **dict.fromkeys(("num_heads", "scale", "mask_filter_value"), _ANY),
+    "unidirectional": _SWITCH,
+}
+_CHECKED: Mapping[str, Mapping[str, Container[object] | None]] = {
+    "Attention": {
+        **dict.fromkeys(("q_num_heads", "kv_num_heads", "scale", "softcap"), _ANY),
+        "qk_matmul_output_mode": _ANY,
+        "is_causal": _SWITCH,
+        "left_window_size": (-1,),
+        "right_window_size": (-1,),
+        "softmax_precision": (TensorProto.FLOAT,),
+    },
+    "SimplifiedLayerNormalization": _NORM,
+    "com.microsoft.Attention": {
+        **_ATTENTION,
+        "qkv_hidden_sizes": _ANY,
+        **dict.fromkeys(("do_rotary", "rotary_embedding_dim", "past_present_share_buffer"), (0,)),
+    },
+    "com.microsoft.MultiHeadAttention": _ATTENTION,
+    "com.microsoft.SkipLayerNormalization": {"epsilon": _ANY},
+    "com.microsoft.SkipSimplifiedLayerNormalization": {"epsilon": _ANY},
+    "com.microsoft.FusedMatMul": {**_PRODUCT, "transBatchA": _ANY, "transBatchB": _ANY},
+    "com.microsoft.FusedGemm": {
+        **_PRODUCT,
+        **dict.fromkeys(("beta", "activation", "activation_alpha", "activation_beta"), _ANY),
+        "activation_gamma": _ANY,
+    },
+    "com.microsoft.QuickGelu": {"alpha": _ANY},
+    "com.microsoft.Gelu": {},
+    "com.microsoft.BiasGelu": {},
+    "com.microsoft.FastGelu": {},
+}
+
+
+def unchecked_attribute(node: Node) -> str | None:
+    """The reason to leave the node alone, if it has an attribute or a value that is not listed."""
+    if (checked := _CHECKED.get(node.op)) is None:
+        return None
+    for found in node.proto.attribute:
+        values = checked.get(found.name, ())
+        if values is not _ANY and (found.type != found.INT or found.i not in values):
+            return f"it sets {found.name} in a way that our op does not have"
+    return None
