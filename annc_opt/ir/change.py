@@ -37,10 +37,13 @@ class Change:
         formats = [self.weight_of(each)[1] for each in call.operands if isinstance(each, Packed)]
         return call.op(*formats) if formats else call.op
 
+    def terms(self) -> list[Term]:
+        results = (term for each in self.replacements for term in each.results.values())
+        return reached(results, operands_of)
+
     def format_version(self) -> int:
         """The oldest that has every new call."""
-        results = (term for each in self.replacements for term in each.results.values())
-        calls = (term for term in reached(results, operands_of) if isinstance(term, Call))
+        calls = (term for term in self.terms() if isinstance(term, Call))
         return max((self.op_of(call).version for call in calls), default=VERSION)
 
     def liveness(self, may_remove: Callable[[Node], bool]) -> Liveness:

@@ -152,3 +152,4 @@ class View:
     # Packing can let a format infer more shapes. Where it may have, no shape decides whether a
     # product is packed, so that a second run finds nothing new.
     has_new_shapes: bool = False
+    quantizer: Node | None = None  # one that rounds activations to integers, if there is any

@@ -22,6 +22,8 @@ PASSES: dict[str, Pass] = {
 ALL = "all"
 DEFAULT = ("layout_matmul",)
 PACKING = ("layout_conv", "layout_matmul")  # those that keep one row for each of the host's nodes
+# Our sums differ from the host's in their last digit, and rounding turns that into a whole step.
+_QUANTIZED = "the model is quantized (it has {}), so any change to its arithmetic would show"
 
 
 def selected(names: Sequence[str]) -> list[str]:
@@ -39,9 +41,10 @@ def match(
 ) -> Matches:
     """Run the passes on one view of the model. Changes nothing."""
     chosen = selected(names)
-    context = Context(chosen, exclude, precision, has_every_pass=len(chosen) == len(PASSES))
     found = []
     with model.viewed() as view:
+        obstacle = _QUANTIZED.format(view.quantizer.op) if view.quantizer else None
+        context = Context(chosen, exclude, precision, len(chosen) == len(PASSES), obstacle)
         for name in context.passes:
             for item in PASSES[name](view, context):
                 context.claim(item.nodes if isinstance(item, Replacement) else ())

@@ -15,6 +15,7 @@ class Context:
     exclude: Sequence[str] = ()
     precision: str = "f32"
     has_every_pass: bool = False  # as under `all`, which promises that no model gets slower
+    obstacle: str | None = None  # why nothing in this model may change
     used_globs: set[str] = field(default_factory=set)
     _claimed: set[Node] = field(default_factory=set)
 
@@ -33,8 +34,9 @@ class Context:
         return replace(self, _claimed=set(self._claimed))
 
     def excluded(self, *names: str) -> str | None:
-        """The reason to leave an op alone, if --exclude matches its name or a weight's."""
+        """The reason to leave an op alone: --exclude matches one of these names, its own or a
+        weight's, or the whole model must stay as it is."""
         # A name pasted from the table must match itself even if it holds brackets.
         globs = [g for g in self.exclude if any(n == g or fnmatchcase(n, g) for n in names)]
         self.used_globs.update(globs)
-        return f"excluded by --exclude {globs[0]}" if globs else None
+        return f"excluded by --exclude {globs[0]}" if globs else self.obstacle

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from annc_opt.formats.onnx.analysis import constants
 from annc_opt.formats.onnx.analysis.index import Index
-from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING, meaning_of, products
+from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING, meaning_of, products, quantizing
 from annc_opt.formats.onnx.analysis.views import VIEWS
-from annc_opt.formats.onnx.edit import functions
+from annc_opt.formats.onnx.edit import axis_names, functions, widening
 from annc_opt.formats.onnx.edit.rewrite import rewrite
 from annc_opt.formats.onnx.edit.unpack import Unpacker
 from annc_opt.formats.onnx.io import reading, writing
@@ -59,16 +59,32 @@ class OnnxModel:
             if op_of(node) in products.ROWS
         ]
         with self._naming_the_file():
+            lacks |= set() if widening.is_possible(index.model) else {"float16"}
+            quantizer = next(filter(quantizing.rounds_activations, index.nodes), None)
             yield View(
-                "onnx", index.scopes, index.nodes, index.opset, lacks, hidden, self._has_new_shapes
+                "onnx",
+                index.scopes,
+                index.nodes,
+                index.opset,
+                lacks,
+                hidden,
+                self._has_new_shapes,
+                quantizer,
             )
 
     def edit(self, change: Change) -> list[Stored]:
         if not change.replacements:
             return []
         self._is_changed = True
-        with self._naming_the_file():
+        with self.viewed() as view:
+            proto = self._loaded.proto
+            renamed = axis_names.to_be_parted(self._index, view)
+            has_float16_calls = widening.is_needed(change)
             stored = rewrite(self._index, self._holders, self._loaded.store, change)
+            axis_names.part(proto, renamed)
+            if has_float16_calls:
+                widening.widen(proto)
+        del view
         del self._index, self._holders  # they are stale now, and larger than the graph
         return stored
 

@@ -14,7 +14,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.formats.folders import walk
 from annc_opt.formats.tensorflow.analysis.graph import GraphError
-from annc_opt.formats.tensorflow.analysis.meanings import meaning_of
+from annc_opt.formats.tensorflow.analysis.meanings import meaning_of, rounds_activations
 from annc_opt.formats.tensorflow.analysis.program import Program, Variables
 from annc_opt.formats.tensorflow.analysis.view import Graph, Node
 from annc_opt.formats.tensorflow.edit.editor import Edit
@@ -58,7 +58,9 @@ class _Graphs:
     def viewed(self) -> Iterator[View]:
         with self._naming_file():
             graphs = [Graph(frame, meaning_of) for frame in self._frames]
-            yield View("tensorflow", graphs, [node for graph in graphs for node in graph.nodes])
+            nodes = [node for graph in graphs for node in graph.nodes]
+            quantizer = next(filter(rounds_activations, nodes), None)
+            yield View("tensorflow", graphs, nodes, quantizer=quantizer)
 
     def edit(self, change: Change) -> list[Stored]:
         if not change.replacements:

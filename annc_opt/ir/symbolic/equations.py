@@ -8,7 +8,6 @@ that fails has no answer to preserve.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 
 from annc_opt.ir.symbolic import sizes
 from annc_opt.ir.symbolic.sizes import Atom, Broadcast, Formula, Least, Size, Sum, Unknown
@@ -26,7 +25,7 @@ class Equations:
     def __init__(self, known: Equations | None = None) -> None:
         self._solved: dict[Atom, Size] = dict(known._solved) if known else {}
         # Pairs of a size and another that is known to be 1 or the same.
-        self._covers: set[tuple[Size, Size]] = set(known._covers) if known else set()
+        self.covers: set[tuple[Size, Size]] = set(known.covers) if known else set()
         # Formulas that equal 1, and that no single atom can be solved from: b * l / (b' * l').
         self._identities: list[Size] = list(known._identities) if known else []
         self._results: dict[Formula, Size] = {}
@@ -50,7 +49,9 @@ class Equations:
 
     def is_quotient(self, size: Size) -> bool:
         """Whether it is an unknown that stands for a quotient of other sizes."""
-        return sizes.atom_of(size) in {atom for one in self._identities for atom in _atoms(one)}
+        return sizes.atom_of(size) in {
+            atom for one in self._identities for atom in sizes.atoms(one)
+        }
 
     def learn(self, a: Size, b: Size) -> None:
         """Note that the two are equal. Where there is a choice, b is written in terms of a."""
@@ -62,7 +63,7 @@ class Equations:
             return
         if unchanged := _broadcasts_that_grew_nothing(one):
             self._solved.update(unchanged)
-            self._covers.update(
+            self.covers.update(
                 (size, part) for atom, size in unchanged.items() for part in _members(atom)
             )
         elif solved := _solve(one):
@@ -95,7 +96,7 @@ class Equations:
 
     def _uncovered(self, parts: set[Size]) -> list[Size]:
         for part in list(parts):
-            if any((other, part) in self._covers for other in parts - {part}):
+            if any((other, part) in self.covers for other in parts - {part}):
                 parts.remove(part)
         return list(parts)
 
@@ -122,16 +123,9 @@ def _solve(one: Formula) -> dict[Atom, Size]:
     for atom, exponent in ranked:
         value = sizes.ratio(sizes.of(atom), one) if exponent > 0 else sizes.of(atom) * one
         is_size = sizes.is_whole(value) and sizes.is_natural(value)
-        if abs(exponent) == 1 and is_size and atom not in _atoms(value):
+        if abs(exponent) == 1 and is_size and atom not in sizes.atoms(value):
             return {atom: value}
     return {}
-
-
-def _atoms(size: Size) -> Iterator[Atom]:
-    for atom, _ in sizes.split(size)[1]:
-        yield atom
-        if not isinstance(atom, Unknown):
-            yield from itertools.chain.from_iterable(map(_atoms, atom.parts))
 
 
 def _broadcasts_that_grew_nothing(one: Formula) -> dict[Atom, Size]:

@@ -104,6 +104,14 @@ def atom_of(size: Size) -> Atom | None:
     return atom if exponent == 1 else None
 
 
+def atoms(size: Size) -> Iterator[Atom]:
+    """Every atom in the size's formula, at any depth."""
+    for atom, _ in split(size)[1]:
+        yield atom
+        for part in () if isinstance(atom, Unknown) else atom.parts:
+            yield from atoms(part)
+
+
 def complexity(size: Size) -> int:
     return 0 if isinstance(size, int) else size.complexity
 

@@ -42,6 +42,8 @@ def _stock(node: Node, view: View) -> Linear:
         raise Refusal("it is not a matrix product")
     side, weight = _constant_side(node.operands[0], node.operands[1])
     is_half = weight.dtype == np.float16
+    if is_half and "float16" in view.lacks:
+        raise Refusal("the model is float16, and has ops that cannot be moved to float32")
     linear = Linear(
         name=node.name,
         weights=(weight.main_source.name,),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
 from typing import Any, TypeVar, cast
 
 import onnx.defs
@@ -106,6 +106,18 @@ def defined_names(graph: GraphProto) -> Iterator[str]:
     yield from (tensor.name for tensor in graph.initializer)
     yield from (tensor.values.name for tensor in graph.sparse_initializer)
     yield from (name for node in graph.node for name in node.output if name)
+
+
+def rename_reads(graph: GraphProto, names: Mapping[str, str]) -> None:
+    """Make the graph's nodes, and the graphs inside them, read these values under other names."""
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        for inner in subgraphs(node):
+            hidden = set(defined_names(inner))
+            outer = {old: new for old, new in names.items() if old not in hidden}
+            rename_reads(inner, outer)
+            for output in inner.output:
+                output.name = outer.get(output.name, output.name)
 
 
 def assign(field: MutableSequence[T], items: Iterable[T]) -> None:

@@ -25,3 +25,10 @@ def meaning_of(node: Node) -> Meaning:
         return meaning._replace(obstacle="it only saves or restores variables")
     device = accelerator(node.graph.frame, node.linked)
     return meaning._replace(obstacle=f"it is placed on a {device}") if device else meaning
+
+
+def rounds_activations(node: Node) -> bool:
+    """Whether the node quantizes something other than a weight."""
+    if not (node.op.startswith(("FakeQuant", "Quantize", "UniformQuantize")) and node.inputs):
+        return False
+    return not (node.inputs[0].is_fixed or node.inputs[0].why_not_constant)
