@@ -23,6 +23,22 @@ from annc_opt.products import Product, Skip
 BATCHES = (1, 5)
 
 
+HOST_RELEASE = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+
+
+def _loads(opset):
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": {opset}]>
+        main (float[1] x) => (float[1] y) {{ y = Neg(x) }}""")
+    try:
+        onnxruntime.InferenceSession(model.SerializeToString())
+    except Exception:
+        return False
+    return True
+
+
+NEWEST_OPSET = next(filter(_loads, range(onnx.defs.onnx_opset_version(), 0, -1)))
+
+
 class HostError(Exception):
     pass
 

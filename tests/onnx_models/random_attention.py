@@ -4,7 +4,7 @@ import itertools
 import random
 
 import numpy as np
-from onnx_models.harness import build
+from onnx_models.harness import NEWEST_OPSET, build
 
 WIDTH = 10
 LOWEST = float(np.finfo(np.float32).min)
@@ -89,7 +89,7 @@ class RandomAttention(Graph):
     def __init__(self, seed, flaw=None):
         self.random = random.Random(seed)
         pick = self.random.choice
-        super().__init__(pick([14, 17, 21]))
+        super().__init__(self.random.randint(14, NEWEST_OPSET))
         self.flaw = flaw
         self.heads, self.kv_heads = pick([(1, 1), (2, 2), (3, 3), (3, 3), (4, 2), (3, 1)])
         self.depth = pick([2, 3, 4])

@@ -6,14 +6,23 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx_models.harness import NEWEST_OPSET
 
-OPSETS = (7, 9, 10, 11, 13, 17, 18, 21)
+OPSETS = range(7, NEWEST_OPSET + 1)
 
 
 class Image(NamedTuple):
     name: str
     channels: int
     sides: tuple
+
+
+def _rounded_up(side, axis, window):
+    """The side after a pool with ceil_mode. No window starts in the padding after the image."""
+    before, after = window["pads"][axis :: len(window["strides"])]
+    extent = (window["kernel_shape"][axis] - 1) * window.get("dilations", (1, 1))[axis] + 1
+    stride = window["strides"][axis]
+    return min(-(-(side + before + after - extent) // stride) + 1, -(-(side + before) // stride))
 
 
 class Network:
@@ -25,6 +34,7 @@ class Network:
         sides = tuple(self.between(5, 20) for _ in range(self.rank))
         self.input = Image("x", self.pick(1, 3, 8, 17, 32), sides)
         self.images = [self.input]
+        self.batches = (1, 2)
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -130,6 +140,9 @@ class Network:
         )
         if kind == "AveragePool":
             attributes["count_include_pad"] = self.pick(0, 1)
+        if self.opset >= 10 and "pads" in attributes and not self.pick(0, 0, 1):
+            attributes["ceil_mode"] = 1
+            sides = tuple(_rounded_up(side, at, attributes) for at, side in enumerate(x.sides))
         return Image(self.op(kind, x.name, **attributes), x.channels, sides)
 
     def excite(self, x):
@@ -175,9 +188,13 @@ class Network:
             )
         else:
             mapping = self.pick("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
+            sizes = np.int64([1, x.channels, *np.multiply(x.sides, scales)])
+            given = self.pick([factors], [factors], [np.float32([]), sizes])
+            self.batches = self.batches[:1] if len(given) > 1 else self.batches
             name = self.op(
                 "Resize",
-                *(x.name, self.constant(np.float32([])), self.constant(factors)),
+                x.name,
+                *map(self.constant, (np.float32([]), *given)),
                 mode=self.pick("nearest", "linear"),
                 coordinate_transformation_mode=mapping,
                 nearest_mode=self.pick("floor", "round_prefer_floor"),
@@ -204,8 +221,10 @@ class Network:
             each for each in self.images[1:] if each.name not in read or not self.pick(*range(6))
         ]
 
+        batch = "N" if len(self.batches) > 1 else 1
+
         def declared(name, *shape):
-            return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["N", *shape])
+            return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [batch, *shape])
 
         sides = self.pick(self.input.sides, [None] * self.rank)
         inputs = [declared("x", self.input.channels, *sides)]
@@ -216,4 +235,4 @@ class Network:
 
     def feeds(self):
         shape = (self.input.channels, *self.input.sides)
-        return [{"x": self.random.standard_normal((n, *shape), np.float32)} for n in (1, 2)]
+        return [{"x": self.random.standard_normal((n, *shape), np.float32)} for n in self.batches]

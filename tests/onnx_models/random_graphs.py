@@ -3,7 +3,7 @@
 import random
 
 import numpy as np
-from onnx_models.harness import build, function, integers
+from onnx_models.harness import NEWEST_OPSET, build, function, integers
 
 # Few sizes, so that axes are often equal by accident.
 SIZES = (1, 3, 3, 5, 18)
@@ -22,7 +22,7 @@ class RandomModel:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
-        self.opset = self.random.choice([7, 9, 11, 13, 17, 21])
+        self.opset = self.random.randint(7, NEWEST_OPSET)
         self.weights = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
         self.lines, self.functions, self.constants = [], [], []
         self.values = [(f"x{i}", self.shape(self.random.randint(1, 3))) for i in range(2)]

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx_models.harness import build, normal, weights_of
+from onnx_models.harness import build, normal, run_stock, weights_of
 
 import annc_opt
 
@@ -49,6 +49,38 @@ def test_float16_layer_keeps_its_types_its_size_and_its_bits(bench, opset):
 def test_other_float16_products(bench, body, x):
     result = bench.check(half(body, f"float16[{x}] x", w=(7, 7), b=(7,)), tolerance=3e-3)
     assert not result.product.folded
+
+
+STREAMS = {
+    "plain": "s = MatMul(x, w) t = Add(s, s)",
+    "table": "i = Constant<value_ints=[3]>() r = Gather(w, i) s = MatMul(x, w) t = Add(s, r)",
+    "cast": "s = MatMul(x, w) u = Cast<to=1>(s) t = Cast<to=10>(u)",
+    "branch": """s = MatMul(x, w) on = Constant<value=bool {1}>() t = If(on) <
+        then_branch = a () => (float16[N,7] p) { p = Add(s, s) },
+        else_branch = b () => (float16[N,7] q) { c = Constant<value=float16 {1}>() q = Add(s, c) }
+    >""",
+}
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+def test_inner_values_of_a_float16_model_may_pass_its_range(bench, stream):
+    """ONNX Runtime computes in float32, so only the output has to fit."""
+    body = f"{STREAMS[stream]} y = MatMul(t, v)"
+    model = half(body, w=np.eye(7) * 2**10, v=np.eye(7) * 2.0**-12)
+    result, feeds = bench.optimize(model), [{"x": np.full((2, 7), 2**10, np.float16)}]
+    [[routed]], calls = bench.routed.run(result.path, feeds)
+    [[unrouted]] = run_stock(result.path, feeds)
+    expected = {"plain": 512, "branch": 512}.get(stream, 256)
+    assert len(calls) == 2
+    for y in routed, unrouted:
+        assert y.dtype == np.float16
+        np.testing.assert_allclose(y, expected, rtol=2e-3)
+    onnx.checker.check_model(result.path, full_check=True)
+
+
+def test_a_float16_model_with_an_op_that_we_do_not_know_is_left_alone(bench):
+    result = bench.optimize(half("p = MatMul(x, w) y = local.Custom(p)", w=(7, 5)))
+    assert "cannot be moved to float32" in result.reasons[0]
 
 
 def test_float16_weight_is_kept_however_small_its_values(bench):
