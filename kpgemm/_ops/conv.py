@@ -31,6 +31,7 @@ class Tiling(NamedTuple):
     buffer_bytes: int  # in use
     bytes_moved: int
     multiplications: int  # that are really done
+    work: int  # its time in multiply-adds: those, the idle lanes, and Winograd's transforms
 
 
 @dataclass(frozen=True)
@@ -94,15 +95,22 @@ class Conv:
     def unpack(self, flat: NDArray[Any]) -> NDArray[np.float32]:
         return _packing.unpack(flat, self.format).reshape(self.filter_shape)
 
-    def tiling(self, x_shape: Sequence[int], buffer_bytes: int | None = None) -> Tiling:
+    def tiling(
+        self, x_shape: Sequence[int], buffer_bytes: int | None = None, lanes: int | None = None
+    ) -> Tiling:
         """The tiling for a buffer of this size; by default, this CPU's L2 cache.
 
         `x_shape` is that of the first input. If no tiling fits, the smallest is given. ValueError
         if the op cannot take such an input.
+
+        With `lanes`, the form is that of a CPU whose vectors hold so many floats. Then `form`,
+        `multiplications` and `work` are the same on every machine.
         """
         if buffer_bytes is None:
             buffer_bytes = _native.cache_sizes()[1]
-        form, *sizes = _native.conv_tiling(self.tags["spec"], tuple(x_shape), buffer_bytes)
+        form, *sizes = _native.conv_tiling(
+            self.tags["spec"], tuple(x_shape), buffer_bytes, lanes or 0
+        )
         return Tiling(form.removeprefix("conv-"), *map(round, sizes))
 
     @property

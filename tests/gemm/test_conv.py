@@ -232,6 +232,15 @@ def test_buffer_in_use_stays_bounded_as_the_image_grows(form):
         assert 0 < tiling.buffer_bytes <= 1 << 20
 
 
+@pytest.mark.parametrize(("lanes", "filled"), [(4, 20), (8, 24), (16, 32)])
+def test_work_counts_idle_lanes_and_transforms(lanes, filled):
+    direct = Conv(square(5), 3, 20).tiling((1, 9, 9, 3), lanes=lanes)
+    assert direct.work * 20 == direct.multiplications * filled
+    op, shape = LAYERS["winograd4"]
+    winograd = op.tiling(shape, lanes=lanes)
+    assert winograd.multiplications < winograd.work < 30 * 27 * op.format.size
+
+
 @pytest.mark.parametrize("buffer", [128 << 10, 256 << 10, 1 << 20])
 def test_no_tiling_that_fits_moves_fewer_bytes(buffer):
     """Eyeriss's rule by brute force, for whole rows and the runtime's own step."""

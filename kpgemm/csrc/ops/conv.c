@@ -185,6 +185,7 @@ static kp_conv layer_of(const convolution *op, kp_axes x) {
                   .channels = op->channels,
                   .filters = op->format.n,
                   .groups = op->groups,
+                  .lanes = kp_best_conv_kernels()->lanes,
                   .reads_channels_first = op->reads_channels_first,
                   .writes_channels_first = op->writes_channels_first,
                   .filter = {op->format, NULL, op->filter_bytes},
@@ -247,8 +248,8 @@ static kp_status run(const void *state, const kp_call *call, const kp_shape *sha
 
 const kp_op_kind kp_conv_kind = {"conv", parse, output_shape, infer_shape, counts_rows, run};
 
-bool kp_plan_conv(const kp_op *op, const kp_shape *x, size_t buffer_bytes, kp_conv_plan *plan,
-                  kp_error *error) {
+bool kp_plan_conv(const kp_op *op, const kp_shape *x, size_t buffer_bytes, size_t lanes,
+                  kp_conv_plan *plan, kp_error *error) {
   if (op->kind != &kp_conv_kind) return kp_fail(error, "the op is no convolution");
   const convolution *self = (const void *)&op->state;
   kp_shape convolved;
@@ -256,7 +257,8 @@ bool kp_plan_conv(const kp_op *op, const kp_shape *x, size_t buffer_bytes, kp_co
   if (!kp_count_values(kp_axes_of(x), &size)) return kp_fail(error, "the input is too large");
   if (!check_image(self, kp_axes_of(x), &convolved, error)) return false;
   if (kp_values(kp_axes_of(&convolved)) == 0) return kp_fail(error, "the output is empty");
-  const kp_conv conv = layer_of(self, kp_axes_of(x));
+  kp_conv conv = layer_of(self, kp_axes_of(x));
+  if (lanes) conv.lanes = lanes;
   const kp_tiling tiling = kp_plan_tiling(&conv, kp_choose_form(&conv), buffer_bytes);
   const size_t held_filters = kp_largest_part(tiling.filters);
   const double residual = self->has_residual ? (double)kp_values(kp_axes_of(&convolved)) : 0;
@@ -269,6 +271,7 @@ bool kp_plan_conv(const kp_op *op, const kp_shape *x, size_t buffer_bytes, kp_co
                          held_filters,
                          kp_tiling_buffer_bytes(&conv, &tiling),
                          kp_tiling_bytes_moved(&conv, &tiling) + (residual * sizeof(float)),
-                         kp_form_multiplications(&conv, tiling.form)};
+                         kp_form_multiplications(&conv, tiling.form),
+                         kp_form_work(&conv, tiling.form)};
   return true;
 }

@@ -32,9 +32,9 @@ static PyObject *conv_tiling(PyObject *Py_UNUSED(module), PyObject *args) {
   kp_tags tags = {0};
   PyObject *dims = NULL;
   Py_ssize_t buffer_bytes = 0;
+  unsigned char lanes = 0;
   kp_shape x = {0};
-  if (!chosen_kernels() ||
-      !PyArg_ParseTuple(args, "sO!n", &tags.spec, &PyTuple_Type, &dims, &buffer_bytes) ||
+  if (!PyArg_ParseTuple(args, "sO!nb", &tags.spec, &PyTuple_Type, &dims, &buffer_bytes, &lanes) ||
       !PyArg_ParseTuple(dims, "nnn|n", &x.dims[0], &x.dims[1], &x.dims[2], &x.dims[3])) {
     return NULL;
   }
@@ -43,13 +43,13 @@ static PyObject *conv_tiling(PyObject *Py_UNUSED(module), PyObject *args) {
   kp_conv_plan plan;
   kp_error error;
   if (!kp_op_parse(&tags, &op, &error) ||
-      !kp_plan_conv(&op, &x, buffer_bytes > 0 ? (size_t)buffer_bytes : 0, &plan, &error)) {
+      !kp_plan_conv(&op, &x, buffer_bytes > 0 ? (size_t)buffer_bytes : 0, lanes, &plan, &error)) {
     PyErr_SetString(PyExc_ValueError, error.text);
     return NULL;
   }
-  return Py_BuildValue("snnnnnnddd", plan.form, plan.images, plan.rows, plan.columns, plan.channels,
-                       plan.filters, plan.held_filters, plan.buffer_bytes, plan.bytes_moved,
-                       plan.multiplications);
+  return Py_BuildValue("snnnnnndddd", plan.form, plan.images, plan.rows, plan.columns,
+                       plan.channels, plan.filters, plan.held_filters, plan.buffer_bytes,
+                       plan.bytes_moved, plan.multiplications, plan.work);
 }
 
 static PyObject *time_fmas(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -78,7 +78,7 @@ kp_conv_form kp_choose_form(const kp_conv *conv) {
     return KP_PRODUCT;
   }
   if (kp_form_applies(conv, KP_DEPTHWISE)) return KP_DEPTHWISE;
-  const size_t lanes = kp_best_conv_kernels()->lanes;
+  const size_t lanes = conv->lanes;
   kp_conv_form best = KP_DIRECT;
   double least = cost_of(conv, best, lanes);
   for (kp_conv_form form = 0; kp_is_winograd(form); form++) {
@@ -89,4 +89,13 @@ kp_conv_form kp_choose_form(const kp_conv *conv) {
     }
   }
   return best;
+}
+
+double kp_form_work(const kp_conv *conv, kp_conv_form form) {
+  const double lanes = (double)conv->lanes;
+  if (kp_is_winograd(form)) return cost_of(conv, form, conv->lanes) * lanes * (double)conv->groups;
+  /* A vector holds filters of one group, except in the depthwise form. */
+  const size_t filters = form == KP_DEPTHWISE ? conv->filters : kp_div(conv->filters, conv->groups);
+  const double padding = (double)kp_ceil_div(filters, conv->lanes) * lanes / (double)filters;
+  return kp_form_multiplications(conv, form) * padding;
 }

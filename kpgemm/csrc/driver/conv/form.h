@@ -25,4 +25,7 @@ kp_conv_form kp_choose_form(const kp_conv *conv);
 /* The multiplications of inputs by weights that the form does. */
 double kp_form_multiplications(const kp_conv *conv, kp_conv_form form);
 
+/* The form's time in multiply-adds. This also counts idle lanes and Winograd's transforms. */
+double kp_form_work(const kp_conv *conv, kp_conv_form form);
+
 #endif

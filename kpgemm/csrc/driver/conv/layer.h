@@ -24,6 +24,7 @@ typedef struct {
 /* y = activation(convolution + bias + residual). A 1-D image has one row. */
 typedef struct {
   size_t images, channels, filters, groups;
+  size_t lanes; /* of the vectors that its form is chosen for */
   kp_axis rows, columns;
   bool reads_channels_first, writes_channels_first;
   kp_packed filter; /* kn16 of the matrix (taps * channels / groups, filters) */
