@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from annc_opt import passes
 from annc_opt.check.limits import DEFAULT_RTOL
-from annc_opt.ir import Constant, Shape, View
+from annc_opt.ir import Constant, Shape, View, ops
 from annc_opt.ir.constant import Source
 from annc_opt.ir.model import Model
 from kpgemm import _packing
@@ -57,7 +57,11 @@ def _differing_packed(original: Model, before: View, after: View) -> list[_Packe
     known = _Catalog(each.plain for each in _packed(before))
     unexplained = list(_packed(after))
     # We do not know which passes made the model, and each merges and folds in its own way.
-    is_fused = any(node.attrs["op"].kind != "matmul" for node in after.nodes if node.kind == "call")
+    is_fused = any(
+        node.expect(ops.TaggedCall).op.kind != "matmul"
+        for node in after.nodes
+        if node.is_a(ops.TaggedCall)
+    )
     likeliest = [passes.ALL] if is_fused else passes.DEFAULT
     for name in dict.fromkeys([*likeliest, passes.ALL, *passes.PASSES]):
         if unexplained:
@@ -77,7 +81,9 @@ def _differing_plain(before: View, after: View) -> Iterator[str]:
 
 def _packed(view: View) -> Iterator[_Packed]:
     for node in view.nodes:
-        for op, own in layers_of(node.attrs["op"]) if node.kind == "call" else ():
+        for op, own in (
+            layers_of(node.expect(ops.TaggedCall).op) if node.is_a(ops.TaggedCall) else ()
+        ):
             if "weight" not in op.inputs:
                 continue
             flat, stored = node.operands[own][0].constant, op.format

@@ -1,7 +1,8 @@
 """What passes see of a model, and how they say what should change. No framework is imported."""
 
 from annc_opt.ir.constant import Array, Constant, Shape
-from annc_opt.ir.graph import Graph, Meaning, Node, Sizes, Value, View
+from annc_opt.ir.graph import Graph, Node, Sizes, Value, View
+from annc_opt.ir.ops import Meaning
 from annc_opt.ir.recipe import Call, Copy, Packed, Part, Replacement, Stock, Term
 
 __all__ = [

@@ -3,28 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from annc_opt.ir.constant import Constant, Source
+from annc_opt.ir.ops import Meaning
 from annc_opt.products import Skip
 
 Sizes = tuple[int | None, ...]
-ANY_RANK = range(1, 64)
-
-
-class Meaning(NamedTuple):
-    """What a node computes, in terms that are the same for every format and opset."""
-
-    kind: str  # empty for an op that the view does not know
-    operands: Sequence[Value] = ()
-    attrs: Mapping[str, Any] = MappingProxyType({})
-    obstacle: str | None = None  # why the node must stay as it is, in the user's terms
-
-
-UNKNOWN = Meaning("")
+M = TypeVar("M", bound=Meaning)
 
 
 class Value(ABC):
@@ -89,7 +77,7 @@ class Value(ABC):
 
 
 class Node(ABC):
-    """An op. Match on `kind`, `operands` and `attrs`; the rest is in the format's own terms."""
+    """An op. Passes match on its `meaning`; `op`, `inputs` and `attribute` are the format's."""
 
     __slots__ = ()
 
@@ -113,16 +101,21 @@ class Node(ABC):
         return self.name
 
     @property
-    def kind(self) -> str:
-        return self.meaning.kind
-
-    @property
     def operands(self) -> Sequence[Value]:
         return self.meaning.operands
 
-    @property
-    def attrs(self) -> Mapping[str, Any]:
-        return self.meaning.attrs
+    def is_a(self, *kinds: type[Meaning]) -> bool:
+        return isinstance(self.meaning, kinds)
+
+    def means(self, kind: type[M]) -> M | None:
+        """The meaning, if it is of this kind."""
+        return meaning if isinstance(meaning := self.meaning, kind) else None
+
+    def expect(self, kind: type[M]) -> M:
+        """The meaning of a node that is known to be of this kind."""
+        meaning = self.meaning
+        assert isinstance(meaning, kind), f"{self.op} is no {kind.__name__}"
+        return meaning
 
     @property
     def result(self) -> Value | None:

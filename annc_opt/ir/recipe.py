@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from annc_opt.ir.constant import Constant
-from annc_opt.ir.graph import ANY_RANK, Node, Value
+from annc_opt.ir.graph import Node, Value
+from annc_opt.ir.ops import ANY_RANK
 from annc_opt.products import Finding, Product
 
 

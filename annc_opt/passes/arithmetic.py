@@ -9,28 +9,34 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-from annc_opt.ir import Node, Value, View
+from annc_opt.ir import Node, Value, View, ops
 from annc_opt.ir.symbolic import contraction, shapes
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.symbolic.known import Known, Record, Unknowable
 from annc_opt.passes import hidden
+from kpgemm._ops.matmul import Op
+from kpgemm._ops.pool import Pool
+from kpgemm._ops.window import Window
 
 # The size of each free axis of an input, after the batch.
 LENGTH = 128
-_COUNTED = (*contraction.KINDS, "conv", "attention", "call")
+_COUNTED = (ops.Multiplying, ops.Convolution, ops.HostAttention, ops.TaggedCall)
 
 Shape = tuple[int, ...]
 
 
 def share(view: View, taken: Collection[Node]) -> float | None:
     """The part of the work that lies in these nodes or in earlier calls; None if we cannot tell."""
-    nodes = [node for node in view.nodes if node.kind in _COUNTED]
-    ours = [node for node in nodes if node.kind == "call" or node in taken]
-    if view.hidden or any(node.kind == "opaque" and hidden.finding(node) for node in view.nodes):
+    nodes = [node for node in view.nodes if node.is_a(*_COUNTED)]
+    ours = [node for node in nodes if node.is_a(ops.TaggedCall) or node in taken]
+    if view.hidden or any(map(hidden.finding, view.nodes)):
         return None
     if len(ours) in (0, len(nodes)):
         return float(bool(ours))
-    if any(node.kind == "call" and node.attrs["op"].kind != "matmul" for node in ours):
+    if any(
+        node.is_a(ops.TaggedCall) and node.expect(ops.TaggedCall).op.kind != "matmul"
+        for node in ours
+    ):
         return None  # no shape is inferred behind such a call
     request = _Request(view)
     work = {node: request.work(node) for node in nodes}
@@ -52,24 +58,25 @@ class _Request(Inference):
             return 0
         weights = [self._shape(each) for each in node.inputs if each and each.is_fixed]
         size = sum(math.prod(shape) for shape in weights if len(shape) > 1)
-        if node.kind == "conv":  # a transposed one steps over its input, any other over its output
+        if node.is_a(
+            ops.Convolution
+        ):  # a transposed one steps over its input, any other over its output
             sides = (self._shape(each) for each in (x, node.outputs[0]) if each)
-            return size * min(self._positions(shape, node) for shape in sides)
+            return size * min(map(self._positions, sides))
         shape = self._shape(x)
         rows = math.prod(shape[:-1])
-        if node.kind == "call":
-            stored = node.attrs["op"].format
+        if (call := node.means(ops.TaggedCall)) and isinstance(call.op, Op):
+            stored = call.op.format
             return int(max(math.prod(shape), stored.k) * stored.n)
-        if node.kind == "attention":
+        if node.is_a(ops.HostAttention):
             return rows * size + 2 * math.prod(shape) * math.prod(shape[-2:-1])
         try:
             return _contracted(node, known)
         except Unknowable:
             return rows * size or math.prod(shape) * math.prod(self._shape(node.outputs[0])[-1:])
 
-    def _positions(self, image: Shape, node: Node) -> int:
-        is_first = node.attrs.get("is_channels_first", self._is_channels_first)
-        return math.prod(image[:1] + image[2:] if is_first else image[:-1])
+    def _positions(self, image: Shape) -> int:
+        return math.prod(image[:1] + image[2:] if self._is_channels_first else image[:-1])
 
     def _shape(self, value: Value | None) -> Shape:
         shape = self._record(value).shape if value else None
@@ -90,15 +97,17 @@ class _Request(Inference):
         """The shape of a node's input, shrunk by its strides or enlarged by its scales."""
         if node is None or (x := _data_input(node)) not in self._records:
             return ()
-        sizes, attrs = list(self._shape(x)), node.attrs
-        strides = attrs["window"].strides if attrs.get("window") else attrs.get("strides")
-        first = 2 if attrs.get("is_channels_first", self._is_channels_first) else 1
-        if node.kind in ("conv", "pool"):
-            for axis, stride in zip(range(first, len(sizes)), strides or (), strict=False):
-                sizes[axis] = -(-sizes[axis] // max(stride, 1))
-        elif node.kind == "upsample":
-            for axis, scale in zip(range(first, len(sizes)), attrs["scales"], strict=False):
-                sizes[axis] *= scale
+        sizes, first = list(self._shape(x)), 2 if self._is_channels_first else 1
+        match node.meaning:
+            case (
+                ops.Convolution(strides=strides)
+                | ops.Pooling(op=Pool(window=Window(strides=strides)))
+            ):
+                for axis, stride in zip(range(first, len(sizes)), strides, strict=False):
+                    sizes[axis] = -(-sizes[axis] // max(stride, 1))
+            case ops.Upsample(op=resize):
+                for axis, scale in zip(range(first, len(sizes)), resize.scales, strict=False):
+                    sizes[axis] *= scale
         return tuple(sizes)
 
 

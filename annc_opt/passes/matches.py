@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from annc_opt.ir import Constant, Node, Packed, Replacement, View
+from annc_opt.ir import Constant, Node, Packed, Replacement, View, ops
 from annc_opt.ir.change import Change
 from annc_opt.ir.recipe import operands_of
 from annc_opt.ir.walks import reached
@@ -117,16 +117,17 @@ def _placed(
         else:
             yield item, isinstance(item, Skip) and item.site
     for node in view.nodes:
-        if node.kind == "call" and not context.is_claimed(node):
+        if node.is_a(ops.TaggedCall) and not context.is_claimed(node):
             yield from ((tagged, node.site) for tagged in _tagged(node))
-        elif node.kind == "opaque" and (skip := hidden.finding(node)):
+        elif skip := hidden.finding(node):
             yield skip, node.site
     yield from ((skip, skip.site) for skip in view.hidden)
 
 
 def _tagged(call: Node) -> Iterator[Tagged]:
     """Each layer of a chain has a row of its own, as it had when it was packed."""
-    op, weights = call.attrs["op"], call.attrs["weights"]
+    meaning = call.expect(ops.TaggedCall)
+    op, weights = meaning.op, meaning.weights
     if not isinstance(op, Chain):
         yield Tagged(call.name, weights, op)
         return

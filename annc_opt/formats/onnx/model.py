@@ -17,7 +17,7 @@ from annc_opt.formats.onnx.edit.unpack import Unpacker
 from annc_opt.formats.onnx.io import reading, writing
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, op_of
 from annc_opt.formats.onnx.ops import form
-from annc_opt.ir import View
+from annc_opt.ir import View, ops
 from annc_opt.ir.change import Change
 from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
 from annc_opt.products import ModelError, Progress, Saved, Skip, Stored
@@ -36,7 +36,7 @@ class OnnxModel:
             self._index = Index(proto, meaning_of)
             calls = (node for node in self._index.nodes if node.proto.domain == form.DOMAIN)
             self._has_new_shapes = any(
-                node.attrs["op"].kind in ("matmul", "chain") for node in calls
+                node.expect(ops.TaggedCall).op.kind in ("matmul", "chain") for node in calls
             )
             self._holders = constants.trace(self._index, self._loaded.store, self._has_new_shapes)
 

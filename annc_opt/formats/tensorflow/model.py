@@ -23,7 +23,7 @@ from annc_opt.formats.tensorflow.edit.unpack import unpack
 from annc_opt.formats.tensorflow.io import checkpoint, model_files, streaming
 from annc_opt.formats.tensorflow.io.checkpoint import Checkpoint
 from annc_opt.formats.tensorflow.legacy import compact
-from annc_opt.ir import View
+from annc_opt.ir import View, ops
 from annc_opt.ir.change import Change
 from annc_opt.ir.model import Model
 from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
@@ -71,11 +71,11 @@ class _Graphs:
 
     def unpack(self) -> int:
         with self.viewed() as view:
-            calls = cast(list[Node], [node for node in view.nodes if node.kind == "call"])
+            calls = cast(list[Node], [node for node in view.nodes if node.is_a(ops.TaggedCall)])
             if calls:
                 self._edit = Edit(self._programs, self._variables)
                 unpack(self._edit, self._frames, calls)
-        return len({(call.site, call.attrs["op"]) for call in calls})
+        return len({(call.site, call.expect(ops.TaggedCall).op) for call in calls})
 
     @contextlib.contextmanager
     def _naming_file(self) -> Iterator[None]:

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from annc_opt.ir import Node, Value
+from annc_opt.ir import Node, Value, ops
 from annc_opt.ir.symbolic import sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable
 from annc_opt.ir.symbolic.sizes import Shape, Size
 
-KINDS = ("matmul", "einsum")
 Labels = tuple[Hashable, ...]
 
 
 def only_multiplies(node: Node) -> bool:
     """Whether it adds nothing to the product, and applies no activation."""
-    return len(node.operands) == 2 and not node.attrs.get("activation")
+    return len(node.operands) == 2 and not ((op := node.means(ops.MatMul)) and op.activation)
+
+
+def factor(node: Node) -> float:
+    """What it scales the product by."""
+    return op.alpha if (op := node.means(ops.MatMul)) else 1.0
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,14 @@ class Contraction:
 
 
 def contraction(node: Node, known: Known) -> Contraction:
-    values = node.operands[:2] if node.kind == "matmul" else node.operands
+    values = node.operands[:2]
     if len(values) != 2 or node.meaning.obstacle:
         raise Unknowable
     shapes = [known.shape(value) for value in values]
-    read = _of_matmul if node.kind == "matmul" else _of_einsum
-    *labels, result = read(node, *map(len, shapes))
+    if op := node.means(ops.MatMul):
+        *labels, result = _of_matmul(op, *map(len, shapes))
+    else:
+        *labels, result = _of_einsum(node.expect(ops.Einsum), *map(len, shapes))
     a, b = map(Operand, values, labels, shapes)
     for each in a, b:
         if not len(set(each.labels)) == len(each.labels) == len(each.shape):
@@ -65,9 +71,9 @@ def _leading(count: int) -> Labels:
     return tuple(range(-count, 0))
 
 
-def _of_matmul(node: Node, a: int, b: int) -> tuple[Labels, Labels, Labels]:
-    left = ("k", "m") if node.attrs.get("transpose_a") else ("m", "k")
-    right = ("n", "k") if node.attrs.get("transpose_b") else ("k", "n")
+def _of_matmul(op: ops.MatMul, a: int, b: int) -> tuple[Labels, Labels, Labels]:
+    left = ("k", "m") if op.transposes[0] else ("m", "k")
+    right = ("n", "k") if op.transposes[1] else ("k", "n")
     result = (*_leading(max(a, b) - 2), *["m"] * (a > 1), *["n"] * (b > 1))
     return (
         (*_leading(a - 2), *left) if a > 1 else ("k",),
@@ -76,8 +82,8 @@ def _of_matmul(node: Node, a: int, b: int) -> tuple[Labels, Labels, Labels]:
     )
 
 
-def _of_einsum(node: Node, a: int, b: int) -> tuple[Labels, Labels, Labels]:
-    given, arrow, result = node.attrs["equation"].replace(" ", "").partition("->")
+def _of_einsum(op: ops.Einsum, a: int, b: int) -> tuple[Labels, Labels, Labels]:
+    given, arrow, result = op.equation.replace(" ", "").partition("->")
     terms = given.split(",")
     if len(terms) != 2 or not arrow:
         raise Unknowable

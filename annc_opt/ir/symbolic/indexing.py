@@ -6,12 +6,11 @@ import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from annc_opt.ir import Node, Value
+from annc_opt.ir import Value, ops
 from annc_opt.ir.symbolic import sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable, fixed, from_front
 from annc_opt.ir.symbolic.sizes import Size
 
-KINDS = ("slice", "strided_slice", "block", "split", "unstack", "gather")
 _END = 2**31 - 1  # exporters write "to the end" as this or more
 
 
@@ -31,32 +30,34 @@ class Block:
 
 
 def block_of(value: Value, known: Known) -> Block:
-    """Which part of its producer's first operand a value is."""
+    """Which part of its producer's first operand a value is. Unknowable for any other op."""
     node = value.producer
-    assert node
-    shape = known.shape(node.operands[0])
+    if not (node and (op := node.means(ops.Indexing))):
+        raise Unknowable
+    shape = known.shape(op.operands[0])
     every = tuple(range(len(shape)))
-    if node.kind == "strided_slice":
-        return _strided(node, shape, known)
-    if node.kind == "slice":
-        return Block(_sliced(node, shape, known), every)
-    if node.kind == "block":
-        starts, counts = known.sizes(node.attrs["starts"]), known.sizes(node.attrs["counts"])
+    if isinstance(op, ops.StridedSlice):
+        return _strided(op, shape, known)
+    if isinstance(op, ops.Slice):
+        return Block(_sliced(op, shape, known), every)
+    if isinstance(op, ops.CountedSlice):
+        starts, counts = known.sizes(op.starts), known.sizes(op.counts)
         cuts = [
             Cut(start, size - start if count == -1 else count if sizes.is_natural(count) else None)
             for size, start, count in zip(shape, starts, counts, strict=True)
         ]
         return Block(dict(enumerate(cuts)), every)
 
-    [axis] = known.integers(node.attrs["axis"])
+    assert isinstance(op, ops.Split | ops.Gather | ops.Unstack)
+    [axis] = known.integers(op.axis)
     axis, position = from_front(axis, len(shape)), list(node.outputs).index(value)
-    if node.kind == "split":
-        counts = _split_sizes(node, shape[axis], known)
+    if isinstance(op, ops.Split):
+        counts = _split_sizes(op, shape[axis], known)
         return Block({axis: Cut(sizes.total(counts[:position]), counts[position])}, every)
-    if node.kind == "gather":
-        if known.shape(node.operands[1]):
+    if isinstance(op, ops.Gather):
+        if known.shape(op.operands[1]):
             raise Unknowable
-        [position] = known.integers(node.operands[1])
+        [position] = known.integers(op.operands[1])
     return Block({axis: _one(position, shape[axis])}, every[:axis] + every[axis + 1 :])
 
 
@@ -82,54 +83,55 @@ def _between(start: Size | None, stop: Size | None, step: int, size: Size) -> Cu
     return Cut(start, count) if sizes.is_natural(count) else Cut(None, None)
 
 
-def _sliced(node: Node, shape: sizes.Shape, known: Known) -> dict[int, Cut]:
-    starts, stops = known.sizes(node.attrs["starts"]), known.sizes(node.attrs["stops"])
-    axes = known.integers(node.attrs["axes"] or range(len(starts)))
-    steps = known.integers(node.attrs["steps"] or [1] * len(starts))
+def _sliced(op: ops.Slice, shape: sizes.Shape, known: Known) -> dict[int, Cut]:
+    starts, stops = known.sizes(op.starts), known.sizes(op.stops)
+    axes = known.integers(op.axes or tuple(range(len(starts))))
+    steps = known.integers(op.steps or [1] * len(starts))
     return {
         from_front(axis, len(shape)): _between(start, stop, step, shape[axis])
         for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True)
     }
 
 
-def _strided(node: Node, shape: sizes.Shape, known: Known) -> Block:
-    """TensorFlow's form of `x[...]`: bit i of each mask says what entry i of the index is."""
-    starts, stops = known.sizes(node.attrs["starts"]), known.sizes(node.attrs["stops"])
-    steps = known.integers(node.attrs["steps"])
+def _strided(op: ops.StridedSlice, shape: sizes.Shape, known: Known) -> Block:
+    starts, stops = known.sizes(op.starts), known.sizes(op.stops)
+    steps = known.integers(op.steps)
 
-    def is_a(mask: str, entry: int) -> bool:
-        return bool(node.attrs[mask] >> entry & 1)
+    def is_a(mask: int, entry: int) -> bool:
+        return bool(mask >> entry & 1)
 
-    named = sum(not (is_a("ellipsis", i) or is_a("new_axis", i)) for i in range(len(steps)))
+    named = sum(
+        not (is_a(op.ellipsis_mask, i) or is_a(op.new_axis_mask, i)) for i in range(len(steps))
+    )
     cuts: dict[int, Cut] = {}
     axes: list[int | None] = []
     remaining = iter(range(len(shape)))
     for entry, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
-        if is_a("ellipsis", entry):
+        if is_a(op.ellipsis_mask, entry):
             axes += itertools.islice(remaining, len(shape) - named)
-        elif is_a("new_axis", entry):
+        elif is_a(op.new_axis_mask, entry):
             axes.append(None)
         elif (axis := next(remaining, None)) is None:
             raise Unknowable
-        elif is_a("shrink_axis", entry):
-            cuts[axis] = Cut(None, 1) if is_a("begin", entry) else _one(start, shape[axis])
+        elif is_a(op.shrink_axis_mask, entry):
+            cuts[axis] = Cut(None, 1) if is_a(op.begin_mask, entry) else _one(start, shape[axis])
         else:
             first, last = (
-                None if is_a("begin", entry) else start,
-                None if is_a("end", entry) else stop,
+                None if is_a(op.begin_mask, entry) else start,
+                None if is_a(op.end_mask, entry) else stop,
             )
             cuts[axis] = _between(first, last, step, shape[axis])
             axes.append(axis)
     return Block(cuts, (*axes, *remaining))
 
 
-def _split_sizes(node: Node, size: Size, known: Known) -> sizes.Shape:
-    if node.attrs["sizes"]:
-        given = known.sizes(node.attrs["sizes"])
+def _split_sizes(op: ops.Split, size: Size, known: Known) -> sizes.Shape:
+    if op.sizes:
+        given = known.sizes(op.sizes)
         rest = size - sizes.total(given) - 1
         if not all(each == -1 or sizes.is_natural(each) for each in given):
             raise Unknowable
         return tuple(rest if each == -1 else each for each in given)
-    count = node.attrs["count"]
+    count = op.count
     most = known.equations.quotient(size, count) or -(-fixed(size) // count)
     return (*[most] * (count - 1), size - most * (count - 1))

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from annc_opt.ir import Array, Graph, Node, Value, View
+from annc_opt.ir import Array, Graph, Node, Value, View, ops
 from annc_opt.ir.symbolic import items, shapes, sizes
 from annc_opt.ir.symbolic.equations import Equations
 from annc_opt.ir.symbolic.known import Known, Record, Unknowable
@@ -22,7 +22,7 @@ _MAX_ITEMS = 32
 _MAX_RANK = 16
 _MAX_COMPLEXITY = 100
 _MAX_FACTOR = 2**63
-_OF_ONE_TYPE = ("add", "sub", "mul", "div", "concat", "matmul", "einsum")
+_OF_ONE_TYPE = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Concat, ops.Multiplying)
 _INDEX_TYPES = ("int32", "int64")
 # What a rule raises on a node that its host would reject.
 _MALFORMED = (ArithmeticError, IndexError, TypeError, ValueError)
@@ -68,7 +68,7 @@ class Inference:
         record = self._completed(value, shape, _dtype(value, known))
         if (
             is_last
-            and node.kind == "reshape"
+            and node.is_a(ops.Reshape)
             and record.shape
             and known.has_shape(node.operands[0])
         ):
@@ -154,19 +154,18 @@ def _of_constant(value: Value) -> Record | None:
 def _dtype(value: Value, known: Known) -> str | None:
     node = value.producer
     assert node
-    if node.kind in items.TESTS:
-        return "bool"
-    if "to" in node.attrs:
-        return str(node.attrs["to"]) if node.attrs["to"] else None
-    if node.kind == "call":
-        return "float32"
-    if node.kind == "fill":
-        given = node.attrs["value"]
-        return known.dtype(given) if isinstance(given, Value) else str(given.dtype)
-    is_main = value is node.outputs[0] or node.kind not in ("dropout", "embedding")
-    if node.kind in shapes.KINDS and node.operands and is_main:
-        alike = (
-            node.operands if node.kind in _OF_ONE_TYPE else [node.operands[node.kind == "where"]]
-        )
-        return next(filter(None, map(known.dtype, alike)), None)
-    return value.dtype
+    match op := node.meaning:
+        case ops.Test():
+            return "bool"
+        case ops.Cast() | ops.ShapeOf() | ops.SizeOf():
+            return op.to or None
+        case ops.TaggedCall():
+            return "float32"
+        case ops.Fill():
+            return known.dtype(op.value) if isinstance(op.value, Value) else str(op.value.dtype)
+        case ops.Where():
+            return known.dtype(op.operands[1])
+    if not op.operands or (node.is_a(ops.Dropout, ops.Embedding) and value is not node.outputs[0]):
+        return value.dtype
+    alike = op.operands if node.is_a(*_OF_ONE_TYPE) else op.operands[:1]
+    return next(filter(None, map(known.dtype, alike)), None)

@@ -8,44 +8,39 @@ from typing import Any
 
 import numpy as np
 
-from annc_opt.ir import Array, Node, Value
+from annc_opt.ir import Array, Meaning, Value, ops
 from annc_opt.ir.symbolic import indexing, sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable, fixed
 from annc_opt.ir.symbolic.sizes import Size
 
-# Ops that keep their operand's elements in the same order.
-RESHAPES = ("identity", "reshape", "flatten", "squeeze", "unsqueeze")
-TESTS: dict[str, Callable[..., Any]] = {
-    "equal": np.equal,
-    "not_equal": np.not_equal,
-    "less": np.less,
-    "less_equal": np.less_equal,
-    "greater": np.greater,
-    "greater_equal": np.greater_equal,
-    "and": np.logical_and,
-    "or": np.logical_or,
-    "not": np.logical_not,
-    "isnan": np.isnan,
-}
-ON_NUMBERS: dict[str, Callable[..., Any]] = {
-    **TESTS,
-    "identity": np.asarray,
-    "cast": np.asarray,
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,  # the cast to an integer type then rounds towards 0, as the hosts do
-    "floor_div": np.floor_divide,
-    "mod": lambda a, b: np.mod(a, b) if a.min() >= 0 and b.min() > 0 else _give_up(),
-    "pow": np.power,
-    "neg": np.negative,
-    "abs": np.abs,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "reciprocal": lambda x: 1 / x,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "where": np.where,
+ON_NUMBERS: dict[type[Meaning], Callable[..., Any]] = {
+    ops.Equal: np.equal,
+    ops.NotEqual: np.not_equal,
+    ops.Less: np.less,
+    ops.LessEqual: np.less_equal,
+    ops.Greater: np.greater,
+    ops.GreaterEqual: np.greater_equal,
+    ops.And: np.logical_and,
+    ops.Or: np.logical_or,
+    ops.Not: np.logical_not,
+    ops.IsNan: np.isnan,
+    ops.Identity: np.asarray,
+    ops.Cast: np.asarray,
+    ops.Add: np.add,
+    ops.Sub: np.subtract,
+    ops.Mul: np.multiply,
+    ops.Div: np.divide,  # the cast to an integer type then rounds towards 0, as the hosts do
+    ops.FloorDiv: np.floor_divide,
+    ops.Mod: lambda a, b: np.mod(a, b) if a.min() >= 0 and b.min() > 0 else _give_up(),
+    ops.Pow: np.power,
+    ops.Neg: np.negative,
+    ops.Abs: np.abs,
+    ops.Sqrt: np.sqrt,
+    ops.Rsqrt: lambda x: 1 / np.sqrt(x),
+    ops.Reciprocal: lambda x: 1 / x,
+    ops.Maximum: np.maximum,
+    ops.Minimum: np.minimum,
+    ops.Where: np.where,
 }
 
 
@@ -66,73 +61,71 @@ def _equal(a: Size, b: Size) -> bool:
     return a == b or (False if differs else _give_up())
 
 
-_ON_FORMULAS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": _divided,
-    "floor_div": _divided,
-    "neg": lambda x: x * -1,
-    "abs": lambda x: x if sizes.is_natural(x) else _give_up(),
-    "minimum": lambda a, b: sizes.least([a, b]),
-    "maximum": lambda a, b: a if sizes.is_natural(a - b) else b if _less(a, b) else _give_up(),
-    "equal": _equal,
-    "less": _less,
-    "greater": lambda a, b: _less(b, a),
-    "where": lambda test, a, b: a if test else b,
+_ON_FORMULAS: dict[type[Meaning], Callable[..., Any]] = {
+    ops.Add: operator.add,
+    ops.Sub: operator.sub,
+    ops.Mul: operator.mul,
+    ops.Div: _divided,
+    ops.FloorDiv: _divided,
+    ops.Neg: lambda x: x * -1,
+    ops.Abs: lambda x: x if sizes.is_natural(x) else _give_up(),
+    ops.Minimum: lambda a, b: sizes.least([a, b]),
+    ops.Maximum: lambda a, b: a if sizes.is_natural(a - b) else b if _less(a, b) else _give_up(),
+    ops.Equal: _equal,
+    ops.Less: _less,
+    ops.Greater: lambda a, b: _less(b, a),
+    ops.Where: lambda test, a, b: a if test else b,
 }
 
 
-def compute(node: Node, operands: list[Array], dtype: str) -> Array:
+def compute(op: Meaning, operands: list[Array], dtype: str) -> Array:
     """An op of `ON_NUMBERS` on plain numbers."""
     with np.errstate(all="ignore"):
-        return np.asarray(ON_NUMBERS[node.kind](*operands)).astype(dtype)
+        return np.asarray(ON_NUMBERS[type(op)](*operands)).astype(dtype)
 
 
 def items_of(value: Value, shape: tuple[int, ...], dtype: str, known: Known) -> Array:
-    node = value.producer
-    assert node
-    if node.kind == "shape":
-        return np.array(measured(node, known), object)
-    if node.kind == "size":
-        return np.array(sizes.product(known.shape(node.operands[0])), object)
-    if node.kind == "fill":
-        return np.broadcast_to(filling(node, known), shape)
-    if node.kind == "range":
-        return np.arange(*(known.integers(each)[0] for each in node.operands), dtype=dtype)
-    if node.kind in ("concat", "stack"):
-        join = np.concatenate if node.kind == "concat" else np.stack
-        return join([known.items(each) for each in node.operands], node.attrs["axis"])
-    if node.kind in ON_NUMBERS:
-        return _elementwise(node, [known.items(each) for each in node.operands], dtype)
-    if not node.operands:
+    assert value.producer
+    match op := value.producer.meaning:
+        case ops.ShapeOf():
+            return np.array(measured(op, known), object)
+        case ops.SizeOf():
+            return np.array(sizes.product(known.shape(op.operands[0])), object)
+        case ops.Fill():
+            return np.broadcast_to(filling(op, known), shape)
+        case ops.Range():
+            return np.arange(*(known.integers(each)[0] for each in op.operands), dtype=dtype)
+        case ops.Concat():
+            return np.concatenate([known.items(each) for each in op.operands], op.axis)
+        case ops.Stack():
+            return np.stack([known.items(each) for each in op.operands], op.axis)
+    if type(op) in ON_NUMBERS:
+        return _elementwise(op, [known.items(each) for each in op.operands], dtype)
+    if not op.operands:
         raise Unknowable
-    return _moved(value, node, known.items(node.operands[0]), shape, known).reshape(shape)
+    return _moved(value, op, known.items(op.operands[0]), shape, known).reshape(shape)
 
 
-def measured(node: Node, known: Known) -> sizes.Shape:
-    """What a `shape` op gives."""
-    return known.shape(node.operands[0])[node.attrs.get("start") : node.attrs.get("stop")]
+def measured(op: ops.ShapeOf, known: Known) -> sizes.Shape:
+    return known.shape(op.operands[0])[op.start : op.stop]
 
 
-def filling(node: Node, known: Known) -> Array:
-    """The one number that a `fill` op repeats."""
-    given = node.attrs["value"]
-    return (known.items(given) if isinstance(given, Value) else np.asarray(given)).reshape(())
+def filling(op: ops.Fill, known: Known) -> Array:
+    """The one number that the op repeats."""
+    return (known.items(op.value) if isinstance(op.value, Value) else op.value).reshape(())
 
 
-def _moved(value: Value, node: Node, x: Array, shape: tuple[int, ...], known: Known) -> Array:
-    if node.kind in RESHAPES:
-        return x
-    if node.kind == "expand":
-        return np.broadcast_to(x, shape)
-    if node.kind == "product" and x.ndim == 1:
-        return np.array(sizes.product(known.sizes(node.operands[0])), object)
-    if node.kind == "gather":
-        [axis] = known.integers(node.attrs["axis"])
-        return np.asarray(x.take(known.integers(node.operands[1]), axis), x.dtype)
-    if node.kind not in indexing.KINDS:
-        raise Unknowable
+def _moved(value: Value, op: Meaning, x: Array, shape: tuple[int, ...], known: Known) -> Array:
+    match op:
+        case ops.Reshaping():
+            return x
+        case ops.Expand():
+            return np.broadcast_to(x, shape)
+        case ops.Reduce(to="product") if x.ndim == 1:
+            return np.array(sizes.product(known.sizes(op.operands[0])), object)
+        case ops.Gather():
+            [axis] = known.integers(op.axis)
+            return np.asarray(x.take(known.integers(op.operands[1]), axis), x.dtype)
     for axis, (start, count, step) in indexing.block_of(value, known).cuts.items():
         if start is None or count is None:
             raise Unknowable
@@ -140,12 +133,12 @@ def _moved(value: Value, node: Node, x: Array, shape: tuple[int, ...], known: Kn
     return x
 
 
-def _elementwise(node: Node, operands: list[Array], dtype: str) -> Array:
+def _elementwise(op: Meaning, operands: list[Array], dtype: str) -> Array:
     if all(each.dtype != object for each in operands):
-        return compute(node, operands, dtype)
-    if node.kind in ("cast", "identity") and dtype in ("int32", "int64"):
+        return compute(op, operands, dtype)
+    if isinstance(op, ops.Cast | ops.Identity) and dtype in ("int32", "int64"):
         return operands[0]
-    if node.kind not in _ON_FORMULAS:
+    if type(op) not in _ON_FORMULAS:
         raise Unknowable
-    apply = np.frompyfunc(_ON_FORMULAS[node.kind], len(operands), 1)
-    return np.asarray(apply(*operands), bool if node.kind in TESTS else object)
+    apply = np.frompyfunc(_ON_FORMULAS[type(op)], len(operands), 1)
+    return np.asarray(apply(*operands), bool if isinstance(op, ops.Test) else object)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from annc_opt.ir import Constant, Graph, Node, Replacement, View
+from annc_opt.ir import Constant, Graph, Node, Replacement, View, ops
 from annc_opt.ir.constant import Source
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.passes.context import Context
@@ -22,7 +22,7 @@ from annc_opt.products import Skip
 def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
     plain = []
     for node in view.nodes:
-        if node.kind == "conv" and not context.is_claimed(node):
+        if node.is_a(ops.Convolution) and not context.is_claimed(node):
             try:
                 plain.append(_layer(node, context))
             except Refusal as refusal:
@@ -64,7 +64,7 @@ def _extended(
         fold_scales = layer.weight.main_source not in unscaled
         fused = epilogue.extend(layer, view, context, fold_scales, activations.RULES)
         if fused.activation == "leaky-relu":
-            fused = replace(fused, slope=fused.nodes[-1].attrs["slope"])
+            fused = replace(fused, slope=fused.nodes[-1].expect(ops.LeakyRelu).slope)
         context.claim(fused.nodes)
         layers.append(fused)
     return layers
@@ -90,5 +90,5 @@ def _replace(
 
 
 def _skip(layer: Layer, reason: str) -> Skip:
-    node = next(node for node in layer.nodes if node.kind == "conv")
+    node = next(node for node in layer.nodes if node.is_a(ops.Convolution))
     return Skip(layer.name, reason, KIND, node.site, layer.op)

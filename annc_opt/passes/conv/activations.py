@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from annc_opt.ir import Node, Value
+from annc_opt.ir import Node, Value, ops
 from annc_opt.passes.context import Context
 from annc_opt.passes.matmul import activations
 from annc_opt.passes.matmul.activations import Activation, Scalar
@@ -22,11 +22,14 @@ def single_op(x: Value, context: Context, scalar: Scalar) -> Activation | None:
     node = x.sole_reader
     if not (node and context.is_free(node) and node.operands and node.operands[0] is x):
         return None
-    if node.kind == "clip" and (node.attrs["low"], node.attrs["high"]) == (0, 6):
-        return Activation("relu6", [node])
-    if node.kind == "leaky_relu" and math.isfinite(node.attrs["slope"]):
-        return Activation("leaky-relu", [node])
-    return Activation("hard-swish", [node]) if node.kind == "hard_swish" else None
+    match node.meaning:
+        case ops.Clip(low=0, high=6):
+            return Activation("relu6", [node])
+        case ops.LeakyRelu(slope=slope) if math.isfinite(slope):
+            return Activation("leaky-relu", [node])
+        case ops.HardSwish():
+            return Activation("hard-swish", [node])
+    return None
 
 
 class _Gate(NamedTuple):
@@ -65,22 +68,22 @@ def _follow(gate: _Gate, node: Node, value: Value, x: Value, scalar: Scalar) -> 
     slope, offset, height, is_times_x = gate
     other = next((each for each in node.operands if each is not value), None)
     number = scalar(other) if other else None
-    if node.kind == "mul" and other is x and height and not is_times_x:
+    if node.is_a(ops.Mul) and other is x and height and not is_times_x:
         return gate._replace(is_times_x=True)
-    if number and (node.kind == "mul" or (node.kind == "div" and node.operands[0] is value)):
-        factor = number if node.kind == "mul" else 1 / number
+    if number and (node.is_a(ops.Mul) or (node.is_a(ops.Div) and node.operands[0] is value)):
+        factor = number if node.is_a(ops.Mul) else 1 / number
         if height is None:
             return _Gate(slope * factor, offset * factor)
         return gate._replace(height=height * factor)
     if height is not None:
         return None
-    if node.kind == "add" and number:
-        return _Gate(slope, offset + number)
-    if node.kind == "clip" and node.attrs["low"] == 0 and (high := node.attrs["high"]) > 0:
-        return _Gate(slope / high, offset / high, high)
-    if node.kind == "hard_sigmoid":
-        alpha, beta = node.attrs["alpha"], node.attrs["beta"]
-        return _Gate(slope * alpha, offset * alpha + beta, 1.0)
+    match node.meaning:
+        case ops.Add() if number:
+            return _Gate(slope, offset + number)
+        case ops.Clip(low=0, high=high) if high > 0:
+            return _Gate(slope / high, offset / high, high)
+        case ops.HardSigmoid(alpha=alpha, beta=beta):
+            return _Gate(slope * alpha, offset * alpha + beta, 1.0)
     return None
 
 

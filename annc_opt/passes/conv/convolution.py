@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from annc_opt.ir import Constant, Node, Value
+from annc_opt.ir import Constant, Node, Value, ops
 from annc_opt.ir.constant import type_name
 from annc_opt.passes.conv.layer import Layer
 from annc_opt.passes.matmul.einsum import Refusal
@@ -22,16 +22,16 @@ def recognize(node: Node) -> Layer:
     if node.meaning.obstacle or node.result is None:
         raise Refusal(node.meaning.obstacle or "it has no result")
     x, operand, *bias = node.operands
-    stored, attrs = _filter(x, operand), node.attrs
-    is_channels_first = attrs["is_channels_first"]
+    stored, op = _filter(x, operand), node.expect(ops.Convolution)
+    is_channels_first = op.is_channels_first
     rank = len(stored.shape) - 2
     if is_channels_first:
         stored = stored.transpose((*range(2, rank + 2), 1, 0))
     *size, depth, filters = stored.shape
-    if attrs["is_depthwise"]:
+    if op.is_depthwise:
         groups, depth, filters = depth, 1, depth * filters
     else:
-        groups = attrs["groups"] or _groups(x, depth)
+        groups = op.groups or _groups(x, depth)
     if x.rank not in (None, rank + 2) or any(each.shape not in (None, (filters,)) for each in bias):
         raise Refusal("its input or its bias does not fit its filter")
     try:
@@ -46,7 +46,7 @@ def recognize(node: Node) -> Layer:
             bias=bias[0] if bias else None,
             folded=folds_behind(stored),
             x=x,
-            window=_window(node, tuple(size)),
+            window=_window(op, tuple(size)),
             channels=depth * groups,
             groups=groups,
             is_channels_first=is_channels_first,
@@ -83,14 +83,14 @@ def _groups(x: Value, depth: int) -> int:
     return channels // depth
 
 
-def _window(node: Node, size: tuple[int, ...]) -> Window:
-    attrs, ones = node.attrs, (1,) * len(size)
-    strides, dilations = attrs["strides"] or ones, attrs["dilations"] or ones
-    padding = attrs["padding"] or (0, 0) * len(size)
-    if attrs["size"] not in ((), size):
+def _window(op: ops.Convolution, size: tuple[int, ...]) -> Window:
+    ones = (1,) * len(size)
+    strides, dilations = op.strides or ones, op.dilations or ones
+    padding = op.padding or (0, 0) * len(size)
+    if op.size not in ((), size):
         raise Refusal("its kernel_shape is not its filter's")
     # With these, versions of ONNX Runtime crop the image or fail, against the specification.
     is_sparse = max(dilations) > 1 or any(s > k + 1 for s, k in zip(strides, size, strict=True))
-    if is_sparse and isinstance(padding, str) and attrs["is_channels_first"]:
+    if is_sparse and isinstance(padding, str) and op.is_channels_first:
         raise Refusal("hosts differ on automatic padding with such strides or dilations")
     return Window(size, strides, dilations, padding)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from annc_opt.ir import Graph, Node, Shape, Value
+from annc_opt.ir import Graph, Node, Shape, Value, ops
 from annc_opt.passes.conv.layer import Layer
 from kpgemm._ops.window import Window
 
@@ -56,14 +56,15 @@ class Estimates:
         if not given:
             return None
         sides, channels = max(given, key=lambda image: image.size)
-        if node.kind == "concat":
+        if node.is_a(ops.Concat):
             channels = sum(image.channels for image in given)
-        elif node.kind == "pool":
-            window = node.attrs["window"]
-            fits = window and window.rank == len(sides)
-            sides = _slid(window, sides) if fits else (1,) * len(sides)
-        elif node.kind == "upsample" and len(node.attrs["scales"]) == len(sides):
-            sides = tuple(a * b for a, b in zip(sides, node.attrs["scales"], strict=True))
+        elif pooling := node.means(ops.Pooling):
+            window = pooling.op.window
+            sides = (
+                _slid(window, sides) if window and window.rank == len(sides) else (1,) * len(sides)
+            )
+        elif (upsample := node.means(ops.Upsample)) and len(upsample.op.scales) == len(sides):
+            sides = tuple(a * b for a, b in zip(sides, upsample.op.scales, strict=True))
         return Image(sides, channels)
 
     def _corrected(self, image: Image, value: Value) -> Image:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from annc_opt.ir import Value
+from annc_opt.ir import Value, ops
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.passes.conv.channels_last.step import Step
 from annc_opt.passes.conv.layer import Layer
@@ -23,12 +23,12 @@ def parts(
     (node, *_), joined = step.nodes, step.outputs[0]
     layers = [each for each in readers if isinstance(each, Layer)]
     if (
-        node.kind != "concat"
+        not node.is_a(ops.Concat)
         or len(step.inputs) not in _PARTS
         or not 0 < len(layers) == len(readers)
     ):
         return ()
-    if node.attrs["axis"] not in (1, 1 - layers[0].rank):
+    if node.expect(ops.Concat).axis not in (1, 1 - layers[0].rank):
         return ()
     counts = [_channels(value, shapes) for value in step.inputs]
     total = sum(counts) if all(counts) else None

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from annc_opt.ir import ops
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv.layer import Layer
 
@@ -17,9 +18,9 @@ MOST = 1 << 12  # more is no convolution's padding, and may be past what a tag c
 
 def fold(layer: Layer, context: Context) -> Layer:
     node = layer.x.producer
-    if not (node and node.kind == "pad" and node.attrs["is_zero"] and context.is_free(node)):
+    if not (node and (pad := node.means(ops.Pad)) and pad.is_zero and context.is_free(node)):
         return layer
-    pads, rank = node.attrs["pads"], layer.rank
+    pads, rank = pad.pads, layer.rank
     if len(pads) != 2 * rank or node.graph is not layer.result.graph:
         return layer
     first = 2 if layer.is_channels_first else 1

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from annc_opt.ir import Value
+from annc_opt.ir import Value, ops
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv.channels_last.step import Role, Step
 from annc_opt.passes.conv.estimates import Estimates, Image
@@ -44,7 +44,9 @@ def against_layer(layer: Layer, sizes: Estimates, context: Context) -> str | Non
     """The reason to leave a channels-last layer with TensorFlow, if there is one."""
     y = sizes.of(layer.result, layer.rank)
     # TensorFlow reorders the filter on each call, and runs much of what we fuse as passes.
-    passes = sum(node.kind not in ("conv", "identity", "") for node in layer.nodes[2:])
+    passes = sum(
+        not node.is_a(ops.Convolution, ops.Identity, ops.Unknown) for node in layer.nodes[2:]
+    )
     host = 1.3 * _blocked(layer, y) + _REORDER * layer.weight.size + _MOVE * y.size * passes
     host += 10 * _CALL
     return _verdict(Times(host, _ours(layer, y, context)), context, "it")
@@ -79,7 +81,7 @@ def _step_times(step: Step, region: Region, sizes: Estimates) -> Times:
     size = sum(sizes.of(value, region.rank).size for value in step.outputs)
     # The host leaves its blocked layout to broadcast, as in squeeze-and-excite.
     reorders = 2 if len(given) > 1 and region.rank == 4 else 0
-    passes = 2 if step.nodes[0].kind == "batch_norm" else 1
+    passes = 2 if step.nodes[0].is_a(ops.BatchNorm) else 1
     ours = _MOVE * size * passes * (1 if step.role is Role.WINDOW else 1.3)
     host = (_MOVE + reorders * _REORDER) * size
     return Times(host, 0 if step.outputs[0] in region.unjoined else ours)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from annc_opt.ir import Constant, Replacement, View
+from annc_opt.ir import Constant, Replacement, View, ops
 from annc_opt.ir.constant import Source
 from annc_opt.passes.context import Context
 from annc_opt.passes.matmul import chain, epilogue, input_scale
@@ -48,7 +48,7 @@ def _is_best_left_alone(runs: Sequence[Sequence[Linear]], view: View, context: C
     """Beside anything that we gain on, what a tiny product loses does not show."""
     if not (context.has_every_pass and context.precision == "f32"):
         return False
-    is_ours = (node.kind == "call" or context.is_claimed(node) for node in view.nodes)
+    is_ours = (node.is_a(ops.TaggedCall) or context.is_claimed(node) for node in view.nodes)
     return all(chain.cannot_win(run, view) for run in runs) and not any(is_ours)
 
 
@@ -59,9 +59,9 @@ def _match(
     found: list[Linear | Skip] = []
     forms = defaultdict(set)
     for node in view.nodes:
-        if node.kind == "attention" and node.attrs["weight"] and not context.is_claimed(node):
+        if (op := node.means(ops.HostAttention)) and op.weight and not context.is_claimed(node):
             found.append(Skip(node.name, _INSIDE_ATTENTION, site=node.site))
-        if node.kind not in ("matmul", "einsum") or context.is_claimed(node):
+        if not node.is_a(ops.Multiplying) or context.is_claimed(node):
             continue
         plain = recognize(node, view, context)
         if isinstance(plain, Skip):

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from annc_opt.ir import Node, Value
+from annc_opt.ir import Meaning, Node, Value, ops
 from annc_opt.passes.context import Context
 
 MAX_NODES = 24
@@ -133,23 +133,21 @@ _KNOWN = {
     "gelu": _gelu(_X),
     "gelu-tanh": _gelu(_X, "tanh"),
 }
-# By the kind of op. Each takes the node's attributes, then its operands.
-_OPS: dict[str, Callable[..., _Formula]] = {
-    "add": lambda attrs, a, b: a + b,
-    "sub": lambda attrs, a, b: a + -b,
-    "mul": lambda attrs, a, b: a * b,
-    "div": lambda attrs, a, b: a * _number(1 / b.number()),
-    "pow": lambda attrs, a, b: _power(a, b),
-    "neg": lambda attrs, x: -x,
-    "square": lambda attrs, x: x * x,
-    "identity": lambda attrs, x: x,
-    "relu": lambda attrs, x: _call("relu", x),
-    "sigmoid": lambda attrs, x: _call("sigmoid", x),
-    "tanh": lambda attrs, x: _call("tanh", x),
-    "erf": lambda attrs, x: _call("erf", x),
-    "erfc": lambda attrs, x: _number(1) + -_call("erf", x),
-    "gelu": lambda attrs, x: _gelu(x, attrs["approximate"]),
-    "swish": lambda attrs, x: _swish(x, attrs["alpha"]),
+# The ops without attributes that an activation can be spelled with.
+_OPS: dict[type[Meaning], Callable[..., _Formula]] = {
+    ops.Add: lambda a, b: a + b,
+    ops.Sub: lambda a, b: a + -b,
+    ops.Mul: lambda a, b: a * b,
+    ops.Div: lambda a, b: a * _number(1 / b.number()),
+    ops.Pow: lambda a, b: _power(a, b),
+    ops.Neg: lambda x: -x,
+    ops.Square: lambda x: x * x,
+    ops.Identity: lambda x: x,
+    ops.Relu: lambda x: _call("relu", x),
+    ops.Sigmoid: lambda x: _call("sigmoid", x),
+    ops.Tanh: lambda x: _call("tanh", x),
+    ops.Erf: lambda x: _call("erf", x),
+    ops.Erfc: lambda x: _number(1) + -_call("erf", x),
 }
 
 
@@ -198,7 +196,9 @@ def _only_read_by(value: Value, nodes: list[Node]) -> bool:
 
 def _evaluate(node: Node, formulas: dict[Value, _Formula], scalar: Scalar) -> _Formula | None:
     """None while an operand is not known."""
-    if node.kind not in _OPS or node.attrs.get("is_named"):
+    op = node.meaning
+    is_named = isinstance(op, ops.Identity) and op.is_named
+    if is_named or not (type(op) in _OPS or isinstance(op, ops.Gelu | ops.Swish)):
         raise _Unlike
     operands = []
     for value in node.operands:
@@ -208,4 +208,6 @@ def _evaluate(node: Node, formulas: dict[Value, _Formula], scalar: Scalar) -> _F
             operands.append(_number(number))
         else:
             return None
-    return _OPS[node.kind](node.attrs, *operands)
+    if isinstance(op, ops.Gelu):
+        return _gelu(operands[0], op.approximate)
+    return _swish(operands[0], op.alpha) if isinstance(op, ops.Swish) else _OPS[type(op)](*operands)

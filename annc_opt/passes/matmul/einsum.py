@@ -14,8 +14,8 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
 
-from annc_opt.ir import Node, Shape, Sizes, View
-from annc_opt.ir.graph import ANY_RANK
+from annc_opt.ir import Shape, Sizes, View, ops
+from annc_opt.ir.ops import ANY_RANK
 from annc_opt.passes.matmul.linear import Linear
 
 UNKNOWN_RANK = "packing it needs the other operand's rank, which is unknown"
@@ -32,14 +32,14 @@ class Refusal(Exception):
     """Why a product is left alone, in the user's terms."""
 
 
-def lower(linear: Linear, node: Node, view: View) -> Linear:
+def lower(linear: Linear, op: ops.Einsum, view: View) -> Linear:
     """`linear` has the node's operands as they are. Raises Refusal if this is no product."""
-    x, w, y = _terms(node.attrs["equation"], linear.is_left)
+    x, w, y = _terms(op.equation, linear.is_left)
     spare = len(linear.weight.shape) - len(w.replace(_ANY, ""))
     if spare < 0 or (spare and _ANY not in w):
         raise Refusal(NO_PRODUCT)
     w = w if spare else w.replace(_ANY, "")
-    if node.attrs.get("stretches"):
+    if op.stretches:
         _require_equal_sums(x, w, y, linear.x.shape, linear.weight.shape)
     may_flip_batch = "batched transposed operand" not in view.lacks
     try:

@@ -15,9 +15,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar
 
-from annc_opt.ir import Constant, Node, Value, View
+from annc_opt.ir import Constant, Node, Value, View, ops
 from annc_opt.ir.constant import FLOAT64
-from annc_opt.ir.graph import ANY_RANK
+from annc_opt.ir.ops import ANY_RANK
 from annc_opt.passes.context import Context
 from annc_opt.passes.matmul import activations, scales
 from annc_opt.passes.matmul.activations import Activation, Scalar
@@ -47,7 +47,7 @@ def extend(
         if (after := steps.take(state, node)) is None:
             break
         state = replace(after, nodes=(*state.nodes, node), result=node.result)
-        if node.kind not in ("reshape", "identity"):  # these are worth passing only to get further
+        if not node.is_a(ops.Reshape, ops.Identity):  # these are worth passing only to get further
             best = state
         if state.activation:
             break
@@ -61,7 +61,7 @@ def extend(
 
 
 def passes_through(node: Node) -> bool:
-    return node.kind == "identity" and not node.attrs.get("is_named")
+    return bool((op := node.means(ops.Identity)) and not op.is_named)
 
 
 def bias_values(fused: Fused) -> Constant | None:
@@ -84,16 +84,16 @@ class _Steps(Generic[F]):
     def take(self, state: F, node: Node) -> F | None:
         if passes_through(node):
             return state
-        if node.kind == "reshape" and node.operands[0] is state.result:
+        if node.is_a(ops.Reshape) and node.operands[0] is state.result:
             return _reshaped(state, node) if state.takes_reshape() else None
         others = [each for each in node.operands if each is not state.result]
         if len(others) == len(node.operands):
             return None
-        if node.kind == "bias_gelu":
+        if node.is_a(ops.BiasGelu):
             return _with_bias_gelu(state, node) if self._has_gelu else None
         with contextlib.suppress(ValueError):
             return self._fold(state, node, others)
-        return _added(state, node, others[0]) if node.kind == "add" else None
+        return _added(state, node, others[0]) if node.is_a(ops.Add) else None
 
     def _fold(self, state: F, node: Node, others: Sequence[Value]) -> F:
         if state.features is None or (state.bias and not self.folded.shift):
@@ -104,7 +104,7 @@ class _Steps(Generic[F]):
         folded = self.folded.then(step)
         weight = self._scaled(folded.scale) if step.scale and folded.scale else state.weight
         # A bias that is added just as the graph holds it needs no new tensor.
-        stored = others[0].constant if node.kind == "add" and not state.bias else None
+        stored = others[0].constant if node.is_a(ops.Add) and not state.bias else None
         is_stored = stored and stored.size == state.n and not stored.is_computed
         self.folded, self.has_folded = folded, self.has_folded or not is_stored
         return replace(state, weight=weight, bias=others[0] if is_stored else folded.shift)
@@ -112,7 +112,7 @@ class _Steps(Generic[F]):
 
 def _added(state: F, node: Node, other: Value) -> F | None:
     """The state after adding a value that is not folded."""
-    if node.attrs.get("is_bias") and node.operands[1] is other:
+    if node.expect(ops.Add).is_bias and node.operands[1] is other:
         # The op demands as many values as there are features, unless a residual widened them.
         ends_in_n = state.features == (state.n,) and not state.is_left
         fits = ends_in_n and not state.bias and not (state.residual and state.n == 1)
@@ -125,7 +125,7 @@ def _with_bias_gelu(state: F, node: Node) -> F | None:
     y, bias = node.operands
     if y is not state.result or state.bias or not scales.is_bias(bias, state):
         return None
-    name = "gelu" if node.attrs["approximate"] == "none" else "gelu-tanh"
+    name = "gelu" if node.expect(ops.BiasGelu).approximate == "none" else "gelu-tanh"
     return replace(state, bias=bias, activation=name)
 
 
@@ -148,10 +148,10 @@ def _last_entries(shape: Value) -> Sequence[int]:
     if (whole := shape.integers) is not None:
         return whole
     maker = shape.producer
-    if maker and maker.kind == "stack":
+    if maker and maker.is_a(ops.Stack):
         return [size for each in maker.operands for size in each.integers or [-1]]
     entries: list[int] = []
-    for part in reversed(maker.operands if maker and maker.kind == "concat" else ()):
+    for part in reversed(maker.operands if maker and maker.is_a(ops.Concat) else ()):
         if part.integers is None:
             break
         entries[:0] = part.integers

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from annc_opt.ir import Node, Value, View
+from annc_opt.ir import Node, Value, View, ops
 from annc_opt.ir.constant import FLOAT64, compute, vector_times_matrix
-from annc_opt.ir.graph import ANY_RANK
+from annc_opt.ir.ops import ANY_RANK
 from annc_opt.passes.context import Context
 from annc_opt.passes.matmul import scales
 from annc_opt.passes.matmul.epilogue import MAX_STEPS, bias_values, passes_through
@@ -53,7 +53,7 @@ def _step(node: Node, x: Value, k: int) -> Affine:
         return Affine()
     step = scales.affine(node, x, (k,), ANY_RANK)
     may_widen = any(each.constant and each.constant.size > 1 for each in node.operands)
-    if may_widen and node.kind != "batch_norm" and (x.shape or [None])[-1] != k:
+    if may_widen and not node.is_a(ops.BatchNorm) and (x.shape or [None])[-1] != k:
         raise ValueError("the constants may be what gives x its k features")
     return step
 
@@ -76,7 +76,7 @@ def _folded(linear: Linear, before: Affine) -> Linear:
 
 def _is_divided_by_deviation(x: Value) -> bool:
     maker = x.producer
-    if maker and maker.kind == "cast":
+    if maker and maker.is_a(ops.Cast):
         maker = maker.operands[0].producer
-    factors = maker.operands if maker and maker.kind in ("div", "mul") else ()
-    return any(e.producer and e.producer.kind in ("sqrt", "reciprocal", "div") for e in factors)
+    factors = maker.operands if maker and maker.is_a(ops.Div, ops.Mul) else ()
+    return any(e.producer and e.producer.is_a(ops.Sqrt, ops.Reciprocal, ops.Div) for e in factors)

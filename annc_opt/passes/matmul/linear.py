@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from annc_opt.ir import Call, Copy, Packed, Shape, Stock, Term, Value
+from annc_opt.ir import Call, Copy, Packed, Shape, Stock, Term, Value, ops
 from annc_opt.ir.constant import literal
-from annc_opt.ir.graph import ANY_RANK
+from annc_opt.ir.ops import ANY_RANK
 from annc_opt.passes.matmul.fused import Fused, reshape_end
 from annc_opt.products import Product
 from kpgemm._ops.matmul import Op
@@ -55,7 +55,8 @@ class Linear(Fused):
             return True
         # The residual has the reshaped form, so x must be able to take that form instead.
         reshape, *others = self.reshapes
-        may_copy_sizes = reshape.attrs["zero_copies"] and 0 in (reshape.operands[1].integers or [0])
+        zero_copies = reshape.expect(ops.Reshape).zero_copies
+        may_copy_sizes = zero_copies and 0 in (reshape.operands[1].integers or [0])
         is_plain = not (self.is_left or self.transposed or len(self.weight.shape) > 2)
         return is_plain and self.features == (self.n,) and not (others or may_copy_sizes)
 
@@ -65,7 +66,9 @@ class Linear(Fused):
         if self.residual and reshapes:
             sizes = Stock("slice", reshapes[0].operands[1:], {"axis": 0, "start": 0, "stop": -1})
             shape = Stock("append", (sizes,), {"values": (self.k,)})
-            x = Stock("reshape", (x, shape), reshapes[0].attrs)
+            x = Stock(
+                "reshape", (x, shape), {"zero_copies": reshapes[0].expect(ops.Reshape).zero_copies}
+            )
             ranks, reshapes = ANY_RANK, ()
 
         residual = self.residual and self.widened(self.residual)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from annc_opt.ir import Constant, Node, Value, View
+from annc_opt.ir import Constant, Node, Value, View, ops
 from annc_opt.ir.constant import ARITHMETIC, last_axes_swapped, type_name
 from annc_opt.passes.context import Context
 from annc_opt.passes.matmul import einsum, scales
@@ -28,7 +28,7 @@ def recognize(node: Node, view: View, context: Context) -> Linear | Skip:
     try:
         if node.meaning.obstacle:
             raise Refusal(node.meaning.obstacle)
-        linear = _tagged(node) if node.kind == "call" else _stock(node, view)
+        linear = _tagged(node) if node.is_a(ops.TaggedCall) else _stock(node, view)
     except Refusal as refusal:
         return Skip(node.name, str(refusal), site=node.site)
     except ValueError:
@@ -38,7 +38,7 @@ def recognize(node: Node, view: View, context: Context) -> Linear | Skip:
 
 
 def _stock(node: Node, view: View) -> Linear:
-    if node.kind not in ("matmul", "einsum") or node.result is None:
+    if not node.is_a(ops.Multiplying) or node.result is None:
         raise Refusal("it is not a matrix product")
     side, weight = _constant_side(node.operands[0], node.operands[1])
     is_half = weight.dtype == np.float16
@@ -59,9 +59,9 @@ def _stock(node: Node, view: View) -> Linear:
         x=node.operands[1 - side],
         x_ranks=range(0),
     )
-    if node.kind == "einsum":
-        return einsum.lower(linear, node, view)
-    return _with_ending(_matmul(linear, node, view), node)
+    if op := node.means(ops.MatMul):
+        return _with_ending(_matmul(linear, op, view), op)
+    return einsum.lower(linear, node.expect(ops.Einsum), view)
 
 
 def _constant_side(a: Value, b: Value) -> tuple[int, Constant]:
@@ -80,11 +80,11 @@ def _constant_side(a: Value, b: Value) -> tuple[int, Constant]:
     return side, weight
 
 
-def _matmul(linear: Linear, node: Node, view: View) -> Linear:
+def _matmul(linear: Linear, op: ops.MatMul, view: View) -> Linear:
     side = int(not linear.is_left)
-    flips, ranks = (node.attrs["transpose_a"], node.attrs["transpose_b"]), node.attrs["ranks"]
-    weight, x_ranks, transposed = linear.weight, ranks[1 - side], flips[1 - side]
-    if len(weight.shape) not in ranks[side]:
+    flips = op.transposes
+    weight, x_ranks, transposed = linear.weight, op.ranks[1 - side], flips[1 - side]
+    if len(weight.shape) not in op.ranks[side]:
         raise Refusal("its weight is not a matrix")
     is_vector = len(weight.shape) == 1
     must_move = transposed and "batched transposed operand" in view.lacks
@@ -117,10 +117,10 @@ def _with_output_axes(linear: Linear) -> Linear:
     return replace(linear, features=features, ranks=range(least, most + 1))
 
 
-def _with_ending(linear: Linear, node: Node) -> Linear:
+def _with_ending(linear: Linear, op: ops.MatMul) -> Linear:
     """What the node itself does after it multiplies."""
-    alpha, beta = node.attrs.get("alpha", 1.0), node.attrs.get("beta", 1.0)
-    addend = node.operands[2] if beta and len(node.operands) > 2 else None
+    alpha, beta = op.alpha, op.beta
+    addend = op.operands[2] if beta and len(op.operands) > 2 else None
     is_vector = linear.split is not None or linear.dropped_axis is not None
     if alpha != 1 or (addend and (beta != 1 or is_vector)):
         linear = replace(linear, alpha=alpha, addend=addend, beta=beta)
@@ -128,7 +128,7 @@ def _with_ending(linear: Linear, node: Node) -> Linear:
         linear = replace(linear, bias=addend)
     else:
         linear = replace(linear, residual=addend)
-    if activation := node.attrs.get("activation"):
+    if activation := op.activation:
         if linear.is_open and activation.kind in ACTIVATIONS:
             return replace(linear, activation=activation.kind)
         return replace(linear, last=activation)
@@ -136,7 +136,8 @@ def _with_ending(linear: Linear, node: Node) -> Linear:
 
 
 def _tagged(node: Node) -> Linear:
-    op = node.attrs["op"]
+    call = node.expect(ops.TaggedCall)
+    op = call.op
     if not isinstance(op, Op) or node.result is None:
         raise Refusal("it is not a matrix product")
     (x, packed, *addends), stored = node.operands, op.format
@@ -145,7 +146,7 @@ def _tagged(node: Node) -> Linear:
         raise Refusal("its packed weight is not a constant that matches its tag")
     linear = Linear(
         name=node.name,
-        weights=node.attrs["weights"],
+        weights=call.weights,
         nodes=(node,),
         result=node.result,
         weight=flat.apply(_packing.unpack, stored, shape=stored.shape, dtype=np.float32),
@@ -157,7 +158,7 @@ def _tagged(node: Node) -> Linear:
         residual=addends[-1] if op.residual else None,
         activation=op.activation,
         x=x,
-        x_ranks=node.attrs["ranks"],
+        x_ranks=call.ranks,
         transposed=op.transposed,
     )
     return _with_output_axes(linear)

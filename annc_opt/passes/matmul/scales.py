@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from annc_opt.ir import Array, Constant, Node, Shape, Value
+from annc_opt.ir import Array, Constant, Node, Shape, Value, ops
 from annc_opt.ir.constant import FLOAT64, compute, literal
 from annc_opt.passes.matmul.fused import Fold, Fused
 
@@ -58,19 +58,19 @@ def affine(node: Node, y: Value, features: Shape, ranks: range) -> Affine:
     constants = [each.cast(FLOAT64) for each in others if each and each.dtype.kind == "f"]
     if not node.result or len(constants) != len(node.operands) - 1:
         raise ValueError("not all other operands are constant")
-    match node.kind, node.operands[0] is y, constants:
-        case "add", _, [c]:
+    match node.meaning, node.operands[0] is y, constants:
+        case ops.Add(), _, [c]:
             step = Affine(shift=c)
-        case "sub", True, [c]:
+        case ops.Sub(), True, [c]:
             step = Affine(shift=compute("neg", c))
-        case "sub", False, [c]:
+        case ops.Sub(), False, [c]:
             step = Affine(literal(-1.0), c)
-        case "mul", _, [c]:
+        case ops.Mul(), _, [c]:
             step = Affine(c)
-        case "div", True, [c]:
+        case ops.Div(), True, [c]:
             step = Affine(compute("reciprocal", c))
-        case "batch_norm", True, [_, _, _, _]:
-            step = _batch_norm(node, ranks.start if len(ranks) == 1 else y.rank, *constants)
+        case ops.BatchNorm() as op, True, [_, _, _, _]:
+            step = _batch_norm(op, ranks.start if len(ranks) == 1 else y.rank, *constants)
         case _:
             raise ValueError("not a constant scale or shift")
     return Affine(*(term and _flattened(term, y, features, ranks) for term in step))
@@ -119,13 +119,13 @@ def describe(scale: Constant) -> Fold:
     return Fold("constant scale", not np.isin(np.abs(fractions), (0, 0.5)).all())
 
 
-def _batch_norm(node: Node, rank: int | None, *parameters: Constant) -> Affine:
-    axis = node.attrs["axis"]
+def _batch_norm(op: ops.BatchNorm, rank: int | None, *parameters: Constant) -> Affine:
+    axis = op.axis
     if axis >= 0 and (rank or 0) <= axis:
         raise ValueError("the axis of the features is unknown")
     shape = (-1, *[1] * (-axis - 1 if axis < 0 else (rank or 0) - axis - 1))
     gamma, beta, mean, variance = (each.reshape(shape) for each in parameters)
-    spread = compute("rsqrt", compute("add", variance, literal(float(node.attrs["epsilon"]))))
+    spread = compute("rsqrt", compute("add", variance, literal(float(op.epsilon))))
     scale = compute("mul", gamma, spread)
     return Affine(scale, compute("sub", beta, compute("mul", mean, scale)))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from annc_opt.ir import Node, Replacement, View
+from annc_opt.ir import Meaning, Node, Replacement, View, ops
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.symbolic.known import Unknowable
 from annc_opt.passes.context import Context
@@ -22,19 +22,19 @@ _UNKNOWN_SHAPES = "the shapes of its operands cannot be worked out from those of
 
 
 class _Rule(NamedTuple):
-    starts: tuple[str, ...]  # kinds of node
+    starts: tuple[type[Meaning], ...]
     fuse: Callable[[Node, Scope], Iterator[Replacement]]
     kind: str  # in the report
 
 
 # Attention comes first: it merges the products that rotary positions then read.
 _RULES = (
-    _Rule(("softmax",), attention.fuse, attention.KIND),
-    _Rule(("attention",), attention_op.fuse, attention.KIND),
-    _Rule(("add",), rotary.fuse, rotary.KIND),
-    _Rule(("norm",), norm.fuse_op, norm.KIND),
-    _Rule(("sqrt", "rsqrt", "pow"), norm.fuse_spelled, norm.KIND),
-    _Rule(("mul",), gate.fuse, gate.KIND),
+    _Rule((ops.Softmax,), attention.fuse, attention.KIND),
+    _Rule((ops.HostAttention,), attention_op.fuse, attention.KIND),
+    _Rule((ops.Add,), rotary.fuse, rotary.KIND),
+    _Rule((ops.Normalization,), norm.fuse_op, norm.KIND),
+    _Rule((ops.Sqrt, ops.Rsqrt, ops.Pow), norm.fuse_spelled, norm.KIND),
+    _Rule((ops.Mul,), gate.fuse, gate.KIND),
 )
 
 
@@ -44,7 +44,7 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
         scope = Scope(graph, view, context, inference)
         for rule in _RULES:
             for node in graph.nodes:
-                if node.kind in rule.starts and not context.is_claimed(node):
+                if node.is_a(*rule.starts) and not context.is_claimed(node):
                     yield from _apply(rule, node, scope)
         yield from measuring.redirect(scope)
 

@@ -11,8 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from annc_opt.ir import Call, Node, Replacement
-from annc_opt.ir.symbolic import contraction
+from annc_opt.ir import Call, Node, Replacement, ops
 from annc_opt.passes.transformer import merge, scores
 from annc_opt.passes.transformer.layout import best_layout
 from annc_opt.passes.transformer.scope import Scope, numbered
@@ -61,7 +60,7 @@ def fuse(softmax: Node, scope: Scope) -> Iterator[Replacement]:
         softmax=found.softmax,
     )
     result = layout.output.finish(Call(softmax.name, op, (*inputs, *layout.masks)))
-    products = [node.name for node in found.nodes if node.kind in contraction.KINDS]
+    products = [node.name for node in found.nodes if node.is_a(ops.Multiplying)]
     skipped = (*path, *q.bypassed, *k.bypassed, *v.bypassed, *layout.output.values)
     nodes = [*found.nodes, *scope.bypass(skipped, known)]
     yield Replacement(nodes, {layout.output.values[-1]: result}, (row(softmax.name, op, products),))

@@ -14,7 +14,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from annc_opt.ir import Call, Node, Replacement, Term, Value
+from annc_opt.ir import Call, Constant, Node, Replacement, Term, Value, ops
 from annc_opt.ir.symbolic.known import fixed
 from annc_opt.ir.symbolic.sizes import Size
 from annc_opt.passes.matmul import Linear
@@ -45,6 +45,7 @@ class _Sizes:
 @dataclass
 class _Draft:
     node: Node
+    host: ops.HostAttention
     scope: Scope
     sizes: list[_Sizes]
     inputs: list[tuple[Term, Heads]] = field(default_factory=list)
@@ -55,19 +56,23 @@ class _Draft:
 
 
 def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
-    attrs, result = node.attrs, node.outputs[0]
+    host, result = node.expect(ops.HostAttention), node.outputs[0]
     scope.require_free(node.name, [node])
-    scope.require_float32(each for each in (*node.operands, attrs["value"]) if each)
+    scope.require_float32(each for each in (*node.operands, host.value) if each)
     if not result:
         raise Refusal("its output is not used")
-    q, k, v = sizes = _sizes_with_weight(node, scope) if attrs["weight"] else _sizes(node, scope)
+    if host.weight:
+        weight = _constant_weight(host.weight, scope)
+        q, k, v = sizes = _sizes_with_weight(host, weight, scope)
+    else:
+        q, k, v = sizes = _sizes(host, scope)
     if q.size != k.size or k.heads != v.heads or q.heads % k.heads:
         raise Refusal("its queries, keys and values do not fit each other")
-    scale = attention.checked_scale(attrs["scale"] or 1 / math.sqrt(q.size))
-    past = scope.known.shape(attrs["past"][0])[-2] if attrs["past"] else 0
+    scale = attention.checked_scale(host.scale or 1 / math.sqrt(q.size))
+    past = scope.known.shape(host.past[0])[-2] if host.past else 0
     stage = Stage((q.batch, q.heads, q.length, past + k.length), (0, 1, 2, 3), q.length)
     changes = op_masks.changes_of(node, stage, past, scope)
-    softmax: Softmax = "empty-to-zero" if attrs["is_standard"] and attrs["mask"] else "plain"
+    softmax: Softmax = "empty-to-zero" if host.is_standard and host.mask else "plain"
     steps = attention.checked_steps(changes, softmax, scope)
     masks = [change.given.term for change in changes if change.given]
     whole = (q.batch, q.heads, q.length, v.size)
@@ -78,8 +83,13 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
         else output.plan(result, whole, whole, (0, 1, 2, 3), scope.known, scope.terms)
     )
 
-    draft = _Draft(node, scope, sizes)
-    (_project if attrs["weight"] else _add_biases if attrs["bias"] else _read_in_place)(draft)
+    draft = _Draft(node, host, scope, sizes)
+    if host.weight:
+        _project(draft, weight)
+    elif host.bias:
+        _add_biases(draft, host.bias)
+    else:
+        _read_in_place(draft)
     _extend_cache(draft)
     inputs, (in_q, in_k, in_v) = numbered(draft.inputs)
     order = plan.order if plan else "blw"
@@ -94,14 +104,17 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
     yield Replacement(nodes, draft.results, (*draft.findings, attention.row(node.name, op)))
 
 
-def _operands(node: Node) -> tuple[Value, Value, Value]:
-    return node.operands[0], node.attrs["key"], node.attrs["value"]
+def _operands(host: ops.HostAttention) -> tuple[Value, Value, Value]:
+    assert host.key and host.value
+    return host.operands[0], host.key, host.value
 
 
-def _sizes(node: Node, scope: Scope) -> list[_Sizes]:
+def _sizes(host: ops.HostAttention, scope: Scope) -> list[_Sizes]:
     found = []
-    for value, name in zip(_operands(node), ("heads", "kv_heads", "kv_heads"), strict=True):
-        shape, count = scope.known.shape(value), node.attrs[name]
+    for value, count in zip(
+        _operands(host), (host.heads, host.kv_heads, host.kv_heads), strict=True
+    ):
+        shape = scope.known.shape(value)
         if len(shape) == 4:
             found.append(_Sizes(shape[0], fixed(shape[1]), shape[2], fixed(shape[3])))
         elif len(shape) == 3:
@@ -119,21 +132,24 @@ def _cut(batch: Size, count: int, length: Size, width: int) -> _Sizes:
     return _Sizes(batch, count, length, width // count)
 
 
-def _sizes_with_weight(node: Node, scope: Scope) -> list[_Sizes]:
-    weight, shape = node.attrs["weight"], scope.known.shape(node.operands[0])
+def _constant_weight(weight: Value, scope: Scope) -> Constant:
     if weight.constant is None:
         raise Refusal(weight.why_not_constant or "its weight is not constant")
     if reason := scope.context.excluded(weight.constant.main_source.name):
         raise Refusal(reason)
-    columns = weight.constant.shape[1:]
-    widths = node.attrs["widths"] or [sum(columns) // 3] * 3
+    return weight.constant
+
+
+def _sizes_with_weight(host: ops.HostAttention, weight: Constant, scope: Scope) -> list[_Sizes]:
+    shape, columns = scope.known.shape(host.operands[0]), weight.shape[1:]
+    widths = host.widths or [sum(columns) // 3] * 3
     if len(shape) != 3 or len(widths) != 3 or columns != (sum(widths),):
         raise Refusal("its weight does not fit its input and its heads")
-    return [_cut(shape[0], node.attrs["heads"], shape[1], width) for width in widths]
+    return [_cut(shape[0], host.heads, shape[1], width) for width in widths]
 
 
-def _project(draft: _Draft) -> None:
-    node, weight = draft.node, draft.node.attrs["weight"].constant
+def _project(draft: _Draft, weight: Constant) -> None:
+    node = draft.node
     linear = Linear(
         name=f"{node.name}/qkv",
         weights=(weight.main_source.name,),
@@ -142,7 +158,7 @@ def _project(draft: _Draft) -> None:
         weight=weight,
         features=None,
         ranks=range(3, 4),
-        bias=node.attrs["bias"],
+        bias=draft.host.bias,
         x=node.operands[0],
         x_ranks=range(3, 4),
     )
@@ -155,14 +171,14 @@ def _project(draft: _Draft) -> None:
 
 def _read_in_place(draft: _Draft) -> None:
     node, scope = draft.node, draft.scope
-    draft.earlier += merge.projections(_operands(node), scope)
+    draft.earlier += merge.projections(_operands(draft.host), scope)
     q, k, v = draft.sizes
     queries, keys, values = (
-        _places(*pair, scope) for pair in zip(_operands(node), draft.sizes, strict=True)
+        _places(*pair, scope) for pair in zip(_operands(draft.host), draft.sizes, strict=True)
     )
     # Exporters repeat grouped heads before the op, though it could take them as they are.
     pairs = (pair for pair in itertools.product(keys, values) if pair[0].count == pair[1].count)
-    kept = next(pair for pair in pairs if pair[0].count == k.heads or not _has_cache(node))
+    kept = next(pair for pair in pairs if pair[0].count == k.heads or not _has_cache(draft.host))
     draft.sizes[1:] = [replace(each, heads=kept[0].count) for each in (k, v)]
     for found in (next(each for each in queries if each.count == q.heads), *kept):
         draft.inputs.append(scope.read(found, node))
@@ -183,15 +199,15 @@ def _flat(value: Value, sizes: _Sizes) -> Located:
     )
 
 
-def _has_cache(node: Node) -> bool:
-    is_read = any(each.readers or each.is_output for each in node.attrs["present"] if each)
-    return is_read or bool(node.attrs["past"])
+def _has_cache(host: ops.HostAttention) -> bool:
+    is_read = any(each.readers or each.is_output for each in host.present if each)
+    return is_read or bool(host.past)
 
 
-def _add_biases(draft: _Draft) -> None:
+def _add_biases(draft: _Draft, bias: Value) -> None:
     """ONNX Runtime's optimizer moved these out of the products, which can add them for free."""
-    node, scope, bias = draft.node, draft.scope, draft.node.attrs["bias"]
-    operands, linears, start = _operands(node), [], 0
+    node, scope = draft.node, draft.scope
+    operands, linears, start = _operands(draft.host), [], 0
     added: dict[int, tuple[Term, Heads]] = {}
     for position, (value, sizes) in enumerate(zip(operands, draft.sizes, strict=True)):
         stop = start + sizes.width
@@ -212,12 +228,12 @@ def _add_biases(draft: _Draft) -> None:
 
 def _extend_cache(draft: _Draft) -> None:
     """The host appends the new keys and values, since the longer cache is an output."""
-    attrs, terms = draft.node.attrs, draft.scope.terms
-    past, present = attrs["past"], attrs["present"]
-    if not _has_cache(draft.node):
+    host, terms = draft.host, draft.scope.terms
+    past, present = host.past, host.present
+    if not _has_cache(draft.host):
         return
     parts = [_by_head(draft, position) for position in (1, 2)]
-    if attrs["weight"]:  # one tensor holds the keys and then the values
+    if host.weight:  # one tensor holds the keys and then the values
         parts = [
             terms.stock(
                 "concat", *(terms.stock("unsqueeze", each, axes=(0,)) for each in parts), axis=0
@@ -228,7 +244,7 @@ def _extend_cache(draft: _Draft) -> None:
             terms.stock("concat", old, new, axis=-2) for old, new in zip(past, parts, strict=True)
         ]
     draft.results.update((old, new) for old, new in zip(present, parts, strict=False) if old)
-    if attrs["weight"]:
+    if host.weight:
         halves = (terms.stock("slice", parts[0], axis=0, start=at, stop=at + 1) for at in (0, 1))
         parts = [terms.stock("squeeze", half, axis=0) for half in halves]
     if past:
@@ -238,8 +254,8 @@ def _extend_cache(draft: _Draft) -> None:
 def _by_head(draft: _Draft, position: int) -> Term:
     """The keys or the values as (batch, heads, length, size)."""
     (term, place), sizes, terms = draft.inputs[position], draft.sizes[position], draft.scope.terms
-    if not draft.node.attrs["weight"]:
-        value = _operands(draft.node)[position]
+    if not draft.host.weight:
+        value = _operands(draft.host)[position]
         if len(draft.scope.known.shape(value)) == 4:
             return value
     part = terms.stock("slice", term, axis=2, start=place.start, stop=place.start + sizes.width)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from annc_opt.ir import Call, Node, Replacement, Value
+from annc_opt.ir import Call, Node, Replacement, Value, ops
 from annc_opt.passes.matmul import Linear
 from annc_opt.passes.transformer import merge, walking
 from annc_opt.passes.transformer.scope import Scope
@@ -62,5 +62,5 @@ def _linear(product: Node, value: Value, reader: Node, scope: Scope) -> Linear |
 
 def _unread(linear: Linear) -> list[Value]:
     """Copies of the result that nothing reads. TensorFlow leaves one after each SiLU."""
-    copies = (each.result for each in linear.result.readers if each.kind == "identity")
+    copies = (each.result for each in linear.result.readers if each.is_a(ops.Identity))
     return [each for each in copies if each and not (each.readers or each.is_output)]

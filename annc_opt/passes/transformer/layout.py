@@ -71,7 +71,7 @@ class _Second:
         if (
             mine.value is values.value
             or not contraction.only_multiplies(node)
-            or node.attrs.get("alpha", 1) != 1
+            or contraction.factor(node) != 1
         ):
             raise Refusal(f"{describe(node)} does more than weigh the values")
         *shared, queries, keys = (mine.labels[axis] for axis in stage.order)

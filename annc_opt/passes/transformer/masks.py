@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from annc_opt.ir import Array, Copy, Node, Value
+from annc_opt.ir import Array, Copy, Node, Value, ops
 from annc_opt.ir.constant import literal
 from annc_opt.ir.symbolic import items, shapes
 from annc_opt.ir.symbolic.known import Known, Unknowable
@@ -103,21 +103,21 @@ class Masks:
                 return _everywhere(numbers.reshape(()))
         if node is None:
             return None
-        if node.kind == "fill":
-            return _everywhere(_numbers(items.filling(node, known)))
-        if node.kind in ramps.COMPARISONS:
+        if fill := node.means(ops.Fill):
+            return _everywhere(_numbers(items.filling(fill, known)))
+        if type(node.meaning) in ramps.COMPARISONS:
             with suppress(Unknowable):
                 return _where_not_negative(ramps.compared(node, known), np.array(True))
         if not node.operands:
             return None
-        if node.kind in items.ON_NUMBERS:
+        if type(node.meaning) in items.ON_NUMBERS:
             return self._combined(node, value, depth)
-        if not walking.moves_elements(node, known) and node.kind != "triangle":
+        if not walking.moves_elements(node, known) and not node.is_a(ops.Triangle):
             return None
         inner = self.choice(node.operands[0], depth)
-        if inner and node.kind == "triangle" and not inner.tests:
-            return _where_not_negative(ramps.of_triangle(node, known), inner.passed)
-        if not inner or node.kind == "expand" or not inner.tests:
+        if inner and (triangle := node.means(ops.Triangle)) and not inner.tests:
+            return _where_not_negative(ramps.of_triangle(triangle, known), inner.passed)
+        if not inner or node.is_a(ops.Expand) or not inner.tests:
             return inner
         moves = ramps.kept_axes(value, known)
         return replace(inner, tests=tuple(self._moved(test, moves, node) for test in inner.tests))
@@ -144,7 +144,7 @@ class Masks:
             for failing in itertools.product((False, True), repeat=len(groups)):
                 failed = list(itertools.compress(groups, failing))
                 numbers = [form.failed if form.tests in failed else form.passed for form in forms]
-                results.append(items.compute(node, numbers, dtype))
+                results.append(items.compute(node.meaning, numbers, dtype))
             passed, *others = results
             tests = tuple(_distinct([test for group in groups for test in group]))
             if all(other == passed for other in others):
@@ -157,11 +157,11 @@ class Masks:
         node = value.producer
         if node is None or node.graph is not value.graph or value.constant:
             return None
-        if node.kind == "fill":
-            return Tensor(literal(_numbers(items.filling(node, self._known))), ())
-        if node.kind == "expand":
+        if fill := node.means(ops.Fill):
+            return Tensor(literal(_numbers(items.filling(fill, self._known))), ())
+        if node.is_a(ops.Expand):
             return self.narrowed(node.operands[0], depth)
-        if node.kind in items.ON_NUMBERS:
+        if type(node.meaning) in items.ON_NUMBERS:
             parts = {each: self.narrowed(each, depth) for each in node.operands}
             if all(part.term is each for each, part in parts.items()):
                 return None

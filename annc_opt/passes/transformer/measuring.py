@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from annc_opt.ir import Replacement
+from annc_opt.ir import Replacement, ops
 from annc_opt.ir.symbolic import items
 from annc_opt.ir.symbolic.known import Unknowable
 from annc_opt.passes.transformer.scope import Scope
@@ -19,9 +19,9 @@ def redirect(scope: Scope) -> Iterator[Replacement]:
     for value, known in scope.bypassed.items():
         for node in value.readers:
             is_ours = node.graph is scope.graph and scope.context.is_free(node)
-            if node.kind == "shape" and is_ours and node.result and value.producer:
+            if (op := node.means(ops.ShapeOf)) and is_ours and node.result and value.producer:
                 with suppress(Unknowable):
-                    term = scope.terms.sizes(items.measured(node, known), value.producer)
+                    term = scope.terms.sizes(items.measured(op, known), value.producer)
                     if (dtype := known.dtype(node.result)) != "int64":
                         term = scope.terms.stock("cast", term, to=dtype)
                     yield Replacement([node], {node.result: term}, ())

@@ -13,9 +13,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from annc_opt.ir import Constant, Node, Replacement, Term, Value
+from annc_opt.ir import Constant, Node, Replacement, Term, Value, ops
 from annc_opt.ir.constant import concatenate, literal
-from annc_opt.ir.symbolic import contraction
 from annc_opt.passes import matmul
 from annc_opt.passes.matmul import Linear
 from annc_opt.passes.matmul.epilogue import bias_values
@@ -50,12 +49,12 @@ def products_behind(value: Value) -> Iterator[Node]:
     values = [value]
     for each in itertools.islice(values, _MAX_VISITED):
         node = each.producer
-        if node is None or node.graph is not value.graph or each.is_fixed or node.kind == "shape":
+        if node is None or node.graph is not value.graph or each.is_fixed or node.is_a(ops.ShapeOf):
             continue
-        if node.kind in (*contraction.KINDS, "call"):
+        if node.is_a(ops.Multiplying, ops.TaggedCall):
             yield node
         else:
-            known_part = node.operands[:1] if node.kind == "reshape" else node.operands
+            known_part = node.operands[:1] if node.is_a(ops.Reshape) else node.operands
             values += [
                 operand
                 for operand in known_part or node.inputs[:1]
@@ -83,10 +82,10 @@ def mergeable(node: Node, scope: Scope) -> Linear | None:
 
 def _unflattened(linear: Linear, scope: Scope) -> Linear:
     """Without a reshape of x to a matrix and back, of which each product has its own."""
-    known, before = scope.known, walking.made_by(linear.x, scope.known, "reshape")
+    known, before = scope.known, walking.made_by(linear.x, scope.known, ops.Reshape)
     after = linear.result.sole_reader
     nodes, result = linear.nodes, linear.result
-    if not linear.reshapes and after and after.kind == "reshape" and scope.context.is_free(after):
+    if not linear.reshapes and after and after.is_a(ops.Reshape) and scope.context.is_free(after):
         nodes, result = (*nodes, after), after.result or result
     if not before or not known.has_shape(before.operands[0]) or not known.has_shape(result):
         return linear
@@ -159,7 +158,7 @@ def _cut_into_heads(result: Value, part: Tensor, scope: Scope) -> Iterator[tuple
     """A reshape of the last axis alone can do without the ops that compute its sizes."""
     for node in result.readers:
         is_ours = (
-            node.kind == "reshape" and node.graph is scope.graph and scope.context.is_free(node)
+            node.is_a(ops.Reshape) and node.graph is scope.graph and scope.context.is_free(node)
         )
         if is_ours and node.result and scope.known.has_shape(node.result):
             shape, kept = scope.known.shape(node.result), len(part.shape) - 1

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from annc_opt.ir import Call, Node, Replacement, Term, Value
+from annc_opt.ir import Call, Node, Replacement, Term, Value, ops
 from annc_opt.ir.symbolic import shapes
 from annc_opt.ir.symbolic.known import Unknowable, from_front
 from annc_opt.passes import matmul
@@ -35,21 +35,19 @@ def fuse_spelled(root: Node, scope: Scope) -> Iterator[Replacement]:
 
 
 def fuse_op(node: Node, scope: Scope) -> Iterator[Replacement]:
-    attrs, [x] = node.attrs, node.operands
+    op, [x] = node.expect(ops.Normalization), node.operands
     result, *others = node.outputs
-    total = attrs.get("sum")
+    total = op.total
     if not result or any(
         each.readers or each.is_output for each in others if each and each is not total
     ):
         raise Refusal("its mean or its variance is also used")
-    if attrs["axis"] != -1:
+    if op.axis != -1:
         rank = len(scope.known.shape(x))
-        if from_front(attrs["axis"], rank) != rank - 1:
+        if from_front(op.axis, rank) != rank - 1:
             raise Refusal("it is over more axes than the last")
-    parts = Parts(
-        x, attrs["epsilon"], attrs["centered"], result, [node], attrs["scale"], attrs["bias"]
-    )
-    yield _with_skip(node, parts, scope) if attrs.get("skip") else _replace(node, parts, scope)
+    parts = Parts(x, op.epsilon, op.centered, result, [node], op.scale, op.bias)
+    yield _with_skip(node, op.skip, parts, scope) if op.skip else _replace(node, parts, scope)
 
 
 def _replace(node: Node, parts: Parts, scope: Scope) -> Replacement:
@@ -65,20 +63,20 @@ def _replace(node: Node, parts: Parts, scope: Scope) -> Replacement:
     return Replacement(parts.nodes, {parts.result: call}, (row,))
 
 
-def _with_skip(node: Node, parts: Parts, scope: Scope) -> Replacement:
+def _with_skip(node: Node, skip: Value, parts: Parts, scope: Scope) -> Replacement:
     """ONNX Runtime's form, which first adds a residual and a bias, and may give the sum too."""
-    size, total = _checked_size(node, parts, scope), node.attrs["sum"]
+    op, size = node.expect(ops.Normalization), _checked_size(node, parts, scope)
     x: Term = parts.x
     findings: list[Finding] = []
-    if bias := node.attrs["skip_bias"]:
+    if bias := op.skip_bias:
         x = scope.terms.stock("add", x, bias)
         # The optimizer took this bias from the product before, which can add it for free.
         if linear := _product_without_bias(parts.x, scope):
             linear = replace(linear, bias=bias)
             findings.append(product := linear.describe())
             x, parts.nodes = linear.term(product), [*parts.nodes, *linear.nodes]
-    addends, results = [x, node.attrs["skip"]], {}
-    if total:
+    addends, results = [x, skip], {}
+    if total := op.total:
         results[total] = scope.terms.stock("add", *addends)
         addends = [results[total]] if total.readers or total.is_output else addends
     call, row = _call(node, parts, size, addends, scope)
@@ -90,7 +88,7 @@ def _product_without_bias(value: Value, scope: Scope) -> Linear | None:
     if not (
         node
         and value.sole_reader
-        and node.kind in ("matmul", "call")
+        and node.is_a(ops.MatMul, ops.TaggedCall)
         and scope.context.is_free(node)
     ):
         return None
@@ -123,7 +121,7 @@ def _residual_sum(parts: Parts, size: int, scope: Scope) -> Node | None:
     """The sum that only the norm reads. A constant is a bias, which a product adds for free."""
     x, known = parts.x, scope.known
     total = x.producer
-    if not total or total.kind != "add" or total.graph is not scope.graph:
+    if not total or not total.is_a(ops.Add) or total.graph is not scope.graph:
         return None
     made = (each for node in parts.nodes for each in node.outputs if each)
     copies = [x, *(each for each in made if walking.plain(each, known) is x)]

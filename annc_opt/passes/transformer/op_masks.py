@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from annc_opt.ir import Node, Term, Value
+from annc_opt.ir import Node, Term, Value, ops
 from annc_opt.ir.constant import literal
 from annc_opt.ir.symbolic.sizes import Size
 from annc_opt.passes.transformer.scope import Scope
@@ -22,22 +22,23 @@ _LOST_IN_LOWEST = 1e30  # adding less than this to the lowest float changes noth
 
 def changes_of(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Change]:
     """`past` is the number of keys that come from a cache."""
-    return (_standard if node.attrs["is_standard"] else _of_runtime)(node, stage, past, scope)
+    op = node.expect(ops.HostAttention)
+    return (_standard if op.is_standard else _of_runtime)(node, stage, past, scope)
 
 
 def _standard(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Change]:
-    attrs, changes = node.attrs, []
-    if attrs["softcap"]:
-        changes.append(Change(Step("cap", attrs["softcap"]), stage))
-    if attrs["mask"]:
-        changes += _standard_mask(node, attrs["mask"], stage, scope)
-    if attrs["is_causal"]:
+    op, changes = node.expect(ops.HostAttention), []
+    if op.softcap:
+        changes.append(Change(Step("cap", op.softcap), stage))
+    if op.mask:
+        changes += _standard_mask(node, op.mask, stage, scope)
+    if op.is_causal:
         changes.append(Change(Step(_causal(stage, past, scope), -math.inf, adds=True), stage))
     return changes
 
 
 def _standard_mask(node: Node, mask: Value, stage: Stage, scope: Scope) -> list[Change]:
-    known, follows_schema = scope.known, node.attrs["follows_schema"]
+    known, follows_schema = scope.known, node.expect(ops.HostAttention).follows_schema
     is_bool = known.dtype(mask) == "bool"
     scope.require_float32([] if is_bool else [mask])
     if follows_schema and not known.same(known.shape(mask)[-1:], (stage.keys,)):
@@ -83,18 +84,18 @@ def _causal(stage: Stage, past: Size, scope: Scope) -> StepKind:
 
 def _of_runtime(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Change]:
     """The op adds its bias to the scores, and then one mask that holds padding and causality."""
-    attrs = node.attrs
-    bias, filling = attrs["mask"], attrs["padding_value"]
+    op = node.expect(ops.HostAttention)
+    bias, filling = op.mask, op.padding_value
     changes = adding(bias, stage, scope.masks, scope.known) if bias else []
-    if attrs["padding"]:
-        seen = Tensor(_unpadded(node, attrs["padding"], stage, scope), ())
+    if op.padding:
+        seen = Tensor(_unpadded(node, op.padding, stage, scope), ())
         changes.append(Change(Step("keep", filling, adds=True), stage, seen))
-    if attrs["is_causal"]:
+    if op.is_causal:
         # ONNX Runtime's versions differ on where the diagonal lies for other lengths.
         if _causal(stage, past, scope) != "causal-end":
             raise Refusal("it is causal, and may have more keys than queries, or fewer")
         # A later key that is also padding must come out as if it were only later.
-        if bias and attrs["padding"] and not abs(filling) < _LOST_IN_LOWEST:
+        if bias and op.padding and not abs(filling) < _LOST_IN_LOWEST:
             raise Refusal("it is causal, and has both a bias and a very large mask_filter_value")
         changes.append(Change(Step("causal-end", _LOWEST, adds=bool(bias)), stage))
     return changes
@@ -103,9 +104,10 @@ def _of_runtime(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Chan
 def _unpadded(node: Node, padding: Value, stage: Stage, scope: Scope) -> Term:
     """True for the keys that count, from a flag for each key or from each sequence's length."""
     stock, rank = scope.terms.stock, len(scope.known.shape(padding))
+    has_weight = node.expect(ops.HostAttention).weight
     padding64 = stock("cast", padding, to="int64")
     last_size = stock("slice", stock("long_shape", padding), axis=0, start=-1, stop=None)
-    if rank == 2 and node.attrs["weight"]:  # this op ignores a mask with a single column
+    if rank == 2 and has_weight:  # this op ignores a mask with a single column
         padding64 = stock("where", stock("equal", last_size, integers(1)), integers(1), padding64)
     if rank in (2, 3):
         flags = stock("less", literal(np.int64(0)), padding64)
@@ -124,7 +126,7 @@ def _unpadded(node: Node, padding: Value, stage: Stage, scope: Scope) -> Term:
 
     keys, rows = counting(stage.keys), counting(stage.shape[0])
     before_end = stock("less", keys, entries(padding64, rows))
-    if not node.attrs["weight"]:
+    if not has_weight:
         return before_end
     # The sequences' starts follow their ends only in a list of exactly twice the batch size.
     batch = scope.terms.sizes(stage.shape[:1], node, scope.terms.of(node.operands[0]))

@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from annc_opt.ir import Term, Value
-from annc_opt.ir.symbolic import items
+from annc_opt.ir import Term, Value, ops
 from annc_opt.ir.symbolic.known import Known, Unknowable
 from annc_opt.ir.symbolic.sizes import Shape
 from annc_opt.ir.symbolic.strides import Strided
@@ -81,11 +80,7 @@ def _written(order: Order, sizes: Shape, known: Known) -> Strided:
 def _chain(result: Value) -> list[Value]:
     chain = [result]
     while len(chain) < walking.MAX_WALK and (node := walking.only_reader(chain[-1])):
-        if (
-            node.kind not in (*items.RESHAPES, "transpose")
-            or not node.result
-            or node.meaning.obstacle
-        ):
+        if not node.is_a(ops.Reshaping, ops.Transpose) or not node.result or node.meaning.obstacle:
             break
         chain.append(node.result)
     return chain

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from annc_opt.ir import Node, Value
+from annc_opt.ir import Meaning, Node, Value, ops
 from annc_opt.ir.symbolic import items, sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable, from_front
 from annc_opt.ir.symbolic.sizes import Size
@@ -14,7 +14,12 @@ from annc_opt.ir.symbolic.strides import Strided
 from annc_opt.passes.transformer import walking
 
 # For each comparison of a with b: (sign, margin), such that it means sign * (a - b) >= margin.
-COMPARISONS = {"greater_equal": (1, 0), "greater": (1, 1), "less_equal": (-1, 0), "less": (-1, 1)}
+COMPARISONS: dict[type[Meaning], tuple[int, int]] = {
+    ops.GreaterEqual: (1, 0),
+    ops.Greater: (1, 1),
+    ops.LessEqual: (-1, 0),
+    ops.Less: (-1, 1),
+}
 _EXACT_TYPES = ("int32", "int64", "float32")
 _MAX_DEPTH = 12
 
@@ -58,7 +63,7 @@ def kept_axes(value: Value, known: Known) -> dict[int, int]:
     """Where each axis that is not 1 goes, if the producer changes nothing else."""
     node = value.producer
     assert node
-    if node.kind not in (*items.RESHAPES, "slice", "strided_slice"):
+    if not node.is_a(ops.Reshaping, ops.Slice, ops.StridedSlice):
         raise Unknowable
     old, new = (
         {axis - len(shape): size for axis, size in enumerate(shape) if size != 1}
@@ -72,17 +77,17 @@ def kept_axes(value: Value, known: Known) -> dict[int, int]:
 
 def compared(node: Node, known: Known) -> Ramp:
     """The ramp that is 0 or more where a comparison holds."""
-    sign, margin = COMPARISONS[node.kind]
+    sign, margin = COMPARISONS[type(node.meaning)]
     a, b = (_ramp(each, known, _MAX_DEPTH) for each in node.operands)
     return Ramp(-margin).plus(a.plus(b, -1), sign)
 
 
-def of_triangle(node: Node, known: Known) -> Ramp:
+def of_triangle(op: ops.Triangle, known: Known) -> Ramp:
     """The ramp that is 0 or more where a `triangle` op keeps its operand."""
-    *_, rows, columns = known.shape(node.operands[0])
-    [diagonal] = known.sizes(node.attrs["diagonal"])
+    *_, rows, columns = known.shape(op.operands[0])
+    [diagonal] = known.sizes(op.diagonal)
     lower = along(-2, rows, diagonal).plus(along(-1, columns), -1)
-    return Ramp(0).plus(lower, -1) if node.attrs["upper"] else lower
+    return Ramp(0).plus(lower, -1) if op.upper else lower
 
 
 def _ramp(value: Value, known: Known, depth: int) -> Ramp:
@@ -93,15 +98,15 @@ def _ramp(value: Value, known: Known, depth: int) -> Ramp:
         return Ramp(_whole_number(value, known))
     if node is None:
         raise Unknowable
-    if node.kind == "range" and _whole_number(node.operands[2], known) == 1:
+    if node.is_a(ops.Range) and _whole_number(node.operands[2], known) == 1:
         return along(-1, shape[0], _whole_number(node.operands[0], known))
-    if node.kind == "cumsum" and _is_ones(node.operands[0], known):
-        axis = from_front(known.integers(node.attrs["axis"])[0], len(shape))
+    if node.is_a(ops.CumSum) and _is_ones(node.operands[0], known):
+        axis = from_front(known.integers(node.expect(ops.CumSum).axis)[0], len(shape))
         return along(axis - len(shape), shape[axis], 1)
-    if node.kind in ("add", "sub"):
+    if node.is_a(ops.Add, ops.Sub):
         a, b = (_ramp(each, known, depth - 1) for each in node.operands)
-        return a.plus(b, 1 if node.kind == "add" else -1)
-    if node.kind in ("cast", "expand"):
+        return a.plus(b, 1 if node.is_a(ops.Add) else -1)
+    if node.is_a(ops.Cast, ops.Expand):
         return _ramp(node.operands[0], known, depth - 1)
     moves = kept_axes(value, known)
     return _ramp(node.operands[0], known, depth - 1).on_axes(moves)
@@ -113,5 +118,5 @@ def _whole_number(value: Value, known: Known) -> Size:
 
 
 def _is_ones(value: Value, known: Known) -> bool:
-    node = walking.made_by(value, known, "fill")
-    return bool(node and items.filling(node, known) == 1)
+    node = walking.made_by(value, known, ops.Fill)
+    return bool(node and items.filling(node.expect(ops.Fill), known) == 1)

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
-from annc_opt.ir import Call, Node, Replacement, Value
+from annc_opt.ir import Call, Node, Replacement, Value, ops
 from annc_opt.ir.symbolic import indexing
 from annc_opt.ir.symbolic.known import Known, Unknowable, fixed, from_front
 from annc_opt.passes.transformer import heads, walking
@@ -24,7 +24,7 @@ KIND = "rotary"
 def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
     """`node` is any addition. What does not fit is left to the host without a report."""
     products = [
-        each.producer for each in node.operands if each.producer and each.producer.kind == "mul"
+        each.producer for each in node.operands if each.producer and each.producer.is_a(ops.Mul)
     ]
     if len(products) != 2 or not node.result:
         return
@@ -42,12 +42,12 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
 def _turning(swapped: Value, x: Value, scope: Scope) -> list[Value]:
     """The values on the way, if `swapped` is x's second half negated and then its first."""
     join = swapped.producer
-    if not join or join.kind != "concat" or len(join.operands) != 2:
+    if not join or not (concat := join.means(ops.Concat)) or len(join.operands) != 2:
         return []
     known, (negated, first) = scope.known, join.operands
     *leading, size = known.shape(x)
     second = walking.scaling(negated.producer, known) if negated.producer else None
-    if not second or second[1] != -1 or from_front(join.attrs["axis"], 4) != 3 or len(leading) != 3:
+    if not second or second[1] != -1 or from_front(concat.axis, 4) != 3 or len(leading) != 3:
         return []
     half, odd = divmod(fixed(size), 2)
     is_turned = (
@@ -58,11 +58,7 @@ def _turning(swapped: Value, x: Value, scope: Scope) -> list[Value]:
 
 def _is_part(value: Value, x: Value, start: int, count: int, known: Known) -> bool:
     node = value.producer
-    if (
-        not node
-        or node.kind not in indexing.KINDS
-        or walking.plain(node.operands[0], known) is not x
-    ):
+    if not node or not node.is_a(ops.Indexing) or walking.plain(node.operands[0], known) is not x:
         return False
     is_shaped = known.same(known.shape(value), (*known.shape(x)[:-1], count))
     return is_shaped and indexing.block_of(value, known).cuts.get(3) == (start, count, 1)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, replace
 
-from annc_opt.ir import Node, Value
-from annc_opt.ir.symbolic import contraction, items, shapes, sizes
+from annc_opt.ir import Node, Value, ops
+from annc_opt.ir.symbolic import contraction, shapes, sizes
 from annc_opt.ir.symbolic.contraction import Contraction, Operand
 from annc_opt.ir.symbolic.known import Known, from_front
 from annc_opt.passes.transformer import leading, steps, walking
@@ -16,7 +16,7 @@ from annc_opt.passes.transformer.walking import Refusal, describe
 from kpgemm._ops.attention import Softmax, Step
 
 # The kinds of op that a search passes through. Not all of their uses can be fused.
-_BETWEEN = (*shapes.ELEMENTWISE, *items.RESHAPES, "transpose", "dropout")
+_BETWEEN = (ops.Elementwise, ops.Reshaping, ops.Transpose, ops.Dropout)
 _DROPOUT_DEPTH = 5
 _OTHER_AXIS = "its softmax is not over the keys alone"
 _DROPOUT = "its dropout is on, or can be switched on"
@@ -29,7 +29,7 @@ def find_path(softmax: Node) -> list[Value] | None:
 
 
 def _is_product_of_activations(node: Node) -> bool:
-    return node.kind in contraction.KINDS and any(not each.is_fixed for each in node.operands[1:2])
+    return node.is_a(ops.Multiplying) and any(not each.is_fixed for each in node.operands[1:2])
 
 
 def _back_to_product(scores: Value) -> list[Value] | None:
@@ -41,10 +41,10 @@ def _back_to_product(scores: Value) -> list[Value] | None:
             continue
         if _is_product_of_activations(node):
             return path
-        if node.kind in _BETWEEN:
-            operands = node.operands if node.kind in shapes.ELEMENTWISE else node.operands[:1]
+        if node.is_a(*_BETWEEN):
+            operands = node.operands if node.is_a(ops.Elementwise) else node.operands[:1]
             paths += [
-                [each, *path] for each in operands[node.kind == "where" :] if each not in seen
+                [each, *path] for each in operands[node.is_a(ops.Where) :] if each not in seen
             ]
             seen.update(operands)
     return None
@@ -60,7 +60,7 @@ def _on_to_product(softmax: Node) -> list[Value] | None:
                 continue
             if _is_product_of_activations(node):
                 return [*path, result]
-            if node.kind in _BETWEEN and len(seen) < walking.MAX_WALK:
+            if node.is_a(*_BETWEEN) and len(seen) < walking.MAX_WALK:
                 paths.append([*path, result])
             seen.add(node)
     return None
@@ -122,23 +122,23 @@ class Follower:
         last = [first.labels.index(label) for label in (own[-1], keys)]
         order = (*(axis for axis in range(len(first.labels)) if axis not in last), *last)
         stage = Stage(first.shape, order, first.shape[order[-2]])
-        return Scores(first, query, key, stage, stage, node.attrs.get("alpha", 1.0))
+        return Scores(first, query, key, stage, stage, contraction.factor(node))
 
     def _key_axis(self) -> int:
         """The axis of the first product that the softmax is over, counted from the end."""
         rank = len(self._known.shape(self._softmax.operands[0]))
-        axis = from_front(self._softmax.attrs["axis"], rank) - rank
+        axis = from_front(self._softmax.expect(ops.Softmax).axis, rank) - rank
         for node in reversed(self._nodes[: self._nodes.index(self._softmax)]):
-            if node.kind == "transpose":
-                order = shapes.permutation(node, self._known)
+            if transpose := node.means(ops.Transpose):
+                order = shapes.permutation(transpose, self._known)
                 axis = order[from_front(axis, len(order))] - len(order)
         rank = len(self._known.shape(self._path[0]))
         return from_front(axis, rank) - rank
 
     def _check_softmax(self) -> None:
-        stage, attrs = self._scores.stage, self._softmax.attrs
-        axis = from_front(attrs["axis"], len(stage.shape))
-        later = stage.shape[axis + 1 :] if attrs.get("with_later_axes") else ()
+        stage, op = self._scores.stage, self._softmax.expect(ops.Softmax)
+        axis = from_front(op.axis, len(stage.shape))
+        later = stage.shape[axis + 1 :] if op.with_later_axes else ()
         if axis != stage.order[-1] or sizes.product(later) != 1:
             raise Refusal(_OTHER_AXIS)
 
@@ -147,16 +147,16 @@ class Follower:
         shape, order, queries = scores.stage
         if walking.is_no_op(node, known):
             return True
-        if node.kind == "transpose":
-            moves = shapes.permutation(node, known)
+        if transpose := node.means(ops.Transpose):
+            moves = shapes.permutation(transpose, known)
             moved = tuple(shape[axis] for axis in moves)
             scores.stage = Stage(moved, tuple(map(moves.index, order)), queries)
-        elif node.kind in items.RESHAPES:
+        elif node.is_a(ops.Reshaping):
             new = known.shape(result)
             if list(order) != sorted(order) or not known.same(new[-2:], shape[-2:]):
                 raise Refusal(f"{describe(node)} may mix its queries or keys with other axes")
             scores.stage = Stage(new, tuple(range(len(new))), queries)
-        return node.kind == "transpose" or node.kind in items.RESHAPES
+        return node.is_a(ops.Transpose, ops.Reshaping)
 
     def _before_softmax(self, node: Node, x: Value) -> None:
         scores, known = self._scores, self._known
@@ -168,15 +168,15 @@ class Follower:
             scores.scale *= scaled[1]
         elif scaled and scaled[0] is x:
             scores.changes.append(Change(Step("times", scaled[1]), scores.stage))
-        elif node.kind == "tanh":
+        elif node.is_a(ops.Tanh):
             scores.changes.append(Change(Step("cap", 1.0), scores.stage))
-        elif node.kind == "maximum" and number and math.isfinite(number[1]):
+        elif node.is_a(ops.Maximum) and number and math.isfinite(number[1]):
             scores.changes.append(Change(Step("floor", number[1]), scores.stage))
-        elif node.kind == "add":
+        elif node.is_a(ops.Add):
             stage = self._meeting(others[0])
             changes = steps.adding(others[0], stage, self._masks, known, not scores.changes)
             self._masked(changes, others[0], stage)
-        elif node.kind == "sub" and node.operands[0] is x:
+        elif node.is_a(ops.Sub) and node.operands[0] is x:
             stage = self._meeting(others[0])
             self._masked(steps.subtracting(others[0], stage, self._masks, known), others[0], stage)
         elif (found := self._selection(node, x)) and not math.isnan(found[2]):
@@ -195,7 +195,7 @@ class Follower:
         if not found or found[2] != 0:
             raise self._stopped(node)
         condition, keeps_true, _ = found
-        test = walking.made_by(condition, known, "isnan")
+        test = walking.made_by(condition, known, ops.IsNan)
         if (
             test
             and not keeps_true
@@ -225,7 +225,7 @@ class Follower:
     def _selection(self, node: Node, x: Value) -> tuple[Value, bool, float] | None:
         """For a Where between the scores and a number: its condition, which case keeps the
         scores, and the number."""
-        if node.kind != "where" or x not in node.operands[1:]:
+        if not node.is_a(ops.Where) or x not in node.operands[1:]:
             return None
         condition, if_true, if_false = node.operands
         other = if_false if if_true is x else if_true
@@ -239,8 +239,8 @@ class Follower:
         return condition, if_true is x, fill
 
     def _times_flags(self, node: Node, x: Value) -> tuple[Value, bool, float] | None:
-        others = [each for each in node.operands if each is not x] if node.kind == "mul" else []
-        cast = walking.made_by(others[0], self._known, "cast") if others else None
+        others = [each for each in node.operands if each is not x] if node.is_a(ops.Mul) else []
+        cast = walking.made_by(others[0], self._known, ops.Cast) if others else None
         return (cast.operands[0], True, 0.0) if cast else None
 
     def _meeting(self, mask: Value) -> Stage:
@@ -265,12 +265,12 @@ class Follower:
             for reader in walking.data_readers(value):
                 if reader not in inside:
                     raise Refusal(f"{describe(reader)} also reads its scores")
-        for test in (node for node in inside if node.kind == "isnan"):
+        for test in (node for node in inside if node.is_a(ops.IsNan)):
             if not (test.result and walking.only_reader(test.result)):
                 raise Refusal(f"{describe(test)} also reads its scores")
 
     def _stopped(self, node: Node) -> Refusal:
-        if node.kind == "dropout" or _leads_to_dropout(node):
+        if node.is_a(ops.Dropout) or _leads_to_dropout(node):
             return Refusal(_DROPOUT)
         return Refusal(f"its scores go through {describe(node)}, which the fused op cannot do")
 

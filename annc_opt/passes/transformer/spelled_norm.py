@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from annc_opt.ir import Node, Value
+from annc_opt.ir import Node, Value, ops
 from annc_opt.ir.symbolic import shapes
 from annc_opt.ir.symbolic.known import Known
 from annc_opt.passes.transformer import walking
@@ -48,9 +48,9 @@ class _Reader:
     def __init__(self, root: Node, known: Known) -> None:
         self._root = root
         self._known = known
-        power = self._number(root, 0.5, -0.5) if root.kind == "pow" else None
-        self._is_inverse = root.kind == "rsqrt" or power == -0.5
-        total = walking.made_by(root.operands[0], known, "add")
+        power = self._number(root, 0.5, -0.5) if root.is_a(ops.Pow) else None
+        self._is_inverse = root.is_a(ops.Rsqrt) or power == -0.5
+        total = walking.made_by(root.operands[0], known, ops.Add)
         if not (total and root.result and (found := walking.with_number(total, known))):
             raise _Unlike
         self._start = root.result
@@ -80,9 +80,9 @@ class _Reader:
         raise Refusal(outsider)
 
     def _is_arithmetic(self, node: Node) -> bool:
-        return node.kind in ("add", "sub", "mul", "div", "neg", "reciprocal") or walking.is_no_op(
-            node, self._known
-        )
+        return node.is_a(
+            ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Neg, ops.Reciprocal
+        ) or walking.is_no_op(node, self._known)
 
     def _number(self, node: Node, *allowed: float) -> float:
         found = walking.with_number(node, self._known)
@@ -95,12 +95,12 @@ class _Reader:
 
     def _mean_of(self, value: Value) -> Value | None:
         """What the value is the mean of, over the last axis."""
-        node = walking.made_by(value, self._known, "mean")
-        if not node or not node.attrs["keeps_axes"]:
+        node = self._plain(value).producer
+        if not (node and (op := node.means(ops.Reduce)) and op.to == "mean" and op.keeps_axes):
             return None
-        last = len(self._known.shape(node.operands[0])) - 1
-        is_last = shapes.reduced_axes(node, self._known) == {last}
-        return self._plain(node.operands[0]) if is_last else None
+        last = len(self._known.shape(op.operands[0])) - 1
+        is_last = shapes.reduced_axes(op, self._known) == {last}
+        return self._plain(op.operands[0]) if is_last else None
 
     def _less_its_mean(self, node: Node | None) -> Value | None:
         """The x of x - mean(x)."""
@@ -108,34 +108,34 @@ class _Reader:
         return x if node and self._mean_of(node.operands[1]) is x else None
 
     def _root_of_square(self, value: Value | None) -> Value | None:
-        node = value and walking.made_by(value, self._known, "square", "pow", "mul")
+        node = value and walking.made_by(value, self._known, ops.Square, ops.Pow, ops.Mul)
         if not node:
             return None
-        if node.kind == "pow":
+        if node.is_a(ops.Pow):
             self._number(node, 2)
         x = self._plain(node.operands[0])
-        return None if node.kind == "mul" and self._plain(node.operands[1]) is not x else x
+        return None if node.is_a(ops.Mul) and self._plain(node.operands[1]) is not x else x
 
     def _of_variance(self, variance: Value) -> tuple[Value, bool]:
         """x, and whether the variance is taken about its mean."""
         known = self._known
-        if floor := walking.made_by(variance, known, "maximum"):
+        if floor := walking.made_by(variance, known, ops.Maximum):
             self._number(floor, 0)
             variance = next(each for each in floor.operands if known.scalar(each) is None)
-        if difference := walking.made_by(variance, known, "sub"):
+        if difference := walking.made_by(variance, known, ops.Sub):
             # mean(d * d) - mean(d) ** 2, where d is x or x less its mean
             d = self._root_of_square(self._mean_of(difference.operands[0]))
             mean = self._root_of_square(difference.operands[1])
             if not (d and mean and self._mean_of(mean) is d):
                 raise _Unlike
-            return self._less_its_mean(walking.made_by(d, known, "sub")) or d, True
+            return self._less_its_mean(walking.made_by(d, known, ops.Sub)) or d, True
         if not (squares := self._mean_of(variance)):
             raise _Unlike
-        if x := self._less_its_mean(walking.made_by(squares, known, "squared_difference")):
+        if x := self._less_its_mean(walking.made_by(squares, known, ops.SquaredDifference)):
             return x, True
         if not (d := self._root_of_square(squares)):
             raise _Unlike
-        x = self._less_its_mean(walking.made_by(d, known, "sub"))
+        x = self._less_its_mean(walking.made_by(d, known, ops.Sub))
         return x or d, x is not None
 
     def _ending_at(self, result: Value) -> Parts | None:
@@ -180,16 +180,16 @@ class _Reader:
             return {frozenset(): number}
         if not (node and depth and self._is_arithmetic(node)):
             raise _Unlike
-        if node.kind in ("div", "reciprocal"):
+        if node.is_a(ops.Div, ops.Reciprocal):
             *above, below = node.operands
             if self._plain(below) is not self._start or self._is_inverse:
                 raise _Unlike
             top = self._expand(above[0], depth - 1) if above else {frozenset(): 1.0}
             return _times(top, {frozenset([_INVERSE]): 1})
         a, *others = (self._expand(each, depth - 1) for each in node.operands)
-        if node.kind in ("mul", "neg"):
+        if node.is_a(ops.Mul, ops.Neg):
             return _times(a, others[0] if others else {frozenset(): -1})
-        return _plus(a, _times(others[0], {frozenset(): 1 if node.kind == "add" else -1}))
+        return _plus(a, _times(others[0], {frozenset(): 1 if node.is_a(ops.Add) else -1}))
 
     def _is_per_feature(self, value: Value) -> bool:
         """Whether it is a scale or a bias: fixed or given, with one number for each feature."""

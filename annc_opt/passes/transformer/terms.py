@@ -10,13 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from annc_opt.ir import Constant, Graph, Node, Stock, Term, Value
+from annc_opt.ir import Constant, Graph, Node, Stock, Term, Value, ops
 from annc_opt.ir.constant import literal
-from annc_opt.ir.symbolic import contraction, shapes, sizes
+from annc_opt.ir.symbolic import shapes, sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable
 from annc_opt.ir.symbolic.sizes import Formula, Shape, Size
 
-_FOLDED = {*contraction.KINDS, *shapes.ELEMENTWISE, "reshape", "conv", "batch_norm", "bias_gelu"}
+_FOLDED = (
+    ops.Multiplying,
+    ops.Elementwise,
+    ops.Reshape,
+    ops.Convolution,
+    ops.BatchNorm,
+    ops.BiasGelu,
+)
 
 
 @dataclass(frozen=True)
@@ -169,5 +176,5 @@ class Terms:
 
 def _is_sure_to_stay(value: Value) -> bool:
     """Reading a value that a later pass folds into a call would keep the old product alive too."""
-    may_be_folded = value.producer and value.producer.kind in _FOLDED
-    return not may_be_folded or any(node.kind == "shape" for node in value.readers)
+    may_be_folded = value.producer and value.producer.is_a(*_FOLDED)
+    return not may_be_folded or any(node.is_a(ops.ShapeOf) for node in value.readers)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from annc_opt.ir import Node, Value
-from annc_opt.ir.symbolic import indexing, items, shapes
+from annc_opt.ir import Meaning, Node, Value, ops
+from annc_opt.ir.symbolic import indexing, shapes
 from annc_opt.ir.symbolic.known import Known, Unknowable, fixed
 from annc_opt.ir.symbolic.strides import Strided
 
@@ -22,18 +22,18 @@ def describe(node: Node) -> str:
 
 def is_no_op(node: Node, known: Known) -> bool:
     """Whether the node's first output is its first operand, unchanged."""
-    if node.kind == "cast":
-        dtype = known.dtype(node.operands[0])
-        return dtype is not None and dtype == node.attrs["to"]
-    if node.kind == "dropout":
-        switch = node.attrs["training"]
-        is_off = switch is None or 0 in (known.scalar(switch), known.scalar(node.attrs["rate"]))
-        return is_off and not any(
-            mask.readers or mask.is_output for mask in node.outputs[1:] if mask
-        )
-    if node.kind == "transpose":
-        return list(node.attrs["perm"]) == sorted(node.attrs["perm"])
-    return node.kind in ("identity", "alias") or (node.kind == "concat" and len(node.operands) == 1)
+    match node.meaning:
+        case ops.Cast(to=to):
+            return to is not None and known.dtype(node.operands[0]) == to
+        case ops.Dropout(training=switch, rate=rate):
+            is_off = switch is None or 0 in (known.scalar(switch), known.scalar(rate))
+            masks = filter(None, node.outputs[1:])
+            return is_off and not any(mask.readers or mask.is_output for mask in masks)
+        case ops.Transpose(perm=perm):
+            return list(perm) == sorted(perm)
+        case ops.Concat(operands=[_]) | ops.Identity() | ops.Alias():
+            return True
+    return False
 
 
 def plain(value: Value, known: Known) -> Value:
@@ -46,14 +46,14 @@ def plain(value: Value, known: Known) -> Value:
     return value
 
 
-def made_by(value: Value, known: Known, *kinds: str) -> Node | None:
+def made_by(value: Value, known: Known, *kinds: type[Meaning]) -> Node | None:
     node = plain(value, known).producer
-    return node if node and node.kind in kinds else None
+    return node if node and node.is_a(*kinds) else None
 
 
 def data_readers(value: Value) -> list[Node]:
     """The nodes that read more of it than its shape."""
-    return [node for node in dict.fromkeys(value.readers) if node.kind != "shape"]
+    return [node for node in dict.fromkeys(value.readers) if not node.is_a(ops.ShapeOf)]
 
 
 def only_reader(value: Value) -> Node | None:
@@ -67,7 +67,7 @@ def with_number(node: Node, known: Known) -> tuple[Value, float] | None:
     """The other operand and the number, where an op joins a tensor with one fixed number."""
     if len(node.operands) != 2:
         return None
-    either_way = node.kind in ("add", "mul", "maximum")
+    either_way = node.is_a(ops.Add, ops.Mul, ops.Maximum)
     for x, other in (node.operands, node.operands[::-1])[: 1 + either_way]:
         number = known.scalar(other)
         if (
@@ -81,18 +81,18 @@ def with_number(node: Node, known: Known) -> tuple[Value, float] | None:
 
 def scaling(node: Node, known: Known) -> tuple[Value, float] | None:
     """The operand and the factor, where a node only multiplies by an ordinary number."""
-    if node.kind == "neg":
+    if node.is_a(ops.Neg):
         return node.operands[0], -1.0
-    found = with_number(node, known) if node.kind in ("mul", "div") else None
+    found = with_number(node, known) if node.is_a(ops.Mul, ops.Div) else None
     if not found or not found[1] or not math.isfinite(found[1]):
         return None
-    return found[0], found[1] if node.kind == "mul" else 1 / found[1]
+    return found[0], found[1] if node.is_a(ops.Mul) else 1 / found[1]
 
 
 def moves_elements(node: Node, known: Known) -> bool:
     """Whether the node only selects and rearranges the elements of its first operand."""
-    kinds = (*items.RESHAPES, *indexing.KINDS, "transpose", "expand", "tile")
-    return node.kind in kinds or is_no_op(node, known)
+    kinds = (ops.Reshaping, ops.Indexing, ops.Transpose, ops.Expand, ops.Tile)
+    return node.is_a(*kinds) or is_no_op(node, known)
 
 
 def moved(x: Strided, value: Value, known: Known) -> Strided | None:
@@ -100,14 +100,14 @@ def moved(x: Strided, value: Value, known: Known) -> Strided | None:
     node = value.producer
     assert node
     try:
-        if node.kind == "transpose":
-            return x.transposed(shapes.permutation(node, known))
-        if node.kind in indexing.KINDS:
+        if transpose := node.means(ops.Transpose):
+            return x.transposed(shapes.permutation(transpose, known))
+        if node.is_a(ops.Indexing):
             return _cut(x, value, known)
-        if node.kind == "tile":
-            for axis, times in enumerate(known.sizes(node.attrs["times"])):
+        if tile := node.means(ops.Tile):
+            for axis, times in enumerate(known.sizes(tile.times)):
                 x = x.repeated(axis, times)
-        if node.kind == "expand":
+        if node.is_a(ops.Expand):
             return x.expanded(known.shape(value))
         return x.reshaped(known.shape(value))
     except (Unknowable, ValueError, IndexError):

@@ -19,7 +19,7 @@ from annc_opt.formats.onnx.io.protos import Damage, node_names, op_of, subgraphs
 from annc_opt.formats.onnx.io.tensors import element_name, element_named
 from annc_opt.ir import Constant, Meaning, Sizes
 from annc_opt.ir.constant import type_name
-from annc_opt.ir.graph import UNKNOWN
+from annc_opt.ir.ops import UNKNOWN
 from annc_opt.ir.walks import ordered
 
 MAX_NESTING = 24  # protobuf parsers give up at about 32

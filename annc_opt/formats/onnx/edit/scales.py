@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from annc_opt.ir import Copy, Node, Replacement, Stock, Term, Value
+from annc_opt.ir import Copy, Node, Replacement, Stock, Term, Value, ops
 from annc_opt.ir.change import Change
 from annc_opt.ir.constant import literal
 from annc_opt.ir.walks import reached
@@ -40,7 +40,7 @@ def keep_added_axes(change: Change, opset: int) -> Change:
 
 
 def _guarded(node: Node) -> Replacement | None:
-    if node.kind not in ("mul", "div") or not node.result:
+    if not node.is_a(ops.Mul, ops.Div) or not node.result:
         return None
     position = int(node.operands[0].is_fixed)
     x, scale = node.operands[position], node.operands[1 - position]

@@ -15,7 +15,7 @@ from annc_opt.formats.onnx.io.protos import Damage
 from annc_opt.formats.onnx.io.tensors import STORED_TYPES, Store, element_named
 from annc_opt.formats.onnx.ops import conv, form, kinds, origins
 from annc_opt.formats.onnx.ops.builder import Builder
-from annc_opt.ir import Constant
+from annc_opt.ir import Constant, ops
 from annc_opt.ir.constant import FLOAT32
 from kpgemm import _packing
 from kpgemm._ops.chain import layers_of
@@ -62,7 +62,7 @@ class Unpacker:
     def _replace(self, node: Node) -> list[Value]:
         """Write stock nodes for one call, and return the packed weights that they do not read."""
         builder, x, packed = self._editor.builder(node.name), node.operands[0].name, []
-        for op, own in layers_of(node.attrs["op"]):
+        for op, own in layers_of(node.expect(ops.TaggedCall).op):
             names, weight = list(node.proto.input[own]), node.input(own.start)
             if weight and op.kind in PLAIN:
                 names[0] = self._plain_weight(node, op, weight, builder)

@@ -20,7 +20,7 @@ from annc_opt.formats.tensorflow.edit.supply import NewTensor
 from annc_opt.formats.tensorflow.edit.writers import WRITERS
 from annc_opt.formats.tensorflow.ops.body import reference_function
 from annc_opt.formats.tensorflow.ops.call import STEM, call_nodes
-from annc_opt.ir import Call, Constant, Copy, Packed, Part, Replacement, Stock, Term
+from annc_opt.ir import Call, Constant, Copy, Packed, Part, Replacement, Stock, Term, ops
 from annc_opt.ir.change import Change, Liveness, Weight
 from annc_opt.ir.constant import Source
 from annc_opt.ir.recipe import operands_of
@@ -32,7 +32,9 @@ PACKED_SUFFIX = "/packed"
 
 
 def rewrite(edit: Edit, change: Change) -> list[Stored]:
-    live = change.liveness(lambda node: _is_pure(cast(Node, node).linked, bool(node.kind)))
+    live = change.liveness(
+        lambda node: _is_pure(cast(Node, node).linked, not node.is_a(ops.Unknown))
+    )
     writer = _Writer(edit, change, live)
     for replacement in change.replacements:
         for value in filter(live.results.__contains__, replacement.results):

@@ -31,6 +31,7 @@ from annc_opt.formats.tensorflow.ops import conv
 from annc_opt.formats.tensorflow.ops.body import WRITERS, activation_nodes
 from annc_opt.formats.tensorflow.ops.call import STEM
 from annc_opt.formats.tensorflow.ops.definition import Body
+from annc_opt.ir import ops
 from annc_opt.ir.constant import Array, Constant, Source, last_axes_swapped
 from kpgemm import _packing
 from kpgemm._ops.chain import layers_of
@@ -72,7 +73,7 @@ def unpack(edit: Edit, frames: Sequence[Frame], nodes: Sequence[Node]) -> None:
     by_node = {
         node: [
             _Call.of(node, layer, op, own)
-            for layer, (op, own) in enumerate(layers_of(node.attrs["op"]))
+            for layer, (op, own) in enumerate(layers_of(node.expect(ops.TaggedCall).op))
             if op.kind == "matmul" or op.kind in PLAIN_WRITERS
         ]
         for node in nodes
@@ -80,7 +81,7 @@ def unpack(edit: Edit, frames: Sequence[Frame], nodes: Sequence[Node]) -> None:
     tensors = _plain_tensors([call for calls in by_node.values() for call in calls])
     nested = _under_control_flow(frames)
     for node, calls in by_node.items():
-        builder, op, y = _builder(node), node.attrs["op"], node.inputs[0].output
+        builder, op, y = _builder(node), node.expect(ops.TaggedCall).op, node.inputs[0].output
         for call in calls:
             via, *addends = call.inputs
             weight = edit.request(call.frame, via, tensors[call])

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from annc_opt.ir import Copy, Node, Part, Term, Value
+from annc_opt.ir import Copy, Node, Part, Term, Value, ops
 from annc_opt.ir.constant import literal
 from annc_opt.passes.conv.channels_last.step import Step, moved, to_last
 
@@ -45,9 +45,9 @@ def along_axes(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None
 
 
 def pad(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
-    if node.kind != "pad" or len(node.attrs["pads"]) != 2 * rank:
+    if not (op := node.means(ops.Pad)) or len(op.pads) != 2 * rank:
         return None
-    pads = [node.attrs["pads"][side + axis] for side in (0, rank) for axis in to_last(rank)]
+    pads = [op.pads[side + axis] for side in (0, rank) for axis in to_last(rank)]
     if node.attribute("pads", ()):
         return _on_first_input(node, ranks, [], pads=tuple(pads))
     return _on_first_input(node, ranks, [literal(pads), *node.inputs[2:3]])

@@ -10,13 +10,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from annc_opt.ir import Node, Stock, Term, Value
+from annc_opt.ir import Node, Stock, Term, Value, ops
 from annc_opt.ir.constant import FLOAT32, compute, literal
 from annc_opt.passes.conv.channels_last.step import Step
 
 
 def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
-    if node.kind != "batch_norm" or node.meaning.obstacle or not node.result:
+    if not (op := node.means(ops.BatchNorm)) or op.obstacle or not node.result:
         return None
     x, *others = node.operands
     statistics = [each.constant for each in others if each.constant]
@@ -25,7 +25,7 @@ def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
     }:
         return None
     gamma, beta, mean, variance = statistics
-    epsilon = literal(np.float32(node.attrs["epsilon"]))
+    epsilon = literal(np.float32(op.epsilon))
     scale = compute("div", gamma, compute("sqrt", compute("add", variance, epsilon)))
     shift = compute("sub", beta, compute("mul", mean, scale))
 

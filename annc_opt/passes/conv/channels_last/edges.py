@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from annc_opt.ir import Node, Shape, Stock, Term, Value
+from annc_opt.ir import Node, Shape, Stock, Term, Value, ops
 from annc_opt.ir.constant import literal
 from annc_opt.passes.conv.channels_last.step import Role, Step, to_first, to_last, transposed
 
@@ -42,5 +42,5 @@ def entering(value: Value, rank: int) -> Term:
 
 
 def _order(node: Node, rank: int) -> Shape | None:
-    order = tuple(node.attrs.get("perm") or ()) if node.kind == "transpose" else ()
+    order = op.perm if (op := node.means(ops.Transpose)) else ()
     return order if sorted(order) == list(range(rank)) else None

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from annc_opt.ir import Call, Node, Stock, Term, Value
+from annc_opt.ir import Call, Node, Stock, Term, Value, ops
 from annc_opt.passes.conv.channels_last.step import Role, Step, moved
 from kpgemm._ops.pool import Pool
 from kpgemm._ops.tags import compiled
@@ -18,9 +18,9 @@ _REDUCTIONS = {"ReduceMean": "average", "ReduceMax": "max"}
 
 
 def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
-    if node.kind != "pool" or not node.result:
+    if not node.is_a(ops.Pooling) or not node.result:
         return None
-    op = Pool(**node.attrs)
+    op = node.expect(ops.Pooling).op
     if op.window and op.window.rank != rank - 2:
         return None
     try:

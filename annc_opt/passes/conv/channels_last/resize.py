@@ -8,15 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from annc_opt.ir import Call, Node, Value
+from annc_opt.ir import Call, Node, Value, ops
 from annc_opt.passes.conv.channels_last.step import Role, Step
-from kpgemm._ops.resize import Resize
 
 
 def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
-    if node.kind != "upsample" or len(node.attrs["scales"]) != rank - 2 or not node.result:
+    upsample = node.means(ops.Upsample)
+    if not upsample or len((op := upsample.op).scales) != rank - 2 or not node.result:
         return None
-    op = Resize(**node.attrs)
     return Step(
         [node], node.operands, [node.result], lambda x: [Call(node.name, op, [x])], Role.WINDOW
     )

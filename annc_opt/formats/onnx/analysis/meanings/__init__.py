@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from annc_opt.formats.onnx.analysis.index import Node
 from annc_opt.formats.onnx.analysis.meanings import (
     basic,
@@ -35,7 +37,7 @@ def meaning_of(node: Node) -> Meaning:
         return products.tagged_call(node)
     meaning = _ROWS.get(node.op, opaque.other)(node)
     obstacle = None if meaning.obstacle else _obstacle(node)
-    return meaning._replace(obstacle=obstacle) if obstacle else meaning
+    return replace(meaning, obstacle=obstacle) if obstacle else meaning
 
 
 def _obstacle(node: Node) -> str | None:

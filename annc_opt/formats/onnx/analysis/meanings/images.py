@@ -3,59 +3,60 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from annc_opt.formats.onnx.analysis.constants import QUANTIZED
 from annc_opt.formats.onnx.analysis.index import Node, Value
 from annc_opt.formats.onnx.analysis.integers import Integers
-from annc_opt.formats.onnx.analysis.meanings.basic import Row, meaning, row
-from annc_opt.ir import Meaning, Shape
-from annc_opt.ir.graph import UNKNOWN
+from annc_opt.formats.onnx.analysis.meanings.basic import Row, on_inputs, row
+from annc_opt.ir import Meaning, Shape, ops
+from annc_opt.ir.ops import UNKNOWN
+from kpgemm._ops.pool import Pool
 from kpgemm._ops.window import Window
 
-_AUTOMATIC = {"SAME_UPPER": "same-upper", "SAME_LOWER": "same-lower", "VALID": ()}
+_AUTOMATIC: dict[str, Shape | str] = {
+    "SAME_UPPER": "same-upper",
+    "SAME_LOWER": "same-lower",
+    "VALID": (),
+}
 # From here on, an average does not count the part of its window that lies past the padding.
 _CLIPPED_AVERAGE_OPSET = 19
 _HOST_FUSED = ("com.microsoft.FusedConv", "com.microsoft.NhwcConv", "com.microsoft.nchwc.Conv")
 
 
-def _geometry(node: Node) -> dict[str, Any] | None:
-    """An empty tuple stands for the default."""
+def _geometry(node: Node) -> ops.Convolution | None:
+    """The window's attributes, which pools have too."""
     automatic, pads = node.attribute("auto_pad", "") or "NOTSET", node.attribute("pads", ())
     if automatic != "NOTSET" and (automatic not in _AUTOMATIC or any(pads)):
         return None
-    return {
-        "size": node.attribute("kernel_shape", ()),
-        "strides": node.attribute("strides", ()),
-        "dilations": node.attribute("dilations", ()),
-        "padding": _AUTOMATIC.get(automatic, pads),
-    }
+    return ops.Convolution(
+        size=node.attribute("kernel_shape", ()),
+        strides=node.attribute("strides", ()),
+        dilations=node.attribute("dilations", ()),
+        padding=_AUTOMATIC.get(automatic, pads),
+        is_channels_first=True,
+    )
 
 
 def _conv(node: Node) -> Meaning:
     geometry, groups = _geometry(node), node.attribute("group", 1)
     if not (geometry and node.input(0) and node.input(1)) or len(node.inputs) > 3 or groups < 1:
         return _left_alone("its inputs or attributes are not those of a convolution", node)
-    attrs = {**geometry, "groups": groups, "is_depthwise": False, "is_channels_first": True}
-    return Meaning("conv", tuple(filter(None, node.inputs)), attrs)
+    return replace(geometry, operands=tuple(filter(None, node.inputs)), groups=groups)
 
 
 def _left_alone(reason: str, node: Node) -> Meaning:
-    return Meaning("conv", obstacle=reason)
-
-
-def _global_pool(mode: str, node: Node) -> Meaning:
-    return meaning("pool", node, 1, mode=mode, window=None)
+    return ops.Convolution(obstacle=reason, is_channels_first=True)
 
 
 def _pool(mode: str, node: Node) -> Meaning:
     """Only a pool whose result all versions of ONNX Runtime agree on has a meaning."""
     if not (given := _geometry(node)):
         return UNKNOWN
-    rank = len(given["size"])
-    strides, dilations = (given[name] or (1,) * rank for name in ("strides", "dilations"))
-    window = Window(given["size"], strides, dilations, given["padding"] or (0, 0) * rank)
+    rank = len(given.size)
+    strides, dilations = given.strides or (1,) * rank, given.dilations or (1,) * rank
+    window = Window(given.size, strides, dilations, given.padding or (0, 0) * rank)
     is_automatic = isinstance(window.padding, str)
     if rank not in (1, 2) or {len(strides), len(dilations)} != {rank} or min(strides) < 1:
         return UNKNOWN
@@ -68,12 +69,13 @@ def _pool(mode: str, node: Node) -> Meaning:
     may_miss_image = any(s + p > e for s, p, e in zip(strides, ends, window.extents, strict=True))
     if ((ceil or is_automatic) and may_miss_image) or (ceil and (counts_padding or is_automatic)):
         return UNKNOWN
-    attrs = {"mode": mode, "window": window, "ceil": ceil}
-    if not (counts_padding and _may_overhang(window, node.input(0))):
-        return meaning("pool", node, 1, **attrs, counts_padding=counts_padding)
-    if node.opset < _CLIPPED_AVERAGE_OPSET:
-        return meaning("pool", node, 1, **attrs, counts_window=True)
-    return UNKNOWN if any(window.padding) else meaning("pool", node, 1, **attrs)
+    op = Pool(mode, window, ceil, counts_padding)
+    if counts_padding and _may_overhang(window, node.input(0)):
+        counts_window = node.opset < _CLIPPED_AVERAGE_OPSET
+        if any(window.padding) and not counts_window:
+            return UNKNOWN
+        op = Pool(mode, window, counts_window=counts_window)
+    return on_inputs(node, 1, ops.Pooling(op=op))
 
 
 def _may_overhang(window: Window, image: Value | None) -> bool:
@@ -85,7 +87,6 @@ def _may_overhang(window: Window, image: Value | None) -> bool:
 
 
 def _pad(node: Node) -> Meaning:
-    """`pads` has what goes before each axis, and then what goes after each."""
     x, pads = node.input(0), node.attribute("pads", ()) or known_integers(node.input(1))
     if x and pads and node.input(3):
         pads = _on_all_axes(pads, known_integers(node.input(3)), x.rank)
@@ -93,7 +94,7 @@ def _pad(node: Node) -> Meaning:
         return UNKNOWN
     value = _number(node.input(2), node.attribute("value", 0.0))
     is_zero = value == 0 and node.attribute("mode", "constant") == "constant"
-    return Meaning("pad", (x,), {"pads": pads, "is_zero": is_zero})
+    return ops.Pad((x,), pads=pads, is_zero=is_zero)
 
 
 def _on_all_axes(pads: Shape, axes: Shape | None, rank: int | None) -> Shape | None:
@@ -110,7 +111,7 @@ def _clip(node: Node) -> Meaning:
     x = node.input(0)
     if x is None or low is None or high is None or not node.result:
         return UNKNOWN
-    return Meaning("clip", (x,), {"low": low, "high": high})
+    return ops.Clip((x,), low=low, high=high)
 
 
 def _prelu(node: Node) -> Meaning:
@@ -118,7 +119,7 @@ def _prelu(node: Node) -> Meaning:
     x, slopes = node.input(0), node.input(1)
     if not (x and slopes and node.result) or (slope := _number(slopes, 0.0)) is None:
         return UNKNOWN
-    return Meaning("leaky_relu", (x,), {"slope": slope})
+    return ops.LeakyRelu((x,), slope=slope)
 
 
 def known_integers(value: Value | None) -> Shape | None:
@@ -147,12 +148,14 @@ ROWS: dict[str, Row] = {
     ),
     "MaxPool": partial(_pool, "max"),
     "AveragePool": partial(_pool, "average"),
-    "GlobalMaxPool": partial(_global_pool, "max"),
-    "GlobalAveragePool": partial(_global_pool, "average"),
+    "GlobalMaxPool": row(1, ops.Pooling(op=Pool("max", None))),
+    "GlobalAveragePool": row(1, ops.Pooling(op=Pool("average", None))),
     "Pad": _pad,
     "Clip": _clip,
-    "HardSigmoid": row("hard_sigmoid", 1, alpha=0.2, beta=0.5),
-    "HardSwish": row("hard_swish", 1),
-    "LeakyRelu": lambda node: meaning("leaky_relu", node, 1, slope=node.attribute("alpha", 0.01)),
+    "HardSigmoid": lambda n: on_inputs(
+        n, 1, ops.HardSigmoid(alpha=n.attribute("alpha", 0.2), beta=n.attribute("beta", 0.5))
+    ),
+    "HardSwish": row(1, ops.HardSwish()),
+    "LeakyRelu": lambda n: on_inputs(n, 1, ops.LeakyRelu(slope=n.attribute("alpha", 0.01))),
     "PRelu": _prelu,
 }

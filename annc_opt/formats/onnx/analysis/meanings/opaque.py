@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from annc_opt.formats.onnx.analysis.index import Node
 from annc_opt.formats.onnx.io.protos import domain_of
-from annc_opt.ir import Meaning
-from annc_opt.ir.graph import UNKNOWN
+from annc_opt.ir import Meaning, ops
+from annc_opt.ir.ops import UNKNOWN
 
 _COMPILED = "com.microsoft.EPContext"
 # Their tables are looked up and never multiplied, so there is nothing in them to pack.
@@ -24,5 +24,4 @@ def other(node: Node) -> Meaning:
         advice = "export that part of the model in standard ONNX ops"
     constants = (value.constant for value in node.inputs if value)
     sources = [source for each in constants if each for source in each.bulk_sources]
-    attrs = {"sources": sources, "advice": advice, "is_program": node.op == _COMPILED}
-    return Meaning("opaque", (), attrs)
+    return ops.Opaque(sources=sources, advice=advice, is_program=node.op == _COMPILED)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
-from typing import Any
+from functools import partial
 
 from annc_opt.formats.onnx.analysis.constants import QUANTIZED
 from annc_opt.formats.onnx.analysis.index import Node, Value
 from annc_opt.formats.onnx.analysis.meanings.basic import Row
 from annc_opt.formats.onnx.io.protos import Damage
 from annc_opt.formats.onnx.ops import form, origins
-from annc_opt.ir import Meaning, Stock
-from annc_opt.ir.graph import ANY_RANK
+from annc_opt.ir import Meaning, Stock, ops
+from annc_opt.ir.ops import ANY_RANK
 
 _GEMM_ANY_RANK_OPSET = 29
 _MATRIX = range(2, 3)
@@ -29,12 +28,12 @@ def tagged_call(node: Node) -> Meaning:
     op = form.read_tags(node.proto)
     inputs = dict(zip(op.inputs, filter(None, node.inputs), strict=True))
     weights = [value for name, value in inputs.items() if name.startswith("weight")]
-    attrs = {
-        "op": op,
-        "weights": tuple(origins.weight_name(value.name) for value in weights),
-        "ranks": _MATRIX if getattr(op, "transposed", False) else ANY_RANK,
-    }
-    return Meaning("call", tuple(inputs.values()), attrs)
+    return ops.TaggedCall(
+        tuple(inputs.values()),
+        op=op,
+        weights=tuple(origins.weight_name(value.name) for value in weights),
+        ranks=_MATRIX if getattr(op, "transposed", False) else ANY_RANK,
+    )
 
 
 def _operands(node: Node, most: int) -> tuple[Value, ...]:
@@ -45,23 +44,18 @@ def _operands(node: Node, most: int) -> tuple[Value, ...]:
     return tuple(filter(None, node.inputs))
 
 
-@lru_cache(maxsize=64)
-def _attrs(**attrs: Any) -> dict[str, Any]:
-    """Like nodes share one dict, which saves memory on large graphs."""
-    return attrs
-
-
-def _product(node: Node, most: int, ranks: tuple[range, range], **attrs: Any) -> Meaning:
+def _product(
+    node: Node, most: int, ranks: tuple[range, range], activation: Stock | None = None
+) -> Meaning:
     """A MatMul is a Gemm with no attributes and no addend."""
-    shared = _attrs(
-        transpose_a=bool(node.attribute("transA", 0)),
-        transpose_b=bool(node.attribute("transB", 0)),
+    return ops.MatMul(
+        _operands(node, most),
+        transposes=(bool(node.attribute("transA", 0)), bool(node.attribute("transB", 0))),
+        ranks=ranks,
         alpha=node.attribute("alpha", 1.0),
         beta=node.attribute("beta", 1.0),
-        ranks=ranks,
-        **attrs,
+        activation=activation,
     )
-    return Meaning("matmul", _operands(node, most), shared)
 
 
 def _gemm(node: Node) -> Meaning:
@@ -92,12 +86,11 @@ def _fused_matmul(node: Node) -> Meaning:
 def _einsum(node: Node) -> Meaning:
     if len(node.inputs) != 2:
         return _left_alone("an Einsum that is not a product of two operands", node)
-    attrs = {"equation": node.attribute("equation", ""), "stretches": True}
-    return Meaning("einsum", _operands(node, 2), attrs)
+    return ops.Einsum(_operands(node, 2), equation=node.attribute("equation", ""), stretches=True)
 
 
 def _left_alone(reason: str, node: Node) -> Meaning:
-    return Meaning("matmul", obstacle=reason)
+    return ops.MatMul(obstacle=reason)
 
 
 ROWS: dict[str, Row] = {

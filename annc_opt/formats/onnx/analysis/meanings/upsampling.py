@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from annc_opt.formats.onnx.analysis.index import Node
 from annc_opt.formats.onnx.analysis.meanings.basic import Row
 from annc_opt.formats.onnx.analysis.meanings.images import known_integers
-from annc_opt.ir import Meaning
-from annc_opt.ir.graph import UNKNOWN
+from annc_opt.ir import Meaning, ops
+from annc_opt.ir.ops import UNKNOWN
+from kpgemm._ops.resize import Resize
 
 _MOST = 64
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
@@ -28,7 +29,7 @@ def _upsample(node: Node) -> Meaning:
         return UNKNOWN
     if not all(1 <= scale <= _MOST and scale == int(scale) for scale in scales):
         return UNKNOWN
-    return Meaning("upsample", (x,), {"mode": mode, "scales": tuple(map(int, scales[2:]))})
+    return ops.Upsample((x,), op=Resize(mode, tuple(map(int, scales[2:]))))
 
 
 def _mode(node: Node) -> str | None:

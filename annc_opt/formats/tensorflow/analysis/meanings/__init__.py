@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from annc_opt.formats.tensorflow.analysis.dataflow import accelerator
 from annc_opt.formats.tensorflow.analysis.graph import Role
 from annc_opt.formats.tensorflow.analysis.meanings import basic, images, products, sizes
 from annc_opt.formats.tensorflow.analysis.view import Node
-from annc_opt.ir import Meaning
+from annc_opt.ir import Meaning, ops
 
 _ROWS = {
     **basic.ROWS,
@@ -19,12 +21,12 @@ _ROWS = {
 def meaning_of(node: Node) -> Meaning:
     row = None if node.linked.callees else _ROWS.get(node.op)
     meaning = (row or products.other)(node)
-    if meaning.obstacle or meaning.kind == "call":
+    if meaning.obstacle or isinstance(meaning, ops.TaggedCall):
         return meaning
     if node.linked.role is not Role.SERVING:
-        return meaning._replace(obstacle="it only saves or restores variables")
+        return replace(meaning, obstacle="it only saves or restores variables")
     device = accelerator(node.graph.frame, node.linked)
-    return meaning._replace(obstacle=f"it is placed on a {device}") if device else meaning
+    return replace(meaning, obstacle=f"it is placed on a {device}") if device else meaning
 
 
 def rounds_activations(node: Node) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from annc_opt.formats.tensorflow.analysis.meanings.basic import Row, meaning, row
+from annc_opt.formats.tensorflow.analysis.meanings.basic import Row, on_inputs, row
 from annc_opt.formats.tensorflow.analysis.view import Node
-from annc_opt.ir import Meaning, Shape
-from annc_opt.ir.graph import UNKNOWN
+from annc_opt.ir import Meaning, Shape, ops
+from annc_opt.ir.ops import UNKNOWN
 
 _TRANSPOSED = ("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
 _HOST_FUSED = ("_FusedConv2D", "_FusedDepthwiseConv2dNative", "FusedPadConv2D")
@@ -17,25 +17,23 @@ def _conv(is_depthwise: bool, node: Node) -> Meaning:
     if node.attribute("data_format") != "NHWC":
         return _left_alone("its images are channels-first", node)
     strides, dilations = (_spatial(node.attribute(key, ()), 1) for key in ("strides", "dilations"))
-    padding = {
+    paddings: dict[str, Shape | str] = {
         "SAME": "same-upper",
         "VALID": (0, 0, 0, 0),
         "EXPLICIT": _explicit(node.attribute("explicit_paddings", ())),
-    }.get(node.attribute("padding"))
+    }
+    padding = paddings.get(node.attribute("padding"))
     if not (strides and dilations and padding) or len(node.inputs) != 2:
         return _left_alone("its inputs or attributes are not those of a convolution", node)
     if is_depthwise and (max(dilations) > 1 or strides[0] != strides[1]):
         return _left_alone("TensorFlow's kernels differ on such a depthwise convolution", node)
-    attrs = {
-        "size": (),
-        "strides": strides,
-        "dilations": dilations,
-        "padding": padding,
-        "groups": None,
-        "is_depthwise": is_depthwise,
-        "is_channels_first": False,
-    }
-    return Meaning("conv", node.inputs, attrs)
+    return ops.Convolution(
+        node.inputs,
+        strides=strides,
+        dilations=dilations,
+        padding=padding,
+        is_depthwise=is_depthwise,
+    )
 
 
 def _spatial(values: Shape, neutral: int) -> Shape:
@@ -49,17 +47,16 @@ def _explicit(pads: Shape) -> Shape:
 
 
 def _left_alone(reason: str, node: Node) -> Meaning:
-    return Meaning("conv", obstacle=reason)
+    return ops.Convolution(obstacle=reason)
 
 
 def _pad(node: Node) -> Meaning:
-    """`pads` has what goes before each axis, and then what goes after each."""
     pads = node.inputs[1].integers if len(node.inputs) > 1 else None
     if not pads:
         return UNKNOWN
     values = [each.constant for each in node.inputs[2:]]
     is_zero = all(each and each.size == 1 and not each.evaluate().any() for each in values)
-    return Meaning("pad", node.inputs[:1], {"pads": (*pads[::2], *pads[1::2]), "is_zero": is_zero})
+    return ops.Pad(node.inputs[:1], pads=(*pads[::2], *pads[1::2]), is_zero=is_zero)
 
 
 ROWS: dict[str, Row] = {
@@ -71,6 +68,6 @@ ROWS: dict[str, Row] = {
     **dict.fromkeys(_TRANSPOSED, partial(_left_alone, "it is transposed")),
     **dict.fromkeys(_HOST_FUSED, partial(_left_alone, "TensorFlow has fused it with other work")),
     **dict.fromkeys(("Pad", "PadV2"), _pad),
-    "Relu6": row("clip", 1, low=0.0, high=6.0),
-    "LeakyRelu": lambda node: meaning("leaky_relu", node, 1, slope=node.attribute("alpha")),
+    "Relu6": row(1, ops.Clip(low=0.0, high=6.0)),
+    "LeakyRelu": lambda node: on_inputs(node, 1, ops.LeakyRelu(slope=node.attribute("alpha"))),
 }

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tensorflow.python.framework import op_def_registry
 
 from annc_opt.formats.tensorflow.analysis.view import Node
-from annc_opt.ir import Meaning
-from annc_opt.ir.graph import UNKNOWN
+from annc_opt.ir import Meaning, ops
+from annc_opt.ir.ops import UNKNOWN
 
 _PLAIN_OPS = "export that part of the model in plain TensorFlow ops"
 # Their weights may be part of the program, and so show among no inputs.
@@ -30,9 +30,8 @@ def other(node: Node) -> Meaning:
         is_opaque = is_custom or node.op in _CALLBACKS or node.op.startswith(_RECURRENT)
     if not (is_opaque or node.op in _PROGRAMS):
         return UNKNOWN
-    attrs = {
-        "sources": [source for each in node.inputs for source in each.sources],
-        "advice": _PROGRAMS.get(node.op, _PLAIN_OPS),
-        "is_program": node.op in _PROGRAMS,
-    }
-    return Meaning("opaque", (), attrs)
+    return ops.Opaque(
+        sources=[source for each in node.inputs for source in each.sources],
+        advice=_PROGRAMS.get(node.op, _PLAIN_OPS),
+        is_program=node.op in _PROGRAMS,
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from dataclasses import replace
 
 from annc_opt.formats.tensorflow.analysis.constants import sources_of
 from annc_opt.formats.tensorflow.analysis.dataflow import tagged_op
@@ -11,8 +11,8 @@ from annc_opt.formats.tensorflow.analysis.graph import PERMUTED, GraphError
 from annc_opt.formats.tensorflow.analysis.meanings import opaque
 from annc_opt.formats.tensorflow.analysis.meanings.basic import Row
 from annc_opt.formats.tensorflow.analysis.view import Node
-from annc_opt.ir import Meaning
-from annc_opt.ir.graph import ANY_RANK, UNKNOWN
+from annc_opt.ir import Meaning, ops
+from annc_opt.ir.ops import ANY_RANK, UNKNOWN
 
 _OTHER_PRODUCT = re.compile(r"MatMul|^XlaDot|^XlaEinsum|^UniformQuantizedDot")
 _MATRIX, _MATRICES = range(2, 3), range(2, ANY_RANK.stop)
@@ -24,35 +24,36 @@ def other(node: Node) -> Meaning:
         inputs = dict(zip(op.inputs, node.inputs, strict=True))
         weights = [value for name, value in inputs.items() if name.startswith("weight")]
         names = tuple(source.name for each in weights for source in sources_of(each.output.operand))
-        return Meaning("call", node.inputs, {"op": op, "weights": names, "ranks": ANY_RANK})
+        return ops.TaggedCall(node.inputs, op=op, weights=names)
     if node.linked.callees or not _OTHER_PRODUCT.search(node.op):
         return opaque.other(node)
     if "Quantized" in node.op:
-        return Meaning("matmul", obstacle="the product is quantized")
-    return Meaning("matmul", obstacle=f"{node.op} is not a plain dense product")
+        return ops.MatMul(obstacle="the product is quantized")
+    return ops.MatMul(obstacle=f"{node.op} is not a plain dense product")
 
 
-def _product(kind: str, node: Node, **attrs: Any) -> Meaning:
+def _product(node: Node, op: ops.Multiplying) -> Meaning:
     if node.attribute("rhs_format") is not None or node.attribute("lhs_format") is not None:
         raise GraphError(PERMUTED)
     if len(node.inputs) != 2:
         raise GraphError(f"the product {node.name!r} does not have two inputs")
     types = map(node.attribute, ("Ta", "Tb", "Tout") if node.op == "BatchMatMulV3" else ("T",))
     wrong = next((each or "another type" for each in types if each != "float32"), None)
-    return Meaning(kind, node.inputs, attrs, wrong and f"it multiplies {wrong}, not float32")
+    obstacle = wrong and f"it multiplies {wrong}, not float32"
+    return replace(op, operands=node.inputs, obstacle=obstacle)
 
 
 def _matmul(node: Node) -> Meaning:
     names = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
     a, b = (bool(node.attribute(name)) for name in names)
     ranks = _MATRIX if node.op == "MatMul" else _MATRICES
-    return _product("matmul", node, transpose_a=a, transpose_b=b, ranks=(ranks, ranks))
+    return _product(node, ops.MatMul(transposes=(a, b), ranks=(ranks, ranks)))
 
 
 def _einsum(node: Node) -> Meaning:
     if len(node.inputs) != 2:
         return UNKNOWN
-    return _product("einsum", node, equation=str(node.attribute("equation", "")))
+    return _product(node, ops.Einsum(equation=str(node.attribute("equation", ""))))
 
 
 ROWS: dict[str, Row] = {

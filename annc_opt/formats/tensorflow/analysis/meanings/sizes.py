@@ -1,45 +1,58 @@
-"""Ops that measure, index, repeat, compare and reduce: those that sizes and masks are made with.
-
-An attribute that lists integers is either a tuple or the input that holds them.
-"""
+"""Ops that measure, index, repeat, compare and reduce: those that sizes and masks are made with."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from annc_opt.formats.tensorflow.analysis.meanings.basic import Row, meaning, row
+from annc_opt.formats.tensorflow.analysis.meanings.basic import Row, on_inputs, row
 from annc_opt.formats.tensorflow.analysis.view import Node
-from annc_opt.ir import Meaning
-from annc_opt.ir.graph import UNKNOWN
+from annc_opt.ir import Meaning, ops
+from annc_opt.ir.ops import UNKNOWN
 
-_OPERAND = ""
-_MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
-
-
-def _taking(kind: str, *roles: str, attrs: Callable[[Node], dict[str, Any]] = lambda _: {}) -> Row:
-    """For an op whose inputs are, in this order, its operands or the attributes of these names."""
-
-    def read(node: Node) -> Meaning:
-        if len(node.inputs) != len(roles):
-            return UNKNOWN
-        pairs = list(zip(roles, node.inputs, strict=True))
-        operands = [value for role, value in pairs if role == _OPERAND]
-        return Meaning(kind, operands, {**attrs(node), **{role: v for role, v in pairs if role}})
-
-    return read
+_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
-def _filled_like(number: int) -> Row:
-    def read(node: Node) -> Meaning:
-        dtype = node.attribute("T")
-        if dtype not in ("bool", "int32", "int64", "float32") or len(node.inputs) != 1:
-            return UNKNOWN
-        return Meaning("fill", (), {"like": node.inputs[0], "value": np.array(number, dtype)})
+def _with_inputs_as_attributes(node: Node) -> Meaning:
+    count, keeps_axes = node.attribute("num_split", 0), bool(node.attribute("keep_dims"))
+    match node.op, node.inputs:
+        case "Fill", [shape, value]:
+            return ops.Fill(shape=shape, value=value)
+        case "ExpandDims", [x, axes]:
+            return ops.Unsqueeze((x,), axes=axes)
+        case "BroadcastTo", [x, shape]:
+            return ops.Expand((x,), shape=shape)
+        case "Tile", [x, times]:
+            return ops.Tile((x,), times=times)
+        case "Slice", [x, starts, counts]:
+            return ops.CountedSlice((x,), starts=starts, counts=counts)
+        case "StridedSlice", [x, starts, stops, steps]:
+            masks = {name: node.attribute(name, 0) for name in _MASKS}
+            return ops.StridedSlice((x,), starts=starts, stops=stops, steps=steps, **masks)
+        case "Split", [axis, x]:
+            return ops.Split((x,), axis=axis, count=count)
+        case "SplitV", [x, sizes, axis]:
+            return ops.Split((x,), axis=axis, count=count, sizes=sizes)
+        case "GatherV2", [x, positions, axis] if not node.attribute("batch_dims"):
+            return ops.Gather((x, positions), axis=axis)
+        case "Cumsum", [x, axis]:
+            is_plain = not (node.attribute("exclusive") or node.attribute("reverse"))
+            return ops.CumSum((x,), axis=axis) if is_plain else ops.SameShape((x,))
+        case "Mean", [x, axes]:
+            return ops.Reduce((x,), to="mean", axes=axes, keeps_axes=keeps_axes)
+        case "Prod", [x, axes]:
+            return ops.Reduce((x,), to="product", axes=axes, keeps_axes=keeps_axes)
+        case "Sum" | "Max", [x, axes]:
+            return ops.Reduce((x,), to="other", axes=axes, keeps_axes=keeps_axes)
+    return UNKNOWN
 
-    return read
+
+def _filled_like(number: int, node: Node) -> Meaning:
+    dtype = node.attribute("T")
+    if dtype not in ("bool", "int32", "int64", "float32") or len(node.inputs) != 1:
+        return UNKNOWN
+    return ops.Fill(like=node.inputs[0], value=np.array(number, dtype))
 
 
 def _flag(node: Node) -> Meaning:
@@ -47,12 +60,7 @@ def _flag(node: Node) -> Meaning:
     tensor = node.attribute("value") if node.attribute("dtype") == "bool" else None
     if tensor is None or tensor.tensor_shape.dim or len(tensor.bool_val) != 1:
         return UNKNOWN
-    return Meaning("fill", (), {"shape": (), "value": np.array(tensor.bool_val[0])})
-
-
-def _gather(node: Node) -> Meaning:
-    read = _taking("gather", _OPERAND, _OPERAND, "axis")
-    return UNKNOWN if node.attribute("batch_dims") else read(node)
+    return ops.Fill(value=np.array(tensor.bool_val[0]))
 
 
 def _band(node: Node) -> Meaning:
@@ -60,73 +68,40 @@ def _band(node: Node) -> Meaning:
     match [each.integers for each in node.inputs[1:]]:
         case [(below,), (above,)] if (below < 0) != (above < 0):
             diagonal = above if below < 0 else -below
-            return Meaning(
-                "triangle", node.inputs[:1], {"diagonal": (diagonal,), "upper": above < 0}
-            )
-    return Meaning("like_first", node.inputs[:1])
+            return ops.Triangle(node.inputs[:1], diagonal=(diagonal,), upper=above < 0)
+    return ops.SameShape(node.inputs[:1])
 
 
-def _cumsum(node: Node) -> Meaning:
-    is_plain = not (node.attribute("exclusive") or node.attribute("reverse"))
-    return _taking("cumsum" if is_plain else "like_first", _OPERAND, "axis")(node)
-
-
-def _split(node: Node) -> dict[str, Any]:
-    return {"count": node.attribute("num_split", 0), "sizes": None}
-
-
-def _reduction(kind: str) -> Row:
-    return _taking(kind, _OPERAND, "axes", attrs=lambda n: {"keeps_axes": n.attribute("keep_dims")})
-
-
-_BINARY = {
-    "Equal": "equal",
-    "NotEqual": "not_equal",
-    "Less": "less",
-    "LessEqual": "less_equal",
-    "Greater": "greater",
-    "GreaterEqual": "greater_equal",
-    "LogicalAnd": "and",
-    "LogicalOr": "or",
-    "Maximum": "maximum",
-    "Minimum": "minimum",
-    "FloorDiv": "floor_div",
-    "FloorMod": "mod",
-    "SquaredDifference": "squared_difference",
-}
-_REDUCTIONS = {"Mean": "mean", "Prod": "product", "Sum": "sum", "Max": "largest"}
+# TensorFlow has the same names for these.
+_BINARY = (
+    *(ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual),
+    *(ops.Maximum, ops.Minimum, ops.FloorDiv, ops.SquaredDifference),
+)
+_TAKE_ATTRIBUTES_AS_INPUTS = (
+    *("Fill", "ExpandDims", "BroadcastTo", "Tile", "Slice", "StridedSlice", "Split", "SplitV"),
+    *("GatherV2", "Cumsum", "Mean", "Prod", "Sum", "Max"),
+)
 ROWS: dict[str, Row] = {
-    **{op: row(kind, 2) for op, kind in _BINARY.items()},
-    **dict.fromkeys(("Cos", "Sin", "Exp", "Log", "Floor", "Softplus"), row("elementwise", 1)),
-    **{op: _reduction(kind) for op, kind in _REDUCTIONS.items()},
-    "LogicalNot": row("not", 1),
-    "IsNan": row("isnan", 1),
-    "Abs": row("abs", 1),
-    "SelectV2": row("where", 3),
-    "IdentityN": row("alias", 1),  # from a custom gradient, whose other inputs the view hides
-    "StopGradient": row("identity", 1),
-    "Softmax": row("softmax", 1, axis=-1),
-    "Shape": lambda node: meaning("shape", node, 1, to=node.attribute("out_type")),
-    "Size": lambda node: meaning("size", node, 1, to=node.attribute("out_type")),
-    "Range": row("range", 3),
+    **{kind.__name__: row(2, kind()) for kind in _BINARY},
+    **dict.fromkeys(("Cos", "Sin", "Exp", "Log", "Floor", "Softplus"), row(1, ops.Elementwise())),
+    **dict.fromkeys(_TAKE_ATTRIBUTES_AS_INPUTS, _with_inputs_as_attributes),
+    "LogicalAnd": row(2, ops.And()),
+    "LogicalOr": row(2, ops.Or()),
+    "LogicalNot": row(1, ops.Not()),
+    "FloorMod": row(2, ops.Mod()),
+    "IsNan": row(1, ops.IsNan()),
+    "Abs": row(1, ops.Abs()),
+    "SelectV2": row(3, ops.Where()),
+    "IdentityN": row(1, ops.Alias()),  # the view hides its other inputs
+    "StopGradient": row(1, ops.Identity()),
+    "Softmax": row(1, ops.Softmax(axis=-1)),
+    "Shape": lambda node: on_inputs(node, 1, ops.ShapeOf(to=node.attribute("out_type"))),
+    "Size": lambda node: on_inputs(node, 1, ops.SizeOf(to=node.attribute("out_type"))),
+    "Range": row(3, ops.Range()),
     "Const": _flag,
-    "Fill": _taking("fill", "shape", "value"),
-    "OnesLike": _filled_like(1),
-    "ZerosLike": _filled_like(0),
-    "Squeeze": lambda node: meaning("squeeze", node, 1, axes=node.attribute("squeeze_dims")),
-    "ExpandDims": _taking("unsqueeze", _OPERAND, "axes"),
-    "BroadcastTo": _taking("expand", _OPERAND, "shape"),
-    "Tile": _taking("tile", _OPERAND, "times"),
-    "Slice": _taking("block", _OPERAND, "starts", "counts"),
-    "StridedSlice": _taking(
-        "strided_slice",
-        *(_OPERAND, "starts", "stops", "steps"),
-        attrs=lambda node: {mask: node.attribute(f"{mask}_mask", 0) for mask in _MASKS},
-    ),
-    "Split": _taking("split", "axis", _OPERAND, attrs=_split),
-    "SplitV": _taking("split", _OPERAND, "sizes", "axis", attrs=_split),
-    "Unpack": lambda node: meaning("unstack", node, 1, axis=(node.attribute("axis"),)),
-    "GatherV2": _gather,
+    "OnesLike": partial(_filled_like, 1),
+    "ZerosLike": partial(_filled_like, 0),
+    "Squeeze": lambda n: on_inputs(n, 1, ops.Squeeze(axes=n.attribute("squeeze_dims", ()))),
+    "Unpack": lambda node: on_inputs(node, 1, ops.Unstack(axis=(node.attribute("axis"),))),
     "MatrixBandPart": _band,
-    "Cumsum": _cumsum,
 }
