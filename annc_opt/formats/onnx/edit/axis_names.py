@@ -25,7 +25,7 @@ from annc_opt.formats.onnx.io.protos import (
     rename_reads,
     value_names,
 )
-from annc_opt.ir import View
+from annc_opt.ir import View, ops
 from annc_opt.ir.symbolic import sizes
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.symbolic.known import Known
@@ -49,18 +49,20 @@ def to_be_parted(index: Index, view: View) -> dict[Axis, str]:
     if not shared:
         return {}
     known = Inference(view).of(index.main)
-    broadcast_with = _broadcast_pairs(index, known)
+    broadcast_with, at_risk = _broadcast_pairs(index, known), _sizes_of_activations(index, known)
     renamed = {}
     for name, axes in shared.items():
         repeats = max(Counter(value for value, _ in axes).values())
         is_placeholder = repeats > 1 or not any(map(str.isalpha, name))
         groups: dict[sizes.Size, int] = {}
-        for number, (value, position) in enumerate(axes):
+        for value, position in axes:
             x = index.main.values[value]
-            size = known.shape(x)[position] if known.has_shape(x) else -number
+            size = known.shape(x)[position] if known.has_shape(x) else None
+            if size is None or size not in at_risk:
+                continue
             if size not in groups:
                 alike = [size] if is_placeholder else reached([size], broadcast_with.__getitem__)
-                groups.update(dict.fromkeys(alike, number))
+                groups.update(dict.fromkeys(alike, len(groups)))
             if groups[size]:
                 renamed[value, position] = f"{name}#{groups[size]}"
     return renamed
@@ -88,6 +90,14 @@ def part(model: ModelProto, renamed: Mapping[Axis, str]) -> None:
             if new_name := renamed.get((name, position)):
                 axis.dim_param = new_name
     assign(graph.node, [*added, *graph.node])
+
+
+def _sizes_of_activations(index: Index, known: Known) -> set[sizes.Size]:
+    """The sizes of the floats that ops compute on. A cache that is only extended is not one."""
+    nodes = (node for node in index.nodes if not node.is_a(ops.Concat, ops.ShapeOf))
+    values = {value for node in nodes for value in node.inputs if value and known.has_shape(value)}
+    floats = (value for value in values if str(known.dtype(value)).startswith("float"))
+    return {size for value in floats for size in known.shape(value)}
 
 
 def _broadcast_pairs(index: Index, known: Known) -> Mapping[sizes.Size, list[sizes.Size]]:
