@@ -26,13 +26,12 @@ def optimize(
     matches = passes.match(
         model, options.passes, options.exclude, options.precision, estimates_share=True
     )
-    products = matches.products
     search = None
     if options.precision == AUTO:
-        search = auto.tune(source, products, options, observer)
-    precisions = search.precisions if search else {p.name: options.precision for p in products}
-    chosen = plan.decide(products, options.panel, precisions)
-    version, stored = _edit(model, matches.change(chosen.decisions))
+        search = auto.tune(source, matches.products, options, observer)
+    precisions = search.precisions if search else options.precision
+    chosen = plan.decide(matches.findings, options.panel, precisions)
+    version, stored = _edit(model, matches.change(chosen))
 
     result = report.of_optimization(source.kind, options, matches.findings, chosen, stored)
     result["arithmetic_share"] = matches.arithmetic_share

@@ -1,13 +1,13 @@
-"""Decides how each product is stored. No I/O and no framework."""
+"""Decides each call's precision, and how each weight is stored. No I/O and no framework."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
-from annc_opt.products import Decision, Product
+from annc_opt.ir.change import Plan
+from annc_opt.products import Finding, Fusion, Product
 from kpgemm import _limits
 from kpgemm._format import Format
 
@@ -15,24 +15,31 @@ from kpgemm._format import Format
 _LEAST_INTEGER_COLUMNS = 16
 
 
-@dataclass(frozen=True)
-class Plan:
-    decisions: list[Decision] = field(default_factory=list)
-    # By product: why it stays float32 although another precision was asked for.
-    kept_exact: dict[str, str] = field(default_factory=dict)
+def decide(findings: Sequence[Finding], panel: int, wanted: str | Mapping[str, str]) -> Plan:
+    """Give each product and fusion the precision that is wanted, unless it cannot take it.
 
+    `wanted` is one precision for all, or one for each name, with float32 for the rest. Products
+    that share a weight must want the same.
+    """
 
-def decide(products: Sequence[Product], panel: int, precisions: Mapping[str, str]) -> Plan:
-    """`precisions` holds the mode wanted for each product, the same throughout a group."""
-    kept_exact: dict[str, str] = {}
-    for group in sharing_groups(products):
-        if reason := obstacle(group, precisions[group[0].name]):
-            kept_exact.update((product.name, reason) for product in group)
-    decisions = [
-        Decision(p, format_of(p, panel, "f32" if p.name in kept_exact else precisions[p.name]))
-        for p in products
-    ]
-    return Plan(decisions, kept_exact)
+    def wish(name: str) -> str:
+        return wanted if isinstance(wanted, str) else wanted.get(name, "f32")
+
+    plan = Plan()
+    for group in sharing_groups([each for each in findings if isinstance(each, Product)]):
+        precision = wish(group[0].name)
+        if reason := obstacle(group, precision):
+            precision = "f32"
+            plan.kept_exact.update((product.name, reason) for product in group)
+        for product in group:
+            plan.formats[product.name] = stored = format_of(product, panel, precision)
+            plan.precisions[product.name] = stored.precision
+    for fusion in (each for each in findings if isinstance(each, Fusion)):
+        precision = wish(fusion.name)
+        plan.precisions[fusion.name] = precision if precision in fusion.precisions else "f32"
+        if fusion.precisions and precision not in fusion.precisions:
+            plan.kept_exact[fusion.name] = f"{fusion.kind} has no kernel for {precision}"
+    return plan
 
 
 def format_of(product: Product, panel: int, precision: str) -> Format:

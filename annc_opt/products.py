@@ -66,9 +66,8 @@ class Fusion:
 
     name: str
     kind: str
-    details: Mapping[str, Any] = field(
-        default_factory=dict, hash=False
-    )  # for its row in the report
+    details: Mapping[str, Any] = field(default_factory=dict, hash=False)  # for the report
+    precisions: tuple[str, ...] = ()  # that its call has; none if it multiplies no matrices
 
 
 @dataclass(frozen=True)
@@ -86,12 +85,6 @@ class Tagged:
 
 
 Finding = Product | Fusion | Skip | Tagged
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    product: Product
-    format: Format
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,9 +12,9 @@ from dataclasses import asdict
 from typing import Any, TextIO
 
 from annc_opt import passes
+from annc_opt.ir.change import Plan
 from annc_opt.options import Options
 from annc_opt.passes import hidden
-from annc_opt.plan import Plan
 from annc_opt.products import Finding, Fusion, Product, Skip, Stored, Tagged
 from kpgemm._format import VERSION, Format
 from kpgemm._ops.conv import Conv
@@ -26,8 +26,7 @@ Report = dict[str, Any]
 def of_optimization(
     kind: str, options: Options, findings: Sequence[Finding], plan: Plan, stored: Sequence[Stored]
 ) -> Report:
-    formats = {decision.product.name: decision.format for decision in plan.decisions}
-    products = product_rows(findings, formats, plan.kept_exact)
+    products = product_rows(findings, plan)
     statuses = [product["status"] for product in products]
     fusions = [_fusion_row(finding) for finding in findings if not _has_weight(finding)]
     return {
@@ -64,9 +63,7 @@ def of_unpacking(kind: str, count: int) -> Report:
     return {**_header("unpack", kind), "summary": {"unpacked": count}}
 
 
-def product_rows(
-    findings: Sequence[Finding], formats: Mapping[str, Format], kept_exact: Mapping[str, str]
-) -> list[Report]:
+def product_rows(findings: Sequence[Finding], plan: Plan) -> list[Report]:
     rows = []
     for finding in filter(_has_weight, findings):
         row: Report = {
@@ -78,7 +75,7 @@ def product_rows(
             "shape": None,
             "layout": None,
             "precision": None,
-            "precision_reason": kept_exact.get(finding.name),
+            "precision_reason": plan.kept_exact.get(finding.name),
             "fused": [],
             "folded": [],
             "folding_rounds": False,
@@ -89,7 +86,7 @@ def product_rows(
             row.update(_storage(finding.op.format), status="already packed")
             row.update(fused=_fused(finding.op))
         elif isinstance(finding, Product):
-            row.update(_storage(formats[finding.name]), status="packed", fused=_fused(finding))
+            row.update(_storage(plan.formats[finding.name]), status="packed", fused=_fused(finding))
             row.update(folded=list(finding.folded), folding_rounds=finding.folding_rounds)
         rows.append(row)
     return rows

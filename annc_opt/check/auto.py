@@ -197,7 +197,7 @@ def _measuring(
             observer.step("Trying precisions")
             model = source.load()
             matches = passes.match(model, options.passes, options.exclude, options.precision)
-            model.edit(matches.change(plan.decide(products, options.panel, precisions).decisions))
+            model.edit(matches.change(plan.decide(matches.findings, options.panel, precisions)))
             differences, trace = [Difference()], list[routing.Traced]()
             with TemporaryDirectory(prefix="annc-opt-") as folder:
                 copy, _ = source.save_copy(

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from annc_opt.ir.constant import Constant, Source, type_name
 from annc_opt.ir.graph import Node, Value
 from annc_opt.ir.recipe import Call, Packed, Replacement, Term, operands_of
 from annc_opt.ir.walks import ordered, reached
-from annc_opt.products import Decision, Product, Stored
+from annc_opt.products import Fusion, Product, Stored
 from kpgemm._format import VERSION, Format
 
 Weight = tuple[Constant, Format]
@@ -25,15 +25,30 @@ class Liveness(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Plan:
+    """How each new call computes, by the name of its Product or Fusion."""
+
+    precisions: dict[str, str] = field(default_factory=dict)
+    formats: dict[str, Format] = field(default_factory=dict)  # of each product's weight
+    # Why a call stays float32 although another precision was asked for.
+    kept_exact: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Change:
     replacements: Sequence[Replacement]
-    decision: Callable[[Product], Decision]  # for each product that a replacement packs
+    plan: Plan
+    name_of: Callable[[Product | Fusion], str]  # the unique name that the plan knows it by
 
     def weight_of(self, packed: Packed) -> Weight:
         """Products for which this is equal share one stored tensor."""
-        return packed.weight, self.decision(packed.product).format
+        return packed.weight, self.plan.formats[self.name_of(packed.product)]
 
     def op_of(self, call: Call) -> Any:
+        """The call's op, in the precision that the plan gives it."""
+        if call.fusion:
+            precision = self.plan.precisions[self.name_of(call.fusion)]
+            return call.op if precision == "f32" else replace(call.op, precision=precision)
         formats = [self.weight_of(each)[1] for each in call.operands if isinstance(each, Packed)]
         return call.op(*formats) if formats else call.op
 
@@ -92,7 +107,7 @@ class Change:
         users = defaultdict(list)
         for term in terms:
             if isinstance(term, Packed):
-                users[self.weight_of(term)].append(self.decision(term.product).product.name)
+                users[self.weight_of(term)].append(self.name_of(term.product))
         spent: Counter[Source] = Counter()
         first_user: dict[Source, str] = {}
         result = {}

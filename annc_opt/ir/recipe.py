@@ -13,7 +13,7 @@ from typing import Any
 from annc_opt.ir.constant import Constant
 from annc_opt.ir.graph import Node, Value
 from annc_opt.ir.ops import ANY_RANK
-from annc_opt.products import Finding, Product
+from annc_opt.products import Finding, Fusion, Product
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -59,6 +59,8 @@ class Call:
     op: Any
     operands: Sequence[Term]
     ranks: range = ANY_RANK  # that the first operand may have, for `unpack` to choose an op
+    # For a call that multiplies but has no Packed operand: the plan sets its op's `precision`.
+    fusion: Fusion | None = None
 
 
 Term = Value | Constant | Stock | Copy | Part | Packed | Call

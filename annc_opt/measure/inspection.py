@@ -46,9 +46,9 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
     observer.step("Reading the model")
     findings, attention = _findings(source)
     packable = [finding for finding in findings if isinstance(finding, Product)]
-    formats = {product.name: plan.format_of(product, 4, "f32") for product in packable}
+    exact = plan.decide(packable, 4, "f32")
     tagged = [found for found in findings if isinstance(found, Tagged) and found.weights]
-    formats |= {found.name: found.op.format for found in tagged}
+    formats = exact.formats | {found.name: found.op.format for found in tagged}
     layers = {f.name: op for f in findings if isinstance(op := getattr(f, "op", None), Conv)}
     observer.step("Measuring this machine")
     machine = roofline.this_machine(options.remeasure)
@@ -76,7 +76,7 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
     weight_bytes = sum(formats[name].nbytes for name in ours)
     level = machine.level(weight_bytes)
     roof = machine.roof(level)
-    products = report.product_rows(findings, formats, {})
+    products = report.product_rows(findings, exact)
     buffer_bytes = options.buffer or machine.cache_bytes["L2"]
     for row in products:
         name, step = row["name"], by_name.get(row["name"])

@@ -64,8 +64,7 @@ def gains(
     unread = [replace(product, values=()) for product in packable]
     result = {}
     for precision in PRECISIONS:
-        chosen = plan.decide(unread, 4, {product.name: precision for product in unread})
-        stored = {**formats, **{each.product.name: each.format for each in chosen.decisions}}
+        stored = {**formats, **plan.decide(unread, 4, precision).formats}
         result[precision] = times.rest + _product_seconds(rows, formats, stored, machine)
     return {precision: max(times.whole / seconds, 1.0) for precision, seconds in result.items()}
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from annc_opt.ir import Constant, Node, Packed, Replacement, View, ops
-from annc_opt.ir.change import Change
+from annc_opt.ir.change import Change, Plan
 from annc_opt.ir.recipe import operands_of
 from annc_opt.ir.walks import reached
 from annc_opt.passes import hidden
 from annc_opt.passes.context import Context
-from annc_opt.products import Decision, Finding, Fusion, Product, Skip, Tagged
+from annc_opt.products import Finding, Fusion, Product, Skip, Tagged
 from kpgemm._ops.chain import Chain
 
 
@@ -24,7 +24,7 @@ class Matches:
     sites: list[Hashable]  # for each finding, where its node is stored
     unmatched: list[str]  # the --exclude globs that matched nothing
     _replacements: list[Replacement]
-    _names: dict[int, str]  # by the identity of each Product as its pass made it
+    _names: dict[int, str]  # by the identity of each finding as its pass made it
     arithmetic_share: float | None = None
 
     @classmethod
@@ -75,11 +75,10 @@ class Matches:
         results = (term for each in self._replacements for term in each.results.values())
         return [term.weight for term in reached(results, operands_of) if isinstance(term, Packed)]
 
-    def change(self, decisions: Sequence[Decision]) -> Change:
+    def change(self, plan: Plan) -> Change:
         """Hands the replacements over, since they keep the whole view in memory."""
-        by_name, names = {each.product.name: each for each in decisions}, self._names
-        replacements, self._replacements = self._replacements, []
-        return Change(replacements, lambda product: by_name[names[id(product)]])
+        replacements, self._replacements, names = self._replacements, [], self._names
+        return Change(replacements, plan, lambda finding: names[id(finding)])
 
 
 def _grouped(

@@ -35,7 +35,7 @@ class Corrupted(Change):
 
     def weight_of(self, packed):
         weight, stored = super().weight_of(packed)
-        if self.decision(packed.product).product.name == self.victim:
+        if self.name_of(packed.product) == self.victim:
             weight = weight.apply(self.corrupt, shape=weight.shape, dtype=weight.dtype)
         return weight, stored
 
@@ -49,9 +49,8 @@ def tally(tmp_path_factory):
         model = source.load()
         matches = passes.match(model, ["all"])
         names = [product.name for product in matches.products]
-        chosen = plan.decide(matches.products, 4, dict.fromkeys(names, precision))
-        change = matches.change(chosen.decisions)
-        model.edit(Corrupted(change.replacements, change.decision, victim, next(corruptions)))
+        change = matches.change(plan.decide(matches.findings, 4, precision))
+        model.edit(Corrupted(*vars(change).values(), victim, next(corruptions)))
         entry = tmp_path_factory.getbasetemp() / "corrupted" / source.entry.name
         shutil.rmtree(entry.parent, ignore_errors=True)
         copy, _ = source.save_copy(model, entry, Observer())

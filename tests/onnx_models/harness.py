@@ -209,7 +209,7 @@ class Bench:
         matches = passes.match(loaded, names, exclude)
         findings, products = matches.findings, matches.products
         modes = {p.name: precision(p) if callable(precision) else precision for p in products}
-        stored = loaded.edit(matches.change(plan.decide(products, panel, modes).decisions))
+        stored = loaded.edit(matches.change(plan.decide(findings, panel, modes)))
         loaded.save(path := self.new_path(), lambda done, total: None)
         return Optimized(source, path, findings, stored)
 

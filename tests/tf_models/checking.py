@@ -82,9 +82,8 @@ class Result:
 def optimize(source, target, *, panel=4, precision="f32", exclude=(), names=passes.DEFAULT):
     model = load(source)
     matches = passes.match(model, names, exclude)
-    findings, products = matches.findings, matches.products
-    chosen = plan.decide(products, panel, {each.name: precision for each in products})
-    stored = model.edit(matches.change(chosen.decisions))
+    findings = matches.findings
+    stored = model.edit(matches.change(plan.decide(findings, panel, precision)))
     model.save(target, lambda *_: None)
     return Result(target, findings, stored)
 

@@ -1,10 +1,16 @@
+from dataclasses import make_dataclass
+
 import numpy as np
+import onnx
 import pytest
+from onnx_models.random_attention import Graph
 from tool.models import chain, node, save_graph, value, weight
 
-from annc_opt import ModelError, optimize, plan
+from annc_opt import ModelError, formats, optimize, passes, plan
 from annc_opt.check.auto import Group, Search
-from annc_opt.products import Product
+from annc_opt.ir import Call
+from annc_opt.ir.change import Change
+from annc_opt.products import Fusion, Product
 from kpgemm._format import PRECISIONS, Format
 
 
@@ -13,12 +19,12 @@ def product(name, *weights, largest=1.0, is_left=False, **others):
 
 
 def planned(products, precision):
-    return plan.decide(products, 4, {product.name: precision for product in products})
+    return plan.decide(products, 4, precision)
 
 
 def test_lossy_modes_take_kn16_and_leave_left_operands_exact():
     chosen = planned([product("a", "w"), product("b", "w", is_left=True)], "bf16")
-    formats = [decision.format for decision in chosen.decisions]
+    formats = list(chosen.formats.values())
     assert formats == [Format("kn16", 8, 12, "bf16"), Format("k4m4", 12, 8)]
     assert list(chosen.kept_exact) == ["b"]
 
@@ -38,7 +44,7 @@ def test_lossy_modes_take_kn16_and_leave_left_operands_exact():
 )
 def test_a_weight_out_of_range_stays_exact(largest, precision, reason):
     chosen = planned([product("a", "w", largest=largest)], precision)
-    assert chosen.decisions[0].format.precision == ("f32" if reason else precision)
+    assert chosen.precisions["a"] == ("f32" if reason else precision)
     assert not reason or reason in chosen.kept_exact["a"]
 
 
@@ -77,6 +83,32 @@ def test_products_linked_by_weights_share_a_mode():
     blocked = product("c", "v", unavailable={"bf16": "too old"})
     products = [product("a", "u"), product("b", "u", "v"), blocked, product("d", "w")]
     assert planned(products, "bf16").kept_exact == dict.fromkeys("abc", "too old")
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "reason"),
+    [
+        (("f32", "int8"), "int8", None),
+        (("f32", "bf16"), "f32", "step has no kernel for int8"),
+        ((), "f32", None),
+    ],
+)
+def test_a_call_without_weights_gets_a_precision_that_it_has(own, given, reason):
+    fusion = Fusion("a", "step", precisions=own)
+    chosen = planned([fusion], "int8")
+    call = Call("a", make_dataclass("Step", ["precision"])("f32"), [], fusion=fusion)
+    assert Change([], chosen, lambda finding: finding.name).op_of(call).precision == given
+    assert chosen.kept_exact.get("a") == reason
+
+
+def test_the_plan_says_why_attention_stays_exact(tmp_path):
+    graph = Graph()
+    graph.input("q", "float", 1, 5, 4)
+    result = graph.op("com.microsoft.MultiHeadAttention", "q", "q", "q", num_heads=2)
+    onnx.save(graph.build(result), tmp_path / "m.onnx")
+    matches = passes.match(formats.locate(tmp_path / "m.onnx").load(), ["all"])
+    reasons = planned(matches.findings, "int8").kept_exact
+    assert list(reasons.values()) == ["attention has no kernel for int8"]
 
 
 @pytest.mark.parametrize("precision", PRECISIONS[1:])

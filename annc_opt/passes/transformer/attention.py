@@ -59,11 +59,12 @@ def fuse(softmax: Node, scope: Scope) -> Iterator[Replacement]:
         steps=steps,
         softmax=found.softmax,
     )
-    result = layout.output.finish(Call(softmax.name, op, (*inputs, *layout.masks)))
     products = [node.name for node in found.nodes if node.is_a(ops.Multiplying)]
+    fusion = row(softmax.name, op, products)
+    result = layout.output.finish(Call(softmax.name, op, (*inputs, *layout.masks), fusion=fusion))
     skipped = (*path, *q.bypassed, *k.bypassed, *v.bypassed, *layout.output.values)
     nodes = [*found.nodes, *scope.bypass(skipped, known)]
-    yield Replacement(nodes, {layout.output.values[-1]: result}, (row(softmax.name, op, products),))
+    yield Replacement(nodes, {layout.output.values[-1]: result}, (fusion,))
 
 
 def checked_scale(scale: float) -> float:
@@ -95,4 +96,4 @@ def row(name: str, op: Attention, products: Sequence[str] = ()) -> Fusion:
         "steps": [step.kind for step in op.steps],
         "products": list(products),
     }
-    return Fusion(name, KIND, details)
+    return Fusion(name, KIND, details, precisions=("f32",))

@@ -97,11 +97,12 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
     op = Attention(
         q.heads, kv_heads, q.size, v.size, in_q, in_k, in_v, order, scale, steps, softmax
     )
-    call = Call(node.name, op, (*inputs, *masks))
+    fusion = attention.row(node.name, op)
+    call = Call(node.name, op, (*inputs, *masks), fusion=fusion)
     draft.results[plan.values[-1] if plan else result] = plan.finish(call) if plan else call
     nodes = [node, *draft.nodes, *scope.bypass(plan.values if plan else ())]
     yield from draft.earlier
-    yield Replacement(nodes, draft.results, (*draft.findings, attention.row(node.name, op)))
+    yield Replacement(nodes, draft.results, (*draft.findings, fusion))
 
 
 def _operands(host: ops.HostAttention) -> tuple[Value, Value, Value]:
