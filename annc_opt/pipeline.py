@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from annc_opt import passes, plan, report
-from annc_opt.check import auto
+from annc_opt.check import auto, folds
+from annc_opt.check.provenance import Provenance
 from annc_opt.check.verify import CheckError, verify
 from annc_opt.formats import Source
 from annc_opt.ir.change import Change
@@ -31,9 +32,11 @@ def optimize(
         search = auto.tune(source, matches.products, options, observer)
     precisions = search.precisions if search else options.precision
     chosen = plan.decide(matches.findings, options.panel, precisions)
+    formulas = folds.rows(matches.replacements)
     version, stored = _edit(model, matches.change(chosen))
 
     result = report.of_optimization(source.kind, options, matches.findings, chosen, stored)
+    result["folds"] = formulas
     result["arithmetic_share"] = matches.arithmetic_share
     earlier = (found.op.version for found in matches.findings if isinstance(found, Tagged))
     result["format_version"] = max([version, *earlier])
@@ -46,6 +49,7 @@ def optimize(
     if save:
         copy, saved = save()
         result["format_version"] = max(result["format_version"], saved.format_version)
+        model.release()  # the check needs the room
         _check(source, copy, options, result, observer)
     return result
 
@@ -71,7 +75,7 @@ def _check(
         return
     packed = result["summary"]["packed"] + result["summary"]["fused"] > 0
     check = result["check"] = verify(
-        source, copy, options.checking, observer, expect_packed=packed, tolerance=options.tolerance
+        source, copy, options.checking, observer, expect_packed=packed, made=Provenance.of(result)
     )
     if not check["passed"]:
         cause = check["failures"][0]

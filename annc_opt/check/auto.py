@@ -15,9 +15,11 @@ from typing import NamedTuple
 
 from annc_opt import passes, plan
 from annc_opt.check import inputs, routing
-from annc_opt.check.compare import Difference, difference
+from annc_opt.check.compare import difference
 from annc_opt.check.host import STOCK, TRACED, started
 from annc_opt.check.limits import BY_EXACTNESS
+from annc_opt.check.requests import from_given
+from annc_opt.check.trial import Trial
 from annc_opt.formats import Source
 from annc_opt.options import Options
 from annc_opt.products import ModelError, Product
@@ -76,6 +78,7 @@ class Search:
     tolerance: float
     error: float
     trials: int = 1
+    most_trials: int = 1  # that the whole search can still come to
 
     @property
     def precisions(self) -> dict[str, str]:
@@ -83,10 +86,11 @@ class Search:
 
     def run(self, measure: Callable[[Precisions], float]) -> None:
         """Offer the modes from the most exact to the least. `measure` gives a choice's error."""
-        for mode in _LOSSY_MODES:
-            self._offer(mode, measure)
+        for at, mode in enumerate(_LOSSY_MODES):
+            later = (sum(bool(g.saving(m)) for g in self.groups) for m in _LOSSY_MODES[at + 1 :])
+            self._offer(mode, measure, later_trials=sum(map(_most_trials, later)))
 
-    def _offer(self, mode: str, measure: Callable[[Precisions], float]) -> None:
+    def _offer(self, mode: str, measure: Callable[[Precisions], float], later_trials: int) -> None:
         """Try all groups at once, and halve a set that fails, the most rewarding set first."""
         savings = {
             i: saving for i, group in enumerate(self.groups) if (saving := group.saving(mode))
@@ -94,8 +98,8 @@ class Search:
         for index in savings:
             self.groups[index].offered = self.groups[index].costs[mode]
         waiting = [(0.0, sorted(savings, key=savings.__getitem__))] if savings else []
-        # Enough to try eight groups one by one, or to single out two among any number.
-        for _ in range(4 * len(savings).bit_length()):
+        self.most_trials = self.trials + _most_trials(len(savings)) + later_trials
+        for _ in range(_most_trials(len(savings))):
             if not waiting:
                 break
             _, indices = heapq.heappop(waiting)
@@ -122,6 +126,11 @@ class Search:
                 product["precision_reason"] = reasons.get(product["name"])
 
 
+def _most_trials(groups: int) -> int:
+    """Enough for one mode to try eight groups one by one, or to single out two among many."""
+    return min(4 * groups.bit_length(), max(2 * groups - 1, 0))
+
+
 def tune(
     source: Source, products: Sequence[Product], options: Options, observer: Observer
 ) -> Search | None:
@@ -129,7 +138,8 @@ def tune(
     assert options.tolerance is not None
     if not products:
         return None
-    with _measuring(source, products, options, observer) as candidate:
+    with _measuring(source, options, observer) as candidate:
+        observer.step("Trying precisions: trial 1, in float32")
         with candidate(defaultdict(lambda: "f32")) as (copy, error, trace):
             reach = _reach(copy, trace)
         if not error <= options.tolerance:
@@ -141,6 +151,10 @@ def tune(
         search = Search(groups, options.tolerance, error)
 
         def measure(precisions: Precisions) -> float:
+            observer.step(
+                f"Trying precisions: trial {search.trials} of at most {search.most_trials}"
+            )
+            observer.advance(search.trials - 1, search.most_trials)
             with candidate(precisions) as measured:
                 return measured.error
 
@@ -181,36 +195,43 @@ def _group(members: Sequence[Product], reach: _Reach) -> Group:
 
 @contextmanager
 def _measuring(
-    source: Source, products: Sequence[Product], options: Options, observer: Observer
+    source: Source, options: Options, observer: Observer
 ) -> Iterator[Callable[[Precisions], AbstractContextManager[_Candidate]]]:
     """Yield a function that writes a candidate model and runs it with and without KPGEMM."""
     assert options.checking.inputs is not None
     observer.step("Running the original")
     with started(source, STOCK) as stock, started(source, TRACED) as traced:
-        original = stock.open(source)
-        feeds = inputs.read(options.checking.inputs, original.signatures)
-        expected = {signature: original.run(signature, feed) for signature, feed in feeds.items()}
-        original.close()
+        with stock.open(source) as original:
+            given = inputs.read(options.checking.inputs, original.signatures)
+            found = [each for pair in given.items() for each in from_given(original, *pair)]
+        trial = Trial(stock, source, found, _is_random(source))
 
         @contextmanager
         def candidate(precisions: Precisions) -> Iterator[_Candidate]:
-            observer.step("Trying precisions")
-            model = source.load()
-            matches = passes.match(model, options.passes, options.exclude, options.precision)
-            model.edit(matches.change(plan.decide(matches.findings, options.panel, precisions)))
-            differences, trace = [Difference()], list[routing.Traced]()
             with TemporaryDirectory(prefix="annc-opt-") as folder:
-                copy, _ = source.save_copy(
-                    model, Path(folder, "draft", source.entry.name), Observer()
+                entry = Path(folder, "draft", source.entry.name)
+                copy = _write(source, options, precisions, entry)
+                routed, plain = trial.answers(traced, copy), trial.answers(stock, copy)
+                for refusal in (*routed.refusals.values(), *plain.refusals.values()):
+                    raise ModelError(f"{copy.name}: {copy.host} cannot run it: {refusal}")
+                errors = (
+                    difference(pair).relative
+                    for side in (routed, plain)
+                    for output in trial.runs_of
+                    for pair in trial.pairs(output, side)
                 )
-                for host in (traced, stock):
-                    session = host.open(copy)
-                    for signature, feed in feeds.items():
-                        actual = session.run(signature, feed)
-                        outputs = expected[signature].items()
-                        differences += (difference((e, actual.get(n))) for n, e in outputs)
-                        trace += ((signature, call) for call in host.take_trace())
-                    session.close()
-                yield _Candidate(copy, max(found.relative for found in differences), trace)
+                yield _Candidate(copy, max(errors, default=0.0), routed.trace)
 
         yield candidate
+
+
+def _is_random(source: Source) -> bool:
+    with source.load().viewed() as view:
+        return bool(source.module("host.probes").traits(source.path, view).is_random)
+
+
+def _write(source: Source, options: Options, precisions: Precisions, entry: Path) -> Source:
+    model = source.load()
+    matches = passes.match(model, options.passes, options.exclude, options.precision)
+    model.edit(matches.change(plan.decide(matches.findings, options.panel, precisions)))
+    return source.save_copy(model, entry, Observer())[0]

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from annc_opt.check.limits import Limit
+
 Array = NDArray[Any]
 # An output of the original, and the other model's for the same inputs, if it has one.
 Pair = tuple[Array, Array | None]
@@ -37,6 +39,9 @@ class Difference:
     # The amount and scale of each group of masks. They must not set the scale of the others.
     masks: tuple[tuple[float, float], ...] = ()
     cosine_distance: float | None = None  # 1 - cosine, of all values as one vector
+    # The root mean square of the differences and of the values, masks apart.
+    mean_amount: float = 0.0
+    mean_scale: float = 0.0
 
     @property
     def relative(self) -> float:
@@ -45,9 +50,23 @@ class Difference:
         groups = ((self.amount, self.scale), *self.masks)
         return max(amount / scale if amount else 0.0 for amount, scale in groups)
 
-    def is_within(self, rtol: float, atol: float) -> bool:
-        groups, margin = ((self.amount, self.scale), *self.masks), 0 if self.is_count else atol
-        return not self.fault and all(amount <= rtol * scale + margin for amount, scale in groups)
+    @property
+    def in_norm(self) -> float:
+        if self.mean_amount and not self.mean_scale:
+            return math.inf
+        return self.mean_amount and self.mean_amount / self.mean_scale
+
+    def excess(self, limit: Limit) -> str | None:
+        """Say how the output is past the limit, if it is."""
+        if self.fault:
+            return self.fault
+        groups = ((self.amount, self.scale), *self.masks)
+        margin = 0 if self.is_count else limit.atol
+        if not all(amount <= limit.rtol * scale + margin for amount, scale in groups):
+            return f"differs by {self.relative:.2g}, past the limit of {limit.rtol:g}"
+        if limit.norm is not None and self.mean_amount > limit.norm * self.mean_scale + margin:
+            return f"differs by {self.in_norm:.2g} in norm, past the limit of {limit.norm:.2g}"
+        return None
 
 
 def difference(*pairs: Pair) -> Difference:
@@ -84,7 +103,14 @@ def _numeric_difference(expected: Array, actual: Array) -> Difference:
         resolution=resolution,
         masks=tuple((float(error[each].max()), float(magnitude[each].max())) for each in masked),
         cosine_distance=_cosine_distance(expected[plain], actual[plain]),
+        mean_amount=_root_mean_square(error[plain]),
+        mean_scale=_root_mean_square(magnitude[plain]),
     )
+
+
+def _root_mean_square(values: Array) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.linalg.norm(values)) / math.sqrt(max(values.size, 1))
 
 
 def _mask_thresholds(values: Array) -> Iterator[float]:
@@ -115,7 +141,9 @@ def _cosine_distance(expected: Array, actual: Array) -> float | None:
 def why_uninformative(runs: Sequence[Array]) -> str | None:
     """Say why an output of the original would look the same with wrong weights, if it would."""
     values = np.concatenate(runs, axis=None)
-    if not values.size or values.dtype.kind in "OSU":
+    if not values.size:
+        return "is empty"
+    if values.dtype.kind in "OSU":
         return None
     numbers = values[np.isfinite(values)]
     if not numbers.size:
@@ -127,6 +155,15 @@ def why_uninformative(runs: Sequence[Array]) -> str | None:
         if (rows == rows[0]).all():
             return "does not change with the inputs"
     return None
+
+
+def is_blank(runs: Sequence[Array]) -> bool:
+    """Whether an output is empty, or floats of one value, as when all its units are saturated."""
+    values = np.concatenate(runs, axis=None)
+    if values.dtype.kind != "f":
+        return not values.size
+    numbers = values[np.isfinite(values)]
+    return not numbers.any() or (numbers.size > 1 and bool((numbers == numbers[0]).all()))
 
 
 def drowned_columns(pairs: Sequence[Pair], rtol: float) -> list[int]:

@@ -10,25 +10,40 @@ from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from annc_opt.check import wire
+from annc_opt.check.budget import release_memory
 from annc_opt.check.messages import one_line
 from annc_opt.formats import Source
+from annc_opt.formats.probes import Probe
 from annc_opt.products import Arrays, ModelError, Session, Step, TensorSpec
 
 
 class Worker:
     def __init__(self) -> None:
         self._sessions: dict[int, Session] = {}
+        self._copies: dict[int, TemporaryDirectory[str]] = {}  # of the models that are probed
 
-    def open(self, key: int, source: Source, threads: int | None) -> float:
+    def open(self, key: int, source: Source, threads: int | None, probe: Probe | None) -> float:
         """Load a model. Returns the seconds that took, without the import of its framework."""
         open_session = source.module("host.run").open_session
         start = time.perf_counter()
-        self._sessions[key] = open_session(source.path, threads)
+        if probe:
+            self._copies[key] = TemporaryDirectory(dir=Path.cwd())
+            folder = Path(self._copies[key].name)
+            self._sessions[key] = source.module("host.probes").open_probed(
+                source.path, folder, probe
+            )
+        else:
+            self._sessions[key] = open_session(source.path, threads)
         return time.perf_counter() - start
 
     def close(self, key: int) -> None:
         del self._sessions[key]
+        if copy := self._copies.pop(key, None):
+            copy.cleanup()
+        release_memory()
 
     def signatures(self, key: int) -> Mapping[str, Mapping[str, TensorSpec]]:
         return self._sessions[key].signatures
@@ -71,15 +86,16 @@ def serve(connection: Connection) -> None:
     worker = Worker()
     while True:
         try:
-            method, arguments = connection.recv()
+            method, arguments = wire.receive(connection)
         except EOFError:
             return
         try:
-            connection.send((getattr(worker, method)(*arguments), None))
+            wire.send(connection, (getattr(worker, method)(*arguments), None))
         except ModelError as error:
-            connection.send((None, error))
+            wire.send(connection, (None, error))
         except Exception as error:  # frameworks raise classes of their own for a bad model or input
-            connection.send((None, one_line(error)))
+            wire.send(connection, (None, one_line(error)))
+        del arguments
 
 
 if __name__ == "__main__":

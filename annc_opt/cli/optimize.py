@@ -109,6 +109,6 @@ def optimize(
     else:
         print_ops(report, verbose)
         if not failure:
-            print_outcome(report, input, output, verbose)
+            print_outcome(report, input, output, inputs, verbose)
     if failure:
         fail(failure)

@@ -31,7 +31,9 @@ def print_ops(report: Report, is_verbose: bool) -> None:
         _print_check_briefly(report)
 
 
-def print_outcome(report: Report, input: Path, output: Path | None, is_verbose: bool) -> None:
+def print_outcome(
+    report: Report, input: Path, output: Path | None, inputs: Path | None, is_verbose: bool
+) -> None:
     summary, is_dry = report["summary"], report["options"]["dry_run"]
     say(_headline(report), "bold", wrap=True)
     if (share := report["arithmetic_share"]) is not None and _is_changed(summary):
@@ -50,7 +52,7 @@ def print_outcome(report: Report, input: Path, output: Path | None, is_verbose: 
         say("Dry run: nothing was written.")
     elif _is_changed(summary):
         say(f"Wrote {output}. Serve it with ANNC_FLAGS=--layout-matmul.")
-        say(f"Next: {_next_command(report, input, output)}")
+        say(f"Next: {_next_command(report, input, output, inputs)}")
     else:
         say(f"Copied the model unchanged to {output}.")
 
@@ -85,10 +87,12 @@ def _print_check_briefly(report: Report) -> None:
     checks = [row["check"] for row in report.get("models", [report]) if row["check"]]
     outputs = [row for check in checks for row in check["outputs"] if row["error"] is not None]
     if outputs:
-        worst = max(outputs, key=lambda row: (not row["passed"], row["error"]))
+        worst = max(outputs, key=lambda row: (not row["passed"], _judged_error(row)))
         calls = counted(sum(check["kpgemm"]["calls"] for check in checks), "time")
-        error = f"{worst['error']:.1e} (limit {worst['rtol']:.2g})"
-        if distances := [d for row in outputs if (d := row["cosine_distance"]) is not None]:
+        how = "" if worst["op_error"] is None else " op by op"
+        error = f"{_judged_error(worst):.1e}{how} (limit {worst['rtol']:.2g})"
+        whole = [row for row in outputs if row["op_error"] is None]
+        if distances := [d for row in whole if (d := row["cosine_distance"]) is not None]:
             error += f", and the cosine distance {max(distances):.1e}"
         modes = ", ".join(sorted({check["precision"] for check in checks} - {"f32"}))
         lossy = modes and f" The model is lossy ({modes})."
@@ -97,11 +101,16 @@ def _print_check_briefly(report: Report) -> None:
     print_verdict(report["check"])
 
 
-def _next_command(report: Report, input: Path, output: Path) -> str:
+def _judged_error(output: Report) -> float:
+    return float(output["error"] if output["op_error"] is None else output["op_error"])
+
+
+def _next_command(report: Report, input: Path, output: Path, inputs: Path | None) -> str:
     """Prove the model right first, and then measure it."""
     if report["check"] and report["format"] == "folder":  # bench takes one model
         rows = (row for row in report["models"] if row["summary"])
         name = max(rows, key=lambda row: row["summary"]["packed_bytes"])["model"]
         input, output = input / name, output / name
     command = "bench" if report["check"] else "verify"
-    return shlex.join(["annc-opt", command, str(input), str(output)])
+    given = ["--inputs", str(inputs)] if inputs else []
+    return shlex.join(["annc-opt", command, str(input), str(output), *given])

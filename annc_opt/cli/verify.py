@@ -64,6 +64,7 @@ def print_check(check: Report) -> None:
             ">Error on KPGEMM",
             ">Without it",
             ">Limit",
+            ">In norm",
             ">Cosine distance",
             "Result",
         ),
@@ -74,8 +75,9 @@ def print_check(check: Report) -> None:
                 _error(output["error"]),
                 _error(output["stock_error"]),
                 f"{output['rtol']:.2g}" + (f" + {output['atol']:g}" if output["atol"] else ""),
+                _norm_error(output),
                 _error(output["cosine_distance"]),
-                "ok" if output["passed"] else "FAILED",
+                _result(output),
             )
             for output in check["outputs"]
         ),
@@ -98,9 +100,21 @@ def print_check(check: Report) -> None:
 def print_verdict(check: Report) -> None:
     """A failure is not printed here, since it becomes the command's error."""
     if check["passed"] and check["warnings"]:
-        say("No output is past its limit, but see the warnings above.", "bold yellow")
+        say("The check passed, but see the warnings above.", "bold yellow")
     elif check["passed"]:
         say("The models agree.", "bold green")
+
+
+def _norm_error(output: Report) -> str:
+    """Only the lossy modes are judged in norm."""
+    limit = output["norm_limit"]
+    return "" if limit is None else f"{_error(output['norm_error'])} of {limit:.2g}"
+
+
+def _result(output: Report) -> str:
+    if output["op_error"] is not None:
+        return f"ok op by op ({_error(output['op_error'])})"
+    return "ok" if output["passed"] else "FAILED"
 
 
 def _error(error: float | None) -> str:

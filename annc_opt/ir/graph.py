@@ -86,6 +86,7 @@ class Node(ABC):
     op: str
     inputs: Sequence[Value | None]
     outputs: Sequence[Value | None]
+    inner: Sequence[Graph] = ()  # the branches or the loop body that it holds, in ONNX
 
     @property
     @abstractmethod

@@ -29,6 +29,9 @@ class Model(Protocol):
     def unpack(self) -> int:
         """Turn every tagged call back into stock ops, and count them."""
 
+    def release(self) -> None:
+        """Free the weights that are held in memory. The model cannot be used afterwards."""
+
     def save(
         self, path: Path, progress: Progress, placement: Placement = DEFAULT_PLACEMENT
     ) -> Saved:

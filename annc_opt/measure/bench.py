@@ -9,7 +9,8 @@ import numpy as np
 
 from annc_opt import passes
 from annc_opt.check import inputs
-from annc_opt.check.host import ROUTED, STOCK, TRACED, RemoteSession, started
+from annc_opt.check.host import ROUTED, STOCK, TRACED, LimitError, RemoteSession, started
+from annc_opt.check.inputs import decoder
 from annc_opt.formats import Source
 from annc_opt.measure.sample import Sample, SampleOptions, samples
 from annc_opt.progress import Observer
@@ -34,8 +35,7 @@ class BenchOptions:
 def bench(original: Source, optimized: Source, options: BenchOptions, observer: Observer) -> Report:
     original.require_same_host(optimized)
     observer.step("Checking that KPGEMM runs")
-    requests, kpgemm_calls = _prepare(optimized, options)
-    warnings = []
+    requests, kpgemm_calls, warnings = _prepare(optimized, options)
     if not kpgemm_calls:
         warnings.append(f"KPGEMM did not run in {optimized.name}; see `annc-opt verify`")
     if missing := sorted(set(options.batches) - {request.batch for request in requests}):
@@ -71,19 +71,27 @@ def bench(original: Source, optimized: Source, options: BenchOptions, observer: 
     }
 
 
-def _prepare(optimized: Source, options: BenchOptions) -> tuple[list[Sample], int]:
-    """The requests, and KPGEMM's calls for one. Tracing is slow, so it has its own process."""
+def _prepare(optimized: Source, options: BenchOptions) -> tuple[list[Sample], int, list[str]]:
+    """The requests, KPGEMM's calls for one, and warnings. Tracing is slow, so it has a process."""
     usual: Sequence[int | None] = (None,) if options.sampling.inputs else DEFAULT_BATCHES
-    batches = options.batches or usual
+    found, warnings = list[Sample](), list[str]()
     with started(optimized, TRACED) as host:
         tagged, _ = passes.survey(optimized.load())
         widths = inputs.widths(call.op.format for call in tagged if hasattr(call.op, "format"))
         session = host.open(optimized)
-        found = (samples(session, options.sampling, batch, widths) for batch in batches)
-        requests = list({(r.batch, r.cached_tokens): r for each in found for r in each}.values())
+        for batch in options.batches or usual:
+            try:
+                found += samples(session, options.sampling, batch, widths)
+            except LimitError as error:
+                if options.batches or not found:
+                    raise
+                warnings.append(f"a batch of {batch} was left out: {error.cause}")
+        requests = list({(each.batch, each.cached_tokens): each for each in found}.values())
+        specs = session.signatures[requests[0].signature]
+        warnings += decoder.missing_steps(specs, [each.inputs for each in requests])
         host.take_trace()
         session.run(requests[0].signature, requests[0].inputs)
-        return requests, len(host.take_trace())
+        return requests, len(host.take_trace()), warnings
 
 
 def _start(session: RemoteSession, request: Sample) -> Report:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from annc_opt.check import inputs
-from annc_opt.check.host import HostError, RemoteSession
-from annc_opt.check.inputs import Sizes, decoder
+from annc_opt.check.host import HostError, LimitError, RemoteSession
+from annc_opt.check.inputs import Sizes, cache, decoder
+from annc_opt.check.requests import from_given
 from annc_opt.options import OptionError
 from annc_opt.products import Arrays, ModelError
 
@@ -55,25 +56,46 @@ def samples(
     signature = min(given or signatures, key=lambda name: not name.endswith("serving_default"))
     specs = signatures[signature]
     if feed := given.get(signature):
-        yield _run(session, signature, inputs.with_batch(feed, specs, batch) if batch else feed)
+        feed = inputs.with_batch(feed, specs, batch) if batch else feed
+        for request in from_given(session, signature, feed):
+            yield _run(session, signature, request.feed)
         return
 
+    objections: list[str] = []
+
+    def attempt(feed: Arrays) -> Sample | None:
+        try:
+            return _run(session, signature, feed)
+        except LimitError:
+            raise
+        except HostError as error:
+            objections.append(error.cause)
+            return None
+
+    specs = cache.with_head_sizes(specs, lambda feed: feed if attempt(feed) else None)
     first = Sizes(batch or 1, options.length or DEFAULT_LENGTH)
     if options.length:
         first = replace(first, image=(options.length,) * 2, samples=options.length)
     later = [replace(first, step=(first.length, 1))] if decoder.caches(specs) else []
-    objection, is_found = None, False
+
+    def taken(sizes: Sizes) -> Sample | None:
+        return next(filter(None, map(attempt, inputs.guesses(specs, sizes, widths, seed=1))), None)
+
+    objections.clear()
+    is_found = False
     for sizes in (first, *later):
-        for feed in inputs.guesses(specs, sizes, widths, seed=1):
-            try:
-                yield _run(session, signature, feed)
-            except HostError as error:
-                objection = objection or error.cause
-            else:
-                is_found = True
-                break
+        try:
+            found = taken(sizes)
+        except LimitError:
+            if options.length or sizes.batch > 1:  # the caller chose these sizes
+                raise
+            found = taken(sizes.smaller())
+        if found:
+            is_found = True
+            yield found
     if not is_found:
-        raise ModelError(f"{session.source.name}: {inputs.cannot_generate(signature, objection)}")
+        cause = inputs.cannot_generate(signature, next(iter(objections), None))
+        raise ModelError(f"{session.source.name}: {cause}")
 
 
 def _run(session: RemoteSession, signature: str, feed: Arrays) -> Sample:

@@ -8,10 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from annc_opt.ir import Constant, Node, Packed, Replacement, View, ops
+from annc_opt.ir import Node, Replacement, View, ops
 from annc_opt.ir.change import Change, Plan
-from annc_opt.ir.recipe import operands_of
-from annc_opt.ir.walks import reached
 from annc_opt.passes import hidden
 from annc_opt.passes.context import Context
 from annc_opt.products import Finding, Fusion, Product, Skip, Tagged
@@ -70,10 +68,8 @@ class Matches:
         return {node for replacement in self._replacements for node in replacement.nodes}
 
     @property
-    def packed_weights(self) -> list[Constant]:
-        """The weights that the replacements would pack, after folding and merging."""
-        results = (term for each in self._replacements for term in each.results.values())
-        return [term.weight for term in reached(results, operands_of) if isinstance(term, Packed)]
+    def replacements(self) -> Sequence[Replacement]:
+        return self._replacements
 
     def change(self, plan: Plan) -> Change:
         """Hands the replacements over, since they keep the whole view in memory."""

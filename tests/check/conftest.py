@@ -1,7 +1,7 @@
 from contextlib import ExitStack, nullcontext
 
 import pytest
-from tool.conftest import cli, model, out  # noqa: F401
+from tool.conftest import cache_home, cli, model, out, own_cache  # noqa: F401
 
 from annc_opt.check import auto, host, verify
 

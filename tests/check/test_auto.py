@@ -1,10 +1,13 @@
 import numpy as np
+import pytest
 from onnx import TensorProto, helper
 from tool.models import chain, node, save_graph, value, weight
 
-from annc_opt import optimize
+from annc_opt import optimize, tool
 from annc_opt.check.auto import Group, Search
 from annc_opt.check.limits import BY_EXACTNESS
+from annc_opt.options import CheckOptions, Options
+from annc_opt.progress import Observer
 from kpgemm._format import PRECISIONS
 
 
@@ -39,3 +42,38 @@ def test_a_product_that_never_runs_stays_exact(tmp_path, out):
     report = optimize(path, out, precision="auto", tolerance=0.1, inputs=tmp_path / "f.npz")
     reasons = {product["name"]: product["precision_reason"] for product in report["products"]}
     assert reasons == {"taken": None, "never": "these inputs do not reach it"}
+
+
+def test_the_bound_on_the_trials_holds_and_only_falls():
+    costs = {mode: 0.5**rank for rank, mode in enumerate(BY_EXACTNESS)}
+    search, seen = Search([Group([str(n)], costs) for n in range(20)], 1, 0), []
+    search.run(lambda modes: seen.append(search.most_trials) or 2 * (modes["3"] != "f32"))
+    assert seen == sorted(seen, reverse=True)
+    assert search.trials <= seen[-1]
+
+
+def test_progress_counts_the_trials_of_a_random_model(tmp_path, out):
+    nodes = [
+        node("RandomNormalLike", ["x"], ["noise"]),
+        node("MatMul", ["noise", "w"], ["y"]),
+    ]
+    constants = {"w": weight(512, 512)}
+    path = save_graph(
+        tmp_path / "m.onnx", nodes, [value("x", ["n", 512])], [value("y", None)], constants
+    )
+    np.savez(tmp_path / "f.npz", x=weight(1, 512))
+    observer, steps = Observer(), []
+    observer.step = steps.append
+    options = Options(precision="auto", tolerance=0.1, checking=CheckOptions(tmp_path / "f.npz"))
+    trials = tool.run(path, out, options, observer)["auto"]["trials"]
+    assert f"Trying precisions: trial {trials} of at most {trials}" in steps
+
+
+@pytest.mark.parametrize("name", ["fast", "fast.onnx"])
+def test_a_model_is_verified_against_its_tolerance(cli, tmp_path, name):
+    np.savez(file := tmp_path / "f.npz", x=weight(1, 512))
+    path = chain(tmp_path / "m.onnx", [weight(512, 512)])
+    optimize(path, tmp_path / name, precision="auto", tolerance=0.07, inputs=file)
+    for words, rtol in ((["--inputs", file], 0.07), ([], 0.07), (["--rtol", 0.2], 0.2)):
+        check = cli("verify", path, tmp_path / name, *words, "--json").json
+        assert (check["passed"], check["outputs"][0]["rtol"]) == (True, rtol)

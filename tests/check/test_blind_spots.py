@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, ValueInfoProto, helper
 from tool.models import node, save_graph, value, weight
 
 from annc_opt import optimize
@@ -17,7 +17,7 @@ def verify_wrong(cli, tmp_path, out):
 
     def verify(nodes, constants, wrong, inputs=(X,), outputs="y"):
         def save(name, values):
-            results = [value(output, None) for output in outputs]
+            results = [ValueInfoProto(name=output) for output in outputs]
             return save_graph(tmp_path / name, nodes, inputs, results, values)
 
         optimize(save("wrong.onnx", constants | wrong), out)
@@ -31,7 +31,7 @@ def verify_wrong(cli, tmp_path, out):
 def test_a_mask_does_not_set_the_scale(verify_wrong, fill, masked):
     w, mask = weight(6, 32) / 1000, np.float32(fill) * (np.arange(32) < masked)
     nodes = [PRODUCT, node("Add", ["h", "mask"], ["y"])]
-    assert not verify_wrong(nodes, {"w": w, "mask": mask}, {"w": -w})["passed"]
+    assert not verify_wrong(nodes, {"w": w, "mask": mask}, {"w": -w})["outputs"][0]["passed"]
 
 
 @pytest.mark.parametrize("fill", [-1e4, -3e38])
@@ -61,19 +61,37 @@ def test_an_output_that_shows_nothing_is_named(verify_wrong, outputs, last, reas
     ]
     constants = {"w": weight(6, 7), "v": weight(6, 5), "bias": np.full(7, -100, np.float32)}
     check = verify_wrong(nodes, constants, {}, outputs=outputs)
-    if (outputs, last) == ("y", "Sqrt"):
-        assert "no finite value" in check["failures"][0]
-    else:
-        (warning,) = check["warnings"]
-        assert warning.startswith("output y was not tested") and reason in warning
+    (line,) = check["failures"] if outputs == "y" else check["warnings"]
+    assert "output y was not tested" in line and reason in line
+    assert check["passed"] == (outputs != "y")
 
 
 def test_a_warning_withholds_the_word_agree(cli, tmp_path, out):
     nodes = [PRODUCT, node("Sub", ["h", "h"], ["y"])]
-    path = save_graph(tmp_path / "m.onnx", nodes, [X], [value("y", None)], {"w": weight(6, 7)})
+    outputs = [value("h", None), value("y", None)]
+    path = save_graph(tmp_path / "m.onnx", nodes, [X], outputs, {"w": weight(6, 7)})
     result = cli("-I", path, "-O", out, "layout_matmul", "--check")
     assert (result.code, "not tested" in result.stderr) == (0, True)
     assert "agree" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [node("Sub", ["h", "h"], ["zero"]), node("Add", ["x", "zero"], ["y"])],
+        [node("Shape", ["h"], ["sizes"]), node("Expand", ["x", "sizes"], ["y"])],
+        [node("Greater", ["x", "ten"], ["open"]), node("Where", ["open", "h", "x"], ["y"])],
+    ],
+    ids=["cancelled", "only its shape", "behind a closed gate"],
+)
+def test_outputs_that_do_not_depend_on_our_ops_prove_nothing(verify_wrong, nodes):
+    check = verify_wrong([PRODUCT, *nodes], {"w": weight(6, 6), "ten": np.float32(10)}, {})
+    assert check["failures"][0].startswith("nothing that depends on our ops was compared")
+
+
+def test_labels_that_agree_exactly_do_depend_on_our_ops(verify_wrong):
+    check = verify_wrong([PRODUCT, node("ArgMax", ["h"], ["y"], axis=1)], {"w": weight(6, 7)}, {})
+    assert (check["passed"], check["warnings"], check["outputs"][0]["error"]) == (True, [], 0)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +154,8 @@ def test_ids_come_from_the_whole_table(verify_wrong, tables, first_wrong, dtype,
     constants |= {"operand": np.int64(step[1])} if step else {}
     table = constants["table0"].copy()
     table[first_wrong:] *= -1
-    assert not verify_wrong(nodes, constants, {"table0": table}, inputs, "h")["passed"]
+    check = verify_wrong(nodes, constants, {"table0": table}, inputs, "h")
+    assert not check["outputs"][0]["passed"]
 
 
 def test_one_wrong_row_of_a_large_table_is_named(verify_wrong):
@@ -145,7 +164,7 @@ def test_one_wrong_row_of_a_large_table_is_named(verify_wrong):
     table[12_345] = 0
     check = verify_wrong(nodes, constants, {"table0": table}, inputs, "h")
     assert check["differing_weights"] == ["table0"]
-    assert "table0 differ from the original's" in check["warnings"][0]
+    assert "table0 differ from the original's" in check["failures"][0]
 
 
 def test_a_weight_behind_a_closed_gate_is_named(verify_wrong):
@@ -158,7 +177,7 @@ def test_a_weight_behind_a_closed_gate_is_named(verify_wrong):
     constants = {"w": weight(6, 7), "v": weight(6, 7, seed=1), "limit": np.float32(50)}
     assert verify_wrong(nodes, constants, {})["warnings"] == []
     check = verify_wrong(nodes, constants, {"v": -constants["v"]})
-    assert (check["differing_weights"], len(check["warnings"])) == (["gated"], 1)
+    assert (check["differing_weights"], check["passed"]) == (["gated"], False)
 
 
 def test_a_wrong_weight_within_the_limit_of_int8_fails(cli, tmp_path, out):

@@ -3,6 +3,7 @@ import pytest
 
 from annc_opt.check import inputs
 from annc_opt.check.compare import difference
+from annc_opt.check.limits import Limit, limit_for
 from annc_opt.products import ModelError, TensorSpec
 
 NAN, INF = np.nan, np.inf
@@ -40,12 +41,20 @@ def test_the_cosine_distance_leaves_masks_out():
 def test_labels_count_mismatches_and_ignore_atol():
     labels = between([1000, 7], [1001, 7], np.int64)
     assert labels.relative == 0.5
-    assert not labels.is_within(rtol=0.1, atol=5)
+    assert labels.excess(Limit(0.1, atol=5))
     assert between(["a"], ["b"], object).relative == 1
 
 
 def test_a_value_near_zero_is_judged_by_all_runs():
-    assert difference(np.array([[1e-6], [1.1e-6]]), np.ones((2, 1))).is_within(1e-4, 0)
+    assert not difference(np.array([[1e-6], [1.1e-6]]), np.ones((2, 1))).excess(Limit(1e-4))
+
+
+@pytest.mark.parametrize(
+    ("rtol", "atol", "fails"), [(None, 0, True), (0.26, 0, True), (0.9, 0, False), (None, 1, False)]
+)
+def test_int8_is_judged_in_norm_too(rtol, atol, fails):
+    excess = between([1, -1, 1], [1.25, -1.25, 1.25]).excess(limit_for("int8", rtol, atol, 0))
+    assert excess == ("differs by 0.25 in norm, past the limit of 0.1" if fails else None)
 
 
 SIGNATURES = {

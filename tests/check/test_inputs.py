@@ -9,7 +9,7 @@ from tool.models import node, save_graph, value, weight
 
 from annc_opt import CheckError, ModelError, optimize
 from annc_opt.check import inputs
-from annc_opt.check.inputs import Sizes, cache
+from annc_opt.check.inputs import Sizes, cache, decoder
 from annc_opt.check.messages import one_line
 from annc_opt.products import TensorSpec
 
@@ -139,6 +139,70 @@ def test_a_cache_is_filled_by_the_model_itself(at_once, names):
     feed = cache.filled(signature, first_guess(signature, LATER), LATER, run)
     assert feed["past_0_key"].tolist() == np.full((2, 4, 9, 8), 1).tolist()
     assert feed["past_0_value"].tolist() == np.full((2, 4, 9, 8), 2).tolist()
+
+
+@pytest.mark.parametrize(
+    ("past", "new", "expected"),
+    [(0, 4, [(0, 4), (4, 1)]), (3, 1, [(3, 1), (0, 1)])],
+)
+def test_a_given_step_is_joined_by_the_other_kind(merged_decoder, out, past, new, expected):
+    np.savez(
+        file := merged_decoder.with_suffix(".npz"),
+        input_ids=np.full((2, new), 7),
+        position_ids=np.tile(past + np.arange(new), (2, 1)),
+        attention_mask=np.ones((2, past + new)),
+        past_key=weight(2, past, 6),
+        use_cache_branch=[past > 0],
+    )
+    check = optimize(merged_decoder, out, inputs=file)["check"]
+    steps = [(run["shapes"]["past_key"][1], run["shapes"]["input_ids"][1]) for run in check["runs"]]
+    assert (steps, check["warnings"]) == (expected, [])
+
+
+def open_headed_decoder(path, declared, heads, size):
+    nodes = [
+        node("Gather", ["tokens", "input_ids"], ["x"]),
+        node("MatMul", ["x", "w"], ["keys"]),
+        node("Reshape", ["keys", "split"], ["by_token"]),
+        node("Transpose", ["by_token"], ["new"], perm=[0, 2, 1, 3]),
+        node("Concat", ["past_key", "new"], ["present"], axis=2),
+    ]
+    graph_inputs = [value("input_ids", ["batch", "sequence"], INT64), value("past_key", declared)]
+    constants = {
+        "tokens": weight(50, 6),
+        "w": weight(6, heads * size),
+        "split": [0, 0, heads, size],
+    }
+    return save_graph(path, nodes, graph_inputs, [value("present", None)], constants)
+
+
+@pytest.mark.parametrize(
+    ("declared", "size"),
+    [
+        (["batch", 3, "past", "kv_cache_dim"], 20),
+        (["batch", "heads", "past", "size"], 32),
+        ([None, 3, None, None], 64),
+    ],
+)
+def test_the_size_of_a_cache_s_heads_is_found(cli, tmp_path, out, declared, size):
+    path = open_headed_decoder(tmp_path / "m.onnx", declared, 3, size)
+    check = optimize(path, out, check=True)["check"]
+    assert check["runs"][1]["shapes"] == {"input_ids": [3, 1], "past_key": [3, 3, 16, size]}
+    cases = cli("bench", path, out, "--batch=1", "--seconds=.01", "--json").json["cases"]
+    assert [case["cached_tokens"] for case in cases] == [0, 16]
+
+
+def test_a_step_that_was_not_run_is_named():
+    signature = specs(input_ids=("b", "seq"), past=("b", 4, "past", 8))
+    first, later = (first_guess(signature, sizes) for sizes in (Sizes(1, 5), Sizes(1, 5, (9, 1))))
+    assert "one-token step" in decoder.missing_steps(signature, [first])[0]
+    assert decoder.missing_steps(signature, [first, later]) == []
+
+
+@pytest.mark.parametrize("name", ["scales", "length_scale", "speed", "temperature"])
+def test_a_factor_gets_an_ordinary_value(name):
+    (values,) = first_guess(specs(**{name: (3,)}), LATER).values()
+    assert 0.8 <= values.min() <= values.max() <= 1.2
 
 
 def test_bench_times_a_decoder_in_both_steps(cli, merged_decoder, out):

@@ -64,4 +64,4 @@ def test_ids_come_from_the_whole_of_a_variable(cli, tmp_path, out):
     table[100:] *= -1
     optimize(save_branching(tmp_path / "wrong", table=table), out)
     check = cli("verify", save_branching(tmp_path / "right"), out, "--json").json
-    assert (check["passed"], len(check["differing_weights"])) == (False, 1)
+    assert (check["outputs"][0]["passed"], len(check["differing_weights"])) == (False, 1)

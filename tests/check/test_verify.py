@@ -35,9 +35,10 @@ def test_one_wrong_value_in_a_weight_fails(cli, tmp_path, out, scale):
     optimize(chain(tmp_path / "b.onnx", [w]), out)
     result = cli("verify", original, out)
     assert "output y on KPGEMM differs by" in result.error
-    assert "the original itself" not in result.error
     assert "FAILED" in result.stdout
-    assert cli("verify", original, out, "--rtol", 0, "--atol", 0.1 * scale).code == 0
+    lenient = cli("verify", original, out, "--rtol", 0, "--atol", 0.1 * scale)
+    assert "FAILED" not in lenient.stdout
+    assert lenient.error.endswith("the weights of dense0 differ from the original's")
 
 
 def test_a_model_that_is_not_packed_fails(cli, model):
@@ -94,7 +95,7 @@ def test_inputs_that_cannot_be_guessed_are_asked_for(tmp_path, out):
 
 def test_outputs_that_are_all_nan_prove_nothing(model, out, tmp_path):
     np.savez(tmp_path / "f.npz", x=np.full((2, 13), np.nan))
-    with pytest.raises(CheckError, match="no finite value"):
+    with pytest.raises(CheckError, match=r"nothing was compared.*NaN"):
         optimize(model, out, check=True, inputs=tmp_path / "f.npz")
 
 
@@ -118,31 +119,31 @@ def test_both_branches_are_taken_and_one_left_out_is_named(tmp_path, out):
     assert check["kpgemm"]["not_run"] == ["else_branch"]
 
 
-def test_a_random_model_is_called_so(tmp_path, out):
-    path = then_product(
-        tmp_path / "m.onnx", [node("RandomNormalLike", ["x"], ["h"])], [value("x", [2, 6])]
-    )
-    with pytest.raises(CheckError, match="another answer on each run"):
-        optimize(path, out, check=True)
+@pytest.mark.parametrize("draw", ["RandomNormalLike", "RandomUniformLike", "Bernoulli", "Dropout"])
+def test_both_models_draw_the_same_random_numbers(tmp_path, out, draw):
+    nodes = [
+        node("MatMul", ["x", "v"], ["g"]),
+        node("Sigmoid", ["g"], ["p"]),
+        node(draw, ["p", *["half", "true"] * (draw == "Dropout")], ["noise"]),
+        node("Add", ["p", "noise"], ["h"]),
+    ]
+    constants = {"v": weight(6, 6), "half": np.float32(0.5), "true": True}
+    path = then_product(tmp_path / "m.onnx", nodes, [value("x", ["n", 6])], constants)
+    check = optimize(path, out, check=True)["check"]
+    assert (check["warnings"], check["outputs"][0]["error"] < 1e-5) == ([], True)
 
+
+def test_a_copy_only_draws_warnings(tmp_path, out):
+    path = then_product(tmp_path / "m.onnx", [node("Sub", ["x", "x"], ["h"])], [value("x", [2, 6])])
     copied = optimize(path, out, check=True, exclude="*")["check"]
     assert (copied["passed"], copied["failures"]) == (True, [])
-    assert "another answer on each run" in copied["warnings"][0]
+    assert "nothing was compared" in copied["warnings"][0]
 
 
-@pytest.mark.parametrize(("x", "is_blamed"), [(weight(8, 6), True), (np.ones((8, 6)), False)])
-def test_a_model_that_amplifies_rounding_is_called_so(cli, tmp_path, out, x, is_blamed):
-    def oscillator(path, w):
-        nodes = [node("MatMul", ["x", "w"], ["phase"]), node("Sin", ["phase"], ["y"])]
-        return save_graph(path, nodes, [value("x", ["n", 6])], [value("y", None)], {"w": w})
-
-    w = weight(6, 7) * np.float32(1e6)
-    original = oscillator(tmp_path / "a.onnx", w)
-    optimize(oscillator(tmp_path / "b.onnx", w + 1), out)  # fails whatever the kernels round to
-    np.savez(tmp_path / "f.npz", x=x)
-    error = cli("verify", original, out, "--inputs", tmp_path / "f.npz").error
-    assert "output y on KPGEMM differs by" in error
-    assert ("when its inputs change in their last bit" in error) == is_blamed
+def test_the_suggested_command_keeps_the_inputs(cli, model, out, tmp_path):
+    np.savez(file := tmp_path / "f.npz", x=weight(2, 13))
+    result = cli("-I", model, "-O", out, "layout_matmul", "--inputs", file)
+    assert result.stdout.endswith(f"Next: annc-opt bench {model} {out} --inputs {file}\n")
 
 
 def test_minilm_passes_on_generated_inputs(out):

@@ -1,21 +1,23 @@
 """Ids from the whole range of a model's embedding tables.
 
-Between an input and its table there may be casts, offsets, slices and function calls. So we do not
-trace the graph: we ask the model which ids it takes.
+The graph shows which inputs reach a table. On the way there may be casts, offsets and slices, so
+for the range we ask the model which ids it takes.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from annc_opt.check.host import LimitError
 from annc_opt.check.inputs.specs import Specs
-from annc_opt.check.inputs.values import is_mask_or_position
+from annc_opt.check.inputs.values import has_known_role
 from annc_opt.ir import Sizes, View
 from annc_opt.products import Arrays
 
@@ -78,16 +80,18 @@ def table_sizes(view: View) -> list[int]:
 def find_ranges(
     specs: Specs, feed: Arrays, table_sizes: Sequence[int], accepts: Callable[[Arrays], bool]
 ) -> IdRanges:
-    """Find the range of each input that may hold ids, by varying a request that the model takes."""
+    """Find the range of ids in each input of `specs`, by varying a request that the model takes."""
     bounds = {}
-    for name, array in feed.items():
+    for name, spec in specs.items():
+        array = feed[name]
         # Keras gives an input the type float32 unless it is told otherwise, also for ids.
         may_be_ids = array.dtype.kind in "iu" or (array.dtype.kind == "f" and array.ndim <= 2)
-        if may_be_ids and array.ndim and array.size and not is_mask_or_position(name):
-            declared = specs[name].shape or ()
+        if may_be_ids and array.ndim and array.size and not has_known_role(name):
+            declared = spec.shape or ()
             columns = declared[-1] if len(declared) > 1 and isinstance(declared[-1], int) else 1
             probe = _Probe(feed, name, table_sizes, accepts)
-            bounds[name] = np.array(probe.bounds(columns if columns <= _MAX_COLUMNS else 1))
+            with suppress(LimitError):  # the input is a size too, so it must stay small
+                bounds[name] = np.array(probe.bounds(columns if columns <= _MAX_COLUMNS else 1))
     return IdRanges(table_sizes, bounds)
 
 

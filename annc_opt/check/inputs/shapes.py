@@ -25,6 +25,12 @@ class Sizes:
     samples: int = 16_000  # of sound
     is_padded: bool = False  # masks leave out some tokens
     budget: int | None = None  # the batch shrinks, down to two rows, to stay within as many values
+    is_modest: bool = False  # integers stay below 2, since one of them may be a count
+
+    def smaller(self) -> Sizes:
+        """A small request of the same kind, for a model in which this one takes too much."""
+        step = self.step and (min(self.step[0], 3), min(self.step[1], 2))
+        return Sizes(1, min(self.length, 3), step, (32, 32), 2_000, is_modest=True)
 
 
 def widths(formats: Iterable[Format]) -> list[int]:

@@ -16,8 +16,9 @@ from annc_opt.check.inputs.shapes import Sizes, candidates
 from annc_opt.check.inputs.specs import Shape, Specs
 from annc_opt.products import Arrays, TensorSpec
 
-_MASK = re.compile(r"mask", re.I)
-_USES_CACHE = re.compile(r"use_(cache|past)", re.I)
+# A random value for one of these could ask for hours of speech, or for none.
+_FACTOR = re.compile(r"(?<!gr[ae]y)(?<!gr[ae]y_)scale(?!d)|speed|temperature|(?<!s)pace", re.I)
+_MOST_FACTORS = 8  # in one row; an input with more holds data, whatever its name
 # Inputs whose name says what they hold, each with the range that means an ordinary request.
 _RANGE_BY_NAME = (
     (re.compile(r"keep_prob", re.I), (1, 2)),
@@ -42,6 +43,7 @@ _VALUES = (
     _Values((1, 2), is_positive=True),
     _Values((0, 1), is_positive=True, is_blank=True),
 )
+_FIRST_MODEST = 2
 
 
 def guesses(specs: Specs, wanted: Sizes, widths: Sequence[int], seed: int) -> Iterator[Arrays]:
@@ -51,7 +53,7 @@ def guesses(specs: Specs, wanted: Sizes, widths: Sequence[int], seed: int) -> It
     """
     for shapes in candidates(specs, wanted, widths):
         past = decoder.past_length(specs, shapes)
-        for values in _VALUES:
+        for values in _VALUES[_FIRST_MODEST if wanted.is_modest else 0 :]:
             filler = _Filler(values, np.random.default_rng(seed), seed, past, wanted.is_padded)
             yield {
                 name: np.array(filler.fill(name, specs[name], shape), specs[name].dtype)
@@ -65,18 +67,9 @@ def cannot_generate(signature: str, objection: str | None) -> str:
     return f"cannot make valid inputs for signature {signature}; pass --inputs F.npz ({cause})"
 
 
-def is_mask_or_position(name: str) -> bool:
-    return bool(_MASK.search(name) or decoder.POSITIONS.search(name))
-
-
-def nudged(inputs: Arrays) -> Arrays:
-    """Make each float32 value one step larger. Whole numbers may be ids, and stay."""
-    moved = {
-        name: np.where(array == np.rint(array), array, np.nextafter(array, np.float32(np.inf)))
-        for name, array in inputs.items()
-        if array.dtype == np.float32
-    }
-    return {**inputs, **moved}
+def has_known_role(name: str) -> bool:
+    """Whether the name says that an input holds no ids."""
+    return any(each.search(name) for each in (decoder.MASK, decoder.POSITIONS, _FACTOR))
 
 
 @dataclass(frozen=True)
@@ -92,9 +85,12 @@ class _Filler:
         return self._by_type(spec, shape) if by_name is None else by_name
 
     def _by_name(self, name: str, spec: TensorSpec, shape: Shape) -> NDArray[Any] | None:
-        if _MASK.search(name):
+        if decoder.MASK.search(name):
             return self._mask(shape)
-        if _USES_CACHE.search(name) and self.past is not None:
+        if _FACTOR.search(name) and math.prod(shape[1:]) <= _MOST_FACTORS:
+            is_float = spec.dtype.kind == "f"
+            return self.random.uniform(0.8, 1.2, shape) if is_float else np.ones(shape)
+        if decoder.USES_CACHE.search(name) and self.past is not None:
             return np.full(shape, self.past > 0)
         # The last guesses are for models that refuse nearly everything, so they skip this rule.
         if decoder.POSITIONS.search(name) and shape and not self.values.is_positive:

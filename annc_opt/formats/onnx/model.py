@@ -94,6 +94,9 @@ class OnnxModel:
         self._is_changed = count > 0
         return count
 
+    def release(self) -> None:
+        self._loaded.store.clear()
+
     def save(
         self, path: Path, progress: Progress, placement: Placement = DEFAULT_PLACEMENT
     ) -> Saved:

@@ -77,6 +77,9 @@ class _Graphs:
                 unpack(self._edit, self._frames, calls)
         return len({(call.site, call.expect(ops.TaggedCall).op) for call in calls})
 
+    def release(self) -> None:
+        self._edit, self._programs, self._frames = None, [], []
+
     @contextlib.contextmanager
     def _naming_file(self) -> Iterator[None]:
         try:

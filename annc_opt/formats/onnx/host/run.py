@@ -21,7 +21,8 @@ def session_options(threads: int | None) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or 0
-    if threads is None:  # nothing is timed, and a check's three sessions would spin side by side
+    if threads is None:  # nothing is timed, so the session need not hold on to cores or memory
+        options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
 

@@ -101,6 +101,9 @@ class Store:
         tensor.external_data.add(key="location", value=str(len(self._blobs)))
         self._blobs.append(blob)
 
+    def clear(self) -> None:
+        self._blobs.clear()
+
     def blob(self, tensor: TensorProto) -> Blob | None:
         if tensor.data_location != TensorProto.EXTERNAL:
             return None
