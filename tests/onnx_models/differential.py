@@ -2,26 +2,18 @@
 
 import collections
 import math
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx_models.harness import HostError
+from onnx_models.harness import HOST_RELEASE, HostError
+from support.answers import difference, expected
 
 import annc_opt
 
 _LEVELS = onnxruntime.GraphOptimizationLevel
 _SIZES = (0, 1, 1, 1, 2, 2, 3, 4, 7)
-_JITTER = 2e-6  # a few roundings of float32
-_JITTERED_RUNS = 4
-
-
-class Expected(NamedTuple):
-    """One way in which the host answers, and how far rounding alone moves each value."""
-
-    outputs: list
-    slack: list
 
 
 def with_placeholder_names(model):
@@ -41,8 +33,9 @@ def with_negative_sizes(model):
 
 def resized(model, feed, numbers):
     """The request with other sizes for its free axes. Namesakes mostly change together."""
-    # The host's Einsum ends the process on an empty operand.
-    choices = _SIZES[any(node.op_type == "Einsum" for node in model.graph.node) :]
+    # An empty tensor ends the process in the host's Einsum, and in more ops of older hosts.
+    is_fragile = HOST_RELEASE < (1, 32) or any(n.op_type == "Einsum" for n in model.graph.node)
+    choices = _SIZES[is_fragile:]
     sizes = collections.defaultdict(
         lambda: numbers.choice(choices) if numbers.random() < 0.6 else -1
     )
@@ -56,57 +49,11 @@ def resized(model, feed, numbers):
     return feed
 
 
-def with_outlier(feed, numbers, largest):
-    """The request with one very large value in its first input."""
-    name, array = next(iter(feed.items()))
-    array = array.copy()
-    array.flat[numbers.integers(array.size)] = numbers.choice([-9999, 1e6, -1e12, largest])
-    return {**feed, name: array}
-
-
 def _session(path, level):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.graph_optimization_level = level
     return onnxruntime.InferenceSession(str(path), options)
-
-
-def _jittered(array, numbers):
-    if array.dtype.kind != "f":
-        return array
-    noise = 1 + _JITTER * numbers.standard_normal(array.shape)
-    is_mask = np.abs(array) > 1e30
-    return np.where(is_mask | np.isin(array, (-1e4, -1e9)), array, array * noise).astype(
-        array.dtype
-    )
-
-
-def _expected(session, feed, numbers):
-    """None if the original refuses the request."""
-    try:
-        outputs = session.run(None, feed)
-    except Exception:
-        return None
-    slack = [np.zeros(each.shape) for each in outputs]
-    for _ in range(_JITTERED_RUNS):
-        moved = session.run(None, {name: _jittered(x, numbers) for name, x in feed.items()})
-        slack = [
-            np.maximum(s, np.abs(a - b)) for s, a, b in zip(slack, moved, outputs, strict=True)
-        ]
-    return Expected(outputs, slack)
-
-
-def _difference(got, expected, tolerance):
-    """Each value is held to its own size and to the usual one, so no outlier hides an error."""
-    for position, (a, b, slack) in enumerate(zip(got, *expected, strict=True)):
-        if (a.shape, a.dtype) != (b.shape, b.dtype):
-            return f"output {position} is {a.dtype}{a.shape}, not {b.dtype}{b.shape}"
-        is_judged = np.isfinite(b) & np.isfinite(slack)
-        usual = np.quantile(np.abs(b[is_judged]), 0.5) if is_judged.any() else 0
-        limit = tolerance * (np.abs(b) + usual + 1) + 30 * slack
-        if (is_wrong := is_judged & ~(np.abs(a - b) <= limit)).any():
-            return f"output {position} has {a[is_wrong][:4]} for {b[is_wrong][:4]}"
-    return None
 
 
 def _run_routed(bench, path, feeds):
@@ -120,7 +67,7 @@ def _run_routed(bench, path, feeds):
     return [answer for (answer,), _ in runs], [call for _, calls in runs for call in calls]
 
 
-def compare(bench, model, feeds, numbers, tolerance=1e-4):
+def compare(bench, model, feeds, numbers):
     """Returns the layout field of each KPGEMM call, and the number of requests compared."""
     source = bench.save(model)
     try:
@@ -130,8 +77,10 @@ def compare(bench, model, feeds, numbers, tolerance=1e-4):
         ]
     except Exception:
         return [], 0
-    with np.errstate(all="ignore"):
-        cases = [(feed, [_expected(each, feed, numbers) for each in originals]) for feed in feeds]
+    cases = [
+        (feed, [expected(partial(each.run, None), feed, numbers) for each in originals])
+        for feed in feeds
+    ]
     cases = [(feed, answers) for feed, answers in cases if all(answers)]
     report = annc_opt.optimize(source, path := bench.new_path(), passes="all")
     unrouted = _session(path, _LEVELS.ORT_ENABLE_ALL)
@@ -148,8 +97,7 @@ def compare(bench, model, feeds, numbers, tolerance=1e-4):
         except Exception as error:
             raise AssertionError(f"{request}, without the flag: {error}") from None
         for flag, got in ("with", routed), ("without", plain):
-            with np.errstate(all="ignore"):
-                differences = [_difference(got, each, tolerance) for each in answers]
+            differences = [difference(got, each) for each in answers]
             assert not all(differences), f"{request}, {flag} the flag: {differences[0]}"
     has_calls = any(node.domain == "kpgemm" for node in onnx.load(path).graph.node)
     is_full = any(math.prod(x.size for x in feed.values()) for feed, _ in cases)

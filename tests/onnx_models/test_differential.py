@@ -13,6 +13,7 @@ from onnx_models.random_attention import RandomAttention
 from onnx_models.random_convnets import Network
 from onnx_models.random_graphs import RandomModel
 from onnx_models.random_host_ops import RandomHostOps
+from support.answers import with_outlier
 
 from annc_opt.passes.conv import payoff
 
@@ -61,7 +62,7 @@ def try_seed(bench, family, seed):
     model, usual = family(seed)
     # Attention squares its input. A sum that overflows gives inf or NaN, by its order.
     largest = 1e30 if family in (products, convolutions) else 1e15
-    feeds = [*usual, differential.with_outlier(usual[0], numbers, largest)]
+    feeds = [*usual, with_outlier(usual[0], numbers, largest)]
     feeds += [differential.resized(model, usual[turn % len(usual)], numbers) for turn in range(6)]
     if seed % 4 == 1:
         differential.with_placeholder_names(model)

@@ -94,7 +94,25 @@ def _objects(path):
                     yield (*tags, name, key, batch), value.numpy()
 
 
-LOADERS = {"frozen": _frozen, "session": _session, "objects": _objects}
+def open_graph(path, optimizes=True):
+    """A function from a request to the outputs of a GraphDef, and the session to close."""
+    config = v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = not optimizes
+    graph, session = read_graph(path), v1.Session(graph=tf.Graph(), config=config)
+    outputs = [f"{n.name}:0" for n in graph.node if n.name.startswith("out") and "/" not in n.name]
+    with session.graph.as_default():
+        tf.import_graph_def(graph, name="")
+    return lambda feed: session.run(outputs, {f"{k}:0": x for k, x in feed.items()}), session
+
+
+def _requests(path):
+    """Runs a GraphDef on the list of requests that lies beside it."""
+    answer, session = open_graph(path)
+    with session:
+        yield from enumerate(map(answer, pickle.loads(path.with_suffix(".pickle").read_bytes())))
+
+
+LOADERS = {"frozen": _frozen, "requests": _requests, "session": _session, "objects": _objects}
 
 
 def _serve():

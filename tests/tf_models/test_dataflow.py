@@ -284,6 +284,15 @@ def test_products_that_cannot_be_packed_say_why(check, tmp_path):
     ]
 
 
+def test_a_model_that_quantizes_its_activations_is_left_alone(check, tmp_path):
+    def build():
+        y = placeholder(None, 5) @ random(5, 5)
+        return tf.quantization.fake_quant_with_min_max_args(y) @ random(5, 3)
+
+    reasons = check(freeze(tmp_path / "m.pb", build), calls=0).reasons
+    assert [reason.startswith("the model is quantized") for reason in reasons] == [True, True]
+
+
 def test_products_on_a_gpu_are_left_alone(check, tmp_path):
     def build():
         x, values = placeholder(None, 5), random(5, 3)
