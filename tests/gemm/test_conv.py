@@ -172,8 +172,11 @@ def test_residual_broadcasts_both_ways(added):
 @pytest.mark.parametrize(
     ("shape", "result"), [((0, 5, 5, 3), (0, 3, 3, 4)), ((1, 2, 5, 3), (1, 0, 3, 4))]
 )
-def test_output_may_be_empty(shape, result):
-    op = Conv(square(3, padding=(0, 0, 0, 0)), 3, 4)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_output_may_be_empty(shape, result, stride):
+    op = Conv(square(3, stride, padding=(0, 0, 0, 0)), 3, 4)
+    if stride == 2:  # as in TensorFlow, the image may be short by less than two strides
+        shape, result = (shape[0], 0, 5, 3), (shape[0], 0, 2, 4)
     assert _ops.run(op, normal(*shape), op.pack(normal(*op.filter_shape))).shape == result
 
 

@@ -1,13 +1,15 @@
 """Compares a model after `all` with its original in the host, on unusual requests too."""
 
 import collections
+import faulthandler
 import math
+import os
 from functools import partial
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx_models.harness import HOST_RELEASE, HostError
+from onnx_models.harness import HostError
 from support.answers import difference, expected
 
 import annc_opt
@@ -33,11 +35,8 @@ def with_negative_sizes(model):
 
 def resized(model, feed, numbers):
     """The request with other sizes for its free axes. Namesakes mostly change together."""
-    # An empty tensor ends the process in the host's Einsum, and in more ops of older hosts.
-    is_fragile = HOST_RELEASE < (1, 32) or any(n.op_type == "Einsum" for n in model.graph.node)
-    choices = _SIZES[is_fragile:]
     sizes = collections.defaultdict(
-        lambda: numbers.choice(choices) if numbers.random() < 0.6 else -1
+        lambda: numbers.choice(_SIZES) if numbers.random() < 0.6 else -1
     )
     feed = dict(feed)
     for declared in (each for each in model.graph.input if each.name in feed):
@@ -54,6 +53,20 @@ def _session(path, level):
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.graph_optimization_level = level
     return onnxruntime.InferenceSession(str(path), options)
+
+
+def _is_survived(sessions, feed):
+    """Some of the host's own ops end the process on an empty tensor, so a copy of it goes first."""
+    if all(each.size for each in feed.values()):
+        return True
+    if not (child := os.fork()):
+        try:
+            faulthandler.disable()
+            for session in sessions:
+                session.run(None, feed)
+        finally:
+            os._exit(0)
+    return os.waitpid(child, 0)[1] == 0
 
 
 def _run_routed(bench, path, feeds):
@@ -77,6 +90,7 @@ def compare(bench, model, feeds, numbers):
         ]
     except Exception:
         return [], 0
+    feeds = [feed for feed in feeds if _is_survived(originals, feed)]
     cases = [
         (feed, [expected(partial(each.run, None), feed, numbers) for each in originals])
         for feed in feeds

@@ -46,12 +46,12 @@ static placement place(const kp_window *window, size_t index, size_t input) {
     after = total - before;
   } else {
     /* If the image is short of the window by less than a stride, ONNX Runtime's pools give one
-     * output, and TensorFlow's convolutions give none. */
+     * output, and TensorFlow's convolutions give none. Both give none up to two strides short. */
     const size_t padded = before + input + after;
     const bool rounds_up = window->ceil || (window->is_pool && padded < extent);
     const size_t reach = padded + stride + (rounds_up ? stride - 1 : 0);
-    if (reach < extent) return (placement){axis, 0, false};
-    axis.output = kp_div(reach - extent, stride);
+    if (padded + (2 * stride) <= extent) return (placement){axis, 0, false};
+    axis.output = reach < extent ? 0 : kp_div(reach - extent, stride);
     if (window->ceil) axis.output = kp_min(axis.output, kp_ceil_div(before + input, stride));
   }
   axis.first = -(ptrdiff_t)before;
