@@ -88,3 +88,12 @@ def test_impossible_tag_is_refused(op):
 def test_inputs_that_do_not_fit_are_refused(op, shapes, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         _ops.run(op, *(normal(*shape) for shape in shapes))
+
+
+@pytest.mark.parametrize("queries", [1, 37])
+def test_attention_averages_values_near_the_largest_float(queries):
+    q, k = np.zeros((1, queries, 4), np.float32), np.zeros((1, 300, 4), np.float32)
+    v = np.broadcast_to(np.float32([3e38, -1e36, 1e33, 1]), k.shape).copy()
+    steps = (Step("causal-end", -np.inf),)
+    op = Attention(1, 1, 4, 4, Heads(0), Heads(1), Heads(2), steps=steps)
+    np.testing.assert_allclose(_ops.run(op, q, k, v), v[:, :queries], rtol=1e-5)

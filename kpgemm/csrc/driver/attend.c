@@ -85,10 +85,12 @@ static float largest_of(const worker *w, kp_rows rows) {
   return -extent.least > extent.most ? -extent.least : extent.most;
 }
 
+static bool is_finite(const worker *w, kp_rows rows) { return isfinite(largest_of(w, rows)); }
+
 static void survey_head(worker *w) {
   if (w->head.surveyed) return;
   w->head.largest_key = largest_of(w, w->head.k);
-  w->head.finite_values = isfinite(largest_of(w, w->head.v));
+  w->head.finite_values = is_finite(w, w->head.v);
   w->head.surveyed = true;
 }
 
@@ -193,6 +195,34 @@ static void plan_prefetch(worker *w, size_t tile) {
                                    form->value_size, problem->v.strides.row};
 }
 
+/* Nothing is skipped here: proving that exact would read as much as computing it. */
+static void run_single(worker *w, size_t query) {
+  const kp_attention *problem = w->plan->problem;
+  const kp_attention_form *form = problem->form;
+  const kp_attention_kernels *kernels = w->plan->kernels;
+  w->block.queries = (kp_range){query, query + 1};
+  w->block.keys = (kp_range){0, problem->keys};
+  w->block.width = 0;
+  w->block.known = NULL;
+  kp_survey_block(&w->block);
+
+  const float *q = kp_head_row(&problem->q, w->block.batch, w->block.head, query);
+  kernels->score_one(w->head.k, q, form->scale, w->scores);
+  kp_apply_steps(&w->block, w->scores);
+  const float total = kernels->soften_one(w->scores, problem->keys);
+  if (gets_zero_weights(form->softmax, total)) {
+    mix_zero_weights(w, output_of(w));
+    return;
+  }
+  float *y = output_of(w);
+  kp_zero_hidden(&w->block, w->scores);
+  kernels->mix_one(w->head.v, w->scores, 1 / total, y);
+  if (is_finite(w, (kp_rows){y, 1, form->value_size, 0})) return;
+  /* Sums are divided last, so very large values overflow unless the weights are divided first. */
+  for (size_t key = 0; key < problem->keys; key++) w->scores[key] /= total;
+  kernels->mix_one(w->head.v, w->scores, 1, y);
+}
+
 static void run_tile(worker *w, size_t tile) {
   const kp_attention *problem = w->plan->problem;
   const kp_attention_form *form = problem->form;
@@ -221,26 +251,12 @@ static void run_tile(worker *w, size_t tile) {
     if (gets_zero_weights(form->softmax, w->softmax.total[i]))
       mix_zero_weights(w, y + (i * stride));
   }
-}
-
-/* Nothing is skipped here: proving that exact would read as much as computing it. */
-static void run_single(worker *w, size_t query) {
-  const kp_attention *problem = w->plan->problem;
-  const kp_attention_form *form = problem->form;
-  const kp_attention_kernels *kernels = w->plan->kernels;
-  w->block.queries = (kp_range){query, query + 1};
-  w->block.keys = (kp_range){0, problem->keys};
-  kp_survey_block(&w->block);
-
-  const float *q = kp_head_row(&problem->q, w->block.batch, w->block.head, query);
-  kernels->score_one(w->head.k, q, form->scale, w->scores);
-  kp_apply_steps(&w->block, w->scores);
-  const float total = kernels->soften_one(w->scores, problem->keys);
-  if (gets_zero_weights(form->softmax, total)) {
-    mix_zero_weights(w, output_of(w));
-  } else {
-    kp_zero_hidden(&w->block, w->scores);
-    kernels->mix_one(w->head.v, w->scores, 1 / total, output_of(w));
+  if (is_finite(w, (kp_rows){w->sums, form->value_size, width, width})) return;
+  for (size_t i = 0; i < count; i++) {
+    const bool has_weights = w->softmax.total[i] > 0;
+    if (has_weights && !is_finite(w, (kp_rows){y + (i * stride), 1, form->value_size, 0})) {
+      run_single(w, first + i);
+    }
   }
 }
 
@@ -274,7 +290,7 @@ static void lay_out(worker *w, arena *scratch) {
   const plan *p = w->plan;
   const kp_attention_form *form = p->problem->form;
   const size_t width = p->singly ? 0 : p->kernels->tile_vectors * p->kernels->lanes;
-  const size_t scores = p->singly ? p->problem->keys : width * BLOCK_KEYS;
+  const size_t scores = kp_max(p->problem->keys, width * BLOCK_KEYS);
   w->queries = take(scratch, width * form->size, sizeof(float));
   w->scores = take(scratch, scores, sizeof(float));
   w->sums = take(scratch, width * form->value_size, sizeof(float));
