@@ -1,8 +1,9 @@
-"""One loaded model's way: match, plan, edit, write, check. It knows no output path."""
+"""The steps for one loaded model: match, plan, edit, write, check. It knows no output path."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from annc_opt import passes, plan, report
 from annc_opt.check import auto, folds
@@ -12,7 +13,7 @@ from annc_opt.formats import Source
 from annc_opt.ir.change import Change
 from annc_opt.ir.model import Model
 from annc_opt.options import AUTO, Options
-from annc_opt.products import Saved, Stored, Tagged
+from annc_opt.products import Finding, Saved, Stored, Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
@@ -20,10 +21,16 @@ from annc_opt.report import Report
 Save = Callable[[], tuple[Source, Saved]]
 
 
-def optimize(
-    source: Source, model: Model, options: Options, observer: Observer, save: Save | None
-) -> Report:
-    """Without `save`, this is a dry run that checks nothing."""
+class Edited(NamedTuple):
+    """The report of an edit, and what its rows were made from."""
+
+    report: Report
+    findings: list[Finding]
+    stored: list[Stored]
+
+
+def edit(source: Source, model: Model, options: Options, observer: Observer) -> Edited:
+    """Match, plan and edit the model in memory."""
     matches = passes.match(
         model, options.passes, options.exclude, options.precision, estimates_share=True
     )
@@ -33,7 +40,7 @@ def optimize(
     precisions = search.precisions if search else options.precision
     chosen = plan.decide(matches.findings, options.panel, precisions)
     formulas = folds.rows(matches.replacements)
-    version, stored = _edit(model, matches.change(chosen))
+    version, stored = _apply(model, matches.change(chosen))
 
     result = report.of_optimization(source.kind, options, matches.findings, chosen, stored)
     result["folds"] = formulas
@@ -45,7 +52,14 @@ def optimize(
     ]
     if search:
         search.explain(result)
+    return Edited(result, matches.findings, stored)
 
+
+def optimize(
+    source: Source, model: Model, options: Options, observer: Observer, save: Save | None
+) -> Report:
+    """Without `save`, this is a dry run that checks nothing."""
+    result = edit(source, model, options, observer).report
     if save:
         copy, saved = save()
         result["format_version"] = max(result["format_version"], saved.format_version)
@@ -63,7 +77,7 @@ def unpack(
     return result
 
 
-def _edit(model: Model, change: Change) -> tuple[int, list[Stored]]:
+def _apply(model: Model, change: Change) -> tuple[int, list[Stored]]:
     """Returning from here frees the change and its view, before the model is written."""
     return change.format_version(), model.edit(change)
 

@@ -1,7 +1,9 @@
 """Compares a model after `all` with its original in the host, on unusual requests too."""
 
 import collections
+import contextlib
 import faulthandler
+import itertools
 import math
 import os
 from functools import partial
@@ -55,18 +57,17 @@ def _session(path, level):
     return onnxruntime.InferenceSession(str(path), options)
 
 
-def _is_survived(sessions, feed):
+def _survived(sessions, feeds):
     """Some of the host's own ops end the process on an empty tensor, so a copy of it goes first."""
-    if all(each.size for each in feed.values()):
-        return True
     if not (child := os.fork()):
-        try:
-            faulthandler.disable()
-            for session in sessions:
+        faulthandler.disable()
+        for session, feed in itertools.product(sessions, feeds):
+            with contextlib.suppress(Exception):
                 session.run(None, feed)
-        finally:
-            os._exit(0)
-    return os.waitpid(child, 0)[1] == 0
+        os._exit(0)
+    if os.waitpid(child, 0)[1] == 0:
+        return feeds
+    return [feed for feed in feeds if len(feeds) > 1 and _survived(sessions, [feed])]
 
 
 def _run_routed(bench, path, feeds):
@@ -90,7 +91,7 @@ def compare(bench, model, feeds, numbers):
         ]
     except Exception:
         return [], 0
-    feeds = [feed for feed in feeds if _is_survived(originals, feed)]
+    feeds = _survived(originals, feeds)
     cases = [
         (feed, [expected(partial(each.run, None), feed, numbers) for each in originals])
         for feed in feeds

@@ -14,9 +14,8 @@ import onnx
 import onnx.parser
 import onnxruntime
 from onnx import numpy_helper
-from support import ROUTED, parse_trace
+from support import ROUTED, parse_trace, pipeline
 
-from annc_opt import passes, plan
 from annc_opt.formats.onnx import load
 from annc_opt.products import Product, Skip
 
@@ -203,15 +202,9 @@ class Bench:
         onnx.save(model, path := self.new_path(), **options)
         return path
 
-    def optimize(self, model, panel=4, precision="f32", exclude=(), names=passes.DEFAULT):
-        """`precision` is one for all, or a function of the product."""
-        loaded = load(source := self.save(model))
-        matches = passes.match(loaded, names, exclude)
-        findings, products = matches.findings, matches.products
-        modes = {p.name: precision(p) if callable(precision) else precision for p in products}
-        stored = loaded.edit(matches.change(plan.decide(findings, panel, modes)))
-        loaded.save(path := self.new_path(), lambda done, total: None)
-        return Optimized(source, path, findings, stored)
+    def optimize(self, model, **options):
+        source, path = self.save(model), self.new_path()
+        return Optimized(source, path, *pipeline.optimize(source, path, **options))
 
     def unpack(self, path):
         loaded = load(path)

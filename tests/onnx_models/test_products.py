@@ -82,10 +82,12 @@ def test_precisions_mix_in_one_model(bench):
         inputs="float[N,40] x",
         **dict.fromkeys(names, (40, 32)),
     )
-    result = bench.check(
-        model, 7, tolerance=4e-2, precision=lambda product: product.weights[0].replace("_", "-")
-    )
-    assert tuple(stored.format.precision for stored in result.stored) == PRECISIONS
+    source = path = bench.save(model)
+    for name, precision in zip(names, PRECISIONS, strict=True):
+        others = [other for other in names if other != name]
+        path = bench.optimize(path, precision=precision, exclude=others).path
+    result = bench.check(path, 7, tolerance=4e-2, oracle=source)
+    assert tuple(each.op.format.precision for each in result.findings) == PRECISIONS
 
 
 def test_stock_body_widens_every_bfloat16(bench):

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from support import ROUTED, parse_trace, tree
+from support import ROUTED, parse_trace, pipeline, tree
 from tensorflow.python.saved_model import loader_impl
 from tf_models import serving
 
-from annc_opt import passes, plan
+from annc_opt import passes
 from annc_opt.formats.tensorflow import load
 from annc_opt.products import Product, Skip, Tagged
 
@@ -79,13 +79,8 @@ class Result:
         return ["+".join(filter(None, each)) for each in parts]
 
 
-def optimize(source, target, *, panel=4, precision="f32", exclude=(), names=passes.DEFAULT):
-    model = load(source)
-    matches = passes.match(model, names, exclude)
-    findings = matches.findings
-    stored = model.edit(matches.change(plan.decide(findings, panel, precision)))
-    model.save(target, lambda *_: None)
-    return Result(target, findings, stored)
+def optimize(source, target, **options):
+    return Result(target, *pipeline.optimize(source, target, **options))
 
 
 def unpack(source, target):

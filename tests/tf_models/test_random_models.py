@@ -17,6 +17,7 @@ from tf_models.checking import assert_same, content, optimize, unpack
 
 SEEDS = range(*map(int, os.environ.get("ANNC_TEST_SEEDS", "0:14").split(":")))
 N = 5  # every matrix is square, so that a wrong orientation or axis still runs
+WIDE = 3 * N
 
 
 class Block:
@@ -152,7 +153,9 @@ class Block:
 def outputs(seed, x, flag, held, calls=True):
     block = Block(seed, 2, flag, [x], held[:-2], held[-2:], calls)
     extra = block.rng.choice([block.w, block.x, block.x])()
-    return {"y": block.xs[-1] + block.x(), "extra": tf.identity(extra)}
+    # The random products may all be refused or never run, but this one must reach KPGEMM.
+    certain = tf.tile(x, (1, WIDE // N)) @ np.random.default_rng(seed).normal(0, 0.1, (WIDE, N))
+    return {"y": block.xs[-1] + block.x() + certain, "extra": tf.identity(extra)}
 
 
 def values(seed):
@@ -229,5 +232,7 @@ def test_answers_do_not_change(check, worker, tmp_path, seed):
     path = optimize(path, check.path(source)).path
     assert content(optimize(path, check.path(source)).path) == content(path)
     assert_same(serving.run(path, loaders[-1]), expected, 1e-4)
-    assert_same(worker.run(path, loaders[0])[0], expected, 1e-4)
+    routed, calls = worker.run(path, loaders[0])
+    assert_same(routed, expected, 1e-4)
+    assert sum(call.k == WIDE for call in calls) >= len(serving.BATCHES)
     assert_same(serving.run(unpack(path, check.path(source)), loaders[0]), expected, 1e-4)
