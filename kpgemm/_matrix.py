@@ -84,16 +84,20 @@ def _restore(data: NDArray[Any], layout: str, k: int, n: int, precision: str) ->
 
 
 def pack_rhs(w: ArrayLike, panel: int = 4, precision: str = "f32") -> PackedMatrix:
-    """Pack the (k, n) right operand of `x @ w`. Lossy precisions always use 16-wide panels."""
+    """Pack the (k, n) right operand of `x @ w`. Lossy precisions always use 16-wide panels.
+
+    A weight that the precision would hold badly stays float32, as it does in annc-opt.
+    """
     if panel not in (4, 16):
         raise ValueError(f"panel must be 4 or 16, not {panel!r}")
     w = _as_matrix(w)
     k, n = w.shape
     format = Format("kn4" if panel == 4 and precision == "f32" else "kn16", k, n, precision)
-    packed = PackedMatrix(_packing.pack(w, format), format)
+    data = _packing.pack(w, format)  # which raises for a weight that overflows
     if reason := _limits.objection(w, precision):
-        warnings.warn(f"{precision} may be inaccurate here: {reason}", RuntimeWarning, stacklevel=2)
-    return packed
+        warnings.warn(f"kept in f32, not {precision}: {reason}", RuntimeWarning, stacklevel=2)
+        return pack_rhs(w, panel)
+    return PackedMatrix(data, format)
 
 
 def pack_lhs(w: ArrayLike) -> PackedMatrix:

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import kpgemm
+from kpgemm import _packing
+from kpgemm._format import Format
 
 PACKERS = {
     "kn4": kpgemm.pack_rhs,
@@ -49,3 +51,9 @@ def guarded(array):
     copy = memory[usable - array.nbytes : usable].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def pack_regardless(w, precision):
+    """As pack_rhs, but a weight that the precision holds badly does not stay float32."""
+    format = Format("kn16", *w.shape, precision)
+    return kpgemm.PackedMatrix(_packing.pack(w, format), format)

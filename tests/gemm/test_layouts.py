@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import threadpoolctl
-from gemm.arrays import PACKERS, normal
+from gemm.arrays import PACKERS, normal, pack_regardless
 from numpy.testing import assert_array_equal
 
 import kpgemm
@@ -91,7 +91,7 @@ def test_halves_round_as_numpy_does(precision, dtype):
     finite = np.sort(every[np.isfinite(every)])
     ties = (finite[:-1] / 2 + finite[1:] / 2).astype(np.float32)
     w = np.hstack([every, ties, np.nextafter(ties, -np.inf), np.nextafter(ties, np.inf)])[None]
-    packed = kpgemm.pack_rhs(w, precision=precision)
+    packed = pack_regardless(w, precision)
     assert packed.data.nbytes == w.nbytes // 2
     with np.errstate(invalid="ignore"):
         assert_array_equal(kpgemm.unpack(packed), w.astype(dtype).astype(np.float32))

@@ -1,17 +1,15 @@
 import numpy as np
 import pytest
-from gemm.arrays import normal
+from gemm.arrays import normal, pack_regardless
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kpgemm
 
 BOUNDS = {"f32-fast": 1e-5, "f16-weights": 1e-3, "bf16-weights": 1e-2, "bf16": 1e-2}
 
-pytestmark = pytest.mark.filterwarnings("ignore:f32-fast may be inaccurate")
-
 
 def fast(w):
-    return kpgemm.pack_rhs(w, precision="f32-fast")
+    return pack_regardless(w, "f32-fast")
 
 
 def error_in_norm(got, x, w, axis=None):
@@ -89,8 +87,14 @@ def test_fast_stores_the_weight_whole_and_its_terms_after():
     assert_allclose(packed.data[-1], np.sqrt(np.mean(w**2)), rtol=1e-6)
 
 
-def test_packing_warns_of_a_row_that_float16_would_flush():
-    w = normal(64, 32)
-    w[5] *= 3e-9
-    with pytest.warns(RuntimeWarning, match="a row of its weight .* too small for float16"):
-        kpgemm.pack_rhs(w, precision="f16-weights")
+@pytest.mark.parametrize(
+    ("precision", "scale"),
+    [("f16-weights", 3e-9), ("bf16", 1e-38), ("int8", 1e-20), ("int16", 1e-20), ("f32-fast", 1e-4)],
+)
+def test_a_weight_that_a_precision_holds_badly_stays_float32(precision, scale):
+    w = normal(256, 256)
+    w[5] *= scale
+    with pytest.warns(RuntimeWarning, match=f"kept in f32, not {precision}: a row .* too small"):
+        packed = kpgemm.pack_rhs(w, precision=precision)
+    assert (packed.precision, packed.layout) == ("f32", "kn4")
+    assert_array_equal(np.eye(256, dtype=np.float32)[5] @ packed, w[5])
