@@ -17,6 +17,7 @@ from onnx import numpy_helper
 from support import ROUTED, parse_trace, pipeline
 
 from annc_opt.formats.onnx import load
+from annc_opt.formats.onnx.io import overrides
 from annc_opt.products import Product, Skip
 
 BATCHES = (1, 5)
@@ -117,8 +118,14 @@ def assert_close(got, expected, tolerance=1e-5):
         np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * largest + 1e-6)
 
 
+def unguarded(path):
+    """The model without the nodes and placeholders that refuse overrides."""
+    overrides.remove_guard(model := onnx.load(path))
+    return model
+
+
 def weights_of(path):
-    return {t.name: numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
+    return {t.name: numpy_helper.to_array(t) for t in unguarded(path).graph.initializer}
 
 
 def is_valid(path):
@@ -183,7 +190,7 @@ class Optimized:
 
     @property
     def ops(self):
-        return [node.op_type for node in onnx.load(self.path).graph.node]
+        return [node.op_type for node in unguarded(self.path).graph.node]
 
 
 class Bench:

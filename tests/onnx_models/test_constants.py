@@ -1,7 +1,6 @@
 """Where weights come from, who else reads them, and what is left alone."""
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper
 from onnx_models.harness import (
@@ -10,6 +9,7 @@ from onnx_models.harness import (
     integers,
     list_as_inputs,
     normal,
+    unguarded,
     weights_of,
 )
 
@@ -179,7 +179,7 @@ def test_what_we_do_not_know_passes_through(bench):
     del model.graph.input[1:]
     model.metadata_props.add(key="licence", value="none")
     model.graph.initializer.append(helper.make_tensor("unread", TensorProto.FLOAT, [1], [1]))
-    after = onnx.load(bench.optimize(model).path)
+    after = unguarded(bench.optimize(model).path)
     assert after.graph.node[-1] == model.graph.node[-1]
     assert after.graph.sparse_initializer == model.graph.sparse_initializer
     assert after.metadata_props == model.metadata_props

@@ -144,7 +144,7 @@ def test_with_the_flag_off_weights_are_unpacked_once_at_load(bench, precision):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(loaded := bench.new_path())
     onnxruntime.InferenceSession(str(bench.optimize(model, precision=precision).path), options)
-    (body,) = onnx.load(loaded).graph.node[0].attribute
+    ((body,),) = (node.attribute for node in onnx.load(loaded).graph.node if node.op_type == "Loop")
     assert [node.op_type for node in body.g.node if node.op_type != "Identity"] == ["MatMul"] * 2
 
 

@@ -80,7 +80,8 @@ class OnnxModel:
             proto = self._loaded.proto
             renamed = axis_names.to_be_parted(self._index, view)
             has_float16_calls = widening.is_needed(change)
-            stored = rewrite(self._index, self._holders, self._loaded.store, change)
+            stored, built_in = rewrite(self._index, self._holders, self._loaded.store, change)
+            self._loaded.built_in.update(built_in)
             axis_names.part(proto, renamed)
             if has_float16_calls:
                 widening.widen(proto)
@@ -92,6 +93,8 @@ class OnnxModel:
         with self._naming_the_file():
             count = Unpacker(self._index, self._loaded.store).unpack()
         self._is_changed = count > 0
+        if count:  # a weight that has its name back can be overridden again
+            self._loaded.built_in.clear()
         return count
 
     def release(self) -> None:

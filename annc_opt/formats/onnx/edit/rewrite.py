@@ -28,7 +28,10 @@ from annc_opt.products import Stored
 from kpgemm import _packing
 
 
-def rewrite(index: Index, holders: Holders, store: Store, change: Change) -> list[Stored]:
+def rewrite(
+    index: Index, holders: Holders, store: Store, change: Change
+) -> tuple[list[Stored], set[str]]:
+    """Returns the packed weights, and the names of the tensors that were built into something."""
     change = scales.keep_added_axes(change, index.opset)
     live = change.liveness(lambda node: not cast(Node, node).inner)
     editor = Editor(index)
@@ -38,11 +41,31 @@ def rewrite(index: Index, holders: Holders, store: Store, change: Change) -> lis
         for value in filter(live.results.__contains__, replacement.results):
             writer.write(value, live.results[value], editor.builder(scope))
     stored = change.account(live.terms, lambda source: _needed_by(holders[source], live))
+    built_in = _built_in(holders, live)
     _rename_namesakes(index, live, editor)
     editor.apply(live.dead, live.unread, live.results)
     index.model.ir_version = max(index.model.ir_version, form.MIN_IR_VERSION)
     form.define_functions(index.model)
-    return list(stored.values())
+    return list(stored.values()), built_in
+
+
+def _built_in(holders: Holders, live: Liveness) -> set[str]:
+    """The stored tensors whose values went into a new tensor, or into a tag."""
+    constants = (term.weight if isinstance(term, Packed) else term for term in live.terms)
+    copied = {source for each in constants if isinstance(each, Constant) for source in each.sources}
+    passed_on = set(live.terms)
+
+    def lost_a_reader(value: ir.Value) -> bool:
+        """Exporters store weights as initializers, and a formula's numbers as Constant nodes."""
+        is_initializer = not value.producer
+        return is_initializer and value not in passed_on and not live.dead.isdisjoint(value.readers)
+
+    return {
+        value.name
+        for source, values in holders.items()
+        for value in values
+        if source.dtype.kind not in "iub" and (source in copied or lost_a_reader(value))
+    }
 
 
 def _rename_namesakes(index: Index, live: Liveness, editor: Editor) -> None:

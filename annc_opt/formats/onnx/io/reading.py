@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from annc_opt.formats import require_content
+from annc_opt.formats.onnx.io import overrides
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, copy_of, defined_names, nested_graphs
 from annc_opt.formats.onnx.io.tensors import FLOAT_TYPES, FileRange, Store, all_tensors, stored_size
 from annc_opt.formats.onnx.legacy import compact
@@ -28,10 +29,12 @@ class Loaded:
     proto: ModelProto
     store: Store
     data_files: dict[PurePath, Path]  # by their location, relative to the model
+    built_in: set[str]  # the names of tensors that were packed or folded, which nobody may override
 
 
 def read(path: Path) -> Loaded:
     proto = parse(path)
+    built_in = overrides.remove_guard(proto)
     compact.expand(proto)
     store, files = Store(), _DataFiles(path)
     for tensor, is_movable in all_tensors(proto):
@@ -40,7 +43,7 @@ def read(path: Path) -> Loaded:
         elif is_movable and tensor.data_type in FLOAT_TYPES:
             store.detach(tensor)
     # A message frees nothing while it lives, so only a copy is rid of the detached data.
-    return Loaded(path, copy_of(proto), store, files.found)
+    return Loaded(path, copy_of(proto), store, files.found, built_in)
 
 
 def data_files(path: Path) -> dict[str, Path]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from onnx import TensorProto
 
+from annc_opt.formats.onnx.io import overrides
 from annc_opt.formats.onnx.io.protos import Damage, copy_of
 from annc_opt.formats.onnx.io.reading import MAX_FILE_BYTES, Loaded
 from annc_opt.formats.onnx.io.tensors import Blob, FileRange, all_tensors
@@ -38,6 +39,7 @@ def save(
 
 def write(loaded: Loaded, path: Path, progress: Progress, placement: Placement) -> Saved:
     model, store = copy_of(loaded.proto), loaded.store
+    overrides.add_guard(model, loaded.built_in)
     detached = [(tensor, blob) for tensor, _ in all_tensors(model) if (blob := store.blob(tensor))]
     large = dict.fromkeys(blob for _, blob in detached if blob.size >= MIN_EXTERNAL_BYTES)
     is_wanted = placement.is_required or bool(loaded.data_files)
