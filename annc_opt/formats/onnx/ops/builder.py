@@ -17,13 +17,20 @@ Integers = Shape | str
 
 
 class Builder:
-    def __init__(self, opset: int, fresh_name: Callable[[str], str]) -> None:
+    def __init__(
+        self, opset: int, fresh_name: Callable[[str], str], has_large_weights: bool = False
+    ) -> None:
         self.opset = opset
+        self.has_large_weights = has_large_weights  # whether unpacking them needs pauses
         self.nodes: list[NodeProto] = []
         self._fresh_name = fresh_name
 
     def add(self, op_type: str, *inputs: str, **attributes: Any) -> str:
-        return self._add(op_type, inputs, 1, **attributes).output[0]
+        return self.add_node(op_type, inputs, 1, **attributes).output[0]
+
+    def nested(self) -> Builder:
+        """For a subgraph, whose names must differ from ours."""
+        return Builder(self.opset, self._fresh_name)
 
     def finish(self, output: str) -> list[NodeProto]:
         """The nodes, with the last one's result named `output`."""
@@ -67,14 +74,21 @@ class Builder:
             return self.add("Pad", x, self.integers(pads))
         return self.add("Pad", x, pads=pads)
 
+    def corner(self, x: str, shape: Shape) -> str:
+        """The part of x that starts at its first value and has this shape."""
+        starts = (0,) * len(shape)
+        if self.opset >= 10:
+            return self.add("Slice", x, self.integers(starts), self.integers(shape))
+        return self.add("Slice", x, starts=starts, ends=shape)
+
     def split(self, x: str, axis: int, sizes: Integers, count: int) -> list[str]:
         if self.axes_are_inputs:
-            node = self._add("Split", (x, self.integers(sizes)), count, axis=axis)
+            node = self.add_node("Split", (x, self.integers(sizes)), count, axis=axis)
         elif isinstance(sizes, str):
-            node = self._add("Split", (x,), count, axis=axis)
+            node = self.add_node("Split", (x,), count, axis=axis)
             self._refer("split", AttributeProto.INTS, sizes)
         else:
-            node = self._add("Split", (x,), count, axis=axis, split=sizes)
+            node = self.add_node("Split", (x,), count, axis=axis, split=sizes)
         return list(node.output)
 
     def product(self, op: Op, x: str, weight: str, *addends: str) -> NodeProto:
@@ -84,7 +98,7 @@ class Builder:
         """
         if op.transposed:
             x = self.transpose(x, (1, 0))
-        matmul = self._add("MatMul", (weight, x) if op.format.is_left else (x, weight), 1)
+        matmul = self.add_node("MatMul", (weight, x) if op.format.is_left else (x, weight), 1)
         y = matmul.output[0]
         if op.bias and op.format.is_left:
             addends = (self.reshape(addends[0], (-1, 1)), *addends[1:])
@@ -111,7 +125,7 @@ class Builder:
         gate = self.add("Add", self.add("Tanh", inner), self.floats(1))
         return self.add("Mul", self.add("Mul", x, self.floats(0.5)), gate)
 
-    def _add(
+    def add_node(
         self, op_type: str, inputs: tuple[str, ...], outputs: int, **attributes: Any
     ) -> NodeProto:
         names = [self._fresh_name(op_type) for _ in range(outputs)]

@@ -12,6 +12,7 @@ from onnx import NodeProto
 
 from annc_opt.formats.onnx.ops import weights
 from annc_opt.formats.onnx.ops.builder import Builder
+from annc_opt.formats.onnx.ops.pauses import Pauses
 from annc_opt.ir import Constant
 from kpgemm._ops.conv import Conv
 from kpgemm._ops.pool import Pool
@@ -20,8 +21,9 @@ from kpgemm._ops.window import Window
 
 
 def write_conv(body: Builder, op: Conv, x: str, packed: str, *others: str) -> None:
-    stored = body.reshape(weights.unpacked(body, op.format, packed), op.filter_shape)
-    convolve(body, op, x, body.transpose(stored, _filter_axes(op)), *others)
+    pause = Pauses(body)
+    stored = body.reshape(pause(weights.unpacked(body, op.format, packed, pause)), op.filter_shape)
+    convolve(body, op, x, body.transpose(pause(stored), _filter_axes(op)), *others)
 
 
 def plain_filter(op: Conv, matrix: Constant) -> Constant:

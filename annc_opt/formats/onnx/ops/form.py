@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
 
@@ -18,10 +18,12 @@ from annc_opt.formats.onnx.io.protos import Damage, all_nodes, attribute, remove
 from annc_opt.formats.onnx.ops import matmul, sharing
 from annc_opt.formats.onnx.ops.builder import Builder
 from annc_opt.formats.onnx.ops.kinds import WRITERS
+from annc_opt.formats.onnx.ops.pauses import LEAST_WEIGHT_SIZE
 from annc_opt.names import Names
 from kpgemm import _ops
 from kpgemm._format import Format
 from kpgemm._ops import TAG_NAMES, TaggedOp
+from kpgemm._ops.chain import layers_of
 from kpgemm._ops.matmul import Op
 
 DOMAIN = "kpgemm"
@@ -80,7 +82,7 @@ def define_functions(model: ModelProto) -> None:
         model.opset_import.add(domain=DOMAIN, version=1)
 
     numbers = itertools.count()
-    for nodes, arguments in _bodies(calls, opset):
+    for nodes, arguments in _bodies(calls, opset, _has_large_weights(calls)):
         first, passed = next(iter(arguments.items()))
         op_type = _named_type(first) or f"{_NUMBERED}{next(numbers)}"
         for op, attributes in arguments.items():
@@ -99,20 +101,29 @@ def _named_type(op: TaggedOp) -> str | None:
     return matmul.named_type(op) if isinstance(op, Op) and op.version == 1 else None
 
 
-def _bodies(ops: Iterable[TaggedOp], opset: int) -> Iterator[_Shared]:
+def _has_large_weights(calls: Mapping[TaggedOp, Sequence[NodeProto]]) -> bool:
+    """One answer for the whole model, so that ops which differ only in size still share a body."""
+    layers = (layer for op, nodes in calls.items() for _ in nodes for layer, _ in layers_of(op))
+    sizes = [layer.format.size for layer in layers if hasattr(layer, "format")]
+    return sum(sizes) > LEAST_WEIGHT_SIZE * len(sizes)
+
+
+def _bodies(ops: Iterable[TaggedOp], opset: int, has_large_weights: bool) -> Iterator[_Shared]:
     named: dict[str, list[Op]] = defaultdict(list)
     alike: dict[Hashable, dict[TaggedOp, list[NodeProto]]] = defaultdict(dict)
     for op in ops:
         if isinstance(op, Op) and (name := _named_type(op)):
             named[name].append(op)
             continue
-        body = Builder(opset, Names().fresh)
+        body = Builder(opset, Names().fresh, has_large_weights)
         WRITERS[op.kind](body, op, *op.inputs)
         nodes = body.finish("y")
         for node in nodes:  # ONNX Runtime 1.18 names its fusions after them, and refuses namesakes
             node.name = node.output[0]
         alike[sharing.outline(nodes), *op.tags, *op.inputs.items()][op] = nodes
     for products in named.values():
-        nodes, arguments = matmul.write_shared(Builder(opset, Names().fresh), products)
+        nodes, arguments = matmul.write_shared(
+            Builder(opset, Names().fresh, has_large_weights), products
+        )
         yield nodes, dict(arguments.items())
     yield from map(sharing.merge, alike.values())

@@ -8,6 +8,7 @@ from onnx import AttributeProto, NodeProto, helper
 
 from annc_opt.formats.onnx.ops import weights
 from annc_opt.formats.onnx.ops.builder import Builder
+from annc_opt.formats.onnx.ops.pauses import Pauses
 from kpgemm._ops.chain import Chain, layers_of
 from kpgemm._ops.matmul import Op
 
@@ -39,8 +40,7 @@ def write_shared(
 ) -> tuple[list[NodeProto], dict[Op, list[AttributeProto]]]:
     """One body for all products of a named type, and the sizes that each passes to it.
 
-    It is only as general as they need, since a host keeps a copy of the weight for each step that
-    it folds.
+    It is only as general as they need, since each step that a host folds copies the weight.
     """
     formats = {op.format for op in ops}
     panels = weights.Panels(formats)
@@ -54,7 +54,7 @@ def write_shared(
 
     x, packed, *addends = ops[0].inputs
     parameters = {key: key if key in varying else values for key, values in first.items()}
-    weight = panels.add(body, weights.widened(body, packed, ops[0].format.element), parameters)
+    weight = panels.add(body, packed, parameters, Pauses(body))
     body.product(ops[0], x, weight, *addends)
     arguments = {op: [argument(key, sizes[op.format][key]) for key in varying] for op in ops}
     return body.finish("y"), arguments

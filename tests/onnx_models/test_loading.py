@@ -1,0 +1,69 @@
+"""Without KPGEMM, large weights are unpacked at load, with few copies alive at a time."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx_models.harness import build
+from support import python
+
+pytestmark = pytest.mark.routing
+
+TOLERANCES = {"f32": 1e-5, "f32-fast": 1e-4, "f16-weights": 3e-3, "bf16": 3e-2, "int8": 6e-2}
+TOLERANCES["int16"] = 1e-3
+PEAK_OF_LOADING = """
+import re, sys, onnxruntime
+def peak():
+    return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+start = peak()
+for path in sys.argv[1:]:
+    onnxruntime.InferenceSession(path, options)
+    print(peak() - start)
+"""
+
+
+def ops_after_loading(bench, path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(loaded := bench.new_path())
+    onnxruntime.InferenceSession(str(path), options)
+    nodes = onnx.load(loaded, load_external_data=False).graph.node
+    return [node.op_type for node in nodes if not node.output[0].startswith("annc/")]
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize(
+    ("shape", "opset"), [((128, 192), 17), ((210, 131), 7), ((4100, 20), 11), ((3, 80, 90), 21)]
+)
+def test_every_pause_is_gone_once_the_model_has_loaded(bench, precision, shape, opset):
+    model = build("y = MatMul(x, w)", f"float[N,{shape[-2]}] x", opset=opset, w=shape)
+    result = bench.check(model, precision=precision, tolerance=TOLERANCES[precision], calls=None)
+    assert b"Dropout" in result.path.read_bytes()
+    assert ops_after_loading(bench, result.path) == ["MatMul"]
+
+
+@pytest.mark.parametrize("precision", ["f32", "int8", "int16"])
+def test_a_filter_is_unpacked_at_load_too(bench, precision):
+    """Odd sizes need the most steps."""
+    side = 3 if precision == "f32" else 1
+    model = build("y = Conv(x, w)", "float[N,140,28,28] x", w=(141, 140, side, side))
+    options = {"precision": precision, "names": ("layout_conv",)}
+    result = bench.check(model, tolerance=max(TOLERANCES[precision], 1e-4), calls=None, **options)
+    assert b"Dropout" in result.path.read_bytes()
+    assert ops_after_loading(bench, result.path) == ["Conv"]
+
+
+def test_loading_takes_at_most_three_times_the_original_s_memory(bench):
+    """A fixed threshold makes glibc return each copy, so the figures do not vary between runs."""
+    body = " ".join(f"h{i + 1} = MatMul(h{i}, w{i})" for i in range(16))
+    weights = {f"w{i}": (512, 512) for i in range(16)}
+    model = build(body, "float[N,512] h0", "h16", **weights)
+    source = bench.save(model, save_as_external_data=True)
+    paths = [bench.optimize(source, precision=precision).path for precision in TOLERANCES]
+    settings = {"MALLOC_MMAP_THRESHOLD_": "65536", "ANNC_FLAGS": "--layout-matmul=false"}
+    result = python("-c", PEAK_OF_LOADING, source, *paths, **settings)
+    original, *peaks = np.array(result.stdout.split(), int)
+    assert len(peaks) == len(paths), result.stderr
+    assert max(peaks) < 3 * original
