@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models.fusing import BOTH, check, details, fusions, refusals, traced, transformer_feed
-from onnx_models.harness import assert_close, run_stock
+from onnx_models.harness import assert_close, run_stock, unguarded
 from onnx_models.random_attention import FLAWS, Graph, RandomAttention
 from support import minilm
 
@@ -60,7 +60,7 @@ def feeds(graph):
 def stock_ops(result):
     return [
         n.op_type
-        for n in onnx.load(result.path).graph.node
+        for n in unguarded(result.path).graph.node
         if not n.domain and n.op_type != "Constant"
     ]
 

@@ -3,9 +3,8 @@
 import itertools
 import json
 
-import onnx
 import pytest
-from onnx_models.harness import build, normal, weights_of
+from onnx_models.harness import build, normal, unguarded, weights_of
 from support import python
 
 import annc_opt
@@ -25,7 +24,7 @@ def mlp(*widths, extra="", outputs="", opset=17):
 
 
 def calls(result):
-    nodes = onnx.load(result.path).graph.node
+    nodes = unguarded(result.path).graph.node
     return [len(node.input) for node in nodes if node.domain == "kpgemm"]
 
 

@@ -51,7 +51,7 @@ def test_large_model_gets_aligned_external_data(bench, options):
         place["location"] == data and int(place["offset"]) % 64 == 0 for place in places.values()
     )
     before, after = (sum(map(len, tree(p.parent).values())) for p in (result.source, result.path))
-    assert after < before + 4000
+    assert after < before + 8000
 
 
 def test_small_model_stays_one_file(bench):

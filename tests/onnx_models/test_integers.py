@@ -9,7 +9,7 @@ pytestmark = [pytest.mark.routing, pytest.mark.parametrize("precision", TOLERANC
 
 
 @pytest.mark.parametrize("opset", [7, 11, 13, 21])
-def test_one_body_serves_weights_with_different_padding_and_depth(bench, opset, precision):
+def test_one_body_serves_weights_with_different_padding(bench, opset, precision):
     shapes = {"a": (70, 27), "b": (70, 40), "c": (4200, 19)}
     model = build(
         "ya = MatMul(x, a)\nyb = MatMul(x, b)\nyc = MatMul(z, c)",
@@ -22,7 +22,7 @@ def test_one_body_serves_weights_with_different_padding_and_depth(bench, opset, 
     result = bench.check(model, 3, precision=precision, tolerance=TOLERANCES[precision])
     assert [stored.format.precision for stored in result.stored] == [precision] * 3
     bodies = [function.name for function in onnx.load(result.path).functions]
-    assert bodies == ["Call0", "Call1"][: 2 if precision == "int8" else 1]  # for a short block
+    assert bodies == ["Call0", "Call1"]  # the second is for a weight of several segments
 
 
 def test_stacks_transposes_and_epilogues(bench, precision):

@@ -23,6 +23,15 @@ MODELS = {
         set(),
     ),
     "a float64 weight": (build("v = Cast<to=1>(w) y = MatMul(x, v)", w=np.ones((7, 5))), set()),
+    "a float16 model": (
+        build(
+            "p = MatMul(x, w) q = Tanh(p) y = Max(q, s)",
+            "float16[N,7] x",
+            w=np.ones((7, 5), np.float16),
+            s=np.ones(5, np.float16),
+        ),
+        set(),
+    ),
     "siblings": (
         build("p = MatMul(x, u) q = MatMul(x, v) y = Mul(p, q)", u=(7, 16), v=(7, 16)),
         set(),

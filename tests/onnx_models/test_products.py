@@ -16,6 +16,7 @@ from onnx_models.harness import (
     list_as_inputs,
     normal,
     run_stock,
+    unguarded,
     weights_of,
 )
 
@@ -39,7 +40,7 @@ def matmul(x, w, left=False, **options):
 @pytest.mark.parametrize("panel", [4, 16])
 def test_dense_layer_becomes_one_tagged_node(bench, panel):
     result = bench.check(dense(), panel=panel)
-    (node,) = onnx.load(result.path).graph.node
+    (node,) = unguarded(result.path).graph.node
     assert (node.domain, node.op_type) == ("kpgemm", "PackedMatMulBiasRelu")
     assert {tag.name: tag.s.decode() for tag in node.attribute} == {
         "rhs_format": f"kn{panel}",

@@ -14,7 +14,7 @@ from annc_opt.formats.onnx.analysis.views import VIEWS
 from annc_opt.formats.onnx.edit import axis_names, functions, widening
 from annc_opt.formats.onnx.edit.rewrite import rewrite
 from annc_opt.formats.onnx.edit.unpack import Unpacker
-from annc_opt.formats.onnx.io import reading, writing
+from annc_opt.formats.onnx.io import overrides, reading, writing
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, op_of
 from annc_opt.formats.onnx.ops import form
 from annc_opt.ir import View, ops
@@ -85,6 +85,7 @@ class OnnxModel:
             axis_names.part(proto, renamed)
             if has_float16_calls:
                 widening.widen(proto)
+                self._loaded.built_in.update(overrides.widened_names(proto))
         del view
         del self._index, self._holders  # they are stale now, and larger than the graph
         return stored

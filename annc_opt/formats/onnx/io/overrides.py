@@ -19,10 +19,10 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 from annc_opt.formats.onnx.io.protos import (
     all_graphs,
     all_nodes,
-    assign,
     defined_names,
     node_names,
     remove,
+    rename_reads,
     value_names,
 )
 
@@ -31,6 +31,13 @@ GUARD = "annc-opt packed or folded an overridden weight: optimize with --exclude
 # Concat compares ranks only among inputs that are not empty, so the first input has one value.
 _FIRST_SHAPE, _EMPTY_SHAPE = (1, 1, 1, 1, 1), (0, 1, 1, 1, 1)
 _KEPT = ":kept"
+
+
+def widened_names(model: ModelProto) -> set[str]:
+    """The float16 tensors that a Cast reads. The host folds it, and so would ignore an override."""
+    cast = {node.input[0] for node in all_nodes(model.graph.node) if node.op_type == "Cast"}
+    halves = (each for each in model.graph.initializer if each.data_type == TensorProto.FLOAT16)
+    return cast.intersection(each.name for each in halves)
 
 
 def add_guard(model: ModelProto, names: Collection[str]) -> None:
@@ -77,9 +84,8 @@ def remove_guard(model: ModelProto) -> set[str]:
 def _rename(graph: GraphProto, new: Mapping[str, str]) -> None:
     if not new:
         return
-    for node in all_nodes(graph.node):
-        for names in (node.input, node.output):
-            assign(names, (new.get(name, name) for name in names))
-    for each in all_graphs(graph):
-        for named in (*each.initializer, *each.value_info):
-            named.name = new.get(named.name, named.name)
+    rename_reads(graph, new)
+    for node in graph.node:
+        node.output[:] = [new.get(name, name) for name in node.output]
+    for named in (*graph.initializer, *graph.value_info):
+        named.name = new.get(named.name, named.name)
