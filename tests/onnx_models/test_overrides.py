@@ -98,6 +98,16 @@ def test_an_override_works_or_fails(bench, case, is_routed):
             run_without_hooks(*given, "add_external_initializers", is_routed)
 
 
+@pytest.mark.parametrize("opset", [7, 9, 10, 12, 13, 21, 22, 23])
+def test_the_guard_works_in_every_opset(bench, opset):
+    if opset > 21 and onnxruntime.__version__ < "1.23":
+        pytest.skip("this host lacks the opset")
+    model = build("y = MatMul(x, w)", opset=opset, w=(7, 5))
+    result, (feed,) = bench.check(model), feeds_for(model, (2,))
+    with pytest.raises(Exception, match="optimize with --exclude"):
+        run_without_hooks(result.path, feed, "w", normal(7, 5), "add_initializer", False)
+
+
 def test_a_second_pass_keeps_the_first_one_s_guard(bench):
     model = build("p = MatMul(x, u) q = Tanh(p) y = MatMul(q, v)", u=(7, 6), v=(6, 5))
     twice = bench.optimize(bench.optimize(model, exclude=("y",)).path)
