@@ -100,7 +100,7 @@ def test_an_override_works_or_fails(bench, case, is_routed):
 
 @pytest.mark.parametrize("opset", [7, 9, 10, 12, 13, 21, 22, 23])
 def test_the_guard_works_in_every_opset(bench, opset):
-    if opset > 21 and onnxruntime.__version__ < "1.23":
+    if opset > 21 and int(onnxruntime.__version__.split(".")[1]) < 23:
         pytest.skip("this host lacks the opset")
     model = build("y = MatMul(x, w)", opset=opset, w=(7, 5))
     result, (feed,) = bench.check(model), feeds_for(model, (2,))
