@@ -61,18 +61,3 @@ def measure_bandwidth(nbytes: int) -> float:
     values[:] = 1
     rounds = max((32 << 20) // values.nbytes, 1)
     return rounds * values.nbytes / min(_native.time_reads(values, rounds) for _ in range(8))
-
-
-# About the row count at which arithmetic on a streamed weight takes as long as reading it.
-_RIDGE_ROWS = 8
-
-
-def speedup(precision: str, m: int, k: int, n: int) -> float:
-    """A rough gain over f32 inside a model, where weights stream from beyond L2."""
-    format = Format("kn16", k, n, precision)
-    ran = blocking(format, m)
-    # With 16 registers, Winograd's tile is too small to gain much.
-    arithmetic = m / (1.05 if (ran.kernel, isa()) == ("winograd", "avx2") else ran.gain)
-    reading = _RIDGE_ROWS * format.dtype.itemsize / 4
-    # The two overlap, but not wholly.
-    return float(np.hypot(m, _RIDGE_ROWS) / np.hypot(arithmetic, reading))

@@ -13,7 +13,7 @@ from statistics import median_high
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from annc_opt import passes, plan
+from annc_opt import cost, passes, plan
 from annc_opt.check import inputs, routing
 from annc_opt.check.compare import difference
 from annc_opt.check.host import STOCK, TRACED, started
@@ -25,13 +25,10 @@ from annc_opt.options import Options
 from annc_opt.products import ModelError, Product
 from annc_opt.progress import Observer
 from annc_opt.report import Report
-from kpgemm import _runtime
-from kpgemm._format import PRECISIONS
+from kpgemm._format import PRECISIONS, Format
 
 # A mode must beat the one before it by this factor to be worth its error.
 _WORTHWHILE = 1.02
-# With fewer rows, a product's time goes on reading the weight and no longer falls.
-_BANDWIDTH_ROWS = 8
 _LOSSY_MODES = [mode for mode in BY_EXACTNESS[1:] if mode in PRECISIONS]
 
 Precisions = Mapping[str, str]
@@ -42,7 +39,7 @@ class Group:
     """Products that share a weight, and so a mode."""
 
     names: list[str]
-    costs: dict[str, float]  # relative time in each mode that it can take
+    costs: dict[str, float]  # the estimated seconds in each mode that it can take
     mode: str = "f32"
     reason: str = "no lossy mode is faster for it on this CPU"  # why it is f32, if it is
     offered: float = math.inf  # the cost of the last mode that was tried
@@ -181,10 +178,10 @@ def _group(members: Sequence[Product], reach: _Reach) -> Group:
     if not shapes or all(reach.unread.intersection(each.weights) for each in members):
         return Group(names, {"f32": 0.0}, reason="these inputs do not reach it")
     obstacles = {mode: plan.obstacle(members, mode) for mode in PRECISIONS}
+    # This CPU's kernels, but usual rates: a measurement's noise must not change the output.
+    core = cost.Core()
     costs = {
-        mode: sum(
-            max(m, _BANDWIDTH_ROWS) * k * n / _runtime.speedup(mode, m, k, n) for m, k, n in shapes
-        )
+        mode: sum(core.product(Format("kn16", k, n, mode), m) for m, k, n in shapes)
         for mode in PRECISIONS
         if not obstacles[mode]
     }

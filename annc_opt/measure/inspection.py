@@ -11,13 +11,12 @@ from annc_opt import passes, plan, report
 from annc_opt.check import inputs
 from annc_opt.check.host import ROUTED, started
 from annc_opt.formats import Source
-from annc_opt.measure import chains, convolutions, modes, roofline
+from annc_opt.measure import columns, gains, roofline
 from annc_opt.measure.roofline import Device, Roof, Workload
 from annc_opt.measure.sample import Sample, SampleOptions, sample
 from annc_opt.products import Finding, Fusion, ModelError, Product, Step, Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
-from kpgemm import _runtime
 from kpgemm._format import Format
 from kpgemm._ops.conv import Conv
 
@@ -57,7 +56,7 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
     warnings = []
     try:
         run = _observe(source, options, inputs.widths(formats.values()))
-        steps, batch = list(chains.by_layer(run.steps, tagged)), run.request.batch
+        steps, batch = list(columns.by_layer(run.steps, tagged)), run.request.batch
     except ModelError as error:
         if options.sampling.inputs:
             raise
@@ -81,17 +80,18 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
     for row in products:
         name, step = row["name"], by_name.get(row["name"])
         row["status"] = "packable" if row["status"] == "packed" else row["status"]
-        row.update(_cost(step, None if name in layers else formats.get(name), roof))
+        row.update(columns.of_product(step, None if name in layers else formats.get(name), roof))
         if step and name in layers:
             is_first = source.kind == "onnx" and row["status"] != "already packed"
-            row.update(convolutions.cost(layers[name], step, is_first, buffer_bytes, roof) or {})
+            row.update(columns.of_convolution(layers[name], step, is_first, buffer_bytes, roof))
     our_rows = [row for row in products if row["name"] in ours]
     others = [step for step in steps if step.product not in ours]
-    outlook, gains = _outlook(our_rows, ours, others, run), None
+    outlook, expected = _outlook(our_rows, ours, others, run), None
     if run:
-        times = modes.Times(run.seconds, run.seconds * (1 - outlook["time_share"]))
-        times = modes.after_fusion(times, steps, attention, machine.peak)
-        gains = modes.gains(packable, formats, our_rows, machine, times)
+        share = outlook["time_share"]
+        rest = gains.left_outside_products(run.seconds, share, steps, attention, machine.peak)
+        times = gains.in_products(packable, formats, layers, our_rows, machine)
+        expected = {mode: max(run.seconds / (rest + own), 1.0) for mode, own in times.items()}
     return {
         "format": source.kind,
         "signature": run.request.signature if run else None,
@@ -108,7 +108,7 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
             "weight_bytes": weight_bytes,
             "attention_flops": _attention_flops(steps, attention) if run else None,
             **outlook,
-            "gains": gains,
+            "gains": expected,
         },
         "device": _offload(options.device, our_rows, others, weight_bytes, run, roof),
         "warnings": warnings,
@@ -144,32 +144,6 @@ def _observe(source: Source, options: InspectOptions, widths: Sequence[int]) -> 
 
 def _assumed_step(name: str, stored: Format, batch: int) -> Step:
     return Step("", name, calls=1, outputs=batch * math.prod(stored.stack) * stored.n)
-
-
-def _cost(step: Step | None, stored: Format | None, roof: Roof) -> Report:
-    """For one run of the model. A stack's matrices share the rows between them."""
-    keys = ("calls", "m", "k", "n", "flops", "bytes", "intensity", "bound", "roofline_seconds")
-    cost: Report = dict.fromkeys((*keys, "blocks", "traffic_bytes", "image", "tiling"))
-    k, n = (stored.k, stored.n) if stored else (step.depth, step.columns) if step else (0, 0)
-    if step is None or not (k and n and step.outputs):
-        return cost | {"calls": step.calls if step else 0}
-    rows, flops = step.outputs // n, 2 * step.outputs * k
-    m, nbytes = max(rows // step.calls, 1), step.nbytes
-    if stored:
-        x_bytes, y_bytes, w_bytes = 4 * rows * k, 4 * rows * n, step.calls * stored.nbytes
-        nbytes = x_bytes + y_bytes + w_bytes
-        m = max(m // math.prod(stored.stack), 1)
-        blocks = _runtime.blocking(stored, m)
-        cost["blocks"] = {"m": blocks.rows, "k": blocks.depth, "n": blocks.columns}
-        cost["traffic_bytes"] = (
-            w_bytes * math.ceil(m / blocks.rows)
-            + x_bytes * math.ceil(n / blocks.columns)
-            + y_bytes * (2 * math.ceil(k / blocks.depth) - 1)  # read back for all but the first
-        )
-    bound = "compute" if flops / nbytes >= roof.ridge else "memory"
-    seconds = float(roof.seconds(flops, nbytes))
-    values = (step.calls, m, k, n, flops, nbytes, flops / nbytes, bound, seconds)
-    return cost | dict(zip(keys, values, strict=True))
 
 
 def _other_work(steps: Sequence[Step]) -> list[Report]:

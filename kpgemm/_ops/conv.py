@@ -87,6 +87,13 @@ class Conv:
         """The filter is stored as a matrix with one column for each filter."""
         return Format("kn16", math.prod(self.filter_shape[:-1]), self.filters, self.precision)
 
+    def input_shape(self, images: int, sides: Sequence[int]) -> tuple[int, ...]:
+        """The shape of x, or of its first part."""
+        channels = self.parts[0] if self.parts else self.channels
+        if self.reads_channels_first:
+            return (images, channels, *sides)
+        return (images, *sides, channels)
+
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
         if weights.shape != self.filter_shape:
             raise ValueError(f"the filter has shape {weights.shape}, not {self.filter_shape}")

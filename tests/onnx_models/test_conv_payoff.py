@@ -20,10 +20,12 @@ def chain(image, *filters, **attributes):
         (chain("64,28,28", (64, 64, 3, 3)), True, True),
         (chain("64,H,W", (64, 64, 3, 3)), True, True),
         (chain("128,T", (128, 128, 3), (128, 128, 3)), True, True),
+        (chain("192,T", (384, 192, 5)), True, True),
+        (chain("3,T", (3, 1, 3), (3, 1, 3), group=3), False, True),
         (chain("1,28,28", (8, 1, 5, 5)), False, True),
         (chain("1,160000", (1, 1, 9)), False, False),
     ],
-    ids=["3x3", "any image", "any signal", "a small loss", "a clear loss"],
+    ids=["3x3", "any image", "any signal", "5 taps", "idle lanes", "a small loss", "a clear loss"],
 )
 def test_what_is_taken(bench, model, under_all, when_named):
     for name, is_taken in (("all", under_all), ("layout_conv", when_named)):

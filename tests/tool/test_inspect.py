@@ -8,7 +8,7 @@ from onnx_models.random_attention import Graph
 from tool.models import chain, node, save_graph, value, weight
 
 from annc_opt import optimize
-from annc_opt.measure import modes
+from annc_opt.measure import gains
 from annc_opt.products import Step
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -37,14 +37,14 @@ def test_one_row_is_memory_bound_and_many_are_not(cli, tmp_path):
 
 def test_smaller_weights_are_predicted_to_gain_on_one_row(cli, tmp_path):
     path = chain(tmp_path / "m.onnx", [weight(2048, 1024)])
-    gains = cli("inspect", path, "--json").json["summary"]["gains"]
-    assert 1 <= gains["f32"] <= gains["f16-weights"] < gains["int8"]
+    expected = cli("inspect", path, "--json").json["summary"]["gains"]
+    assert 1 <= expected["f32"] <= expected["f16-weights"] < expected["int8"]
 
 
 def test_fused_attention_takes_its_host_ops_out_of_the_time():
     steps = [Step("MatMul", "scores", 1, 0.3, 700, depth=50), Step("Softmax", None, 1, 0.2)]
-    times = modes.after_fusion(modes.Times(1.0, 0.6), steps, {"scores"}, peak=1e6)
-    assert times.rest == pytest.approx(0.1 + (0.6 - 0.5) / 2)
+    rest = gains.left_outside_products(1.0, 0.4, steps, {"scores"}, peak=1e6)
+    assert rest == pytest.approx(0.1 + (0.6 - 0.5) / 2)
 
 
 def test_a_model_of_other_work_is_not_worth_it(cli, tmp_path):

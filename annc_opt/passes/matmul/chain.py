@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from annc_opt import cost
 from annc_opt.ir import Call, Packed, Replacement, Term, Value, View
 from annc_opt.passes.matmul.linear import Linear
 from annc_opt.products import Product
@@ -22,8 +23,6 @@ CANNOT_WIN = "the model's products are all so small that a call costs more than 
 
 # Six such weights stay in L2, and a block of rows this wide stays near L1.
 _MOST_WEIGHTS, _MOST_WIDTH = 40_000, 512
-# Where ONNX Runtime's own kernel is at its best, and is done in less time than a call takes.
-_HOSTS_WIDTHS = range(16, 33)
 
 
 def runs(linears: Sequence[Linear]) -> Iterator[list[Linear]]:
@@ -56,8 +55,8 @@ def replacement(run: Sequence[Linear]) -> Replacement:
 def cannot_win(run: Sequence[Linear], view: View) -> bool:
     """Whether this is a lone product that the host runs as fast, with no call to pay for."""
     linear, *others = run
-    is_tiny = linear.k in _HOSTS_WIDTHS and linear.n in _HOSTS_WIDTHS and _is_small(linear)
-    return view.format == "onnx" and is_tiny and not others and linear.activation in (None, "relu")
+    is_lone = view.format == "onnx" and not others and _is_small(linear)
+    return is_lone and cost.onnxruntime_wins_product(linear.k, linear.n, linear.activation)
 
 
 def _is_small(linear: Linear) -> bool:

@@ -1,0 +1,154 @@
+"""The cost model: the seconds that KPGEMM and the hosts would take, judged from shapes alone.
+
+The passes ask about REFERENCE, so that a model gives the same output on every machine. `auto` and
+`inspect` ask about the CPU at hand. In both cases the runtime says which form it would run.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kpgemm import _runtime
+from kpgemm._format import Format
+from kpgemm._ops.conv import Conv
+
+# The share of a core's limit that our kernels reach.
+_PRODUCT_EFFICIENCY = 0.9  # also of a 1×1 convolution
+_WINDOW_EFFICIENCY = 0.85
+_DEPTHWISE_EFFICIENCY = 0.75
+_ATTENTION_EFFICIENCY = 0.7  # there are exponentials between its products
+LEFT_BY_FUSION = 0.5  # of a transformer's time in norms, sums and activations
+_FINDING_A_WINDOW = 200  # multiply-adds, for each output pixel of the direct form
+_DEPTHWISE_SETUP = 6  # multiply-adds for each output value, in any depthwise kernel
+_PLANNING = 2e-6  # seconds to choose a form and a tiling, and to lay out the scratch
+# With AVX2's 16 registers, the tile of f32-fast is too small to gain as much as the runtime says.
+_AVX2_FAST_GAIN = 1.05
+
+_REFERENCE_LANES = 16
+_REFERENCE_INTEGER_GAIN = 2  # about that of int16, which int8 is sure to reach
+CALL = 2e-6  # seconds in which a host starts a convolution
+LEAST_REQUEST, LEAST_OP = 10e-6, 1e-6  # seconds that a host takes for any request, and any op
+# What it takes to move an image, in plain passes that read and write each value once.
+REORDER = 1.15  # between the graph's layout and the host's blocked one
+TRANSPOSE = 2.3
+CHANNELS_LAST_STEP = 1.3  # a stock op on channels-last images, such as an Add
+_ACTIVATION_PASSES = {None: 0, "relu": 0, "relu6": 1, "leaky-relu": 1, "hard-swish": 1}
+_OTHER_ACTIVATION_PASSES = 2
+_UNFOLDED_SLOWDOWN = 1.25  # of ONNX Runtime's product, on windows that it has copied
+_TENSORFLOW_SLOWDOWN = 1.3  # of its convolution, against ONNX Runtime's
+_TENSORFLOW_CALL = 20e-6
+# The sizes of k and n at which ONNX Runtime's product is done in less time than a call takes.
+_HOSTS_BEST_WIDTHS = range(16, 33)
+
+
+@dataclass(frozen=True)
+class Core:
+    """One core that runs KPGEMM. The default rates are those that an Ice Lake core sustains."""
+
+    peak: float = 104e9  # float32 FLOP/s
+    bandwidth: float = 26e9  # bytes/s from beyond L2, where a model's weights usually are
+    is_reference: bool = False  # otherwise it has the kernels of the CPU at hand
+
+    def seconds(self, multiply_adds: float, nbytes: float) -> float:
+        """The limit of any kernel. Arithmetic and memory traffic overlap, but not wholly."""
+        return math.hypot(2 * multiply_adds / self.peak, nbytes / self.bandwidth)
+
+    def product(self, stored: Format, m: int) -> float:
+        """For m rows against each matrix of this weight."""
+        rows = m * math.prod(stored.stack)
+        work = rows * stored.k * stored.n / self._gain(stored, m)
+        nbytes = 4 * rows * (stored.k + stored.n) + stored.nbytes
+        return self.seconds(work, nbytes) / _PRODUCT_EFFICIENCY
+
+    def convolution(self, op: Conv, out: Sequence[int], images: int = 1) -> float:
+        """For an output with these sides. It is infinite if the runtime would refuse the layer."""
+        # Padding costs nothing, and this kind gives the output from an input of a plain size.
+        padded = replace(op, window=replace(op.window, padding="same-upper"))
+        sides = [side * stride for side, stride in zip(out, op.window.strides, strict=True)]
+        lanes = _REFERENCE_LANES if self.is_reference else None
+        try:
+            tiling = padded.tiling(op.input_shape(images, sides), lanes=lanes)
+        except (ValueError, OverflowError):
+            return math.inf
+        pixels = images * math.prod(out)
+        work, nbytes = tiling.work / self._gain(op.format, pixels), _bytes_moved(op, pixels)
+        if op.is_product:
+            return self.seconds(work, nbytes) / _PRODUCT_EFFICIENCY
+        if tiling.form == "depthwise":
+            work *= 1 + _DEPTHWISE_SETUP / op.format.k
+            return self.seconds(work, nbytes) / _DEPTHWISE_EFFICIENCY
+        if tiling.form == "direct":
+            work += _FINDING_A_WINDOW * pixels
+        return _PLANNING + self.seconds(work, nbytes) / _WINDOW_EFFICIENCY
+
+    def attention(self, flops: float) -> float:
+        return flops / self.peak / _ATTENTION_EFFICIENCY
+
+    def _gain(self, stored: Format, m: int) -> float:
+        """How much faster than float32 the kernel for this weight multiplies."""
+        if self.is_reference:
+            return _REFERENCE_INTEGER_GAIN if stored.is_integer else 1
+        ran = _runtime.blocking(stored, m)
+        return _AVX2_FAST_GAIN if (ran.kernel, _runtime.isa()) == ("winograd", "avx2") else ran.gain
+
+
+REFERENCE = Core(is_reference=True)
+
+# The rest describes the hosts, on the reference core. It was fitted to chains of like layers.
+
+
+def passes_over(values: float) -> float:
+    """For a plain op that reads and writes so many values."""
+    return REFERENCE.seconds(0, 8 * values)
+
+
+def onnxruntime_convolution(op: Conv, pixels: int, edge_values: int) -> float:
+    """For so many output pixels. `edge_values` come from the graph's layout, or go back to it."""
+    per_group = min(op.channels, op.filters) // op.groups
+    has_blocks = op.groups in (1, op.channels) or per_group % _REFERENCE_LANES == 0
+    passes = _ACTIVATION_PASSES.get(op.activation, _OTHER_ACTIVATION_PASSES)
+    moved: float = passes * pixels * op.filters
+    if op.window.rank == 2 and has_blocks:
+        # Its blocked layout pads the channels too, except for the few of a first layer.
+        is_padded = op.groups == 1 and op.channels > _REFERENCE_LANES
+        work = _direct_work(op, pixels) * (_whole(op.channels) / op.channels if is_padded else 1)
+        moved += REORDER * edge_values
+    else:
+        # It runs a product whose vectors run over the pixels, on a copy of every window.
+        work = _whole(pixels) * op.format.k * op.filters
+        if not op.is_product:
+            work *= _UNFOLDED_SLOWDOWN
+            moved += pixels * op.format.k * op.groups
+    return CALL + REFERENCE.seconds(work, _bytes_moved(op, pixels)) + passes_over(moved)
+
+
+def tensorflow_convolution(op: Conv, pixels: int) -> float:
+    """For so many output pixels. TensorFlow reorders the filter on each call."""
+    running = REFERENCE.seconds(_direct_work(op, pixels), _bytes_moved(op, pixels))
+    reordering = passes_over(REORDER * op.format.k * op.filters)
+    return _TENSORFLOW_CALL + _TENSORFLOW_SLOWDOWN * running + reordering
+
+
+def onnxruntime_wins_product(k: int, n: int, activation: str | None) -> bool:
+    """Whether a call of ours would cost more than it saves. The host fuses a ReLU itself."""
+    return k in _HOSTS_BEST_WIDTHS and n in _HOSTS_BEST_WIDTHS and activation in (None, "relu")
+
+
+def _direct_work(op: Conv, pixels: int) -> int:
+    """The multiply-adds of a host's direct convolution, whose vectors run over the filters."""
+    if op.groups == op.channels > 1:
+        return pixels * (op.format.k + _DEPTHWISE_SETUP) * _whole(op.filters)
+    return pixels * op.format.k * _whole(op.filters // op.groups) * op.groups
+
+
+def _bytes_moved(op: Conv, pixels: int) -> int:
+    """The inputs that a window touches, the output and the filter, each moved once."""
+    inputs = math.prod(map(min, op.window.strides, op.window.size)) * op.channels
+    return 4 * pixels * (inputs + op.filters * (1 + op.residual)) + op.format.nbytes
+
+
+def _whole(count: int) -> int:
+    """Rounded up to whole vectors."""
+    return math.ceil(count / _REFERENCE_LANES) * _REFERENCE_LANES

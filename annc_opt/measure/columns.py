@@ -1,0 +1,135 @@
+"""The columns of `inspect`: each product's size, blocks and traffic, and its place on the roofline.
+
+All figures are for one run of the model.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from annc_opt.measure.roofline import Roof
+from annc_opt.products import Step, Tagged
+from annc_opt.report import Report
+from kpgemm import _runtime
+from kpgemm._format import Format
+from kpgemm._ops.conv import Conv
+from kpgemm._ops.window import Window
+
+_KEYS = (
+    *("calls", "m", "k", "n", "flops", "bytes", "intensity", "bound", "roofline_seconds"),
+    *("blocks", "traffic_bytes", "image", "tiling"),
+)
+
+
+def by_layer(steps: Iterable[Step], tagged: Sequence[Tagged]) -> Iterator[Step]:
+    """Split each chain's step among its layers, which share the time as they do the arithmetic."""
+    chains = defaultdict(list)
+    for layer in tagged:
+        if layer.within:
+            chains[layer.within].append(layer)
+    # TensorFlow's profile names the call after its first row.
+    named = {name: each for call, each in chains.items() for name in (call, each[0].name)}
+    for step in steps:
+        if not (layers := named.get(step.product or "")):
+            yield step
+            continue
+        rows = step.outputs // layers[-1].op.format.n
+        total = sum(layer.op.format.size for layer in layers)
+        for layer in layers:
+            stored = layer.op.format
+            yield replace(
+                step,
+                product=layer.name,
+                seconds=step.seconds * stored.size / total,
+                outputs=rows * stored.n,
+                nbytes=4 * rows * (stored.k + stored.n),
+                depth=stored.k,
+                columns=stored.n,
+            )
+
+
+def of_product(step: Step | None, stored: Format | None, roof: Roof) -> Report:
+    """Give every key, with None where it is not known. `stored` is None if the op is not ours."""
+    cost: Report = dict.fromkeys(_KEYS) | {"calls": step.calls if step else 0}
+    k, n = (stored.k, stored.n) if stored else (step.depth, step.columns) if step else (0, 0)
+    if step is None or not (k and n and step.outputs):
+        return cost
+    rows, flops = step.outputs // n, 2 * step.outputs * k
+    m, nbytes = max(rows // step.calls, 1), step.nbytes
+    if stored:
+        x_bytes, y_bytes, w_bytes = 4 * rows * k, 4 * rows * n, step.calls * stored.nbytes
+        nbytes = x_bytes + y_bytes + w_bytes
+        m = max(m // math.prod(stored.stack), 1)  # a stack's matrices share the rows
+        blocks = _runtime.blocking(stored, m)
+        cost["blocks"] = {"m": blocks.rows, "k": blocks.depth, "n": blocks.columns}
+        cost["traffic_bytes"] = (
+            w_bytes * math.ceil(m / blocks.rows)
+            + x_bytes * math.ceil(n / blocks.columns)
+            + y_bytes * (2 * math.ceil(k / blocks.depth) - 1)  # read back for all but the first
+        )
+    sizes = {"m": m, "k": k, "n": n, "flops": flops, "bytes": nbytes}
+    return cost | sizes | _on_roofline(flops, nbytes, roof)
+
+
+def of_convolution(
+    op: Conv, step: Step, is_channels_first: bool, buffer_bytes: int, roof: Roof
+) -> Report:
+    """Give the keys that differ from a product's: none if the step's shapes do not fit this op.
+
+    `is_channels_first` is for a stock op, whose images need not be laid out like those of `op`.
+    """
+    x_shape, y_shape = step.shapes
+    rank = op.window.rank
+    if min(len(x_shape), len(y_shape)) < rank + 2 or not step.outputs:
+        return {}
+    batch = y_shape[0]
+    out = _sides(y_shape, rank, is_channels_first or op.writes_channels_first)
+    sides = _sides(x_shape, rank, is_channels_first or op.reads_channels_first)
+    if op.window.output_sizes(sides) != out:  # the host's op is given an image already padded
+        sides = _largest_input(op.window, out)
+    try:
+        tiling = op.tiling(op.input_shape(batch, sides), buffer_bytes)
+    except ValueError:
+        return {}
+
+    pixels, stored = batch * math.prod(out), op.format
+    values = batch * math.prod(sides) * op.channels + pixels * op.filters * (1 + op.residual)
+    moved = tiling.bytes_moved * step.calls
+    return {
+        "m": pixels,
+        "k": stored.k,
+        "n": stored.n,
+        "flops": 2 * pixels * stored.k * stored.n * step.calls,
+        "bytes": (4 * values + stored.nbytes) * step.calls,
+        "traffic_bytes": moved,
+        "image": [batch, *sides],
+        "tiling": tiling._asdict(),
+        **_on_roofline(2 * tiling.multiplications * step.calls, moved, roof),
+    }
+
+
+def _on_roofline(flops: int, nbytes: int, roof: Roof) -> Report:
+    return {
+        "intensity": flops / nbytes,
+        "bound": "compute" if flops / nbytes >= roof.ridge else "memory",
+        "roofline_seconds": float(roof.seconds(flops, nbytes)),
+    }
+
+
+def _sides(shape: Sequence[int], rank: int, is_channels_first: bool) -> tuple[int, ...]:
+    """Count from the end, as TensorFlow's 1-D convolution has one more axis after the batch."""
+    return tuple(shape[-rank:] if is_channels_first else shape[-rank - 1 : -1])
+
+
+def _largest_input(window: Window, out: Sequence[int]) -> tuple[int, ...]:
+    """The sides of the largest image that gives this output."""
+    sides = []
+    for axis, count in enumerate(out):
+        side = count * window.strides[axis]
+        if not isinstance(window.padding, str):
+            side += window.extents[axis] - 1 - sum(window.padding[axis :: window.rank])
+        sides.append(side)
+    return tuple(sides)
