@@ -9,7 +9,7 @@ cmake --build $build --target fuzz_flags fuzz_op
 mkdir -p $build/flags $build/op
 echo "--gemm-opt=true --graph-opt --layout-matmul=0" >$build/flags/seed
 # A name, two digits that choose the layout tags (2: none; 3, 4, 5: kn4, k4m4, kn16), and the spec.
-seed() { printf '%s%s%s' "$2" "$(printf '%094d' 0 | tr 0 1)" "$3" >"$build/op/$1"; }
+seed() { printf '%s%s%s' "$2" "$(printf '%0110d' 0 | tr 0 1)" "$3" >"$build/op/$1"; }
 seed right 32 v1,k=5,n=19,precision=f32,bias,residual,activation=gelu
 seed left 24 v1,k=5,n=19,precision=f32,stack=2x3,transposed,residual
 seed lossy 52 v1,k=5,n=19,precision=f32-fast,bias,activation=relu
@@ -27,7 +27,7 @@ seed chain 22 v3,op=chain,panel=4,widths=5x19x3,precisions=0x5,biases=1x0,activa
 seed rotary 22 v3,op=rotary,heads=2,size=5,rotated=4,x=blw:0:1:5,interleaved
 # In these the first and third inputs are 1 x 10 x 10 x 16: a byte of 140 + n stands for the size n.
 shape=$'4\x8d\x96\x96\x9c1'
-image() { printf '%s' 221 "$shape" 111111 "$shape" "$(printf '%075d' 0 | tr 0 1)" "$2" >"$build/op/$1"; }
+image() { printf '%s' 221 "$shape" 111111 "$shape" "$(printf '%091d' 0 | tr 0 1)" "$2" >"$build/op/$1"; }
 conv() { image "$1" "v3,op=conv,size=$2,strides=$3,dilations=$4,padding=$5,channels=$6,$7"; }
 conv winograd 3x3 1x1 1x1 1x1x1x1 16 filters=16,groups=1,precision=f32,residual,activation=relu6
 conv direct 2x5 2x1 1x2 same-lower 16 filters=6,groups=2,precision=f32,writes-channels-first

@@ -7,7 +7,7 @@
 #include "ops/op.h"
 #include "support.h"
 
-enum { CHOICES = 96, MOST_VALUES = 1 << 14, MOST_AXES = 5, MOST_SIZES = 32, REPAIRS = 4 };
+enum { CHOICES = 112, MOST_VALUES = 1 << 14, MOST_AXES = 5, MOST_SIZES = 32, REPAIRS = 4 };
 
 static const uint8_t *choice;
 
@@ -38,8 +38,8 @@ static void *allocate(size_t rank, const int64_t *dims, size_t element) {
 }
 
 /* Gives the inputs shapes that the op accepts, if the choices and a few repairs lead to some. */
-static bool find_shapes(const kp_op *op, const char *spec, kp_tensor *inputs, size_t count,
-                        kp_shape *shapes, kp_shape *output) {
+static bool find_shapes(const kp_op *op, const char *spec, kp_tensor *inputs, kp_shape *shapes,
+                        kp_call *call) {
   size_list sizes = {0};
   collect_numbers(spec, &sizes);
   for (size_t i = 0; i < KP_MAX_INPUTS; i++) {
@@ -49,7 +49,7 @@ static bool find_shapes(const kp_op *op, const char *spec, kp_tensor *inputs, si
     inputs[i] = (kp_tensor){dtype, shapes[i].rank, shapes[i].dims, NULL};
   }
   kp_error error;
-  for (int repair = 0; !kp_op_output_shape(op, inputs, count, output, &error); repair++) {
+  for (int repair = 0; !kp_op_plan(op, call, &error); repair++) {
     sizes.count = 0;
     collect_numbers(error.text, &sizes);
     if (repair == REPAIRS || !sizes.count) return false;
@@ -60,28 +60,35 @@ static bool find_shapes(const kp_op *op, const char *spec, kp_tensor *inputs, si
 }
 
 static void run(const kp_op *op, const char *spec) {
-  kp_shape shapes[KP_MAX_INPUTS], shape, inferred;
+  kp_shape shapes[KP_MAX_INPUTS];
   kp_tensor inputs[KP_MAX_INPUTS];
+  kp_result outputs[op->output_count], inferred[op->output_count];
   const size_t count = *choice < 248 ? op->input_count : *choice % (KP_MAX_INPUTS + 1U);
   choice++;
-  const bool valid = find_shapes(op, spec, inputs, count, shapes, &shape);
-  const bool claimed = kp_op_infer_shape(op, shapes, &inferred);
+  kp_call call = {inputs, count, outputs, op->output_count, .host = "fuzz"};
+  const bool valid = find_shapes(op, spec, inputs, shapes, &call);
+  const bool claimed = kp_op_infer_shapes(op, inputs, inferred);
   if (!valid) return;
-  CHECK(!claimed || inferred.rank == shape.rank, "%s", spec);
-  for (size_t i = 0; claimed && i < shape.rank; i++) {
-    CHECK(inferred.dims[i] < 0 || inferred.dims[i] == shape.dims[i], "%s", spec);
+  bool small = true;
+  for (size_t n = 0; n < op->output_count; n++) {
+    const kp_shape *shape = &outputs[n].shape, *claim = &inferred[n].shape;
+    CHECK(!claimed || claim->rank == shape->rank, "%s", spec);
+    for (size_t i = 0; claimed && i < shape->rank; i++) {
+      CHECK(claim->dims[i] < 0 || claim->dims[i] == shape->dims[i], "%s", spec);
+    }
+    outputs[n].data = allocate(shape->rank, shape->dims, sizeof(float));
+    small &= outputs[n].data != NULL;
   }
-  float *output = allocate(shape.rank, shape.dims, sizeof *output);
-  bool small = output != NULL;
   for (size_t i = 0; i < count; i++) {
     inputs[i].data = allocate(inputs[i].rank, inputs[i].dims, kp_dtype_bytes(inputs[i].dtype));
     small &= inputs[i].data != NULL;
   }
   kp_error error;
-  const kp_call call = {inputs, count, output, NULL, &shape, "fuzz", NULL};
+  call.scratch = small && call.scratch_bytes ? malloc(call.scratch_bytes) : NULL;
   if (small) CHECK(kp_op_run(op, &call, &error), "%s", error.text);
+  free(call.scratch);
   for (size_t i = 0; i < count; i++) free((void *)inputs[i].data);
-  free(output);
+  for (size_t n = 0; n < op->output_count; n++) free(outputs[n].data);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -89,13 +96,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   char *spec = strndup((const char *)data + CHOICES, size - CHOICES);
   const char *tags[] = {NULL, "kn4", "k4m4", "kn16", spec};
   choice = data + 2;
-  kp_op op;
   kp_error error;
-  if (kp_op_parse(&(kp_tags){tags[data[0] % 5], tags[data[1] % 5], spec}, &op, &error)) {
-    run(&op, spec);
+  kp_op *op = kp_op_parse(&(kp_tags){tags[data[0] % 5], tags[data[1] % 5], spec}, &error);
+  if (op) {
+    run(op, spec);
   } else {
     CHECK(error.text[0] && !strchr(error.text, '\n'), "an error is one line");
   }
+  free(op);
   free(spec);
   return 0;
 }

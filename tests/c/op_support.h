@@ -48,28 +48,29 @@ static inline void run_tasks_backwards(void *host, size_t count, kp_task task, v
 
 /* Runs the op alone and as many tasks, which must give the same bits. */
 static inline const float *run_case(op_case *c) {
-  kp_op op;
   kp_error error;
-  CHECK(kp_op_parse(&(kp_tags){.spec = c->spec}, &op, &error) &&
-            kp_op_output_shape(&op, c->inputs, c->count, &c->shape, &error),
-        "%s: %s", c->spec, error.text);
-  kp_shape inferred;
-  CHECK(kp_op_infer_shape(&op, c->shapes, &inferred) && inferred.rank == c->shape.rank &&
-            !memcmp(inferred.dims, c->shape.dims, inferred.rank * sizeof *inferred.dims),
+  kp_op *op = kp_op_parse(&(kp_tags){.spec = c->spec}, &error);
+  kp_result result, inferred;
+  kp_call call = {c->inputs, c->count, &result, 1, .host = "test"};
+  CHECK(op && kp_op_plan(op, &call, &error), "%s: %s", c->spec, error.text);
+  c->shape = result.shape;
+  CHECK(kp_op_infer_shapes(op, c->inputs, &inferred) && inferred.shape.rank == c->shape.rank &&
+            !memcmp(inferred.shape.dims, c->shape.dims, c->shape.rank * sizeof *c->shape.dims),
         "%s: the inferred shape differs", c->spec);
   const size_t values = kp_values(kp_axes_of(&c->shape));
   const kp_executor executor = {.run = run_tasks_backwards, .threads = 2 + random_below(6)};
   const guarded shared = guarded_new(values * sizeof(float));
   c->output = guarded_new(values * sizeof(float));
   memset(c->output.data, 0x55, values * sizeof(float));
-  kp_call call = {c->inputs, c->count, c->output.data, NULL, &c->shape, "test", NULL};
-  CHECK(kp_op_run(&op, &call, &error), "%s", error.text);
-  call.output = shared.data;
+  result.data = c->output.data;
+  CHECK(kp_op_run(op, &call, &error), "%s", error.text);
+  result.data = shared.data;
   call.executor = &executor;
-  CHECK(kp_op_run(&op, &call, &error), "%s", error.text);
+  CHECK(kp_op_run(op, &call, &error), "%s", error.text);
   CHECK(!memcmp(shared.data, c->output.data, values * sizeof(float)), "%s: threads change the bits",
         c->spec);
   guarded_free(shared);
+  free(op);
   return c->output.data;
 }
 

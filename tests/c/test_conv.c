@@ -77,11 +77,11 @@ static void fill_tensors(layer *test) {
 /* `depth` channels and `filters` filters in each group. */
 static layer new_layer(kp_conv_form form, size_t rows, size_t columns, size_t depth,
                        size_t filters) {
-  static const kp_conv_activation activations[] = {{0},
-                                                   {.common = KP_RELU},
-                                                   {.rectifier = KP_RELU6},
-                                                   {.rectifier = KP_HARD_SWISH},
-                                                   {.rectifier = KP_LEAKY_RELU, .slope = 0.25F}};
+  static const kp_nonlinearity activations[] = {{0},
+                                                {.kind = KP_RELU},
+                                                {.kind = KP_RELU6},
+                                                {.kind = KP_HARD_SWISH},
+                                                {.kind = KP_LEAKY_RELU, .slope = 0.25F}};
   const size_t groups = form == KP_PRODUCT ? 1 : ONE_OF(1, 1, 1, 2, 3);
   layer test = {.conv = {.images = ONE_OF(1, 1, 2),
                          .channels = groups * depth,
@@ -98,7 +98,8 @@ static layer new_layer(kp_conv_form form, size_t rows, size_t columns, size_t de
   conv->rows = axis_for_form(conv, form, true, rows);
   conv->columns = axis_for_form(conv, form, false, columns);
   fill_tensors(&test);
-  CHECK(kp_form_applies(conv, form), "%s", kp_conv_form_names[form]);
+  CHECK(!kp_conv_methods[form].applies || kp_conv_methods[form].applies(conv, form), "%s",
+        kp_conv_methods[form].name);
   return test;
 }
 
@@ -111,12 +112,12 @@ static void free_layer(layer *test) {
   free(test->plain);
 }
 
-static double activated(kp_conv_activation activation, double x) {
+static double activated(kp_nonlinearity activation, double x) {
   if (isnan(x)) return x;
-  if (activation.common == KP_RELU) return fmax(x, 0);
-  if (activation.rectifier == KP_RELU6) return fmin(fmax(x, 0), 6);
-  if (activation.rectifier == KP_HARD_SWISH) return x * fmin(fmax((x / 6) + 0.5, 0), 1);
-  return activation.rectifier == KP_LEAKY_RELU && x < 0 ? x * activation.slope : x;
+  if (activation.kind == KP_RELU) return fmax(x, 0);
+  if (activation.kind == KP_RELU6) return fmin(fmax(x, 0), 6);
+  if (activation.kind == KP_HARD_SWISH) return x * fmin(fmax((x / 6) + 0.5, 0), 1);
+  return activation.kind == KP_LEAKY_RELU && x < 0 ? x * activation.slope : x;
 }
 
 static double expected_sum(const layer *test, size_t image, size_t row, size_t column,
@@ -147,8 +148,8 @@ static double expected_sum(const layer *test, size_t image, size_t row, size_t c
 static void check_outputs(const layer *test, kp_conv_form form) {
   const kp_conv *conv = &test->conv;
   const size_t width = conv->columns.output, area = conv->rows.output * width;
-  const bool rounds = form == KP_WINOGRAD_4X4 || form == KP_WINOGRAD_1X4 ||
-                      conv->activation.rectifier == KP_HARD_SWISH;
+  const bool rounds =
+      form == KP_WINOGRAD_4X4 || form == KP_WINOGRAD_1X4 || conv->activation.kind == KP_HARD_SWISH;
   for (size_t at = 0; at < test->outputs; at++) {
     const size_t filter = (conv->writes_channels_first ? at / area : at) % conv->filters;
     const size_t pixel = (conv->writes_channels_first ? at : at / conv->filters) % area;
@@ -159,7 +160,7 @@ static void check_outputs(const layer *test, kp_conv_form form) {
     const double got = conv->y[at];
     CHECK(got == want || (isnan(got) && isnan(want)) || (rounds && fabs(got - want) < 4e-3),
           "%s, %zu x %zu x %zu to %zu filters in %zu groups: output %zu is %g, not %g",
-          kp_conv_form_names[form], conv->rows.input, conv->columns.input, conv->channels,
+          kp_conv_methods[form].name, conv->rows.input, conv->columns.input, conv->channels,
           conv->filters, conv->groups, at, got, want);
   }
 }
@@ -199,7 +200,7 @@ static void check_layer(layer *test, kp_conv_form form) {
   CHECK(kp_convolve(&test->conv, &tiling, &executor, &trace) == KP_OK, "several threads");
   for (size_t at = 0; at < test->outputs; at++) {
     CHECK(alone[at] == test->conv.y[at] || (isnan(alone[at]) && isnan(test->conv.y[at])),
-          "%s differs on %zu threads", kp_conv_form_names[form], executor.threads);
+          "%s differs on %zu threads", kp_conv_methods[form].name, executor.threads);
   }
   guarded_free(copy);
   free_layer(test);
@@ -259,7 +260,9 @@ static size_t scratch_for(kp_conv_form form, size_t side) {
   conv.rows.output = conv.columns.output = side;
   conv.rows.input = conv.columns.input = 8 * side;
   const kp_tiling tiling = kp_plan_tiling(&conv, form, 1 << 20);
-  return kp_conv_scratch_bytes(&conv, &tiling, kp_best_conv_kernels());
+  kp_arena needed = {0};
+  kp_lay_out_scratch(&conv, &tiling, &needed);
+  return needed.used;
 }
 
 int main(int argc, char **argv) {
@@ -268,7 +271,7 @@ int main(int argc, char **argv) {
   for (kp_conv_form form = 0; form < KP_CONV_FORMS; form++) {
     check_tile_edges(form);
     for (size_t side = 100; side <= 100000; side *= 10) {
-      CHECK(scratch_for(form, side) < 2 << 20, "%s on %zu rows", kp_conv_form_names[form], side);
+      CHECK(scratch_for(form, side) < 2 << 20, "%s on %zu rows", kp_conv_methods[form].name, side);
     }
     for (size_t i = 0; i < effort; i++) {
       check_special_values(form);

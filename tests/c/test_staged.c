@@ -4,7 +4,7 @@
 
 #include "driver/methods.h"
 #include "formats/half.h"
-#include "formats/integer.h"
+#include "kernels/staged.h"
 #include "op_support.h"
 
 static const float UNTOUCHED = -12345;
@@ -40,18 +40,19 @@ static trial new_trial(kp_precision precision, size_t m, size_t k, size_t n) {
              .residual = random_floats(y_size),
              .y = random_floats(y_size)};
   CHECK(kp_pack(&format, t.w.data, (ptrdiff_t)n, 1, t.packed.data, bytes) == KP_OK, "pack");
-  t.problem = (kp_problem){.format = format,
-                           .w = t.packed.data,
-                           .m = m,
-                           .x = t.x.data,
-                           .x_row = transposed ? 1 : k,
-                           .x_depth = transposed ? m : 1,
-                           .y = t.y.data,
-                           .y_row = y_row,
-                           .y_column = 1,
-                           .bias = random_below(2) ? t.bias.data : NULL,
-                           .residual = random_below(2) ? t.residual.data : NULL,
-                           .activation = random_below(2) ? KP_RELU : KP_NO_ACTIVATION};
+  t.problem =
+      (kp_problem){.format = format,
+                   .w = t.packed.data,
+                   .m = m,
+                   .x = t.x.data,
+                   .x_row = transposed ? 1 : k,
+                   .x_depth = transposed ? m : 1,
+                   .output = {.y = t.y.data,
+                              .stride = y_row,
+                              .bias = random_below(2) ? t.bias.data : NULL,
+                              .addend = random_below(2) ? t.residual.data : NULL,
+                              .activation.kind = random_below(2) ? KP_RELU : KP_NO_ACTIVATION},
+                   .y_column = 1};
   return t;
 }
 
@@ -61,7 +62,7 @@ static void free_trial(const trial *t) {
 }
 
 static void run(const kp_method *method, const trial *t, size_t threads) {
-  for (size_t i = 0; i < t->y_size; i++) t->problem.y[i] = UNTOUCHED;
+  for (size_t i = 0; i < t->y_size; i++) t->problem.output.y[i] = UNTOUCHED;
   const kp_executor executor = {run_tasks_backwards, NULL, threads};
   CHECK(method->run(method, &t->problem, &executor) == KP_OK, "%s", method->name);
 }
@@ -83,10 +84,10 @@ static void check_row(const kp_method *method, const trial *t, size_t row) {
       want += is_bf16 ? (double)kp_widen_bf16(kp_narrow_bf16(x)) * kp_widen_bf16(kp_narrow_bf16(w))
                       : (double)x * w;
     }
-    float addends = p->bias ? p->bias[j] : 0;
-    if (p->residual) addends += p->residual[(row * p->y_row) + j];
-    want = p->activation && want + addends < 0 ? 0 : want + addends;
-    const float got = p->y[(row * p->y_row) + j];
+    float addends = p->output.bias ? p->output.bias[j] : 0;
+    if (p->output.addend) addends += p->output.addend[(row * p->output.stride) + j];
+    want = p->output.activation.kind && want + addends < 0 ? 0 : want + addends;
+    const float got = p->output.y[(row * p->output.stride) + j];
     const double slack = squares == 0 ? 0 : (share * sqrt(squares)) + 1e-6;
     const bool is_lost_alike = isnan(want) ? isnan(got) : got == want;
     const bool is_lost = is_integer ? !isfinite(got) : is_lost_alike;
@@ -94,8 +95,8 @@ static void check_row(const kp_method *method, const trial *t, size_t row) {
           "%s%s %zux%zux%zu at (%zu, %zu): %g, not %g", method->name, method->arithmetic, p->m, k,
           n, row, j, got, want);
   }
-  for (size_t j = n; row + 1 < p->m && j < p->y_row; j++) {
-    CHECK(p->y[(row * p->y_row) + j] == UNTOUCHED, "wrote between rows");
+  for (size_t j = n; row + 1 < p->m && j < p->output.stride; j++) {
+    CHECK(p->output.y[(row * p->output.stride) + j] == UNTOUCHED, "wrote between rows");
   }
 }
 
@@ -108,8 +109,9 @@ static bool same_bits(const float *a, const float *b, size_t count) {
 
 static void check(const kp_method *method, kp_precision precision, size_t m, size_t k, size_t n) {
   /* AMX reads a short last block whole, so it is not chosen for the very smallest weights. */
-  const kp_problem tall = {.format = {.k = k, .n = n}, .m = 1 << 20};
-  if (precision == KP_INT8 && method->suits && !method->suits(kp_this_machine(), &tall)) n += 128;
+  const kp_problem tall = {.format = {KP_KN16, precision, k, n}, .m = 1 << 20};
+  if (precision == KP_INT8 && method->suits && !method->suits(method, kp_this_machine(), &tall))
+    n += 128;
   trial t = new_trial(precision, m, k, n);
   const float scales[] = {0, 1e-30F, 1e30F};
   const float scale = scales[random_below(3)];
@@ -119,7 +121,7 @@ static void check(const kp_method *method, kp_precision precision, size_t m, siz
   run(method, &t, 1);
   for (size_t row = 0; row < m; row++) check_row(method, &t, row);
 
-  t.problem.activation = (kp_activation)random_below(KP_ACTIVATIONS);
+  t.problem.output.activation.kind = (unsigned)random_below(KP_LEAKY_RELU + 1);
   run(method, &t, 1);
   guarded first = guarded_new(t.y_size * sizeof(float));
   memcpy(first.data, t.y.data, t.y_size * sizeof(float));
@@ -131,6 +133,84 @@ static void check(const kp_method *method, kp_precision precision, size_t m, siz
   CHECK(same_bits(first.data, t.y.data, n), "%s: the first row alone", method->name);
   guarded_free(first);
   free_trial(&t);
+}
+
+/* Stages rows of small integers exactly: a rotating scheme gets what its rotation turns into them.
+ * Each row's first value is the largest that the scheme has, which makes its scale about 1. */
+static void fill_rows(const kp_quantization *scheme, size_t count, size_t depth, int *values,
+                      float *x) {
+  for (size_t i = 0; i < count * depth; i++) {
+    values[i] = i % depth ? (int)random_below(9) - 4 : (int)lroundf(scheme->peak);
+  }
+  for (size_t i = 0; i < count * depth; i++) {
+    const size_t place = i % KP_ROTATED;
+    x[i] = scheme->rotates ? 0 : (float)values[i];
+    for (size_t j = 0; scheme->rotates && j < KP_ROTATED; j++) {
+      x[i] +=
+          (float)values[i - place + j] * (__builtin_parityl(place & j) ? -1.F : 1.F) / KP_ROTATED;
+    }
+  }
+}
+
+/* The accumulate stage as a convolution would use it: rows picked in any order, with the caller's
+ * own scales and panels, and each tap's product added into one tile. The sums are exact. */
+static void check_taps(const kp_method *method, kp_precision precision) {
+  enum { STAGED = 40, MOST_PICKED = 70, TAPS = 3, DEPTH = 128, COLUMNS = 80 };
+  const kp_staged_kernels *kernels = method->kernels;
+  const kp_quantization *scheme = kp_precisions[precision].storage->scheme;
+  const size_t count = 1 + random_below(MOST_PICKED), columns = 1 + random_below(COLUMNS);
+  const size_t column_bytes = (size_t)TAPS * DEPTH * scheme->bytes, group = 4 / scheme->bytes;
+  const guarded all[] = {
+      guarded_new((STAGED + kernels->tile_rows) * kp_staged_stride(kernels, DEPTH)),
+      guarded_new(DEPTH * kernels->scratch_bytes), guarded_new(COLUMNS * column_bytes),
+      guarded_new(count * columns * sizeof(float))};
+  static int values[STAGED * DEPTH];
+  static float x[STAGED * DEPTH];
+  float ones[DEPTH], row_scales[MOST_PICKED], scales[COLUMNS], *y = all[3].data;
+  char *staged[STAGED], *picked[MOST_PICKED];
+  for (size_t k = 0; k < DEPTH; k++) ones[k] = 1;
+  fill_rows(scheme, STAGED, DEPTH, values, x);
+  kp_place_rows(kernels, STAGED, DEPTH, all[0].data, staged);
+  int32_t sums[COLUMNS];
+  kp_staged_work work = {.x = {STAGED, staged, row_scales, x, DEPTH, DEPTH},
+                         .factors = ones,
+                         .w = {all[2].data, column_bytes, 0, DEPTH, columns, scales, sums, true},
+                         .scratch = all[1].data};
+  kernels->stage(&work);
+
+  double want[MOST_PICKED][COLUMNS] = {{0}};
+  for (size_t tap = 0; tap < TAPS; tap++) {
+    size_t rows[MOST_PICKED];
+    for (size_t i = 0; i < count; i++) {
+      rows[i] = tap ? random_below(STAGED) : i % STAGED;
+      picked[i] = staged[rows[i]];
+      row_scales[i] = random_below(2) ? 1 : 2;
+    }
+    for (size_t j = 0; j < COLUMNS; j++) {
+      scales[j] = random_below(2) ? 1 : 0.5F;
+      sums[j] = 0;
+      for (size_t k = 0, feature = tap * DEPTH; k < DEPTH; k++, feature++) {
+        const int weight = (int)random_below(9) - 4;
+        const size_t at = (j / 16 * 16 * TAPS * DEPTH) + (feature / group * group * 16) +
+                          (j % 16 * group) + (feature % group);
+        memcpy((char *)all[2].data + (at * scheme->bytes), &weight, scheme->bytes);
+        sums[j] += weight;
+        for (size_t i = 0; i < count; i++) {
+          want[i][j] += (double)values[(rows[i] * DEPTH) + k] * weight * row_scales[i] * scales[j];
+        }
+      }
+    }
+    work.x = (kp_staged_rows){.count = count, .at = picked, .scales = row_scales};
+    work.w.first = tap * DEPTH;
+    work.output = kp_output_of_pass((kp_output){.y = y, .stride = columns}, tap == 0, false);
+    kernels->accumulate(&work);
+  }
+  for (size_t i = 0; i < count * columns; i++) {
+    CHECK(y[i] == want[i / columns][i % columns], "%s%s, output %zu of %zux%zu: %g, not %g",
+          method->name, method->arithmetic, i, count, columns, y[i],
+          want[i / columns][i % columns]);
+  }
+  for (size_t i = 0; i < sizeof all / sizeof *all; i++) guarded_free(all[i]);
 }
 
 static void check_method(const kp_method *method, kp_precision precision, size_t effort) {
@@ -149,6 +229,9 @@ static void check_method(const kp_method *method, kp_precision precision, size_t
           KP_MOST_SEGMENT - 2 + random_below(i % 2 ? 5 : 6000), 1 + random_below(35));
   }
   machine->l2 = l2;
+  check(method, precision, 1 + random_below(7), 20, 1000 + random_below(100)); /* several spans */
+  for (size_t i = 0; kp_precisions[precision].storage->scheme && i < 2 * effort; i++)
+    check_taps(method, precision);
   printf(", %s%s", method->name, method->arithmetic);
 }
 
@@ -156,8 +239,8 @@ static void check_method(const kp_method *method, kp_precision precision, size_t
 static void check_split_error(const kp_method *method, float scale) {
   enum { M = 3, K = 1000, N = 45 };
   trial t = new_trial(KP_F32_FAST, M, K, N);
-  t.problem.bias = t.problem.residual = NULL;
-  t.problem.activation = KP_NO_ACTIVATION;
+  t.problem.output.bias = t.problem.output.addend = NULL;
+  t.problem.output.activation.kind = KP_NO_ACTIVATION;
   for (size_t i = 0; i < (size_t)M * K; i++) ((float *)t.x.data)[i] *= scale;
   run(method, &t, 1);
   double error = 0, norm = 0;
@@ -166,7 +249,7 @@ static void check_split_error(const kp_method *method, float scale) {
     for (size_t d = 0; d < K; d++) {
       want += (double)*x_at(&t, i / N, d) * ((float *)t.w.data)[(d * N) + (i % N)];
     }
-    error += pow(t.problem.y[(i / N * t.problem.y_row) + (i % N)] - want, 2);
+    error += pow(t.problem.output.y[(i / N * t.problem.output.stride) + (i % N)] - want, 2);
     norm += want * want;
   }
   CHECK(sqrt(error / norm) < 1e-5, "rows of size %g: %g", scale, sqrt(error / norm));
@@ -182,8 +265,8 @@ int main(int argc, char **argv) {
     for (const kp_method *const *each = kp_precisions[precisions[i]].methods; *each; each++) {
       const kp_method *method = *each;
       if (method->run != kp_by_int8_portable.run || !kp_has(machine, method->needs)) continue;
-      const kp_problem large = {.format = {.k = 512, .n = 512}, .m = 512};
-      if (method->suits && !method->suits(machine, &large)) continue;
+      const kp_problem large = {.format = {KP_KN16, precisions[i], 512, 512}, .m = 512};
+      if (method->suits && !method->suits(method, machine, &large)) continue;
       check_method(method, precisions[i], strtoul(argv[1], NULL, 10));
       for (int power = -126; precisions[i] == KP_F32_FAST && power <= 120; power += 6) {
         check_split_error(method, ldexpf(1, power));

@@ -1,5 +1,7 @@
 """What runs inside a Host. Arguments and results are plain Python and NumPy."""
 
+import ctypes
+import os
 import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +11,7 @@ from uuid import uuid4
 import numpy as np
 import tensorflow as tf
 from click.testing import CliRunner
+from support import sample_op
 from tensorflow.python.eager.context import collect_graphs
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
@@ -252,3 +255,35 @@ def build_xla(env):
 
 def selector():
     return call.SELECTOR
+
+
+def run_sample_op(plugin, inputs, jit, used=slice(None)):
+    """The op of tests/c/sample_kind.c. Its stock body gives zeros, so only KPGEMM can be right."""
+    os.environ["ANNC_FLAGS"] = "--layout-matmul"
+    ctypes.CDLL(plugin)
+    tags = {"_annc_spec": tf.compat.v1.AttrValue(s=sample_op.SPEC.encode())}
+
+    def stock(x, picks, shifts):
+        zeros = [tf.zeros([tf.size(picks), i + 1]) for i in range(sample_op.OUTPUTS)]
+        with tf.compat.v1.get_default_graph()._attr_scope(tags):
+            return tf.identity_n([*zeros, x, picks, shifts])[: sample_op.OUTPUTS]
+
+    specs = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in inputs]
+    function = _function(stock, experimental_attributes={"api_implements": "sample"})
+    function = function.get_concrete_function(*specs)
+
+    def apply(*tensors):
+        function.add_to_graph()
+        with tf.compat.v1.get_default_graph()._attr_scope(tags):
+            outputs = tf.raw_ops.PartitionedCall(
+                args=tensors,
+                Tout=[tf.float32] * sample_op.OUTPUTS,
+                f=function,
+                config_proto=call.SELECTOR,
+            )
+        # Grappler takes unused outputs away from a call, so one node that it keeps reads them all.
+        kept = {"_grappler_do_not_remove": tf.compat.v1.AttrValue(b=True)}
+        with tf.compat.v1.get_default_graph()._attr_scope(kept):
+            return tf.identity_n(outputs)[used]
+
+    return [y.numpy() for y in _function(apply, jit, input_signature=specs)(*inputs)]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gemm.convolutions import convolve, square
-from support import ROUTED, annc_opt_command, python, transformer_ops
+from support import ROUTED, annc_opt_command, python, sample_op, transformer_ops
 from tf_runtime.cases import (
     COMPACT,
     DENSE,
@@ -218,6 +218,24 @@ def test_convolution_and_its_stock_body_give_the_answer(routed, stock, op):
         outcome = host.run_op(op, [x, op.pack(w), *bias], jit=True)
         np.testing.assert_allclose(outcome.value, expected, atol=1e-4 * abs(expected).max())
         assert outcome.hosts == calls
+
+
+def test_op_may_have_several_outputs_and_integer_inputs(built, tmp_path):
+    (extension,) = Path(built["XDG_CACHE_HOME"], "kpgemm").iterdir()
+    stamp, sources = (
+        extension.stem.split("-")[-1],
+        sample_op.SOURCES.glob("bindings/tensorflow/*.cc"),
+    )
+    names = f'-DKP_XLA_STAMP="{stamp}"', '-DKP_PLUGIN_SONAME="sample.so"', "-Wl,-soname,sample.so"
+    plugin = str(sample_op.build(tmp_path / "sample.so", *sources, *names, "-lstdc++"))
+    with Host(tmp_path, {**built, "ANNC_FLAGS": "", "KPGEMM_VERBOSE": "1"}) as host:
+        for jit, name in ((False, "tensorflow"), (True, "xla")):
+            for inputs in map(sample_op.inputs, (3, 300)):
+                outcome = host.run_sample_op(plugin, inputs, jit)
+                sample_op.assert_right(outcome.value, *inputs)
+                assert outcome.hosts == [name]
+            (only,) = host.run_sample_op(plugin, inputs, jit, slice(5, 6)).value
+            np.testing.assert_array_equal(only, outcome.value[5])
 
 
 @pytest.mark.large

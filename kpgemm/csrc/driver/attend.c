@@ -2,7 +2,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdatomic.h>
 #include <string.h>
 
 #include "driver/scores.h"
@@ -20,7 +19,6 @@ typedef struct {
   const kp_attention_kernels *kernels;
   bool singly, prefetches;
   size_t tiles, blocks, tasks; /* a head's tiles of queries, and its blocks of keys */
-  atomic_bool out_of_memory;
 } plan;
 
 /* One head's keys and values, which the tiles of a group of query heads share. */
@@ -269,68 +267,48 @@ static bool keeps_extents(const plan *p) {
   return false;
 }
 
-/* Hands out whole cache lines. Without memory, it only counts them. */
-typedef struct {
-  char *memory;
-  size_t used;
-} arena;
-
-static void *take(arena *from, size_t count, size_t size) {
-  void *start = from->memory && count ? from->memory + from->used : NULL;
-  from->used += kp_round_up(count * size, KP_CACHE_LINE);
-  return start;
-}
-
 /* Rows that lie far apart share a few cache sets, so those that several tiles read are copied. */
 static size_t copied_values(const plan *p, const kp_head_tensor *tensor, size_t size) {
   return !p->singly && p->tiles > 1 && tensor->strides.row != size ? p->problem->keys * size : 0;
 }
 
-static void lay_out(worker *w, arena *scratch) {
+static void lay_out(worker *w, kp_arena *scratch) {
   const plan *p = w->plan;
   const kp_attention_form *form = p->problem->form;
   const size_t width = p->singly ? 0 : p->kernels->tile_vectors * p->kernels->lanes;
   const size_t scores = kp_max(p->problem->keys, width * BLOCK_KEYS);
-  w->queries = take(scratch, width * form->size, sizeof(float));
-  w->scores = take(scratch, scores, sizeof(float));
-  w->sums = take(scratch, width * form->value_size, sizeof(float));
-  w->softmax.peak = take(scratch, width, sizeof(float));
-  w->softmax.total = take(scratch, width, sizeof(float));
-  w->softmax.decay = take(scratch, width, sizeof(float));
-  w->block.rows = take(scratch, scores, sizeof(float));
-  w->block.operand = take(scratch, scores, sizeof(float));
-  w->copied_k = take(scratch, copied_values(p, &p->problem->k, form->size), sizeof(float));
-  w->copied_v = take(scratch, copied_values(p, &p->problem->v, form->value_size), sizeof(float));
-  w->put_off = take(scratch, p->blocks, sizeof(bool));
+  w->queries = kp_carve(scratch, width * form->size, sizeof(float));
+  w->scores = kp_carve(scratch, scores, sizeof(float));
+  w->sums = kp_carve(scratch, width * form->value_size, sizeof(float));
+  w->softmax.peak = kp_carve(scratch, width, sizeof(float));
+  w->softmax.total = kp_carve(scratch, width, sizeof(float));
+  w->softmax.decay = kp_carve(scratch, width, sizeof(float));
+  w->block.rows = kp_carve(scratch, scores, sizeof(float));
+  w->block.operand = kp_carve(scratch, scores, sizeof(float));
+  w->copied_k = kp_carve(scratch, copied_values(p, &p->problem->k, form->size), sizeof(float));
+  w->copied_v =
+      kp_carve(scratch, copied_values(p, &p->problem->v, form->value_size), sizeof(float));
+  w->put_off = kp_carve(scratch, p->blocks, sizeof(bool));
   const size_t known = keeps_extents(p) ? p->tiles * p->blocks * form->step_count : 0;
-  w->known = take(scratch, known, sizeof(kp_known_extent));
+  w->known = kp_carve(scratch, known, sizeof(kp_known_extent));
   if (w->known) memset(w->known, 0, known * sizeof(kp_known_extent));
 }
 
-static void run_task(void *arg, size_t index) {
-  plan *p = arg;
+static kp_status run_tiles(void *arg, kp_range share, void *scratch) {
+  const plan *p = arg;
   worker w = {.plan = p, .block = {.problem = p->problem, .kernels = p->kernels}};
-  arena needed = {0};
-  lay_out(&w, &needed);
-  kp_scratch scratch;
-  arena memory = {kp_take_scratch(&scratch, needed.used), 0};
-  if (!memory.memory) {
-    p->out_of_memory = true;
-    return;
-  }
-  lay_out(&w, &memory);
+  lay_out(&w, &(kp_arena){scratch, 0});
   const size_t heads = p->problem->form->heads;
-  const kp_range share = kp_share_of(p->problem->batch * heads * p->tiles, p->tasks, index);
   for (size_t unit = share.begin; unit < share.end; unit++) {
     w.block.batch = unit / p->tiles / heads;
     w.block.head = unit / p->tiles % heads;
     enter_head(&w);
     (p->singly ? run_single : run_tile)(&w, unit % p->tiles);
   }
-  kp_free_scratch(&scratch);
+  return KP_OK;
 }
 
-bool kp_attend(const kp_attention *problem, const kp_executor *executor) {
+kp_status kp_attend(const kp_attention *problem, const kp_executor *executor) {
   const kp_attention_form *form = problem->form;
   const kp_attention_kernels *kernels = kernels_here();
   plan p = {.problem = problem, .kernels = kernels, .singly = kp_attends_singly(problem->queries)};
@@ -347,6 +325,7 @@ bool kp_attend(const kp_attention *problem, const kp_executor *executor) {
   const double bytes = (double)heads * (double)(problem->queries + problem->keys) *
                        (double)(form->size + form->value_size) * sizeof(float);
   p.prefetches = p.tasks > 1 || bytes > (double)kp_this_machine()->l2 / 2;
-  kp_run_tasks(executor, p.tasks, run_task, &p);
-  return !p.out_of_memory;
+  kp_arena needed = {0};
+  lay_out(&(worker){.plan = &p}, &needed);
+  return kp_share_out(executor, p.tasks, heads * p.tiles, needed.used, run_tiles, &p);
 }

@@ -47,9 +47,9 @@ typedef struct {
   kp_head_strides y_strides;
 } kp_attention;
 
-/* The problem is valid, and no size is 0. Returns false if memory ran out. A task takes whole
+/* The problem is valid, and no size is 0. A task takes whole
  * tiles, whose bounds depend on the lengths alone, so results do not depend on the thread count. */
-bool kp_attend(const kp_attention *problem, const kp_executor *executor);
+kp_status kp_attend(const kp_attention *problem, const kp_executor *executor);
 
 /* Whether so few queries run one at a time, rather than in tiles. */
 bool kp_attends_singly(size_t queries);

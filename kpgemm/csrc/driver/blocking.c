@@ -22,6 +22,7 @@ void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m
   const size_t width = kp_full_panel(format->layout), element = kp_element_bytes(format->precision);
   const size_t held = plan->own->widened ? sizeof(float) : element; /* a weight's bytes in cache */
   plan->m = m;
+  plan->weight_bytes = element;
   plan->outputs_are_far = m * format->n * sizeof(float) > machine->l2 / 8;
 
   size_t first_width = kp_panel_width(format->layout, kp_max(format->n, 1));

@@ -14,16 +14,16 @@ typedef struct {
 
 typedef struct {
   const kp_tile_family *own, *plain; /* `plain` takes the rows and panels that `own` cannot */
-  size_t m;
-  kp_row_split rows;  /* for `own`; any rows left over are one more tile */
-  size_t tiles;       /* that one included */
-  size_t tile_rows;   /* the tallest tile's */
-  size_t strip;       /* columns; cuts between columns fall on its multiples */
-  size_t columns;     /* those that `own` takes */
-  size_t block_tiles; /* whose block of x stays in L2 */
-  size_t depth;       /* of a block */
-  size_t chunk;       /* columns whose block of weights stays close while the tiles pass it */
-  size_t lone_ahead;  /* how a block of one tile prefetches */
+  size_t m, weight_bytes;            /* the latter of one stored weight */
+  kp_row_split rows;                 /* for `own`; any rows left over are one more tile */
+  size_t tiles;                      /* that one included */
+  size_t tile_rows;                  /* the tallest tile's */
+  size_t strip;                      /* columns; cuts between columns fall on its multiples */
+  size_t columns;                    /* those that `own` takes */
+  size_t block_tiles;                /* whose block of x stays in L2 */
+  size_t depth;                      /* of a block */
+  size_t chunk;      /* columns whose block of weights stays close while the tiles pass it */
+  size_t lone_ahead; /* how a block of one tile prefetches */
   kp_prefetch_level lone_level;
   bool outputs_are_far; /* y is unlikely to be in L2, and so worth prefetching */
 } kp_blocking;

@@ -7,7 +7,14 @@ enum { STAGED_COLUMNS = 32, WINOGRAD_COLUMNS = 256, WINOGRAD_DEPTH = 256 };
 /* Fewer rows wait on memory, and gain nothing from faster arithmetic. */
 enum { TWIN_ROWS = 4, WINOGRAD_ROWS = 16, BF16_DOT_ROWS = 4 };
 
-static const kp_tile_family *family_on(const kp_machine *machine, kp_family_name name) {
+/* A method's own family, and the plain one that takes the rows and panels that it cannot. */
+typedef struct {
+  kp_family_name own, plain;
+} families;
+
+/* NULL if this CPU lacks it. */
+static const kp_tile_family *own_family(const kp_method *method, const kp_machine *machine) {
+  const kp_family_name name = ((const families *)method->kernels)->own;
   const kp_tile_family *family = KP_BEST(machine, kp_float)->families[name];
   return family && kp_has(machine, family->needs) ? family : NULL;
 }
@@ -16,45 +23,42 @@ static bool staging_pays(const kp_problem *problem) {
   return problem->format.n >= STAGED_COLUMNS && problem->format.k > 0;
 }
 
-static bool twins_suit(const kp_machine *machine, const kp_problem *problem) {
+static bool twins_suit(const kp_method *self, const kp_machine *machine,
+                       const kp_problem *problem) {
   return problem->m >= TWIN_ROWS && problem->format.layout != KP_KN16 && staging_pays(problem) &&
-         family_on(machine, KP_TWINS);
+         own_family(self, machine);
 }
 
-static bool pairs_suit(const kp_machine *machine, const kp_problem *problem) {
-  const kp_tile_family *family = family_on(machine, KP_PAIRS_F32);
+static bool pairs_suit(const kp_method *self, const kp_machine *machine,
+                       const kp_problem *problem) {
+  const kp_tile_family *family = own_family(self, machine);
   if (!family || !staging_pays(problem)) return false;
   const kp_tile_shape pairs = family->shape(4, problem->m);
   if (problem->format.layout == KP_KN16) {
     if (!machine->tuning.wide_pairs_pay) return false;
     /* A tile that is narrower than the panel reads it twice. Only shared widening pays for that. */
-    if (pairs.columns < kp_full_panel(KP_KN16)) {
-      return kp_element_bytes(problem->format.precision) < sizeof(float) &&
-             problem->m >= 2 * pairs.max_rows;
-    }
+    if (pairs.columns < kp_full_panel(KP_KN16))
+      return family->widened && problem->m >= 2 * pairs.max_rows;
   }
   return problem->m + pairs.most_padding >= 2 * pairs.row_step;
 }
 
 /* Scaling reads whole rows of x, and needs a norm that packing found usable. */
-static bool winograd_suits(const kp_machine *machine, const kp_problem *problem) {
+static bool winograd_suits(const kp_method *self, const kp_machine *machine,
+                           const kp_problem *problem) {
   const kp_format *format = &problem->format;
   if (!machine->tuning.winograd_pays || problem->m < WINOGRAD_ROWS || format->k < WINOGRAD_DEPTH ||
-      format->n < WINOGRAD_COLUMNS || problem->x_depth != 1 || !family_on(machine, KP_WINOGRAD)) {
+      format->n < WINOGRAD_COLUMNS || problem->x_depth != 1 || !own_family(self, machine)) {
     return false;
   }
   return kp_has_fair_norm(format, problem->w);
 }
 
-static bool bf16_dot_suits(const kp_machine *machine, const kp_problem *problem) {
+static bool bf16_dot_suits(const kp_method *self, const kp_machine *machine,
+                           const kp_problem *problem) {
   return machine->tuning.bf16_dot_pays && problem->m >= BF16_DOT_ROWS && staging_pays(problem) &&
-         family_on(machine, KP_BF16_DOT);
+         own_family(self, machine);
 }
-
-/* A method's own family, and the plain one that takes the rows and panels that it cannot. */
-typedef struct {
-  kp_family_name own, plain;
-} families;
 
 static void plan_blocks(const kp_method *method, const kp_problem *problem, kp_blocking *plan) {
   const kp_machine *machine = kp_this_machine();
@@ -65,23 +69,13 @@ static void plan_blocks(const kp_method *method, const kp_problem *problem, kp_b
   kp_plan_blocks(machine, &problem->format, problem->m, plan);
 }
 
-typedef struct {
-  const kp_problem *problem;
-  kp_blocking plan;
-} job;
-
-static bool run_region(const void *arg, kp_range tiles, kp_range columns) {
-  const job *work = arg;
-  return kp_run_region(work->problem, &work->plan, tiles, columns);
-}
-
 static kp_status run(const kp_method *method, const kp_problem *problem,
                      const kp_executor *executor) {
-  job work;
-  work.problem = problem;
-  plan_blocks(method, problem, &work.plan);
-  return kp_run_regions(method, problem, executor, work.plan.tiles, work.plan.strip, run_region,
-                        &work);
+  kp_tiled_product product;
+  product.problem = problem;
+  plan_blocks(method, problem, &product.blocking);
+  const kp_regions regions = kp_tiled_regions(&product);
+  return kp_run_regions(method, problem, executor, &regions);
 }
 
 static kp_block_sizes blocks(const kp_method *method, const kp_problem *problem) {

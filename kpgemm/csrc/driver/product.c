@@ -1,8 +1,7 @@
 /* Validates a product from the C API, restates it for the drivers, and picks one. */
 #include "driver/product.h"
 
-#include <stdatomic.h>
-
+#include "base/scratch.h"
 #include "driver/tasks.h"
 #include "formats/format.h"
 #include "kernels/basic/basic.h"
@@ -40,7 +39,8 @@ const kp_method *kp_choose_method(const kp_problem *problem) {
   const kp_method *const *method = kp_precisions[problem->format.precision].methods;
   for (; method[1]; method++) {
     const kp_method *each = *method;
-    if (kp_has(machine, each->needs) && (!each->suits || each->suits(machine, problem))) break;
+    if (kp_has(machine, each->needs) && (!each->suits || each->suits(each, machine, problem)))
+      break;
   }
   return *method;
 }
@@ -56,31 +56,40 @@ size_t kp_product_tasks(const kp_method *method, const kp_problem *problem,
 }
 
 typedef struct {
-  kp_region region;
-  const void *plan;
+  const kp_regions *regions;
   kp_grid grid;
-  size_t strip, n;
-  atomic_bool out_of_memory;
-} regions;
+  size_t n;
+} gridded;
 
-static void run_region(void *arg, size_t index) {
-  regions *all = arg;
-  const kp_range strips = kp_grid_strips(all->grid, index);
-  const kp_range columns = {strips.begin * all->strip, kp_min(strips.end * all->strip, all->n)};
-  if (!all->region(all->plan, kp_grid_tiles(all->grid, index), columns)) all->out_of_memory = true;
+static kp_status run_cells(void *arg, kp_range cells, void *scratch) {
+  const gridded *all = arg;
+  const size_t strip = all->regions->strip;
+  for (size_t cell = cells.begin; cell < cells.end; cell++) {
+    const kp_range strips = kp_grid_strips(all->grid, cell);
+    const kp_range columns = {strips.begin * strip, kp_min(strips.end * strip, all->n)};
+    all->regions->run(all->regions->plan, kp_grid_tiles(all->grid, cell), columns, scratch);
+  }
+  return KP_OK;
 }
 
 kp_status kp_run_regions(const kp_method *method, const kp_problem *problem,
-                         const kp_executor *executor, size_t tiles, size_t strip, kp_region region,
-                         const void *plan) {
-  const size_t n = problem->format.n, tasks = kp_product_tasks(method, problem, executor);
-  if (tasks == 1)
-    return region(plan, (kp_range){0, tiles}, (kp_range){0, n}) ? KP_OK : KP_NO_MEMORY;
-  const kp_grid grid =
-      kp_shape_grid(tiles, kp_ceil_div(n, strip), problem->m / KP_SHARE_ROWS, tasks);
-  regions all = {region, plan, grid, strip, n, false};
-  kp_run_tasks(executor, kp_grid_tasks(grid), run_region, &all);
-  return all.out_of_memory ? KP_NO_MEMORY : KP_OK;
+                         const kp_executor *executor, const kp_regions *regions) {
+  const size_t tasks = kp_product_tasks(method, problem, executor);
+  const size_t n = problem->format.n;
+  if (tasks == 1) { /* a small product would notice the way through a grid */
+    kp_scratch holder;
+    void *scratch = kp_take_scratch(&holder, regions->scratch_bytes);
+    if (scratch)
+      regions->run(regions->plan, (kp_range){0, regions->tiles}, (kp_range){0, n}, scratch);
+    kp_free_scratch(&holder);
+    return scratch ? KP_OK : KP_NO_MEMORY;
+  }
+  gridded all = {regions,
+                 kp_shape_grid(regions->tiles, kp_ceil_div(n, regions->strip),
+                               problem->m / KP_SHARE_ROWS, tasks),
+                 n};
+  const size_t cells = kp_grid_tasks(all.grid);
+  return kp_share_out(executor, cells, cells, regions->scratch_bytes, run_cells, &all);
 }
 
 static kp_status run(const kp_format *format, const void *w, const kp_product *product,
@@ -93,12 +102,12 @@ static kp_status run(const kp_format *format, const void *w, const kp_product *p
       .x = product->x,
       .x_row = k_is_last ? x_stride : 1,
       .x_depth = k_is_last ? 1 : x_stride,
-      .y = product->y,
-      .y_row = left ? 1 : y_stride,
+      .output = {product->y,
+                 left ? 1 : y_stride,
+                 product->bias,
+                 product->residual,
+                 {product->activation, 0}},
       .y_column = left ? y_stride : 1,
-      .bias = product->bias,
-      .residual = product->residual,
-      .activation = product->activation,
   };
   if (format->k == 0) {
     /* Nothing is read, and the pointers may be null, which C cannot add even 0 to. */

@@ -5,9 +5,7 @@
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "base/trace.h"
-#include "kpgemm.h"
-
-enum { KP_ACTIVATIONS = KP_SILU + 1 };
+#include "kernels/output.h"
 
 /* Every task that takes a share of the rows reads the weights again; this many make up for that. */
 enum { KP_SHARE_ROWS = 48 };
@@ -20,10 +18,8 @@ typedef struct {
   size_t m;
   const float *x;
   size_t x_row, x_depth;
-  float *y;
-  size_t y_row, y_column;
-  const float *bias, *residual;
-  kp_activation activation;
+  kp_output output;
+  size_t y_column;
 } kp_problem;
 
 /* How one thread cuts a product, for `inspect`. */
@@ -38,7 +34,7 @@ typedef struct kp_method {
   float gain;             /* its rough speed over float32 FMAs, where arithmetic is the limit */
   unsigned needs;         /* the CPU's features */
   /* Whether it is the one to use, if the CPU has what it needs; NULL if it always is. */
-  bool (*suits)(const kp_machine *machine, const kp_problem *problem);
+  bool (*suits)(const struct kp_method *self, const kp_machine *machine, const kp_problem *problem);
   kp_status (*run)(const struct kp_method *self, const kp_problem *problem,
                    const kp_executor *executor);
   kp_block_sizes (*blocks)(const struct kp_method *self, const kp_problem *problem);
@@ -52,13 +48,16 @@ const kp_method *kp_choose_method(const kp_problem *problem);
 size_t kp_product_tasks(const kp_method *method, const kp_problem *problem,
                         const kp_executor *executor);
 
-/* Runs some tiles of rows against some columns. False if it is out of memory. */
-typedef bool (*kp_region)(const void *plan, kp_range tiles, kp_range columns);
+/* A product as tiles of rows, and the function that runs some of them against some columns. Those
+ * start on a multiple of `strip`. */
+typedef struct {
+  size_t tiles, strip, scratch_bytes;
+  void (*run)(const void *plan, kp_range tiles, kp_range columns, void *scratch);
+  const void *plan;
+} kp_regions;
 
-/* Covers a product of so many tiles with regions, whose columns start on multiples of `strip`. */
 kp_status kp_run_regions(const kp_method *method, const kp_problem *problem,
-                         const kp_executor *executor, size_t tiles, size_t strip, kp_region region,
-                         const void *plan);
+                         const kp_executor *executor, const kp_regions *regions);
 
 /* kp_matmul without the trace line. `ran` is set to the method used, if there was work to do. */
 kp_status kp_multiply(const kp_packed *packed, const kp_product *product, const kp_method **ran);

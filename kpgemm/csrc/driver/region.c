@@ -18,7 +18,6 @@ typedef struct {
   kp_range tiles, depth;
   size_t first_row, rows;
   size_t sharers, shared_step; /* the first tiles, which prefetch; and their cursors' step */
-  size_t element;              /* the bytes of a weight */
   const float *x;              /* at the block's corner, with its rows dense in k */
   size_t x_stride;
   size_t staged_stride;
@@ -92,18 +91,12 @@ static void stage_x(block *b) {
   }
 }
 
-/* The output of the block's first row, from some column on. */
-typedef struct {
-  float *y;
-  const float *addend;
-} destination;
-
-static void move_to_rows(kp_tile *tile, const block *b, destination to, kp_range rows) {
+/* `to` stands at the block's first row. */
+static void move_to_rows(kp_tile *tile, const block *b, const kp_output *to, kp_range rows) {
   tile->rows = kp_length(rows);
   tile->x = b->x + (rows.begin * b->x_stride);
   tile->x_stride = b->x_stride * sizeof(float);
-  tile->y = to.y + (rows.begin * tile->y_stride);
-  tile->addend = to.addend ? to.addend + (rows.begin * tile->y_stride) : NULL;
+  tile->output = kp_output_at(*to, rows.begin * to->stride, 0);
 }
 
 /* Whether the weights pass in chunks, each prefetched while the one before is in use. Even a lone
@@ -135,10 +128,10 @@ static size_t prefetch_shared(const block *b, kp_tile *tile, size_t column, size
                                  .step = b->shared_step,
                                  .outputs = b->plan->outputs_are_far,
                                  .level = is_last ? KP_NO_PREFETCH : KP_INTO_L2};
-  return kp_div(tile->depth * stream_columns * b->element, b->sharers);
+  return kp_div(tile->depth * stream_columns * b->plan->weight_bytes, b->sharers);
 }
 
-static void run_plain_tiles(const block *b, kp_tile *tile, destination to, size_t width,
+static void run_plain_tiles(const block *b, kp_tile *tile, const kp_output *to, size_t width,
                             kp_range rows) {
   const kp_tile_family *plain = b->plan->plain;
   const kp_row_split split = kp_split_rows(plain->shape(width, kp_length(rows)), kp_length(rows));
@@ -152,7 +145,8 @@ static void run_plain_tiles(const block *b, kp_tile *tile, destination to, size_
 
 /* Runs every tile of the block over the run of equal panels that `tile` points to, from `column`
  * on. Where the first one widens the weights, the others of its family read what it left. */
-static void run_tiles(const block *b, kp_tile *tile, destination to, size_t column, size_t width) {
+static void run_tiles(const block *b, kp_tile *tile, const kp_output *to, size_t column,
+                      size_t width) {
   const kp_blocking *plan = b->plan;
   const void *w = tile->w;
   const size_t panel_stride = tile->panel_stride;
@@ -160,7 +154,7 @@ static void run_tiles(const block *b, kp_tile *tile, destination to, size_t colu
   if (takes_chunks(b)) {
     share = prefetch_shared(b, tile, column, width);
   } else {
-    prefetch_alone(b, tile, tile->depth * width * b->element);
+    prefetch_alone(b, tile, tile->depth * width * b->plan->weight_bytes);
   }
   for (size_t index = b->tiles.begin; index < b->tiles.end; index++) {
     if (index > b->tiles.begin) tile->prefetch.ahead += share;
@@ -188,14 +182,11 @@ static void run_tiles(const block *b, kp_tile *tile, destination to, size_t colu
 
 /* `to` stands at the first of `columns`. One tile is filled in and changed field by field, since
  * clearing or copying it takes longer than a small product. */
-static void run_columns(const block *b, destination to, size_t y_stride, bool relu,
-                        kp_range columns) {
+static void run_columns(const block *b, const kp_output *to, kp_range columns) {
   const kp_problem *problem = b->problem;
-  const size_t k = problem->format.k, element = b->element;
+  const size_t k = problem->format.k, element = b->plan->weight_bytes;
   kp_tile tile;
   tile.depth = kp_length(b->depth);
-  tile.y_stride = y_stride;
-  tile.relu = relu;
   tile.widened = b->widened;
   tile.keeps_widened = kp_length(b->tiles) > 1;
   for (size_t column = columns.begin, taken = 0; column < columns.end; column += taken) {
@@ -207,54 +198,49 @@ static void run_columns(const block *b, destination to, size_t y_stride, bool re
     tile.panels = taken >> __builtin_ctzl(width);
     tile.panel_stride = k * width * element;
     tile.w = (const char *)problem->w + (((column * k) + (b->depth.begin * width)) * element);
-    tile.bias = b->depth.begin == 0 && problem->bias ? problem->bias + column : NULL;
     if (b->plan->own->sum_squares) {
       /* Each block takes off its share, so the running sum stays as small as the answer. */
       tile.column_terms = column_terms(problem) + column;
       tile.column_share = (float)tile.depth / (float)k;
     }
-    run_tiles(b, &tile, to, column, width);
-    to.y += taken;
-    if (to.addend) to.addend += taken;
+    const size_t passed = column - columns.begin;
+    const kp_output here = kp_output_at(*to, passed, passed);
+    run_tiles(b, &tile, &here, column, width);
   }
 }
 
-static void activate(const block *b, float *y, size_t columns) {
-  const kp_problem *problem = b->problem;
-  const bool transposed = y_is_transposed(problem);
-  size_t lines = transposed ? columns : b->rows, line = transposed ? b->rows : columns;
-  const size_t stride = transposed ? problem->y_column : problem->y_row;
-  if (stride == line) {
-    line *= lines;
-    lines = 1;
-  }
-  for (size_t i = 0; i < lines; i++) {
-    kp_basic()->activate(problem->activation, y + (i * stride), line);
-  }
+/* The tiles write to scratch, and the addend joins on the way from there to y. */
+static void run_transposed(const block *b, kp_output to, kp_range columns) {
+  const size_t width = kp_length(columns), stride = kp_padded_stride(width);
+  const bool tiles_activate = !to.addend && kp_tiles_activate(to.activation);
+  kp_output upright = {b->upright_y, stride, to.bias, NULL, {0}};
+  if (tiles_activate) upright.activation = to.activation;
+  run_columns(b, &upright, columns);
+  to.stride = b->problem->y_column;
+  kp_basic()->transpose(upright.y, stride, b->rows, width, to.y, to.stride, to.addend);
+  if (!tiles_activate) kp_activate_rows(kp_basic()->activate, &to, width, b->rows);
 }
 
 static void run_span(const block *b, kp_range columns) {
   const kp_problem *problem = b->problem;
-  const size_t corner = (b->first_row * problem->y_row) + (columns.begin * problem->y_column);
-  destination to = {problem->y + corner, problem->y + corner};
-  if (b->depth.begin == 0) to.addend = problem->residual ? problem->residual + corner : NULL;
-  const bool last = b->depth.end == problem->format.k;
-  bool relu_in_tile = last && problem->activation == KP_RELU;
+  const size_t corner =
+      (b->first_row * problem->output.stride) + (columns.begin * problem->y_column);
+  const kp_output to = kp_output_of_pass(kp_output_at(problem->output, corner, columns.begin),
+                                         b->depth.begin == 0, b->depth.end == problem->format.k);
   if (y_is_transposed(problem)) {
-    const size_t stride = kp_padded_stride(kp_length(columns));
-    relu_in_tile &= !to.addend;
-    run_columns(b, (destination){b->upright_y, NULL}, stride, relu_in_tile, columns);
-    kp_basic()->transpose(b->upright_y, stride, b->rows, kp_length(columns), to.y,
-                          problem->y_column, to.addend);
-  } else {
-    run_columns(b, to, problem->y_row, relu_in_tile, columns);
+    run_transposed(b, to, columns);
+    return;
   }
-  if (last && problem->activation && !relu_in_tile) activate(b, to.y, kp_length(columns));
+  run_columns(b, &to, columns);
+  if (!kp_tiles_activate(to.activation)) {
+    kp_activate_rows(kp_basic()->activate, &to, b->rows, kp_length(columns));
+  }
 }
 
 static size_t span_width(const kp_problem *problem, const kp_blocking *plan) {
   if (y_is_transposed(problem)) return kp_round_up(TRANSPOSED_SPAN, plan->strip);
-  return problem->activation > KP_RELU ? kp_round_up(SPAN, plan->strip) : problem->format.n;
+  return kp_tiles_activate(problem->output.activation) ? problem->format.n
+                                                       : kp_round_up(SPAN, plan->strip);
 }
 
 static void choose_sharers(block *b) {
@@ -289,38 +275,33 @@ static void run_blocks(block *b, kp_range tiles, kp_range columns) {
   }
 }
 
-bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_range tiles,
-                   kp_range columns) {
-  const size_t most_tiles = kp_min(kp_length(tiles), blocking->block_tiles);
-  const size_t rows = most_tiles * staged_rows(blocking);
-  const size_t row_bytes =
-      kp_padded_stride(kp_min(problem->format.k, blocking->depth) + 16) * sizeof(float);
-  const size_t staged = is_staged(blocking) ? rows * row_bytes : 0;
-  const size_t upright_x = x_is_transposed(problem) ? rows * row_bytes : 0;
-  const size_t upright_y =
-      y_is_transposed(problem)
-          ? rows * kp_padded_stride(span_width(problem, blocking)) * sizeof(float)
-          : 0;
-  const size_t row_terms = is_staged(blocking) ? rows * sizeof(kp_row_terms) : 0;
-  const size_t depth = kp_min(problem->format.k, blocking->depth);
-  const size_t widened = blocking->own->widened
-                             ? depth * kp_min(blocking->chunk, blocking->columns) * sizeof(float)
-                             : 0;
+/* Sets what stays the same for all blocks. */
+__attribute__((always_inline)) static inline void lay_out(const kp_tiled_product *product,
+                                                          kp_arena *scratch, block *b) {
+  const kp_problem *problem = b->problem = product->problem;
+  const kp_blocking *plan = b->plan = &product->blocking;
+  const size_t rows = kp_min(plan->tiles, plan->block_tiles) * staged_rows(plan);
+  const size_t depth = kp_min(problem->format.k, plan->depth), staged = is_staged(plan) ? rows : 0;
+  const size_t widened = plan->own->widened ? kp_min(plan->chunk, plan->columns) : 0;
+  const size_t span = y_is_transposed(problem) ? kp_padded_stride(span_width(problem, plan)) : 0;
+  b->staged_stride = kp_padded_stride(depth + 16) * sizeof(float);
+  b->widened = kp_carve(scratch, widened, depth * sizeof(float));
+  b->staged = kp_carve(scratch, staged, b->staged_stride);
+  b->upright_x = kp_carve(scratch, x_is_transposed(problem) ? rows : 0, b->staged_stride);
+  b->upright_y = kp_carve(scratch, rows * span, sizeof(float));
+  b->row_terms = kp_carve(scratch, staged, sizeof(kp_row_terms));
+}
 
-  kp_scratch memory;
-  char *scratch = kp_take_scratch(&memory, widened + staged + upright_x + upright_y + row_terms);
-  if (!scratch) return false;
-  block b; /* run_blocks sets the rest */
-  b.problem = problem;
-  b.plan = blocking;
-  b.element = kp_element_bytes(problem->format.precision);
-  b.staged_stride = row_bytes;
-  b.widened = (float *)scratch;
-  b.staged = scratch += widened;
-  b.upright_x = (float *)(scratch + staged);
-  b.upright_y = (float *)(scratch + staged + upright_x);
-  b.row_terms = (kp_row_terms *)(scratch + staged + upright_x + upright_y);
+static void run_region(const void *product, kp_range tiles, kp_range columns, void *scratch) {
+  block b; /* clearing it would take longer than a small product */
+  lay_out(product, &(kp_arena){scratch, 0}, &b);
   run_blocks(&b, tiles, columns);
-  kp_free_scratch(&memory);
-  return true;
+}
+
+kp_regions kp_tiled_regions(const kp_tiled_product *product) {
+  block unused;
+  kp_arena needed = {0};
+  lay_out(product, &needed, &unused);
+  return (kp_regions){product->blocking.tiles, product->blocking.strip, needed.used, run_region,
+                      product};
 }

@@ -5,8 +5,11 @@
 #include "driver/blocking.h"
 #include "driver/product.h"
 
-/* `columns` begins on a multiple of the strip, and ends on one or at n. False if out of memory. */
-bool kp_run_region(const kp_problem *problem, const kp_blocking *blocking, kp_range tiles,
-                   kp_range columns);
+typedef struct {
+  const kp_problem *problem;
+  kp_blocking blocking;
+} kp_tiled_product;
+
+kp_regions kp_tiled_regions(const kp_tiled_product *product);
 
 #endif

@@ -7,113 +7,144 @@
 #include "kernels/basic/basic.h"
 #include "kernels/integer/integer.h"
 
-/* Columns that are activated together, while they are in cache. */
-enum { SPAN = 256 };
+/* Columns that are taken together: few where they are then activated, while they are in cache. */
+enum { ACTIVATED_SPAN = 256, SPAN = 1024 };
 /* Rows in a block: enough to hide the next weights' arrival, and few enough for y's lines. */
 enum { MOST_BLOCK_ROWS = 256 };
-/* Kernels may pad a staged row to a multiple of this many features. */
-enum { STAGED_STEP = 32 };
 
 typedef struct {
   const kp_problem *problem;
   const kp_staged_kernels *kernels;
   kp_segments segments;
-  size_t staged_stride, block_rows;
+  size_t block_rows;
 } job;
 
 /* Half of L2 holds a block of x, and the weights pass it in strips. */
 static void plan(const kp_method *method, const kp_problem *problem, job *work) {
-  const kp_format *format = &problem->format;
   const kp_staged_kernels *kernels = work->kernels = method->kernels;
   work->problem = problem;
-  work->segments = kp_segments_of(kp_element_bytes(format->precision), format->k, format->n);
-  const size_t row_bytes = kp_round_up(work->segments.depth, STAGED_STEP) * kernels->x_bytes;
-  work->staged_stride = kp_padded_stride(row_bytes / sizeof(float)) * sizeof(float);
+  kp_find_segments(&problem->format, &work->segments);
   work->block_rows = problem->m;
   if (problem->m > kernels->tile_rows) {
-    const size_t fitting = kp_div(kp_this_machine()->l2 / 2, work->staged_stride);
+    const size_t fitting =
+        kp_div(kp_this_machine()->l2 / 2, kp_staged_stride(kernels, work->segments.depth));
     work->block_rows = kp_whole_steps(kp_min(fitting, MOST_BLOCK_ROWS), kernels->tile_rows);
   }
 }
 
-static void multiply_block(const job *work, const kp_staged_block *block, size_t row,
-                           kp_range columns) {
+/* A task's scratch. */
+typedef struct {
+  char *staged, **rows;
+  float *row_scales, *factors, *column_scales, *upright_x;
+  void *for_kernels;
+} buffers;
+
+__attribute__((always_inline)) static inline buffers lay_out(const job *work, kp_arena *scratch) {
+  const kp_staged_kernels *kernels = work->kernels;
+  const size_t rows = kp_min(work->problem->m, work->block_rows), depth = work->segments.depth;
+  const size_t upright_rows = work->problem->x_depth == 1 ? 0 : rows;
+  buffers own;
+  own.staged = kp_carve(scratch, rows + kernels->tile_rows, kp_staged_stride(kernels, depth));
+  own.rows = (char **)kp_carve(scratch, rows, sizeof *own.rows);
+  own.row_scales = kp_carve(scratch, rows, sizeof(float));
+  own.factors = kp_carve(scratch, kp_round_up(depth + 1, KP_ROTATED), sizeof(float));
+  own.column_scales = kp_carve(scratch, kp_min(work->segments.columns, SPAN), sizeof(float));
+  own.upright_x = kp_carve(scratch, upright_rows, kp_padded_stride(depth) * sizeof(float));
+  own.for_kernels = kp_carve(scratch, kp_round_up(depth + 1, KP_ROTATED), kernels->scratch_bytes);
+  return own;
+}
+
+static inline kp_panels panels_of(const job *work, size_t segment, kp_range columns) {
+  const kp_segments *shape = &work->segments;
+  const char *start = (const char *)work->problem->w + (segment * shape->stride);
+  return (kp_panels){.data = start + (columns.begin * shape->column_bytes),
+                     .column_bytes = shape->column_bytes,
+                     .first = segment * shape->feature_stride,
+                     .depth = shape->depth,
+                     .columns = kp_length(columns),
+                     .sums = start + shape->sums + (columns.begin * sizeof(int32_t)),
+                     .streams = shape->columns * shape->column_bytes > kp_this_machine()->l2 / 8};
+}
+
+/* A segment stores its columns' scales, and then its features' factors. */
+static const float *read_scales(const job *work, size_t segment, kp_range scales, float *to) {
+  if (!work->kernels->read_scales) return NULL;
+  const kp_segments *shape = &work->segments;
+  const char *start = (const char *)work->problem->w + (segment * shape->stride);
+  work->kernels->read_scales(start + shape->mantissas, start + shape->exponents, scales, to);
+  return to;
+}
+
+static kp_staged_rows rows_of(const job *work, const buffers *own, kp_range rows, size_t segment) {
   const kp_problem *problem = work->problem;
-  const bool first = block->segment == 0, last = block->segment + 1 == work->segments.count;
-  const size_t corner = row * problem->y_row;
-  kp_staged_output output = {.columns = columns,
-                             .y = problem->y + corner,
-                             .y_stride = problem->y_row,
-                             .bias = first ? problem->bias : NULL,
-                             .addend = problem->y + corner,
-                             .relu = last && problem->activation == KP_RELU};
-  if (first) output.addend = problem->residual ? problem->residual + corner : NULL;
-  if (!last || problem->activation <= KP_RELU) {
-    work->kernels->multiply(block, &output);
-    return;
+  const size_t k = problem->format.k, first = kp_min(segment * work->segments.depth, k);
+  const size_t depth = kp_min(work->segments.depth, k - first);
+  const float *x = problem->x + (rows.begin * problem->x_row) + (first * problem->x_depth);
+  size_t stride = problem->x_row;
+  if (problem->x_depth != 1) {
+    stride = kp_padded_stride(work->segments.depth);
+    kp_basic()->transpose(x, problem->x_depth, depth, kp_length(rows), own->upright_x, stride,
+                          NULL);
+    x = own->upright_x;
   }
-  for (size_t column = columns.begin; column < columns.end; column += SPAN) {
-    output.columns = (kp_range){column, kp_min(column + SPAN, columns.end)};
-    work->kernels->multiply(block, &output);
-    for (size_t i = 0; i < block->rows; i++) {
-      work->kernels->activate(problem->activation, output.y + (i * output.y_stride) + column,
-                              kp_length(output.columns));
-    }
+  return (kp_staged_rows){kp_length(rows), own->rows, own->row_scales, x, stride, depth};
+}
+
+static void run_block(const job *work, const buffers *own, kp_range rows, size_t segment,
+                      kp_range columns) {
+  const kp_problem *problem = work->problem;
+  const kp_segments *shape = &work->segments;
+  const kp_range factors = {shape->columns, shape->columns + shape->depth};
+  kp_staged_work step = {
+      .x = rows_of(work, own, rows, segment),
+      .factors = read_scales(work, segment, factors, own->factors),
+      .w = panels_of(work, segment, columns),
+      .output = kp_output_of_pass(problem->output, segment == 0, segment + 1 == shape->count),
+      .outputs_are_far = problem->m * problem->format.n * sizeof(float) > kp_this_machine()->l2 / 8,
+      .scratch = own->for_kernels};
+  work->kernels->stage(&step);
+
+  const kp_output whole = kp_output_at(step.output, rows.begin * step.output.stride, 0);
+  const bool activates = !kp_tiles_activate(whole.activation);
+  for (size_t column = columns.begin; column < columns.end; column += step.w.columns) {
+    const kp_range span = {column,
+                           kp_min(column + (activates ? ACTIVATED_SPAN : SPAN), columns.end)};
+    step.w = panels_of(work, segment, span);
+    step.w.scales = read_scales(work, segment, span, own->column_scales);
+    step.output = kp_output_at(whole, column, column);
+    work->kernels->accumulate(&step);
+    if (activates)
+      kp_activate_rows(work->kernels->activate, &step.output, step.x.count, step.w.columns);
   }
 }
 
-static bool run_region(const void *arg, kp_range tiles, kp_range columns) {
+static void run_region(const void *arg, kp_range tiles, kp_range columns, void *scratch) {
   const job *work = arg;
-  const kp_problem *problem = work->problem;
-  const kp_staged_kernels *kernels = work->kernels;
-  const size_t depth = work->segments.depth, tile_rows = kernels->tile_rows;
-  const kp_range rows = {tiles.begin * tile_rows, kp_min(tiles.end * tile_rows, problem->m)};
-  const size_t room = kp_min(kp_length(rows), work->block_rows) + tile_rows;
-  const size_t staged = room * work->staged_stride;
-  const size_t own = kp_round_up(depth, KP_CACHE_LINE) * kernels->scratch_bytes;
-  const size_t upright_stride = problem->x_depth == 1 ? 0 : kp_padded_stride(depth);
-  kp_scratch memory;
-  char *scratch =
-      kp_take_scratch(&memory, staged + own + (room * (upright_stride + 1) * sizeof(float)));
-  if (!scratch) return false;
-  float *upright = (float *)(scratch + staged + own);
-  kp_staged_block block = {
-      .format = &problem->format,
-      .first_column = columns.begin,
-      .w = problem->w,
-      .segments = work->segments,
-      .outputs_are_far = problem->m * problem->format.n * sizeof(float) > kp_this_machine()->l2 / 8,
-      .streams = work->segments.bytes > kp_this_machine()->l2 / 8,
-      .x_stride = upright_stride ? upright_stride : problem->x_row,
-      .staged = scratch,
-      .staged_stride = work->staged_stride,
-      .row_scales = upright + (room * upright_stride),
-      .scratch = scratch + staged};
-  for (size_t row = rows.begin; row < rows.end; row += block.rows) {
-    block.rows = kp_min(kp_next_block(rows.end - row, work->block_rows, tile_rows), rows.end - row);
-    for (block.segment = 0; block.segment < work->segments.count; block.segment++) {
-      const size_t first = kp_min(block.segment * depth, problem->format.k);
-      block.depth = kp_min(depth, problem->format.k - first);
-      block.x = problem->x + (row * problem->x_row) + (first * problem->x_depth);
-      if (upright_stride) {
-        kp_basic()->transpose(block.x, problem->x_depth, block.depth, block.rows, upright,
-                              upright_stride, NULL);
-        block.x = upright;
-      }
-      kernels->stage(&block);
-      multiply_block(work, &block, row, columns);
+  const size_t tile_rows = work->kernels->tile_rows,
+               end = kp_min(tiles.end * tile_rows, work->problem->m);
+  const buffers own = lay_out(work, &(kp_arena){scratch, 0});
+  kp_range rows = {0, tiles.begin * tile_rows};
+  kp_place_rows(work->kernels, kp_min(end - rows.end, work->block_rows), work->segments.depth,
+                own.staged, own.rows);
+  while (rows.end < end) {
+    rows.begin = rows.end;
+    rows.end =
+        kp_min(rows.begin + kp_next_block(end - rows.begin, work->block_rows, tile_rows), end);
+    for (size_t segment = 0; segment < work->segments.count; segment++) {
+      run_block(work, &own, rows, segment, columns);
     }
   }
-  kp_free_scratch(&memory);
-  return true;
 }
 
 static kp_status run(const kp_method *method, const kp_problem *problem,
                      const kp_executor *executor) {
   job work;
   plan(method, problem, &work);
-  return kp_run_regions(method, problem, executor, kp_ceil_div(problem->m, work.kernels->tile_rows),
-                        work.kernels->strip, run_region, &work);
+  kp_arena needed = {0};
+  lay_out(&work, &needed);
+  const kp_regions regions = {kp_ceil_div(problem->m, work.kernels->tile_rows), work.kernels->strip,
+                              needed.used, run_region, &work};
+  return kp_run_regions(method, problem, executor, &regions);
 }
 
 static kp_block_sizes blocks(const kp_method *method, const kp_problem *problem) {
@@ -129,24 +160,27 @@ static kp_block_sizes blocks(const kp_method *method, const kp_problem *problem)
 
 #if defined(__x86_64__)
 /* On fewer rows, or less work than sets up the registers, the vector tiles are faster. */
-static bool amx_suits(const kp_machine *machine, const kp_problem *problem) {
-  (void)machine;
+static bool amx_suits(const kp_method *self, const kp_machine *machine, const kp_problem *problem) {
+  (void)self, (void)machine;
   const double work = (double)problem->m * (double)problem->format.k * (double)problem->format.n;
   return problem->m > 4 && problem->format.k >= 32 && work >= 0x1p17 && kp_may_use_amx();
 }
 
 /* The last panel's last load must end within the weight. */
-static bool amx_suits_int8(const kp_machine *machine, const kp_problem *problem) {
-  const kp_segments shape = kp_segments_of(1, problem->format.k, problem->format.n);
+static bool amx_suits_int8(const kp_method *self, const kp_machine *machine,
+                           const kp_problem *problem) {
+  kp_segments shape;
+  kp_find_segments(&problem->format, &shape);
   const size_t beyond = (-shape.depth % KP_ROTATED) * KP_INTEGER_PANEL;
-  return shape.mantissas + beyond <= shape.bytes && amx_suits(machine, problem);
+  return shape.mantissas + beyond <= shape.stride && amx_suits(self, machine, problem);
 }
 
 /* On less, splitting both operands costs more than the faster arithmetic saves. */
-static bool amx_suits_split(const kp_machine *machine, const kp_problem *problem) {
+static bool amx_suits_split(const kp_method *self, const kp_machine *machine,
+                            const kp_problem *problem) {
   const kp_format *format = &problem->format;
   return problem->m >= 64 && format->k >= 256 && format->n >= 256 &&
-         kp_has_fair_norm(format, problem->w) && amx_suits(machine, problem);
+         kp_has_fair_norm(format, problem->w) && amx_suits(self, machine, problem);
 }
 
 const kp_method kp_by_split_amx = {

@@ -1,5 +1,9 @@
 #include "driver/tasks.h"
 
+#include <stdatomic.h>
+
+#include "base/scratch.h"
+
 /* A task is worth handing to another thread from this many vector multiply-adds: about 5 µs. */
 enum { TASK_WORK = 1 << 15 };
 /* Long work gets several tasks for each thread, in case one thread is slow or late. */
@@ -52,25 +56,41 @@ static uint64_t get_mode(void) { return (uint64_t)fegetround(); }
 static void set_mode(uint64_t mode) { fesetround((int)mode); }
 #endif
 
-typedef struct {
-  kp_task task;
-  void *arg;
-  uint64_t mode;
-} callers_work;
+/* Each thread allocates for itself, and so tends to get memory that is still in its own cache. */
+static kp_status work_with_scratch(kp_worker *worker, void *arg, kp_range units, size_t bytes) {
+  kp_scratch holder;
+  void *scratch = kp_take_scratch(&holder, bytes);
+  const kp_status status = scratch ? worker(arg, units, scratch) : KP_NO_MEMORY;
+  kp_free_scratch(&holder);
+  return status;
+}
 
-static void run_in_callers_mode(void *arg, size_t index) {
-  const callers_work *work = arg;
+typedef struct {
+  kp_worker *worker;
+  void *arg;
+  size_t tasks, units, scratch_bytes;
+  uint64_t mode;
+  _Atomic kp_status status;
+} shared_work;
+
+static void run_task(void *arg, size_t index) {
+  shared_work *work = arg;
   const uint64_t own = get_mode();
   if (own != work->mode) set_mode(work->mode);
-  work->task(work->arg, index);
+  const kp_range units = kp_share_of(work->units, work->tasks, index);
+  const kp_status status = work_with_scratch(work->worker, work->arg, units, work->scratch_bytes);
+  if (status != KP_OK) work->status = status;
   if (own != work->mode) set_mode(own);
 }
 
-void kp_run_tasks(const kp_executor *executor, size_t count, kp_task task, void *arg) {
-  if (executor && count > 1) {
-    executor->run(executor->host, count, run_in_callers_mode,
-                  &(callers_work){task, arg, get_mode()});
-    return;
+kp_status kp_share_out(const kp_executor *executor, size_t tasks, size_t units,
+                       size_t scratch_bytes, kp_worker *worker, void *arg) {
+  if (units == 0) return KP_OK;
+  tasks = kp_min(tasks, units);
+  if (!executor || tasks <= 1) {
+    return work_with_scratch(worker, arg, (kp_range){0, units}, scratch_bytes);
   }
-  for (size_t i = 0; i < count; i++) task(arg, i);
+  shared_work work = {worker, arg, tasks, units, scratch_bytes, get_mode(), KP_OK};
+  executor->run(executor->host, tasks, run_task, &work);
+  return work.status;
 }

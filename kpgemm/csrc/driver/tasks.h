@@ -2,16 +2,33 @@
 #ifndef KPGEMM_DRIVER_TASKS_H
 #define KPGEMM_DRIVER_TASKS_H
 
-#include <stdlib.h>
-
 #include "base/sizes.h"
 #include "kpgemm.h"
 
 /* Into how many tasks to cut work of so many vector multiply-adds: at least one. */
 size_t kp_task_count(const kp_executor *executor, double work);
 
-/* Runs the tasks, each in the caller's floating-point mode. `executor` may be NULL. */
-void kp_run_tasks(const kp_executor *executor, size_t count, kp_task task, void *arg);
+/* Does some units of a piece of work. `scratch` is its own, and starts on a cache line. */
+typedef kp_status kp_worker(void *arg, kp_range units, void *scratch);
+
+/* Deals the units evenly to at most `tasks` tasks, and lends each `scratch_bytes`. They run in the
+ * caller's floating-point mode. `executor` may be NULL. */
+kp_status kp_share_out(const kp_executor *executor, size_t tasks, size_t units,
+                       size_t scratch_bytes, kp_worker *worker, void *arg);
+
+/* Hands out whole cache lines. Without memory it only counts them, so that one function can both
+ * size a piece of scratch and lay it out. */
+typedef struct {
+  char *memory;
+  size_t used;
+} kp_arena;
+
+/* NULL for an empty array. */
+static inline void *kp_carve(kp_arena *arena, size_t count, size_t size) {
+  void *start = arena->memory && count ? arena->memory + arena->used : NULL;
+  arena->used += ((count * size) + KP_CACHE_LINE - 1) & ~(size_t)(KP_CACHE_LINE - 1);
+  return start;
+}
 
 /* A matrix of tiles, dealt to tasks as rectangles. */
 typedef struct {
@@ -31,24 +48,6 @@ static inline kp_range kp_grid_tiles(kp_grid grid, size_t task) {
 
 static inline kp_range kp_grid_strips(kp_grid grid, size_t task) {
   return kp_share_of(grid.strips, grid.column_shares, kp_div(task, grid.row_shares));
-}
-
-/* Lives on the stack, and needs no initializer. */
-typedef struct {
-  char *allocated;
-  _Alignas(KP_CACHE_LINE) char small[16384];
-} kp_scratch;
-
-/* Memory that starts on a cache line, or NULL. Call it once, and kp_free_scratch afterwards. */
-static inline void *kp_take_scratch(kp_scratch *scratch, size_t bytes) {
-  scratch->allocated = NULL;
-  if (bytes <= sizeof scratch->small) return scratch->small;
-  char *memory = scratch->allocated = malloc(bytes + KP_CACHE_LINE);
-  return memory ? memory + (-(uintptr_t)memory % KP_CACHE_LINE) : NULL;
-}
-
-static inline void kp_free_scratch(const kp_scratch *scratch) {
-  if (scratch->allocated) free(scratch->allocated);
 }
 
 #endif

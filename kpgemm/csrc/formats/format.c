@@ -15,7 +15,7 @@ kp_status kp_packed_bytes(const kp_format *format, size_t *bytes) {
       __builtin_mul_overflow(format->k, format->n, &values) || values > KP_MOST_VALUES) {
     return KP_BAD_SIZE;
   }
-  values = row->storage->values(format->k, format->n);
+  values = row->storage->values(format);
   if (values > 2 * KP_MOST_VALUES) return KP_BAD_SIZE;
   *bytes = values * kp_dtype_bytes(row->storage->dtype);
   return KP_OK;

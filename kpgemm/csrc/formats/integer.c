@@ -14,6 +14,7 @@ typedef double panel_row[PANEL];
 
 /* One segment of a packed weight, and the plain one. */
 typedef struct {
+  const kp_quantization *scheme;
   kp_segments shape;
   char *bytes;
   size_t first, depth; /* its features, without the padding */
@@ -21,23 +22,53 @@ typedef struct {
   kp_strides by;
 } segment;
 
+static const kp_quantization *scheme_of(const kp_format *format) {
+  return kp_precisions[format->precision].storage->scheme;
+}
+
+/* A rotated segment may end in a block of 16 or 32. That spreads a large feature over fewer others,
+ * whose errors add up along k, so it is kept for where padding would cost the most. */
+static size_t rotated_depth(size_t depth) {
+  const size_t tail = depth % KP_ROTATED;
+  if (depth <= 512 && tail <= 16) return depth;
+  return depth <= 1024 && tail <= 32 ? kp_round_up(depth, 32) : kp_round_up(depth, KP_ROTATED);
+}
+
+static void segments(const kp_format *format, kp_segments *shape) {
+  const kp_quantization *scheme = scheme_of(format);
+  kp_cut_depth(format, shape);
+  if (scheme->rotates) shape->depth = rotated_depth(shape->depth);
+  const size_t scales = (shape->columns + shape->depth) * scheme->bytes;
+  const size_t sums = scheme->has_sums ? shape->columns * sizeof(int32_t) : 0;
+  shape->column_bytes = shape->depth * scheme->bytes;
+  shape->mantissas = shape->columns * shape->column_bytes;
+  shape->exponents = shape->mantissas + scales;
+  shape->sums = shape->exponents + scales;
+  shape->stride = kp_round_up(shape->sums + sums, KP_CACHE_LINE);
+}
+
 static segment segment_of(const kp_format *format, const void *packed, kp_strides by,
                           size_t index) {
-  const kp_segments shape =
-      kp_segments_of(kp_element_bytes(format->precision), format->k, format->n);
+  kp_segments shape;
+  segments(format, &shape);
   const size_t first = kp_min(index * shape.depth, format->k);
-  return (segment){shape,     (char *)packed + (index * shape.bytes),
-                   first,     kp_min(shape.depth, format->k - first),
-                   format->n, by};
+  return (segment){.scheme = scheme_of(format),
+                   .shape = shape,
+                   .bytes = (char *)packed + (index * shape.stride),
+                   .first = first,
+                   .depth = kp_min(shape.depth, format->k - first),
+                   .n = format->n,
+                   .by = by};
 }
 
 static int get(const segment *s, size_t start, size_t index) {
   const char *part = s->bytes + start;
-  return s->shape.element == 1 ? ((const int8_t *)part)[index] : ((const int16_t *)part)[index];
+  return s->scheme->bytes == sizeof(int8_t) ? ((const int8_t *)part)[index]
+                                            : ((const int16_t *)part)[index];
 }
 
 static void put(const segment *s, size_t start, size_t index, int value) {
-  if (s->shape.element == 1) {
+  if (s->scheme->bytes == sizeof(int8_t)) {
     ((int8_t *)(s->bytes + start))[index] = (int8_t)value;
   } else {
     ((int16_t *)(s->bytes + start))[index] = (int16_t)value;
@@ -46,7 +77,7 @@ static void put(const segment *s, size_t start, size_t index, int value) {
 
 /* Where a weight lies among the values of the panels. */
 static size_t position(const segment *s, size_t row, size_t panel_start, size_t lane) {
-  const size_t in_group = s->shape.element == 1 ? 3 : 1;
+  const size_t in_group = (4 / s->scheme->bytes) - 1;
   return (panel_start * s->shape.depth) + ((row & ~in_group) * PANEL) + (lane * (in_group + 1)) +
          (row & in_group);
 }
@@ -58,7 +89,7 @@ static double get_scale(const segment *s, size_t index) {
 /* Stores the nearest scale that is no smaller in magnitude, as mantissa * 2^exponent: stock ops can
  * compute that, while few hosts can read bytes as a float. */
 static double put_scale(const segment *s, size_t index, double scale) {
-  const int bits = s->shape.element == 1 ? 7 : 14;
+  const int bits = s->scheme->mantissa_bits;
   int exponent = 0;
   (void)frexp(scale, &exponent);
   exponent = exponent - bits < -126 ? -126 : exponent - bits;
@@ -119,7 +150,7 @@ static bool put_factors(const segment *s, const float *w, double *inverses, doub
     if (factor >= 0.25 && factor <= 8) factor = 1;
     /* Rotating makes values larger by the root of the block's size, which a short one makes up for.
      */
-    const double size = s->shape.element == 1 ? (double)block_size(s->shape.depth, row) : 1;
+    const double size = s->scheme->rotates ? (double)block_size(s->shape.depth, row) : 1;
     if (size > 1) factor *= random_sign(row) * sqrt(KP_ROTATED / size);
     factor = put_scale(s, s->shape.columns + row, factor);
     inverses[row] = factor != 0 ? 1 / (size * factor) : 0;
@@ -128,7 +159,7 @@ static bool put_factors(const segment *s, const float *w, double *inverses, doub
 }
 
 static void put_panel(const segment *s, size_t start, panel_row *rows) {
-  const bool is_int8 = s->shape.element == 1;
+  const kp_quantization *scheme = s->scheme;
   panel_row peaks = {0}, squares = {0}, inverses;
   for (size_t row = 0; row < s->shape.depth; row++) {
     for (size_t lane = 0; lane < PANEL; lane++) {
@@ -138,10 +169,8 @@ static void put_panel(const segment *s, size_t start, panel_row *rows) {
     }
   }
   for (size_t lane = 0; lane < PANEL; lane++) {
-    const double least =
-        is_int8 ? peaks[lane] / KP_INT8_PEAK
-                : fmax(peaks[lane] / KP_INT16_PEAK, sqrt(squares[lane]) / KP_INT16_NORM);
-    const double scale = put_scale(s, start + lane, least);
+    const double by_norm = scheme->norm ? sqrt(squares[lane]) / scheme->norm : 0;
+    const double scale = put_scale(s, start + lane, fmax(peaks[lane] / scheme->peak, by_norm));
     inverses[lane] = scale > 0 ? 1 / scale : 0;
   }
   int32_t sums[PANEL] = {0};
@@ -153,11 +182,12 @@ static void put_panel(const segment *s, size_t start, panel_row *rows) {
       sums[lane] += value;
     }
   }
-  if (is_int8) memcpy(s->bytes + s->shape.sums + (start * sizeof *sums), sums, sizeof sums);
+  if (scheme->has_sums)
+    memcpy(s->bytes + s->shape.sums + (start * sizeof *sums), sums, sizeof sums);
 }
 
 static bool pack_segment(const segment *s, const float *w, panel_row *rows, double *inverses) {
-  memset(s->bytes + s->shape.mantissas, 0, s->shape.bytes - s->shape.mantissas);
+  memset(s->bytes + s->shape.mantissas, 0, s->shape.stride - s->shape.mantissas);
   if (!put_factors(s, w, inverses, rows[0])) return false;
   for (size_t start = 0; start < s->n; start += PANEL) {
     const size_t width = kp_min(PANEL, s->n - start);
@@ -167,14 +197,15 @@ static bool pack_segment(const segment *s, const float *w, panel_row *rows, doub
         rows[row][lane] = w[kp_offset(s->by, s->first + row, start + lane)] * inverses[row];
       }
     }
-    if (s->shape.element == 1) rotate(rows, s->shape.depth);
+    if (s->scheme->rotates) rotate(rows, s->shape.depth);
     put_panel(s, start, rows);
   }
   return true;
 }
 
 static kp_status pack(const kp_format *format, const float *w, kp_strides by, void *packed) {
-  const kp_segments shape = segment_of(format, packed, by, 0).shape;
+  kp_segments shape;
+  segments(format, &shape);
   panel_row *rows = calloc(shape.depth + (shape.depth / PANEL) + 1, sizeof *rows);
   if (!rows) return KP_NO_MEMORY;
   bool fits = true;
@@ -197,7 +228,7 @@ static void unpack_block(const segment *s, size_t first, size_t start, const dou
       rows[row][lane] = get(s, 0, position(s, first + row, start, lane)) * scales[lane];
     }
   }
-  if (s->shape.element == 1) rotate(rows, depth);
+  if (s->scheme->rotates) rotate(rows, depth);
   for (size_t row = 0; row < kp_min(depth, s->depth - first); row++) {
     for (size_t lane = 0; lane < kp_min(PANEL, s->n - start); lane++) {
       w[kp_offset(s->by, s->first + first + row, start + lane)] =
@@ -207,8 +238,9 @@ static void unpack_block(const segment *s, size_t first, size_t start, const dou
 }
 
 static void unpack(const kp_format *format, const void *packed, float *w, kp_strides by) {
-  for (size_t index = 0; format->n && index < segment_of(format, packed, by, 0).shape.count;
-       index++) {
+  kp_segments shape;
+  segments(format, &shape);
+  for (size_t index = 0; index < shape.count && format->n; index++) {
     const segment s = segment_of(format, packed, by, index);
     for (size_t first = 0; first < s.depth; first += KP_ROTATED) {
       double factors[KP_ROTATED] = {0};
@@ -222,14 +254,12 @@ static void unpack(const kp_format *format, const void *packed, float *w, kp_str
 }
 
 /* A size that overflows is given as the largest. */
-static size_t values(size_t element, size_t k, size_t n) {
-  if (k > KP_MOST_VALUES / 64 || n > KP_MOST_VALUES / 64) return SIZE_MAX;
-  const kp_segments shape = kp_segments_of(element, k, n);
-  return shape.count * shape.bytes >> (element - 1);
+static size_t values(const kp_format *format) {
+  if (format->k > KP_MOST_VALUES / 64 || format->n > KP_MOST_VALUES / 64) return SIZE_MAX;
+  kp_segments shape;
+  segments(format, &shape);
+  return kp_div(shape.count * shape.stride, scheme_of(format)->bytes);
 }
 
-static size_t int8_values(size_t k, size_t n) { return values(1, k, n); }
-static size_t int16_values(size_t k, size_t n) { return values(2, k, n); }
-
-const kp_storage kp_int8_panels = {KP_SINT8, int8_values, pack, unpack};
-const kp_storage kp_int16_panels = {KP_SINT16, int16_values, pack, unpack};
+const kp_storage kp_int8_panels = {KP_SINT8, &KP_INT8_SCHEME, values, pack, unpack, segments};
+const kp_storage kp_int16_panels = {KP_SINT16, &KP_INT16_SCHEME, values, pack, unpack, segments};

@@ -12,43 +12,25 @@ extern const kp_storage kp_int8_panels, kp_int16_panels;
 
 enum {
   KP_INTEGER_PANEL = 16, /* columns; a row of a panel is four bytes of each, a cache line in all */
-  KP_ROTATED = 64,       /* int8 multiplies each block of this many features by a Hadamard matrix */
-  KP_MOST_SEGMENT = 4096, /* features */
+  KP_ROTATED = 64,       /* a scheme that rotates does so in blocks of this many features */
 };
 
-/* The largest magnitudes. They leave room for rounding, in any direction. */
-#define KP_INT8_PEAK 126.999F
-#define KP_INT16_PEAK 32766.F
-/* The largest norm of an int16 row or column. By Cauchy-Schwarz their product fits an int32. */
-#define KP_INT16_NORM 46000.F
+/* How floats become integers: a column of weights at export, and a row of x at run time. Each gets
+ * the smallest scale that keeps it within both limits. */
+typedef struct kp_quantization {
+  size_t bytes;      /* of a value, and of a scale's mantissa and exponent */
+  float peak;        /* the largest magnitude; it leaves room for rounding, in any direction */
+  float norm;        /* the largest norm, or 0 if no sum can overflow without that limit */
+  int mantissa_bits; /* of a stored scale */
+  bool rotates;      /* features are mixed by a Hadamard matrix, which spreads out large ones */
+  bool has_sums;     /* the columns' sums are stored, for instructions that want x unsigned */
+} kp_quantization;
 
-typedef struct {
-  size_t element;                           /* bytes */
-  size_t count;                             /* of segments: one at least */
-  size_t depth, columns;                    /* of each, padded with zeros */
-  size_t mantissas, exponents, sums, bytes; /* where its parts start, and where it ends */
-} kp_segments;
-
-/* An int8 segment may end in a block of 16 or 32. That spreads a large feature over fewer others,
- * whose errors add up along k, so it is kept for where padding would cost the most. */
-static inline size_t kp_padded_depth(size_t element, size_t depth) {
-  const size_t tail = depth % KP_ROTATED;
-  size_t step = KP_ROTATED;
-  if (depth <= 1024 && tail <= 32) step = 32;
-  if ((depth <= 512 && tail <= 16) || element > 1) step = 16;
-  return (depth + step - 1) & ~(step - 1);
-}
-
-static inline kp_segments kp_segments_of(size_t element, size_t k, size_t n) {
-  const size_t count = k > KP_MOST_SEGMENT ? kp_ceil_div(k, KP_MOST_SEGMENT) : 1;
-  const size_t depth = kp_padded_depth(element, count > 1 ? kp_ceil_div(k, count) : k);
-  const size_t columns = kp_round_up(n, KP_INTEGER_PANEL);
-  const size_t panels = depth * columns * element, scales = (columns + depth) * element;
-  const size_t sums = panels + (2 * scales),
-               sum_bytes = element == 1 ? columns * sizeof(int32_t) : 0;
-  return (kp_segments){
-      element, count,           depth, columns,
-      panels,  panels + scales, sums,  kp_round_up(sums + sum_bytes, KP_CACHE_LINE)};
-}
+/* They are defined here so that kernels see their fields as constants. By Cauchy-Schwarz, the
+ * product of two int16 vectors of that norm fits an int32. */
+static const kp_quantization KP_INT8_SCHEME = {
+    .bytes = 1, .peak = 126.999F, .mantissa_bits = 7, .rotates = true, .has_sums = true};
+static const kp_quantization KP_INT16_SCHEME = {
+    .bytes = 2, .peak = 32766, .norm = 46000, .mantissa_bits = 14};
 
 #endif

@@ -48,7 +48,14 @@ static inline bool transfer(kp_format format, bool packing, kp_strides by, const
   return in_range;
 }
 
-static size_t values(size_t k, size_t n) { return k * n; }
+static size_t values(const kp_format *format) { return format->k * format->n; }
+
+/* Each panel runs on through all the segments. */
+static void segments(const kp_format *format, kp_segments *shape) {
+  kp_cut_depth(format, shape);
+  shape->column_bytes = format->k * kp_element_bytes(format->precision);
+  shape->feature_stride = shape->depth;
+}
 
 static kp_status pack(const kp_format *format, const float *w, kp_strides by, void *packed) {
   return transfer(*format, true, by, w, packed) ? KP_OK : KP_OUT_OF_RANGE;
@@ -58,9 +65,9 @@ static void unpack(const kp_format *format, const void *packed, float *w, kp_str
   transfer(*format, false, by, packed, w);
 }
 
-const kp_storage kp_float32_panels = {KP_FLOAT32, values, pack, unpack};
-const kp_storage kp_float16_panels = {KP_FLOAT16, values, pack, unpack};
-const kp_storage kp_bfloat16_panels = {KP_BFLOAT16, values, pack, unpack};
+const kp_storage kp_float32_panels = {KP_FLOAT32, NULL, values, pack, unpack, segments};
+const kp_storage kp_float16_panels = {KP_FLOAT16, NULL, values, pack, unpack, segments};
+const kp_storage kp_bfloat16_panels = {KP_BFLOAT16, NULL, values, pack, unpack, segments};
 
 /* Appends each column's sum of w0 * w1, then the weights' root mean square. That is 0 where
  * squares would leave float32's range, which sends the product to the plain kernel. */
@@ -86,7 +93,7 @@ static void append_winograd_terms(kp_format format, float *packed) {
   terms[format.n] = norm >= KP_LEAST_NORM && norm <= 1 / KP_LEAST_NORM ? (float)norm : 0;
 }
 
-static size_t values_with_terms(size_t k, size_t n) { return (k * n) + n + 1; }
+static size_t values_with_terms(const kp_format *format) { return values(format) + format->n + 1; }
 
 static kp_status pack_with_terms(const kp_format *format, const float *w, kp_strides by,
                                  void *packed) {
@@ -95,4 +102,5 @@ static kp_status pack_with_terms(const kp_format *format, const float *w, kp_str
   return status;
 }
 
-const kp_storage kp_winograd_panels = {KP_FLOAT32, values_with_terms, pack_with_terms, unpack};
+const kp_storage kp_winograd_panels = {KP_FLOAT32,      NULL,   values_with_terms,
+                                       pack_with_terms, unpack, segments};

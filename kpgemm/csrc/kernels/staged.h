@@ -1,45 +1,72 @@
-/* Kernels that first convert a block of x into a form of their own: the integer tiles, and AMX's.
- */
+/* Kernels that first convert x into a form of their own: the integer tiles, and AMX's.
+ *
+ * `stage` converts rows of x. `accumulate` multiplies staged rows by panels of weights, and
+ * finishes the sums into a kp_output. It knows nothing of how a weight is stored or a product is
+ * cut, so a driver may pick its rows in any order, and add several products into one tile. */
 #ifndef KPGEMM_KERNELS_STAGED_H
 #define KPGEMM_KERNELS_STAGED_H
 
 #include "formats/integer.h"
 #include "kernels/family.h"
+#include "kernels/output.h"
 
-/* Some rows of x, over one segment of k. */
+/* Rows that kp_place_rows has given room. The integer kernels take any of them, in any order and
+ * more than once; AMX's floating-point kernels need them as they were placed. */
 typedef struct {
-  const kp_format *format;
-  const char *w;         /* the whole weight */
-  kp_segments segments;  /* for an integer weight; any other uses only `count` and `depth` */
-  size_t segment, depth; /* the depth is without padding */
-  bool streams;          /* the weight is unlikely to be in L2, and so worth prefetching */
-  bool outputs_are_far;  /* the same of y */
-  size_t first_column;   /* of those that it is going to meet */
-  size_t rows;
-  const float *x; /* at the block's corner, with its rows dense in k */
-  size_t x_stride;
-  char *staged; /* room for the rows, rounded up to a tile, of `staged_stride` bytes each */
-  size_t staged_stride;
-  float *row_scales;
-  void *scratch; /* `scratch_bytes` for each feature of a segment */
-} kp_staged_block;
+  size_t count;
+  char *const *at;
+  float *scales;  /* one for each entry of `at` */
+  const float *x; /* what they are staged from, `depth` values in each row */
+  size_t x_stride, depth;
+} kp_staged_rows;
 
-/* y = the block @ some columns of the weight + bias + addend. The pointers are at column 0. */
+/* Some features and columns of a matrix in panels of 16. An integer matrix is padded with zeros to
+ * whole panels, and so are its scales and sums. AMX reads on to a multiple of 64 features. */
 typedef struct {
-  kp_range columns; /* it starts on a multiple of the strip */
-  float *y;
-  size_t y_stride;
-  const float *bias;   /* or NULL */
-  const float *addend; /* strided like y, which it may be; or NULL */
-  bool relu;
-} kp_staged_output;
+  const char *data;
+  size_t column_bytes; /* a panel starts at its first column times this */
+  size_t first, depth; /* the features, in whole steps of 16 */
+  size_t columns;
+  const float *scales; /* of an integer matrix's columns */
+  const void *sums;    /* int32: of each column over these features, if the scheme has them */
+  bool streams;        /* it is unlikely to be in L2, and so worth prefetching */
+} kp_panels;
+
+typedef struct {
+  kp_staged_rows x;
+  const float *factors; /* integer kernels multiply each feature by its own, before all else */
+  kp_panels w;          /* the first that the rows will meet; they are padded to its depth */
+  kp_output output;     /* for the first row and column */
+  bool outputs_are_far; /* y is unlikely to be in L2 */
+  void *scratch;        /* `scratch_bytes` for each feature, in whole steps of 64 */
+} kp_staged_work;
 
 typedef struct {
   size_t tile_rows, strip;
   size_t x_bytes, scratch_bytes; /* for each feature */
-  void (*stage)(const kp_staged_block *block);
-  void (*multiply)(const kp_staged_block *block, const kp_staged_output *output);
-  void (*activate)(kp_activation activation, float *values, size_t count);
+  size_t interleaved; /* so many staged rows take turns, a cache line at a time: a power of two */
+  /* Turns stored scales into floats, in whole steps of 16. NULL where weights have none. */
+  void (*read_scales)(const char *mantissas, const char *exponents, kp_range scales, float *to);
+  void (*stage)(const kp_staged_work *work);
+  void (*accumulate)(const kp_staged_work *work);
+  kp_activator *activate;
 } kp_staged_kernels;
+
+/* The room that one staged row of `depth` features takes. */
+static inline size_t kp_staged_stride(const kp_staged_kernels *kernels, size_t depth) {
+  return kp_padded_stride(kp_round_up(depth, 32) * kernels->x_bytes / sizeof(float)) *
+         sizeof(float);
+}
+
+/* `memory` starts on a cache line. It has room for `tile_rows` more, since AMX loads whole tiles.
+ */
+static inline void kp_place_rows(const kp_staged_kernels *kernels, size_t count, size_t depth,
+                                 char *memory, char **at) {
+  const size_t stride = kp_staged_stride(kernels, depth);
+  for (size_t row = 0; row < count; row++) {
+    const size_t turn = row & (kernels->interleaved - 1);
+    at[row] = memory + ((row - turn) * stride) + (turn * KP_CACHE_LINE);
+  }
+}
 
 #endif

@@ -7,7 +7,6 @@
 typedef struct {
   kp_attention_form form;
   kp_heads q, k, v, out;
-  size_t input_count;
   size_t step_inputs[KP_MAX_STEPS]; /* each step's input, or 0 if it takes none */
 } attention;
 
@@ -52,10 +51,10 @@ static bool take_softmax(const char **text, kp_softmax *softmax) {
   return true;
 }
 
-static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
-  attention *a = KP_STATE(op, attention);
+static bool parse(const char **text, kp_op *op) {
+  attention *a = op->state;
   kp_attention_form *form = &a->form;
-  if (tags->rhs_format || tags->lhs_format || !kp_take_size(text, ",heads=", &form->heads) ||
+  if (!kp_take_size(text, ",heads=", &form->heads) ||
       !kp_take_size(text, ",kv-heads=", &form->kv_heads) || form->heads % form->kv_heads ||
       !kp_take_size(text, ",size=", &form->size) ||
       !kp_take_size(text, ",value-size=", &form->value_size) ||
@@ -72,7 +71,6 @@ static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
       !kp_take_float(text, ",scale=", &form->scale) || !take_steps(text, op, a)) {
     return false;
   }
-  a->input_count = op->input_count;
   return isfinite(form->scale) && take_softmax(text, &form->softmax);
 }
 
@@ -82,19 +80,20 @@ static int64_t joint_size(int64_t a, int64_t b) {
   return kp_broadcast((kp_axes){1, &a}, (kp_axes){1, &b}, &joint) ? joint.dims[0] : a;
 }
 
-/* (batch, heads, rows, keys), from shapes that may be partly unknown. */
-static kp_shape shape_of_scores(const attention *a, const kp_axes *inputs) {
-  int64_t batch = kp_heads_batch(&a->q, inputs[a->q.input]);
-  int64_t rows = kp_heads_length(&a->q, inputs[a->q.input]);
-  batch = joint_size(batch, kp_heads_batch(&a->k, inputs[a->k.input]));
-  batch = joint_size(batch, kp_heads_batch(&a->v, inputs[a->v.input]));
+/* (batch, heads, rows, keys). While `inferring`, sizes may be unknown, and so is a rank of 0. */
+static kp_shape shape_of_scores(const attention *a, const kp_tensor *inputs, bool inferring) {
+  const kp_axes q = kp_tensor_axes(&inputs[a->q.input]), k = kp_tensor_axes(&inputs[a->k.input]);
+  int64_t batch = joint_size(kp_heads_batch(&a->q, q), kp_heads_batch(&a->k, k));
+  int64_t rows = kp_heads_length(&a->q, q);
+  batch = joint_size(batch, kp_heads_batch(&a->v, kp_tensor_axes(&inputs[a->v.input])));
   for (size_t i = 0; i < a->form.step_count; i++) {
     if (!a->step_inputs[i]) continue;
-    batch = joint_size(batch, kp_from_end(inputs[a->step_inputs[i]], 3));
-    rows = joint_size(rows, kp_from_end(inputs[a->step_inputs[i]], 1));
+    const kp_axes step = kp_tensor_axes(&inputs[a->step_inputs[i]]);
+    const bool is_known = step.rank || !inferring;
+    batch = joint_size(batch, is_known ? kp_from_end(step, 3) : KP_UNKNOWN);
+    rows = joint_size(rows, is_known ? kp_from_end(step, 1) : KP_UNKNOWN);
   }
-  return (kp_shape){
-      4, {batch, (int64_t)a->form.heads, rows, kp_heads_length(&a->k, inputs[a->k.input])}};
+  return (kp_shape){4, {batch, (int64_t)a->form.heads, rows, kp_heads_length(&a->k, k)}};
 }
 
 static kp_shape shape_of_output(const attention *a, const kp_shape *scores) {
@@ -105,12 +104,6 @@ static kp_shape shape_of_output(const attention *a, const kp_shape *scores) {
   return (kp_shape){4, {batch, heads, queries, size}};
 }
 
-static kp_shape shape_of_scores_from(const attention *a, const kp_tensor *inputs) {
-  kp_axes shapes[KP_MAX_INPUTS];
-  for (size_t i = 0; i < a->input_count; i++) shapes[i] = kp_tensor_axes(&inputs[i]);
-  return shape_of_scores(a, shapes);
-}
-
 static bool check_operand(const kp_heads *heads, const kp_tensor *inputs, int64_t batch,
                           const char *name, kp_error *error) {
   const kp_axes shape = kp_tensor_axes(&inputs[heads->input]);
@@ -119,48 +112,42 @@ static bool check_operand(const kp_heads *heads, const kp_tensor *inputs, int64_
          (own == 1 || own == batch || kp_fail(error, "%s has another batch size", name));
 }
 
-static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
-                         kp_error *error) {
+static bool plan(const void *state, kp_call *call, kp_error *error) {
   const attention *a = state;
-  const kp_shape scores = shape_of_scores_from(a, inputs);
-  if (!check_operand(&a->q, inputs, scores.dims[0], "the query", error) ||
-      !check_operand(&a->k, inputs, scores.dims[0], "the key", error) ||
-      !check_operand(&a->v, inputs, scores.dims[0], "the value", error)) {
+  const kp_shape scores = shape_of_scores(a, call->inputs, false);
+  if (!check_operand(&a->q, call->inputs, scores.dims[0], "the query", error) ||
+      !check_operand(&a->k, call->inputs, scores.dims[0], "the key", error) ||
+      !check_operand(&a->v, call->inputs, scores.dims[0], "the value", error)) {
     return false;
   }
-  if (kp_heads_length(&a->v, kp_tensor_axes(&inputs[a->v.input])) != scores.dims[3]) {
+  if (kp_heads_length(&a->v, kp_tensor_axes(&call->inputs[a->v.input])) != scores.dims[3]) {
     return kp_fail(error, "the key and the value differ in length");
   }
   for (size_t i = 0; i < a->form.step_count; i++) {
     const size_t input = a->step_inputs[i];
-    if (input && !kp_broadcasts_to_heads(kp_tensor_axes(&inputs[input]), scores.dims)) {
+    if (input && !kp_broadcasts_to_heads(kp_tensor_axes(&call->inputs[input]), scores.dims)) {
       return kp_fail(error, "the mask or bias does not broadcast to %lldx%lldx%lldx%lld scores",
                      (long long)scores.dims[0], (long long)scores.dims[1],
                      (long long)scores.dims[2], (long long)scores.dims[3]);
     }
   }
-  *output = shape_of_output(a, &scores);
+  call->outputs->shape = shape_of_output(a, &scores);
   return true;
 }
 
-static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
-  static const int64_t unknown[] = {KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN};
-  const attention *a = state;
-  kp_axes shapes[KP_MAX_INPUTS];
-  for (size_t i = 0; i < a->input_count; i++) {
-    shapes[i] = inputs[i].rank ? kp_axes_of(&inputs[i]) : (kp_axes){4, unknown};
-  }
-  const kp_shape scores = shape_of_scores(a, shapes);
-  *output = shape_of_output(a, &scores);
+static bool infer_shapes(const void *state, const kp_tensor *inputs, kp_result *outputs) {
+  const kp_shape scores = shape_of_scores(state, inputs, true);
+  outputs->shape = shape_of_output(state, &scores);
   return true;
 }
 
 /* One query meets masks with several rows, and gives an output for each of them. */
-static bool attend_to_each_row(kp_attention problem, const kp_executor *executor) {
+static kp_status attend_to_each_row(kp_attention problem, const kp_executor *executor) {
   const size_t rows = problem.queries;
   problem.queries = 1;
   for (size_t row = 0; row < rows; row++) {
-    if (!kp_attend(&problem, executor)) return false;
+    const kp_status status = kp_attend(&problem, executor);
+    if (status != KP_OK) return status;
     problem.y += problem.y_strides.row;
     for (size_t i = 0; i < problem.form->step_count; i++) {
       kp_head_tensor *mask = &problem.step_inputs[i];
@@ -168,18 +155,18 @@ static bool attend_to_each_row(kp_attention problem, const kp_executor *executor
       if (mask->data) mask->data = (const char *)mask->data + (mask->strides.row * width);
     }
   }
-  return true;
+  return KP_OK;
 }
 
-static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
-                     kp_trace *trace) {
+static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
+  const kp_shape *shape = &call->outputs->shape;
   const attention *a = state;
-  const kp_shape scores = shape_of_scores_from(a, call->inputs);
+  const kp_shape scores = shape_of_scores(a, call->inputs, false);
   kp_attention problem = {.form = &a->form,
                           .batch = (size_t)scores.dims[0],
                           .queries = (size_t)scores.dims[2],
                           .keys = (size_t)scores.dims[3],
-                          .y = call->output};
+                          .y = call->outputs->data};
   if (trace) {
     *trace =
         (kp_trace){kp_attends_singly(problem.queries) ? "attention-single" : "attention", NULL,
@@ -188,7 +175,7 @@ static kp_status run(const void *state, const kp_call *call, const kp_shape *sha
   const size_t values = kp_values(kp_axes_of(shape));
   if (values == 0) return KP_OK;
   if (problem.keys == 0) {
-    memset(call->output, 0, values * sizeof(float));
+    memset(call->outputs->data, 0, values * sizeof(float));
     return KP_OK;
   }
   problem.q = kp_view_heads(&a->q, &call->inputs[a->q.input]);
@@ -200,13 +187,9 @@ static kp_status run(const void *state, const kp_call *call, const kp_shape *sha
     if (input) problem.step_inputs[i] = kp_view_broadcast(&call->inputs[input]);
   }
   const int64_t queries = kp_heads_length(&a->q, kp_tensor_axes(&call->inputs[a->q.input]));
-  const bool is_done = queries == scores.dims[2] ? kp_attend(&problem, call->executor)
-                                                 : attend_to_each_row(problem, call->executor);
-  return is_done ? KP_OK : KP_NO_MEMORY;
+  return queries == scores.dims[2] ? kp_attend(&problem, call->executor)
+                                   : attend_to_each_row(problem, call->executor);
 }
 
-const kp_op_kind kp_attention_kind = {.name = "attention",
-                                      .parse = parse,
-                                      .output_shape = output_shape,
-                                      .infer_shape = infer_shape,
-                                      .run = run};
+const kp_op_kind kp_attention_kind = {"attention", sizeof(attention), parse,
+                                      plan,        infer_shapes,      run};

@@ -1,14 +1,12 @@
 /* Several small dense layers as one call. Each block of rows goes through all of them while it is
  * in cache. kpgemm/_ops/chain.py describes the inputs and the tag. */
-#include <stdatomic.h>
-
 #include "driver/product.h"
 #include "driver/tasks.h"
 #include "formats/format.h"
 #include "kernels/basic/basic.h"
 #include "ops/kind.h"
 
-enum { MOST_LAYERS = (KP_MAX_INPUTS - 1) / 2, BLOCK_ROWS = 64 };
+enum { MOST_LAYERS = 6, BLOCK_ROWS = 64 };
 
 typedef struct {
   kp_format format;
@@ -29,12 +27,11 @@ static size_t take_list(const char **text, const char *prefix, size_t *numbers, 
   return count;
 }
 
-static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
-  chain *self = KP_STATE(op, chain);
+static bool parse(const char **text, kp_op *op) {
+  chain *self = op->state;
   size_t panel = 0, widths[MOST_LAYERS + 1] = {0};
   size_t precisions[MOST_LAYERS] = {0}, biases[MOST_LAYERS] = {0}, activations[MOST_LAYERS] = {0};
-  if (tags->rhs_format || tags->lhs_format || !kp_take_number(text, ",panel=", &panel))
-    return false;
+  if (!kp_take_number(text, ",panel=", &panel)) return false;
   const size_t listed = take_list(text, ",widths=", widths, MOST_LAYERS + 1);
   if (listed < 3 || (panel != 4 && panel != 16)) return false;
   const size_t count = self->count = listed - 1;
@@ -67,46 +64,29 @@ static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
 
 static size_t last_width(const chain *op) { return op->layers[op->count - 1].format.n; }
 
-static bool is_vector(const kp_tensor *tensor, size_t size) {
-  return tensor->rank == 1 && (size_t)tensor->dims[0] == size;
-}
-
-/* x with another last axis. False if it has no axis. */
-static bool shape_after(const chain *op, kp_axes x, kp_shape *output) {
-  output->rank = x.rank;
-  for (size_t i = 0; i < x.rank; i++) {
-    output->dims[i] = i + 1 < x.rank ? x.dims[i] : (int64_t)last_width(op);
-  }
-  return x.rank > 0;
-}
-
-static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
-                         kp_error *error) {
+static bool plan(const void *state, kp_call *call, kp_error *error) {
   const chain *op = state;
+  call->row_axes = kp_all_but_last_axis(call->inputs);
   for (size_t i = 0; i < op->count; i++) {
     const layer *each = &op->layers[i];
     const size_t size = kp_div(each->bytes, kp_element_bytes(each->format.precision));
-    if (!is_vector(&inputs[each->weight], size)) {
+    if (!kp_is_vector(&call->inputs[each->weight], size)) {
       return kp_fail(error, "layer %zu's packed weight must be a flat array of %zu values", i,
                      size);
     }
-    if (each->bias && !is_vector(&inputs[each->bias], each->format.n)) {
+    if (each->bias && !kp_is_vector(&call->inputs[each->bias], each->format.n)) {
       return kp_fail(error, "layer %zu's bias must have shape (%zu,)", i, each->format.n);
     }
   }
-  const kp_axes x = kp_tensor_axes(&inputs[0]);
+  const kp_axes x = kp_tensor_axes(call->inputs);
   const size_t k = op->layers[0].format.k;
-  return (shape_after(op, x, output) && (size_t)kp_from_end(x, 0) == k) ||
+  return (kp_with_last_axis(x, last_width(op), &call->outputs->shape) &&
+          (size_t)kp_from_end(x, 0) == k) ||
          kp_fail(error, "the input's last axis must have size %zu", k);
 }
 
-static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
-  return shape_after(state, kp_axes_of(&inputs[0]), output);
-}
-
-static bool counts_rows(const void *state, const kp_tensor *inputs, size_t axis) {
-  (void)state;
-  return axis + 1 < inputs[0].rank;
+static bool infer_shapes(const void *state, const kp_tensor *inputs, kp_result *outputs) {
+  return kp_with_last_axis(kp_tensor_axes(inputs), last_width(state), &outputs->shape);
 }
 
 typedef struct {
@@ -115,22 +95,21 @@ typedef struct {
   size_t rows, blocks, tasks;
   const kp_executor *inner;          /* for each product, where there is just one block */
   const kp_method *ran[MOST_LAYERS]; /* by the first task */
-  _Atomic kp_status status;
+  size_t half;                       /* of a task's scratch, in floats */
 } job;
 
 /* The layers write to the two halves of `between` in turn. */
-static kp_status run_block(const job *work, kp_range rows, float *between, size_t half,
-                           const kp_method **ran) {
+static kp_status run_block(const job *work, kp_range rows, float *between, const kp_method **ran) {
   const chain *op = work->op;
   const kp_tensor *inputs = work->call->inputs;
   const float *x = (const float *)inputs[0].data + (rows.begin * op->layers[0].format.k);
-  float *output = work->call->output + (rows.begin * last_width(op));
+  float *output = work->call->outputs->data + (rows.begin * last_width(op));
   kp_status status = KP_OK;
   for (size_t i = 0; i < op->count && status == KP_OK; i++) {
     const layer *each = &op->layers[i];
     const kp_product product = {.m = rows.end - rows.begin,
                                 .x = x,
-                                .y = i + 1 < op->count ? between + (i % 2 * half) : output,
+                                .y = i + 1 < op->count ? between + (i % 2 * work->half) : output,
                                 .bias = each->bias ? inputs[each->bias].data : NULL,
                                 .activation = each->activation,
                                 .executor = work->inner};
@@ -140,21 +119,15 @@ static kp_status run_block(const job *work, kp_range rows, float *between, size_
   return status;
 }
 
-static void run_task(void *arg, size_t task) {
+static kp_status run_blocks(void *arg, kp_range blocks, void *between) {
   job *work = arg;
   const kp_method *unreported[MOST_LAYERS];
-  const size_t values = kp_min(work->rows, BLOCK_ROWS) * work->op->widest;
-  const size_t half = kp_round_up(values, KP_CACHE_LINE / sizeof(float));
-  kp_scratch scratch;
-  float *between = kp_take_scratch(&scratch, 2 * half * sizeof(float));
-  kp_status status = between ? KP_OK : KP_NO_MEMORY;
-  const kp_range blocks = kp_share_of(work->blocks, work->tasks, task);
+  kp_status status = KP_OK;
   for (size_t block = blocks.begin; block < blocks.end && status == KP_OK; block++) {
     const kp_range rows = kp_share_of(work->rows, work->blocks, block);
-    status = run_block(work, rows, between, half, task ? unreported : work->ran);
+    status = run_block(work, rows, between, blocks.begin ? unreported : work->ran);
   }
-  if (status != KP_OK) work->status = status;
-  kp_free_scratch(&scratch);
+  return status;
 }
 
 /* Blocks depend on the row count alone, so the thread count never changes a result. */
@@ -170,22 +143,25 @@ static void share_out(job *work) {
     weights += (double)format->k * (double)format->n;
   }
   const double steps = weights * (double)work->rows / (double)kp_basic()->lanes;
-  work->tasks = kp_min(kp_task_count(work->call->executor, steps), work->blocks);
+  work->tasks = kp_task_count(work->call->executor, steps);
   work->inner = NULL;
 }
 
-static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
-                     kp_trace *trace) {
+static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
+  const kp_shape *shape = &call->outputs->shape;
   const chain *op = state;
   job work = {.op = op, .call = call, .rows = kp_values((kp_axes){shape->rank - 1, shape->dims})};
   share_out(&work);
-  if (work.rows) kp_run_tasks(call->executor, work.tasks, run_task, &work);
+  work.half =
+      kp_round_up(kp_min(work.rows, BLOCK_ROWS) * op->widest, KP_CACHE_LINE / sizeof(float));
+  const kp_status status = kp_share_out(call->executor, work.tasks, work.blocks,
+                                        2 * work.half * sizeof(float), run_blocks, &work);
   /* Each layer has its line, like any product. The last one's holds the time of them all. */
   for (size_t i = 0; trace && i < op->count; i++) {
     if (i) kp_trace_end(kp_trace_begin(), call->host, call->name, trace);
     *trace = kp_product_trace(&op->layers[i].format, work.rows, work.ran[i]);
   }
-  return work.status;
+  return status;
 }
 
-const kp_op_kind kp_chain_kind = {"chain", parse, output_shape, infer_shape, counts_rows, run};
+const kp_op_kind kp_chain_kind = {"chain", sizeof(chain), parse, plan, infer_shapes, run};

@@ -3,11 +3,11 @@
  * kpgemm/_ops/conv.py describes the tag. */
 #include "ops/conv.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "driver/conv/conv.h"
 #include "formats/format.h"
+#include "ops/residual.h"
 #include "ops/window.h"
 
 typedef struct {
@@ -17,21 +17,12 @@ typedef struct {
   kp_format format; /* of the filter as a matrix, whose columns are the filters */
   size_t filter_bytes;
   bool reads_channels_first, writes_channels_first, has_bias, has_residual;
-  kp_conv_activation activation;
+  kp_nonlinearity activation;
 } convolution;
 
-static bool take_activation(const char **text, kp_conv_activation *activation) {
-  if (kp_take_word(text, ",activation=relu6")) {
-    activation->rectifier = KP_RELU6;
-  } else if (kp_take_word(text, ",activation=hard-swish")) {
-    activation->rectifier = KP_HARD_SWISH;
-  } else if (kp_take_word(text, ",activation=leaky-relu")) {
-    activation->rectifier = KP_LEAKY_RELU;
-    return kp_take_float(text, ",slope=", &activation->slope);
-  } else {
-    return kp_take_activation(text, &activation->common);
-  }
-  return true;
+static bool take_activation(const char **text, kp_nonlinearity *activation) {
+  if (!kp_take_activation(text, KP_LEAKY_RELU + 1, activation)) return false;
+  return activation->kind != KP_LEAKY_RELU || kp_take_float(text, ",slope=", &activation->slope);
 }
 
 static bool is_product(const convolution *op) {
@@ -45,8 +36,9 @@ static bool is_product(const convolution *op) {
 
 static bool describe_filter(convolution *op) {
   kp_format *format = &op->format;
+  const bool takes_any_window = kp_precisions[format->precision].conv_forms >> KP_DIRECT & 1;
   if (!op->channels || !format->n || !op->groups || op->channels % op->groups ||
-      format->n % op->groups || (format->precision != KP_F32 && !is_product(op))) {
+      format->n % op->groups || !(takes_any_window || is_product(op))) {
     return false;
   }
   format->layout = KP_KN16;
@@ -68,9 +60,9 @@ static bool take_parts(const char **text, convolution *op) {
          !op->reads_channels_first;
 }
 
-static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
-  convolution *self = KP_STATE(op, convolution);
-  if (tags->rhs_format || tags->lhs_format || !kp_take_window(text, &self->window) ||
+static bool parse(const char **text, kp_op *op) {
+  convolution *self = op->state;
+  if (!kp_take_window(text, &self->window) ||
       !kp_take_number(text, ",channels=", &self->channels) ||
       !kp_take_number(text, ",filters=", &self->format.n) ||
       !kp_take_number(text, ",groups=", &self->groups) ||
@@ -142,41 +134,36 @@ static bool check_other_parts(const convolution *op, const kp_tensor *inputs, kp
   return true;
 }
 
-static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
-                         kp_error *error) {
+static bool plan(const void *state, kp_call *call, kp_error *error) {
   const convolution *op = state;
+  call->row_axes = !op->has_residual && op->part_count == 1;
   const size_t values = op->filter_bytes / kp_element_bytes(op->format.precision);
-  if (inputs[1].rank != 1 || (size_t)inputs[1].dims[0] != values) {
+  if (!kp_is_vector(&call->inputs[1], values)) {
     return kp_fail(error, "the packed filter must be a flat array of %zu values", values);
   }
-  if (op->has_bias && (inputs[2].rank != 1 || (size_t)inputs[2].dims[0] != op->format.n)) {
+  if (op->has_bias && !kp_is_vector(&call->inputs[2], op->format.n)) {
     return kp_fail(error, "the bias must have shape (%zu,)", op->format.n);
   }
   kp_shape convolved;
-  if (!check_image(op, kp_tensor_axes(&inputs[0]), op->has_residual ? &convolved : output, error) ||
-      !check_other_parts(op, inputs, error)) {
+  if (!check_image(op, kp_tensor_axes(call->inputs),
+                   op->has_residual ? &convolved : &call->outputs->shape, error) ||
+      !check_other_parts(op, call->inputs, error)) {
     return false;
   }
   return !op->has_residual ||
-         kp_broadcast(kp_axes_of(&convolved), kp_tensor_axes(&inputs[residual_index(op)]),
-                      output) ||
+         kp_plan_residual(kp_axes_of(&convolved), &call->inputs[residual_index(op)], call) ||
          kp_fail(error, "the added tensor does not broadcast against the convolution");
 }
 
-static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
+static bool infer_shapes(const void *state, const kp_tensor *inputs, kp_result *outputs) {
+  static const int64_t unknown[] = {KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN};
   const convolution *op = state;
-  kp_shape x = {op->window.rank + 2, {KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN}}, convolved;
-  if (inputs[0].rank == x.rank) x = inputs[0];
-  convolved_shape(op, kp_axes_of(&x), op->has_residual ? &convolved : output);
-  const kp_shape *residual = &inputs[residual_index(op)];
+  const size_t rank = op->window.rank + 2;
+  kp_shape convolved, *output = &outputs->shape;
+  convolved_shape(op, (kp_axes){rank, inputs[0].rank == rank ? inputs[0].dims : unknown},
+                  op->has_residual ? &convolved : output);
   return !op->has_residual ||
-         (residual->rank && kp_broadcast(kp_axes_of(&convolved), kp_axes_of(residual), output));
-}
-
-static bool counts_rows(const void *state, const kp_tensor *inputs, size_t axis) {
-  (void)inputs;
-  const convolution *op = state;
-  return axis == 0 && !op->has_residual && op->part_count == 1;
+         kp_infer_residual(kp_axes_of(&convolved), &inputs[residual_index(op)], output);
 }
 
 /* The layer's shapes, for an x that has been checked. */
@@ -194,31 +181,7 @@ static kp_conv layer_of(const convolution *op, kp_axes x) {
   return conv;
 }
 
-static kp_status convolve(const kp_conv *conv, const kp_executor *executor, kp_trace *trace) {
-  const kp_tiling tiling = kp_plan_tiling(conv, kp_choose_form(conv), kp_this_machine()->l2);
-  return kp_convolve(conv, &tiling, executor, trace);
-}
-
-/* The slow way, for a residual of another shape than the convolution's. */
-static kp_status convolve_then_broadcast(kp_conv conv, kp_axes convolved, const kp_tensor *residual,
-                                         kp_axes result, const kp_call *call, kp_trace *trace) {
-  const kp_conv_activation activation = conv.activation;
-  conv.y = malloc(kp_values(convolved) * sizeof *conv.y);
-  if (!conv.y) return KP_NO_MEMORY;
-  conv.residual = NULL;
-  conv.activation = (kp_conv_activation){0};
-  const kp_status status = convolve(&conv, call->executor, trace);
-  if (status == KP_OK) {
-    kp_add_broadcast(conv.y, convolved, residual->data, kp_tensor_axes(residual), call->output,
-                     result);
-    kp_conv_activate(activation, call->output, kp_values(result));
-  }
-  free(conv.y);
-  return status;
-}
-
-static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
-                     kp_trace *trace) {
+static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
   const convolution *op = state;
   const kp_tensor *inputs = call->inputs;
   const kp_tensor *residual = op->has_residual ? &inputs[residual_index(op)] : NULL;
@@ -228,30 +191,32 @@ static kp_status run(const void *state, const kp_call *call, const kp_shape *sha
   }
   conv.filter.data = inputs[1].data;
   conv.bias = op->has_bias ? inputs[2].data : NULL;
-  conv.residual = residual ? residual->data : NULL;
-  conv.y = call->output;
+  const bool adds_later = residual && call->scratch_bytes;
+  conv.residual = residual && !adds_later ? residual->data : NULL;
+  conv.y = adds_later ? call->scratch : call->outputs->data;
+  if (adds_later) conv.activation.kind = KP_NO_ACTIVATION;
 
   kp_trace unread;
   if (!trace) trace = &unread;
   const size_t pixels = conv.images * conv.rows.output * conv.columns.output;
   *trace = (kp_trace){"conv", NULL, pixels, op->format.k, op->format.n};
-  const size_t size = kp_values(kp_axes_of(shape));
-  if (size == 0) return KP_OK;
-  if (!residual || (kp_values(kp_tensor_axes(residual)) == size && pixels * conv.filters == size)) {
-    return convolve(&conv, call->executor, trace);
+  if (kp_values(kp_axes_of(&call->outputs->shape)) == 0) return KP_OK;
+  const kp_tiling tiling = kp_plan_tiling(&conv, kp_choose_form(&conv), kp_this_machine()->l2);
+  const kp_status status = kp_convolve(&conv, &tiling, call->executor, trace);
+  if (adds_later && status == KP_OK) {
+    kp_shape convolved;
+    convolved_shape(op, kp_tensor_axes(inputs), &convolved);
+    kp_add_residual(kp_axes_of(&convolved), residual, op->activation, call);
   }
-  kp_shape convolved;
-  convolved_shape(op, kp_tensor_axes(&inputs[0]), &convolved);
-  return convolve_then_broadcast(conv, kp_axes_of(&convolved), residual, kp_axes_of(shape), call,
-                                 trace);
+  return status;
 }
 
-const kp_op_kind kp_conv_kind = {"conv", parse, output_shape, infer_shape, counts_rows, run};
+const kp_op_kind kp_conv_kind = {"conv", sizeof(convolution), parse, plan, infer_shapes, run};
 
 bool kp_plan_conv(const kp_op *op, const kp_shape *x, size_t buffer_bytes, size_t lanes,
                   kp_conv_plan *plan, kp_error *error) {
   if (op->kind != &kp_conv_kind) return kp_fail(error, "the op is no convolution");
-  const convolution *self = (const void *)&op->state;
+  const convolution *self = op->state;
   kp_shape convolved;
   size_t size = 0;
   if (!kp_count_values(kp_axes_of(x), &size)) return kp_fail(error, "the input is too large");
@@ -262,7 +227,7 @@ bool kp_plan_conv(const kp_op *op, const kp_shape *x, size_t buffer_bytes, size_
   const kp_tiling tiling = kp_plan_tiling(&conv, kp_choose_form(&conv), buffer_bytes);
   const size_t held_filters = kp_largest_part(tiling.filters);
   const double residual = self->has_residual ? (double)kp_values(kp_axes_of(&convolved)) : 0;
-  *plan = (kp_conv_plan){kp_conv_form_names[tiling.form],
+  *plan = (kp_conv_plan){kp_conv_methods[tiling.form].name,
                          kp_largest_part(tiling.images),
                          kp_largest_part(tiling.rows),
                          kp_largest_part(tiling.columns),

@@ -1,29 +1,12 @@
 /* activation(x @ w + bias + residual), or the same with w on the left, with NumPy's broadcasting.
  * The inputs are (x, weight[, bias][, residual]); kpgemm/_ops/matmul.py describes the tags. */
-#include <stdlib.h>
+#include "ops/matmul.h"
 
 #include "driver/product.h"
 #include "formats/format.h"
-#include "kernels/basic/basic.h"
-#include "ops/kind.h"
+#include "ops/residual.h"
 
-typedef struct {
-  kp_format format;
-  kp_activation activation;
-  kp_shape stack;
-  size_t matrix_bytes, weight_values;
-  bool transposed, has_bias, has_residual;
-  bool takes_sizes; /* version 2: k, n and the stack come from a last input, (0, *stack, k, n) */
-} matmul;
-
-static bool take_layout(const kp_tags *tags, kp_layout *layout) {
-  if (!tags->rhs_format == !tags->lhs_format) return false;
-  const char *text = tags->rhs_format ? tags->rhs_format : tags->lhs_format;
-  size_t position = 0;
-  if (!kp_take_name(&text, kp_layout_names, KP_LAYOUTS, &position) || *text) return false;
-  *layout = (kp_layout)position;
-  return (*layout == KP_K4M4) == !tags->rhs_format;
-}
+typedef kp_matmul_op matmul;
 
 static void take_stack(const char **text, kp_shape *stack) {
   size_t size = 0;
@@ -46,12 +29,12 @@ static bool measure(matmul *op) {
   return true;
 }
 
-static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
-  matmul *self = KP_STATE(op, matmul);
+static bool parse(const char **text, kp_op *op) {
+  matmul *self = op->state;
   kp_format *format = &self->format;
   self->takes_sizes = op->version == 2;
-  if (!take_layout(tags, &format->layout) ||
-      !(self->takes_sizes ||
+  format->layout = op->layout;
+  if (!(self->takes_sizes ||
         (kp_take_number(text, ",k=", &format->k) && kp_take_number(text, ",n=", &format->n))) ||
       !kp_take_precision(text, op->version, &format->precision)) {
     return false;
@@ -65,7 +48,7 @@ static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
   if (self->has_bias) kp_add_input(op, KP_FLOAT32);
   if (self->has_residual) kp_add_input(op, KP_FLOAT32);
   if (self->takes_sizes) kp_add_input(op, KP_FLOAT32);
-  return kp_take_activation(text, &self->activation) && measure(self);
+  return kp_take_activation(text, KP_ACTIVATIONS, &self->activation) && measure(self);
 }
 
 static bool is_left(const matmul *op) { return op->format.layout == KP_K4M4; }
@@ -108,23 +91,22 @@ static inline bool product_shape(const matmul *op, kp_axes x, kp_shape *product)
 }
 
 static bool check_constants(const matmul *op, const kp_tensor *inputs, kp_error *error) {
-  if (inputs[1].rank != 1 || (size_t)inputs[1].dims[0] != op->weight_values) {
+  if (!kp_is_vector(&inputs[1], op->weight_values)) {
     return kp_fail(error, "the packed weight must be a flat array of %zu values",
                    op->weight_values);
   }
-  if (op->has_bias && (inputs[2].rank != 1 || (size_t)inputs[2].dims[0] != op->format.n)) {
+  if (op->has_bias && !kp_is_vector(&inputs[2], op->format.n)) {
     return kp_fail(error, "the bias must have shape (%zu,)", op->format.n);
   }
   return true;
 }
 
-static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
-                         kp_error *error) {
+static bool plan(const void *state, kp_call *call, kp_error *error) {
   matmul sized;
-  const matmul *op = with_sizes(state, inputs, &sized);
+  const matmul *op = with_sizes(state, call->inputs, &sized);
   if (!op) return kp_fail(error, "the last input must have shape (0, ..., k, n)");
-  if (!check_constants(op, inputs, error)) return false;
-  const kp_axes x = kp_tensor_axes(&inputs[0]);
+  if (!check_constants(op, call->inputs, error)) return false;
+  const kp_axes x = kp_tensor_axes(call->inputs);
   if (x.rank < 1 + (size_t)op->transposed) return kp_fail(error, "the input has too few axes");
   const size_t k = (size_t)operand_of(op, x).k;
   if (k != op->format.k) {
@@ -132,32 +114,25 @@ static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *o
                    op->format.k);
   }
   kp_shape product;
-  if (!product_shape(op, x, op->has_residual ? &product : output)) {
+  if (!product_shape(op, x, op->has_residual ? &product : &call->outputs->shape)) {
     return kp_fail(error, "the input's batch axes do not broadcast against the weight's");
   }
+  if (x.rank > 1 && !op->stack.rank && !op->has_residual && !op->transposed) {
+    const uint64_t depth_axis = (uint64_t)1 << (x.rank - (is_left(op) ? 2 : 1));
+    call->row_axes = (((uint64_t)1 << x.rank) - 1) & ~depth_axis;
+  }
   return !op->has_residual ||
-         kp_broadcast(kp_axes_of(&product), kp_tensor_axes(&inputs[residual_index(op)]), output) ||
+         kp_plan_residual(kp_axes_of(&product), &call->inputs[residual_index(op)], call) ||
          kp_fail(error, "the added tensor does not broadcast against the product");
 }
 
-static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
+static bool infer_shapes(const void *state, const kp_tensor *inputs, kp_result *outputs) {
   const matmul *op = state;
-  kp_shape product;
-  if (op->takes_sizes || inputs[0].rank == 0 ||
-      !product_shape(op, kp_axes_of(&inputs[0]), op->has_residual ? &product : output)) {
-    return false;
-  }
-  const kp_shape *residual = &inputs[residual_index(op)];
-  return !op->has_residual ||
-         (residual->rank && kp_broadcast(kp_axes_of(&product), kp_axes_of(residual), output));
-}
-
-static bool counts_rows(const void *state, const kp_tensor *inputs, size_t axis) {
-  matmul sized;
-  const matmul *op = with_sizes(state, inputs, &sized);
-  const size_t rank = inputs[0].rank;
-  return op && !op->stack.rank && !op->has_residual && !op->transposed && rank >= 2 &&
-         axis != rank - (is_left(op) ? 2 : 1);
+  kp_shape product, *output = &outputs->shape;
+  return !op->takes_sizes && inputs[0].rank &&
+         product_shape(op, kp_tensor_axes(inputs), op->has_residual ? &product : output) &&
+         (!op->has_residual ||
+          kp_infer_residual(kp_axes_of(&product), &inputs[residual_index(op)], output));
 }
 
 /* What running needs beside the op. */
@@ -165,7 +140,6 @@ typedef struct {
   const matmul *op;
   const kp_call *call;
   kp_shape product;
-  size_t product_size;
   const kp_method *ran;
 } job;
 
@@ -197,26 +171,7 @@ static kp_status multiply_batch(job *work, kp_product all) {
   return KP_OK;
 }
 
-/* The slow way, for a residual of another shape than the product's. */
-static kp_status multiply_then_broadcast(job *work, kp_product all, kp_axes result) {
-  float *output = all.y, *product = calloc(work->product_size, sizeof *product);
-  if (!product) return KP_NO_MEMORY;
-  const float *residual = all.residual;
-  all.y = product;
-  all.residual = NULL;
-  all.activation = KP_NO_ACTIVATION;
-  const kp_status status = multiply_batch(work, all);
-  if (status == KP_OK) {
-    kp_add_broadcast(product, kp_axes_of(&work->product), residual,
-                     kp_tensor_axes(&work->call->inputs[residual_index(work->op)]), output, result);
-    kp_basic()->activate(work->op->activation, output, kp_values(result));
-  }
-  free(product);
-  return status;
-}
-
-static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
-                     kp_trace *trace) {
+static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
   const kp_tensor *inputs = call->inputs;
   matmul sized;
   job work; /* clearing its shape would take longer than a small product */
@@ -224,28 +179,25 @@ static kp_status run(const void *state, const kp_call *call, const kp_shape *sha
   work.call = call;
   work.ran = NULL;
   if (!op || !product_shape(op, kp_tensor_axes(&inputs[0]), &work.product)) return KP_BAD_SIZE;
-  work.product_size = kp_values(kp_axes_of(&work.product));
   const kp_tensor *residual = op->has_residual ? &inputs[residual_index(op)] : NULL;
-  const kp_product all = {.x = inputs[0].data,
-                          .x_transposed = op->transposed,
-                          .y = call->output,
-                          .bias = op->has_bias ? inputs[2].data : NULL,
-                          .residual = residual ? residual->data : NULL,
-                          .activation = op->activation,
-                          .executor = call->executor};
-  const size_t size = kp_values(kp_axes_of(shape));
-  const bool fits_tiles =
-      !residual || (kp_values(kp_tensor_axes(residual)) == size && work.product_size == size);
-  kp_status status = KP_OK;
-  if (size) {
-    status = fits_tiles ? multiply_batch(&work, all)
-                        : multiply_then_broadcast(&work, all, kp_axes_of(shape));
-  }
+  const bool adds_later = residual && call->scratch_bytes;
+  const kp_product all = {
+      .x = inputs[0].data,
+      .x_transposed = op->transposed,
+      .y = adds_later ? call->scratch : call->outputs->data,
+      .bias = op->has_bias ? inputs[2].data : NULL,
+      .residual = residual && !adds_later ? residual->data : NULL,
+      .activation = adds_later ? KP_NO_ACTIVATION : (kp_activation)op->activation.kind,
+      .executor = call->executor};
+  const kp_status status =
+      kp_values(kp_axes_of(&call->outputs->shape)) ? multiply_batch(&work, all) : KP_OK;
+  if (adds_later && status == KP_OK)
+    kp_add_residual(kp_axes_of(&work.product), residual, op->activation, call);
   if (trace) {
-    const size_t rows = op->format.n ? work.product_size / op->format.n : 0;
+    const size_t rows = op->format.n ? kp_values(kp_axes_of(&work.product)) / op->format.n : 0;
     *trace = kp_product_trace(&op->format, rows, work.ran);
   }
   return status;
 }
 
-const kp_op_kind kp_matmul_kind = {"matmul", parse, output_shape, infer_shape, counts_rows, run};
+const kp_op_kind kp_matmul_kind = {"matmul", sizeof(matmul), parse, plan, infer_shapes, run};

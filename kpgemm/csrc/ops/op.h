@@ -1,4 +1,4 @@
-/* A tagged op as every host runs it: parse the tags, find the output's shape, run. Hosts know no
+/* A tagged op as every host runs it: parse the tags, plan, run. Hosts know no
  * kind of op. Tags and shapes come from an untrusted model, so nothing is read before it is
  * checked. */
 #ifndef KPGEMM_OPS_OP_H
@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-enum { KP_MAX_RANK = 32, KP_MAX_INPUTS = 13 };
+enum { KP_MAX_RANK = 32, KP_MAX_INPUTS = 16 };
 
 typedef struct {
   size_t rank;
@@ -37,43 +37,50 @@ typedef struct {
   const char *rhs_format, *lhs_format, *spec;
 } kp_tags;
 
-/* Plain data: a host may copy it. The output is one float32 tensor. */
 typedef struct {
   const struct kp_op_kind *kind;
   int version;
-  size_t input_count;
+  kp_layout layout; /* of a product's weight; the tags of other kinds name none */
+  size_t input_count, output_count;
   kp_dtype input_types[KP_MAX_INPUTS];
-  union {
-    uint64_t alignment;
-    char bytes[512];
-  } state; /* the kind's own */
+  void *state; /* the kind's own, of any size; it is freed with the op */
 } kp_op;
 
+/* An output: float32, dense and row-major. It overlaps no other tensor. */
+typedef struct {
+  kp_shape shape;
+  float *data;
+} kp_result;
+
+/* One run of an op. The host gives the inputs and an array for the results, and asks for a plan.
+ * It then lends the memory that the plan calls for: each result's data, and the scratch. */
 typedef struct {
   const kp_tensor *inputs;
   size_t input_count;
-  float *output;               /* overlaps no input */
-  const kp_executor *executor; /* or NULL */
-  const kp_shape *shape;       /* what kp_op_output_shape gave for these very inputs */
+  kp_result *outputs;
+  size_t output_count;
   const char *host, *name;     /* for KPGEMM_VERBOSE; the op's name may be NULL */
+  const kp_executor *executor; /* or NULL */
+  void *scratch;               /* shared by the op's tasks; it starts on a cache line */
+  /* The rest of the plan. */
+  size_t scratch_bytes;
+  /* A bit for each axis of the first input that only counts rows, so that padding along it cannot
+   * reach a real row. Every output has the same axis. */
+  uint64_t row_axes;
 } kp_call;
 
-/* Where a function takes `error`, it describes the fault there and returns false. */
+/* Where a function takes `error`, it describes the fault there and returns false or NULL. */
 
-bool kp_op_parse(const kp_tags *tags, kp_op *op, kp_error *error);
+/* The caller releases the op with free(). */
+kp_op *kp_op_parse(const kp_tags *tags, kp_error *error);
 
-/* Checks the inputs and gives the output's shape. Reads no data. */
-bool kp_op_output_shape(const kp_op *op, const kp_tensor *inputs, size_t input_count,
-                        kp_shape *output, kp_error *error);
+/* Checks the inputs, and fills in the outputs' shapes and the rest of the plan. Reads no data. */
+bool kp_op_plan(const kp_op *op, kp_call *call, kp_error *error);
 
-/* The same from the op's `input_count` partly unknown shapes. False if even the rank is unknown. */
-bool kp_op_infer_shape(const kp_op *op, const kp_shape *inputs, kp_shape *output);
+/* The outputs' shapes, from inputs whose shapes are partly unknown. False if even a rank is. */
+bool kp_op_infer_shapes(const kp_op *op, const kp_tensor *inputs, kp_result *outputs);
 
-/* Whether this axis of the first input only counts rows, so that padding along it cannot reach a
- * real row. The output then has the same axis. The inputs have been checked. */
-bool kp_op_counts_rows(const kp_op *op, const kp_tensor *inputs, size_t axis);
-
-/* Fills the output, and prints one KPGEMM_VERBOSE line. */
+/* Fills the outputs of a call that was planned, and prints one KPGEMM_VERBOSE line. */
 bool kp_op_run(const kp_op *op, const kp_call *call, kp_error *error);
 
 #ifdef __cplusplus

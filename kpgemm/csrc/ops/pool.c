@@ -13,11 +13,10 @@ typedef struct {
   kp_window window;
 } pool;
 
-static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
-  pool *self = KP_STATE(op, pool);
+static bool parse(const char **text, kp_op *op) {
+  pool *self = op->state;
   kp_add_input(op, KP_FLOAT32);
   self->is_max = kp_take_word(text, ",mode=max");
-  if (tags->rhs_format || tags->lhs_format) return false;
   if (!self->is_max && !kp_take_word(text, ",mode=average")) return false;
   self->is_global = kp_take_word(text, ",global");
   if (self->is_global) return true;
@@ -51,11 +50,12 @@ static bool is_smaller_than_window(const pool *op, kp_axes x) {
          columns.first + (ptrdiff_t)kp_extent(&columns) > (ptrdiff_t)ends[1];
 }
 
-static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
-                         kp_error *error) {
+static bool plan(const void *state, kp_call *call, kp_error *error) {
   const pool *op = state;
-  const kp_axes x = kp_tensor_axes(&inputs[0]);
+  call->row_axes = 1;
+  const kp_axes x = kp_tensor_axes(call->inputs);
   if (!takes_rank(op, x.rank)) return kp_fail(error, "the pool cannot take %zu axes", x.rank);
+  kp_shape *output = &call->outputs->shape;
   pooled_shape(op, x, output);
   if (op->is_global) return true;
   if (!kp_check_window(&op->window, x.dims + 1, error)) return false;
@@ -66,15 +66,10 @@ static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *o
   return true;
 }
 
-static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
+static bool infer_shapes(const void *state, const kp_tensor *inputs, kp_result *outputs) {
   if (!takes_rank(state, inputs[0].rank)) return false;
-  pooled_shape(state, kp_axes_of(&inputs[0]), output);
+  pooled_shape(state, kp_tensor_axes(inputs), &outputs->shape);
   return true;
-}
-
-static bool counts_rows(const void *state, const kp_tensor *inputs, size_t axis) {
-  (void)state, (void)inputs;
-  return axis == 0;
 }
 
 typedef struct {
@@ -83,7 +78,7 @@ typedef struct {
   float *y;
   kp_axis rows, columns;
   size_t padded_ends[2];
-  size_t channels, pixels, tasks;
+  size_t channels, pixels;
 } job;
 
 /* The taps that an average divides by. */
@@ -126,26 +121,27 @@ static void pool_row(const job *work, size_t line, kp_range outputs) {
   }
 }
 
-static void run_task(void *arg, size_t task) {
+static kp_status run_pixels(void *arg, kp_range pixels, void *scratch) {
+  (void)scratch;
   const job *work = arg;
   const size_t width = work->columns.output;
-  const kp_range pixels = kp_share_of(work->pixels, work->tasks, task);
   for (size_t line = pixels.begin / width; line * width < pixels.end; line++) {
     pool_row(work, line, kp_part_of_line(pixels, line, width));
   }
+  return KP_OK;
 }
 
 static kp_axis whole_axis(int64_t size) {
   return (kp_axis){(size_t)size, 1, (size_t)size, 1, 1, 0};
 }
 
-static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
-                     kp_trace *trace) {
+static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
+  const kp_shape *shape = &call->outputs->shape;
   const pool *op = state;
   const kp_tensor *x = &call->inputs[0];
   job work = {.op = op,
               .x = x->data,
-              .y = call->output,
+              .y = call->outputs->data,
               .channels = (size_t)x->dims[x->rank - 1],
               .pixels = kp_values((kp_axes){shape->rank - 1, shape->dims})};
   if (op->is_global) {
@@ -161,9 +157,8 @@ static kp_status run(const void *state, const kp_call *call, const kp_shape *sha
   }
   if (!work.pixels || !work.channels) return KP_OK;
   const double values = (double)work.pixels * (double)taps * (double)work.channels;
-  work.tasks = kp_min(kp_task_count(call->executor, WORK_OF_VALUE * values), work.pixels);
-  kp_run_tasks(call->executor, work.tasks, run_task, &work);
-  return KP_OK;
+  const size_t tasks = kp_task_count(call->executor, WORK_OF_VALUE * values);
+  return kp_share_out(call->executor, tasks, work.pixels, 0, run_pixels, &work);
 }
 
-const kp_op_kind kp_pool_kind = {"pool", parse, output_shape, infer_shape, counts_rows, run};
+const kp_op_kind kp_pool_kind = {"pool", sizeof(pool), parse, plan, infer_shapes, run};

@@ -15,12 +15,11 @@ typedef struct {
   size_t rank, scales[KP_MOST_IMAGE_AXES];
 } resize;
 
-static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
+static bool parse(const char **text, kp_op *op) {
   static const char *const names[MODES] = {"nearest", "linear", "linear-corners"};
-  resize *self = KP_STATE(op, resize);
+  resize *self = op->state;
   size_t mode = 0;
   kp_add_input(op, KP_FLOAT32);
-  if (tags->rhs_format || tags->lhs_format) return false;
   if (!kp_take(text, ",mode=") || !kp_take_name(text, names, MODES, &mode)) return false;
   self->mode = (resize_mode)mode;
   self->rank = kp_take_sizes(text, ",scales=", 1, KP_MOST_IMAGE_AXES, self->scales);
@@ -39,19 +38,14 @@ static bool resized_shape(const resize *op, kp_axes x, kp_shape *output) {
   return true;
 }
 
-static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
-                         kp_error *error) {
-  return resized_shape(state, kp_tensor_axes(&inputs[0]), output) ||
-         kp_fail(error, "the resize cannot take %zu axes", inputs[0].rank);
+static bool plan(const void *state, kp_call *call, kp_error *error) {
+  call->row_axes = 1;
+  return resized_shape(state, kp_tensor_axes(call->inputs), &call->outputs->shape) ||
+         kp_fail(error, "the resize cannot take %zu axes", call->inputs[0].rank);
 }
 
-static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
-  return resized_shape(state, kp_axes_of(&inputs[0]), output);
-}
-
-static bool counts_rows(const void *state, const kp_tensor *inputs, size_t axis) {
-  (void)state, (void)inputs;
-  return axis == 0;
+static bool infer_shapes(const void *state, const kp_tensor *inputs, kp_result *outputs) {
+  return resized_shape(state, kp_tensor_axes(inputs), &outputs->shape);
 }
 
 typedef struct {
@@ -79,7 +73,7 @@ typedef struct {
   const float *x;
   float *y;
   scaled_axis rows, columns;
-  size_t channels, pixels, tasks;
+  size_t channels, pixels;
 } job;
 
 static void resize_row(const job *work, size_t line, kp_range outputs) {
@@ -106,22 +100,23 @@ static void resize_row(const job *work, size_t line, kp_range outputs) {
   }
 }
 
-static void run_task(void *arg, size_t task) {
+static kp_status run_pixels(void *arg, kp_range pixels, void *scratch) {
+  (void)scratch;
   const job *work = arg;
   const size_t width = work->columns.input * work->columns.scale;
-  const kp_range pixels = kp_share_of(work->pixels, work->tasks, task);
   for (size_t line = pixels.begin / width; line * width < pixels.end; line++) {
     resize_row(work, line, kp_part_of_line(pixels, line, width));
   }
+  return KP_OK;
 }
 
-static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
-                     kp_trace *trace) {
+static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
+  const kp_shape *shape = &call->outputs->shape;
   const resize *op = state;
   const int64_t *dims = call->inputs[0].dims;
   job work = {.mode = op->mode,
               .x = call->inputs[0].data,
-              .y = call->output,
+              .y = call->outputs->data,
               .rows = {1, 1},
               .columns = {(size_t)dims[op->rank], op->scales[op->rank - 1]},
               .channels = (size_t)dims[op->rank + 1],
@@ -134,9 +129,8 @@ static kp_status run(const void *state, const kp_call *call, const kp_shape *sha
   }
   if (!work.pixels || !work.channels) return KP_OK;
   const double values = (double)work.pixels * (double)work.channels;
-  work.tasks = kp_min(kp_task_count(call->executor, WORK_OF_VALUE * values), work.pixels);
-  kp_run_tasks(call->executor, work.tasks, run_task, &work);
-  return KP_OK;
+  const size_t tasks = kp_task_count(call->executor, WORK_OF_VALUE * values);
+  return kp_share_out(call->executor, tasks, work.pixels, 0, run_pixels, &work);
 }
 
-const kp_op_kind kp_resize_kind = {"resize", parse, output_shape, infer_shape, counts_rows, run};
+const kp_op_kind kp_resize_kind = {"resize", sizeof(resize), parse, plan, infer_shapes, run};

@@ -13,12 +13,11 @@ typedef struct {
   kp_heads x;
 } rotary;
 
-static bool parse(const kp_tags *tags, const char **text, kp_op *op) {
-  rotary *r = KP_STATE(op, rotary);
+static bool parse(const char **text, kp_op *op) {
+  rotary *r = op->state;
   size_t heads = 0;
   for (size_t i = 0; i < INPUTS; i++) kp_add_input(op, KP_FLOAT32);
-  if (tags->rhs_format || tags->lhs_format || !kp_take_size(text, ",heads=", &heads) ||
-      !kp_take_size(text, ",size=", &r->form.size) ||
+  if (!kp_take_size(text, ",heads=", &heads) || !kp_take_size(text, ",size=", &r->form.size) ||
       !kp_take_size(text, ",rotated=", &r->form.rotated) ||
       !kp_take_heads(text, ",x=", heads, r->form.size, &r->x)) {
     return false;
@@ -33,25 +32,24 @@ static kp_shape shape_of(const rotary *r, kp_axes x, size_t features) {
                      (int64_t)features}};
 }
 
-static bool output_shape(const void *state, const kp_tensor *inputs, kp_shape *output,
-                         kp_error *error) {
+static bool plan(const void *state, kp_call *call, kp_error *error) {
   const rotary *r = state;
-  const kp_axes x = kp_tensor_axes(&inputs[X]);
+  const kp_axes x = kp_tensor_axes(&call->inputs[X]);
   if (!kp_check_heads(&r->x, x, "x", error)) return false;
   const kp_shape turned = shape_of(r, x, r->form.rotated);
   for (size_t i = COSINES; i <= SINES; i++) {
-    const kp_axes table = kp_tensor_axes(&inputs[i]);
+    const kp_axes table = kp_tensor_axes(&call->inputs[i]);
     if (kp_from_end(table, 0) != turned.dims[3] || !kp_broadcasts_to_heads(table, turned.dims)) {
       return kp_fail(error, "the cosines or sines do not broadcast to the rotated features");
     }
   }
-  *output = shape_of(r, x, r->form.size);
+  call->outputs->shape = shape_of(r, x, r->form.size);
   return true;
 }
 
-static bool infer_shape(const void *state, const kp_shape *inputs, kp_shape *output) {
+static bool infer_shapes(const void *state, const kp_tensor *inputs, kp_result *outputs) {
   const rotary *r = state;
-  *output = shape_of(r, kp_axes_of(&inputs[X]), r->form.size);
+  outputs->shape = shape_of(r, kp_tensor_axes(&inputs[X]), r->form.size);
   return true;
 }
 
@@ -59,14 +57,14 @@ typedef struct {
   const rotary *rotary;
   kp_head_tensor inputs[INPUTS];
   float *y;
-  size_t planes, length, tasks; /* a plane is one head of one sequence */
+  size_t planes, length; /* a plane is one head of one sequence */
 } rotary_work;
 
-static void run_task(void *arg, size_t index) {
+static kp_status run_planes(void *arg, kp_range planes, void *scratch) {
+  (void)scratch;
   const rotary_work *work = arg;
   const rotary *r = work->rotary;
   const kp_rowwise_kernels *kernels = KP_BEST(kp_this_machine(), kp_rowwise);
-  const kp_range planes = kp_share_of(work->planes, work->tasks, index);
   for (size_t plane = planes.begin; plane < planes.end; plane++) {
     const size_t batch = plane / r->x.count, head = plane % r->x.count;
     for (size_t row = 0; row < work->length; row++) {
@@ -76,10 +74,11 @@ static void run_task(void *arg, size_t index) {
                       work->y + (((plane * work->length) + row) * r->form.size));
     }
   }
+  return KP_OK;
 }
 
-static kp_status run(const void *state, const kp_call *call, const kp_shape *shape,
-                     kp_trace *trace) {
+static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
+  const kp_shape *shape = &call->outputs->shape;
   const rotary *r = state;
   const size_t values = kp_values(kp_axes_of(shape));
   if (trace) *trace = (kp_trace){"rotary", NULL, values / r->form.size, 1, r->form.size};
@@ -88,16 +87,11 @@ static kp_status run(const void *state, const kp_call *call, const kp_shape *sha
       .rotary = r,
       .inputs = {kp_view_heads(&r->x, &call->inputs[X]), kp_view_broadcast(&call->inputs[COSINES]),
                  kp_view_broadcast(&call->inputs[SINES])},
-      .y = call->output,
+      .y = call->outputs->data,
       .planes = (size_t)shape->dims[0] * r->x.count,
       .length = (size_t)shape->dims[2]};
-  work.tasks = kp_min(kp_task_count(call->executor, (double)values * VALUE_WORK), work.planes);
-  kp_run_tasks(call->executor, work.tasks, run_task, &work);
-  return KP_OK;
+  const size_t tasks = kp_task_count(call->executor, (double)values * VALUE_WORK);
+  return kp_share_out(call->executor, tasks, work.planes, 0, run_planes, &work);
 }
 
-const kp_op_kind kp_rotary_kind = {.name = "rotary",
-                                   .parse = parse,
-                                   .output_shape = output_shape,
-                                   .infer_shape = infer_shape,
-                                   .run = run};
+const kp_op_kind kp_rotary_kind = {"rotary", sizeof(rotary), parse, plan, infer_shapes, run};

@@ -73,16 +73,15 @@ static inline size_t kp_source_index(kp_axes source, kp_axes result, size_t inde
   return position;
 }
 
-/* sum = a + b, where both broadcast to the shape of the sum, which is not empty. */
-static inline void kp_add_broadcast(const float *a, kp_axes a_shape, const float *b,
-                                    kp_axes b_shape, float *sum, kp_axes shape) {
-  const size_t row = (size_t)kp_from_end(shape, 0), size = kp_values(shape);
-  const size_t a_step = kp_from_end(a_shape, 0) != 1, b_step = kp_from_end(b_shape, 0) != 1;
-  for (size_t start = 0; start < size; start += row) {
-    const float *left = a + kp_source_index(a_shape, shape, start);
-    const float *right = b + kp_source_index(b_shape, shape, start);
-    for (size_t i = 0; i < row; i++) sum[start + i] = left[i * a_step] + right[i * b_step];
-  }
+/* x with another size along its last axis. False if it has no axis. */
+static inline bool kp_with_last_axis(kp_axes x, size_t size, kp_shape *result) {
+  result->rank = x.rank;
+  for (size_t i = 0; i < x.rank; i++) result->dims[i] = i + 1 < x.rank ? x.dims[i] : (int64_t)size;
+  return x.rank > 0;
+}
+
+static inline bool kp_is_vector(const kp_tensor *tensor, size_t size) {
+  return tensor->rank == 1 && (size_t)tensor->dims[0] == size;
 }
 
 #endif

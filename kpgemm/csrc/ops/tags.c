@@ -3,11 +3,10 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "driver/product.h"
 #include "formats/format.h"
 
-static const char *const ACTIVATION_NAMES[KP_ACTIVATIONS] = {"none",    "relu", "gelu", "gelu-tanh",
-                                                             "sigmoid", "tanh", "silu"};
+static const char *const ACTIVATION_NAMES[] = {"none", "relu", "gelu",  "gelu-tanh",  "sigmoid",
+                                               "tanh", "silu", "relu6", "hard-swish", "leaky-relu"};
 
 bool kp_take(const char **text, const char *prefix) {
   const size_t length = strlen(prefix);
@@ -61,10 +60,10 @@ bool kp_take_precision(const char **text, int version, kp_precision *precision) 
   return false;
 }
 
-bool kp_take_activation(const char **text, kp_activation *activation) {
+bool kp_take_activation(const char **text, size_t kinds, kp_nonlinearity *activation) {
   if (!kp_take(text, ",activation=")) return true;
   size_t position = 0;
-  if (!kp_take_name(text, ACTIVATION_NAMES, KP_ACTIVATIONS, &position)) return false;
-  *activation = (kp_activation)position;
+  if (!kp_take_name(text, ACTIVATION_NAMES, kinds, &position)) return false;
+  activation->kind = (unsigned)position;
   return position != KP_NO_ACTIVATION;
 }

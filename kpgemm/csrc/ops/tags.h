@@ -2,7 +2,7 @@
 #ifndef KPGEMM_OPS_TAGS_H
 #define KPGEMM_OPS_TAGS_H
 
-#include "kpgemm.h"
+#include "kernels/output.h"
 
 bool kp_take(const char **text, const char *prefix);
 
@@ -21,7 +21,7 @@ bool kp_take_float(const char **text, const char *prefix, float *value);
 /* ",precision=NAME", for a precision that this format version has. */
 bool kp_take_precision(const char **text, int version, kp_precision *precision);
 
-/* ",activation=NAME". Its absence is no fault, and leaves `activation` as it is. */
-bool kp_take_activation(const char **text, kp_activation *activation);
+/* ",activation=NAME", among the first `kinds`. Its absence is no fault. */
+bool kp_take_activation(const char **text, size_t kinds, kp_nonlinearity *activation);
 
 #endif

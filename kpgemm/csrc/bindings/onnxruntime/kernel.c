@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/scratch.h"
 #include "pool.h"
 #include "types.h"
 
@@ -12,7 +13,7 @@ typedef struct {
 
 typedef struct {
   const kp_ort *ort;
-  kp_op op;
+  kp_op *op;
   kp_ort_census census;
   /* Asking for a shape allocates, so that of a constant input is read once. */
   bool is_constant[KP_MAX_INPUTS];
@@ -28,7 +29,7 @@ static OrtStatus *read_type_info(const kp_ort *ort, const OrtTensorTypeAndShapeI
                                  tensor_type *type) {
   ONNXTensorElementDataType element;
   RETURN_IF_FAILED(ort->GetTensorElementType(info, &element));
-  type->dtype = kp_ort_dtype(element);
+  type->dtype = kp_dtype_in(KP_IN_ONNX, (int)element);
   RETURN_IF_FAILED(ort->GetDimensionsCount(info, &type->shape.rank));
   if (type->shape.rank > KP_MAX_RANK)
     return refuse(ort, "an input has more axes than KPGEMM takes");
@@ -49,7 +50,7 @@ static OrtStatus *borrow_type(const kp_ort *ort, const OrtValue *value, const vo
   ONNXTensorElementDataType element;
   RETURN_IF_FAILED(ort->GetTensorElementTypeAndShapeDataReference(value, &element, &tensor->dims,
                                                                   &tensor->rank));
-  tensor->dtype = kp_ort_dtype(element);
+  tensor->dtype = kp_dtype_in(KP_IN_ONNX, (int)element);
   tensor->data = data;
   return NULL;
 }
@@ -63,19 +64,20 @@ OrtStatus *kp_ort_create_kernel(const OrtCustomOp *type, const OrtApi *api,
                                 const OrtKernelInfo *info, void **created) {
   (void)api;
   const kp_ort *ort = ((const kp_ort_type *)type)->ort;
-  kp_op op;
-  kp_error error;
-  if (!kp_ort_read_tags(read_tag, info, type, &op, &error)) {
-    return refuse(ort, error.text);
-  }
   size_t name_size = 0;
   RETURN_IF_FAILED(ort->KernelInfo_GetNodeName(info, NULL, &name_size));
+  kp_error error;
+  kp_op *op = kp_ort_read_tags(read_tag, info, (const kp_ort_type *)type, &error);
+  if (!op) return refuse(ort, error.text);
   kernel *self = calloc(1, sizeof *self + name_size + 1);
-  if (!self) return ort->CreateStatus(ORT_FAIL, kp_status_message(KP_NO_MEMORY));
+  if (!self) {
+    free(op);
+    return ort->CreateStatus(ORT_FAIL, kp_status_message(KP_NO_MEMORY));
+  }
   self->ort = ort;
   self->op = op;
   (void)succeeded(ort, ort->KernelInfo_GetNodeName(info, self->name, &name_size));
-  for (size_t i = 0; i < op.input_count; i++) {
+  for (size_t i = 0; i < op->input_count; i++) {
     int is_constant = 0;
     const OrtValue *value;
     self->is_constant[i] =
@@ -106,31 +108,44 @@ static OrtStatus *read_input(const kernel *self, const OrtKernelContext *context
   return NULL;
 }
 
+static OrtStatus *allocate(const kp_ort *ort, OrtKernelContext *context, size_t index,
+                           kp_result *output) {
+  OrtValue *value;
+  RETURN_IF_FAILED(
+      ort->KernelContext_GetOutput(context, index, output->shape.dims, output->shape.rank, &value));
+  if (!value) return refuse(ort, "an output is missing");
+  return ort->GetTensorMutableData(value, (void **)&output->data);
+}
+
 OrtStatus *kp_ort_compute(void *state, OrtKernelContext *context) {
   kernel *self = state;
   const kp_ort *ort = self->ort;
-  size_t count = 0;
-  RETURN_IF_FAILED(ort->KernelContext_GetInputCount(context, &count));
-  if (count > KP_MAX_INPUTS) return refuse(ort, "the op has too many inputs");
   tensor_type types[KP_MAX_INPUTS];
   kp_tensor inputs[KP_MAX_INPUTS];
-  for (size_t i = 0; i < count; i++) {
+  kp_result outputs[self->op->output_count];
+  kp_call call = {.inputs = inputs, .outputs = outputs, .host = "onnxruntime", .name = self->name};
+  RETURN_IF_FAILED(ort->KernelContext_GetInputCount(context, &call.input_count));
+  RETURN_IF_FAILED(ort->KernelContext_GetOutputCount(context, &call.output_count));
+  if (call.input_count > KP_MAX_INPUTS) return refuse(ort, "the op has too many inputs");
+  for (size_t i = 0; i < call.input_count; i++) {
     RETURN_IF_FAILED(read_input(self, context, i, &types[i], &inputs[i]));
   }
-
-  kp_shape shape;
   kp_error error;
-  if (!kp_op_output_shape(&self->op, inputs, count, &shape, &error)) return refuse(ort, error.text);
-  OrtValue *output;
-  void *data;
-  RETURN_IF_FAILED(ort->KernelContext_GetOutput(context, 0, shape.dims, shape.rank, &output));
-  if (!output) return refuse(ort, "the output is missing");
-  RETURN_IF_FAILED(ort->GetTensorMutableData(output, &data));
+  if (!kp_op_plan(self->op, &call, &error)) return refuse(ort, error.text);
+  for (size_t i = 0; i < call.output_count; i++)
+    RETURN_IF_FAILED(allocate(ort, context, i, &outputs[i]));
 
   kp_ort_pool pool = {ort, context, &self->census};
-  kp_executor executor = kp_ort_executor(&pool);
-  const kp_call call = {inputs, count, data, &executor, &shape, "onnxruntime", self->name};
-  return kp_op_run(&self->op, &call, &error) ? NULL : refuse(ort, error.text);
+  const kp_executor executor = kp_ort_executor(&pool);
+  kp_scratch scratch;
+  call.executor = &executor;
+  call.scratch = kp_take_scratch(&scratch, call.scratch_bytes);
+  const bool ran = kp_op_run(self->op, &call, &error);
+  kp_free_scratch(&scratch);
+  return ran ? NULL : refuse(ort, error.text);
 }
 
-void kp_ort_destroy_kernel(void *state) { free(state); }
+void kp_ort_destroy_kernel(void *state) {
+  if (state) free(((kernel *)state)->op);
+  free(state);
+}

@@ -10,12 +10,14 @@
 
 #define DOMAIN "kpgemm"
 
+enum { TYPES = KP_ORT_NAMED_TYPES + KP_ORT_NUMBERED_TYPES };
+
 /* One ONNX Runtime that has loaded us. Its sessions keep pointers into this, so it is never freed.
  */
 typedef struct host {
   kp_ort ort;
   OrtCustomOpDomain *domain;
-  kp_ort_type types[KP_ORT_TYPES];
+  kp_ort_type types[TYPES];
   struct host *next;
 } host;
 
@@ -41,8 +43,8 @@ static const char *cpu_provider(const OrtCustomOp *type) {
 
 static ONNXTensorElementDataType input_element(const OrtCustomOp *type, size_t index) {
   if (is_numbered(type)) return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-  return index == 1 ? ((const kp_ort_type *)type)->weight_element
-                    : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
+  const kp_dtype dtype = index == 1 ? ((const kp_ort_type *)type)->weight_type : KP_FLOAT32;
+  return (ONNXTensorElementDataType)KP_TYPES[dtype].codes[KP_IN_ONNX];
 }
 
 static ONNXTensorElementDataType output_element(const OrtCustomOp *type, size_t index) {
@@ -50,13 +52,9 @@ static ONNXTensorElementDataType output_element(const OrtCustomOp *type, size_t 
   return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
 }
 
-static OrtCustomOpInputOutputCharacteristic required(const OrtCustomOp *type, size_t index) {
-  (void)type, (void)index;
-  return INPUT_OUTPUT_REQUIRED;
-}
-
-static OrtCustomOpInputOutputCharacteristic input_arity(const OrtCustomOp *type, size_t index) {
-  return is_numbered(type) ? INPUT_OUTPUT_VARIADIC : required(type, index);
+static OrtCustomOpInputOutputCharacteristic arity(const OrtCustomOp *type, size_t index) {
+  (void)index;
+  return is_numbered(type) ? INPUT_OUTPUT_VARIADIC : INPUT_OUTPUT_REQUIRED;
 }
 
 static OrtMemType default_memory(const OrtCustomOp *type, size_t index) {
@@ -64,7 +62,7 @@ static OrtMemType default_memory(const OrtCustomOp *type, size_t index) {
   return OrtMemTypeDefault;
 }
 
-static int one_at_least(const OrtCustomOp *type) {
+static int one(const OrtCustomOp *type) {
   (void)type;
   return 1;
 }
@@ -75,7 +73,11 @@ static int of_mixed_types(const OrtCustomOp *type) {
 }
 
 static void define(size_t index, kp_ort_type *type) {
-  kp_ort_describe_type(index, type);
+  if (index < KP_ORT_NAMED_TYPES) {
+    kp_ort_describe_named_type(index, type);
+  } else {
+    (void)snprintf(type->name, KP_ORT_NAME_SIZE, "Call%zu", index - KP_ORT_NAMED_TYPES);
+  }
   type->base = (OrtCustomOp){
       .version = KP_ORT_API_VERSION,
       .GetName = name_of,
@@ -84,11 +86,13 @@ static void define(size_t index, kp_ort_type *type) {
       .GetInputTypeCount = input_count,
       .GetOutputType = output_element,
       .GetOutputTypeCount = output_count,
-      .GetInputCharacteristic = input_arity,
-      .GetOutputCharacteristic = required,
+      .GetInputCharacteristic = arity,
+      .GetOutputCharacteristic = arity,
       .GetInputMemoryType = default_memory,
-      .GetVariadicInputMinArity = one_at_least,
+      .GetVariadicInputMinArity = one,
       .GetVariadicInputHomogeneity = of_mixed_types,
+      .GetVariadicOutputMinArity = one,
+      .GetVariadicOutputHomogeneity = one,
       .CreateKernelV2 = kp_ort_create_kernel,
       .KernelComputeV2 = kp_ort_compute,
       .KernelDestroy = kp_ort_destroy_kernel,
@@ -113,7 +117,7 @@ static void find_functions(const OrtApiBase *base, kp_ort *ort) {
 
 static OrtStatus *create_domain(host *own) {
   RETURN_IF_FAILED(own->ort.CreateCustomOpDomain(DOMAIN, &own->domain));
-  for (size_t i = 0; i < KP_ORT_TYPES; i++) {
+  for (size_t i = 0; i < TYPES; i++) {
     define(i, &own->types[i]);
     own->types[i].ort = &own->ort;
     RETURN_IF_FAILED(own->ort.CustomOpDomain_Add(own->domain, &own->types[i].base));

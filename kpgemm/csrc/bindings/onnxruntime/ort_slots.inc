@@ -18,6 +18,7 @@ SLOT(65, OrtStatus *, GetTensorTypeAndShape, const OrtValue *, OrtTensorTypeAndS
 SLOT(87, OrtStatus *, KernelInfoGetAttribute_string, const OrtKernelInfo *, const char *, char *,
      size_t *)
 SLOT(88, OrtStatus *, KernelContext_GetInputCount, const OrtKernelContext *, size_t *)
+SLOT(89, OrtStatus *, KernelContext_GetOutputCount, const OrtKernelContext *, size_t *)
 SLOT(90, OrtStatus *, KernelContext_GetInput, const OrtKernelContext *, size_t, const OrtValue **)
 SLOT(91, OrtStatus *, KernelContext_GetOutput, OrtKernelContext *, size_t, const int64_t *, size_t,
      OrtValue **)

@@ -28,12 +28,7 @@ typedef enum { OrtMemTypeDefault = 0 } OrtMemType;
 typedef enum {
   ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED = 0,
   ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT = 1,
-  ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8 = 3,
-  ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16 = 4,
-  ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16 = 5,
-  ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL = 9,
-  ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16 = 10,
-} ONNXTensorElementDataType;
+} ONNXTensorElementDataType; /* base/types.h has the others */
 
 typedef struct {
   const OrtApi *(*GetApi)(uint32_t version);
@@ -56,7 +51,8 @@ struct OrtCustomOp {
   OrtMemType (*GetInputMemoryType)(const OrtCustomOp *, size_t);
   int (*GetVariadicInputMinArity)(const OrtCustomOp *);
   int (*GetVariadicInputHomogeneity)(const OrtCustomOp *);
-  void *for_variadic_outputs[2];
+  int (*GetVariadicOutputMinArity)(const OrtCustomOp *);
+  int (*GetVariadicOutputHomogeneity)(const OrtCustomOp *);
   OrtStatus *(*CreateKernelV2)(const OrtCustomOp *, const OrtApi *, const OrtKernelInfo *, void **);
   OrtStatus *(*KernelComputeV2)(void *, OrtKernelContext *);
   OrtStatus *(*InferOutputShapeFn)(const OrtCustomOp *, OrtShapeInferContext *);

@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "types.h"
@@ -65,20 +66,32 @@ static bool read_tag(const kp_ort *ort, const void *context, const char *name, c
          succeeded(ort, ort->ReadOpAttr(attribute, ORT_OP_ATTR_STRING, text, size, &length));
 }
 
-OrtStatus *kp_ort_infer_shape(const OrtCustomOp *type, OrtShapeInferContext *context) {
-  const kp_ort *ort = ((const kp_ort_type *)type)->ort;
-  kp_op op;
-  kp_error error;
-  if (!kp_ort_read_tags(read_tag, context, type, &op, &error)) return NULL;
-  symbol_table symbols = {0};
-  kp_shape inputs[KP_MAX_INPUTS], shape;
-  for (size_t i = 0; i < op.input_count; i++) read_input(ort, context, i, &symbols, &inputs[i]);
-  if (!kp_op_infer_shape(&op, inputs, &shape)) return NULL;
-
+static OrtStatus *claim_shape(const kp_ort *ort, const kp_op *op, OrtShapeInferContext *context) {
+  symbol_table symbols;
+  symbols.count = 0;
+  kp_shape shapes[KP_MAX_INPUTS];
+  kp_tensor inputs[KP_MAX_INPUTS];
+  for (size_t i = 0; i < op->input_count; i++) {
+    read_input(ort, context, i, &symbols, &shapes[i]);
+    inputs[i] = (kp_tensor){op->input_types[i], shapes[i].rank, shapes[i].dims, NULL};
+  }
+  kp_result outputs[op->output_count];
+  if (!kp_op_infer_shapes(op, inputs, outputs)) return NULL;
+  /* Only the first output is sure to exist. The host does not tell how many a node has, and older
+   * releases abort at a claim about one that a damaged node lacks. */
   OrtTensorTypeAndShapeInfo *info;
   RETURN_IF_FAILED(ort->CreateTensorTypeAndShapeInfo(&info));
-  OrtStatus *status = describe(ort, shape, &symbols, info);
+  OrtStatus *status = describe(ort, outputs[0].shape, &symbols, info);
   if (!status) status = ort->ShapeInferContext_SetOutputTypeShape(context, 0, info);
   ort->ReleaseTensorTypeAndShapeInfo(info);
+  return status;
+}
+
+OrtStatus *kp_ort_infer_shape(const OrtCustomOp *type, OrtShapeInferContext *context) {
+  const kp_ort_type *own = (const kp_ort_type *)type;
+  kp_error error;
+  kp_op *op = kp_ort_read_tags(read_tag, context, own, &error);
+  OrtStatus *status = op ? claim_shape(own->ort, op, context) : NULL;
+  free(op);
   return status;
 }

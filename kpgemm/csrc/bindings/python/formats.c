@@ -1,7 +1,7 @@
 /* The table of precisions, and packing, for Python. */
 #include "module.h"
 
-#include "formats/integer.h"
+#include "formats/format.h"
 
 static PyObject *raise_status(kp_status status) {
   if (status == KP_NO_MEMORY) return PyErr_NoMemory();
@@ -22,16 +22,11 @@ int kp_format_of(PyObject *tuple, void *address) {
 }
 
 static PyObject *precisions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
-  static const char *const names[KP_DTYPES] = {[KP_FLOAT32] = "float32",
-                                               [KP_FLOAT16] = "float16",
-                                               [KP_BFLOAT16] = "bfloat16",
-                                               [KP_SINT8] = "int8",
-                                               [KP_SINT16] = "int16"};
   PyObject *rows = PyTuple_New((Py_ssize_t)kp_precision_count);
   for (size_t i = 0; rows && i < kp_precision_count; i++) {
     const kp_precision_row *each = &kp_precisions[i];
-    PyObject *row = Py_BuildValue("s(siO)", each->name, names[each->storage->dtype], each->version,
-                                  each->any_layout ? Py_True : Py_False);
+    PyObject *row = Py_BuildValue("s(siO)", each->name, KP_TYPES[each->storage->dtype].name,
+                                  each->version, each->any_layout ? Py_True : Py_False);
     if (!row || PyTuple_SetItem(rows, (Py_ssize_t)i, row) != 0) Py_CLEAR(rows);
   }
   return rows;
@@ -40,13 +35,14 @@ static PyObject *precisions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arg
 static PyObject *packed_values(PyObject *Py_UNUSED(module), PyObject *tuple) {
   kp_format format;
   if (!kp_format_of(tuple, &format)) return NULL;
-  return PyLong_FromSize_t(kp_precisions[format.precision].storage->values(format.k, format.n));
+  return PyLong_FromSize_t(kp_precisions[format.precision].storage->values(&format));
 }
 
 static PyObject *integer_segments(PyObject *Py_UNUSED(module), PyObject *tuple) {
   kp_format format;
   if (!kp_format_of(tuple, &format)) return NULL;
-  const kp_segments shape = kp_segments_of(kp_element_bytes(format.precision), format.k, format.n);
+  kp_segments shape;
+  kp_find_segments(&format, &shape);
   return Py_BuildValue("nnn", shape.count, shape.depth, shape.columns);
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/flags.h"
+#include "base/scratch.h"
 #include "ops/op.h"
 #include "pool.h"
 
@@ -19,43 +20,39 @@ static PyObject *raise_error(const kp_error *error) {
   return NULL;
 }
 
-static void free_op(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsule, OP_CAPSULE)); }
+static void free_op(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, OP_CAPSULE)); }
 
 static PyObject *parse_op(PyObject *Py_UNUSED(module), PyObject *args) {
   kp_tags tags;
   if (!PyArg_ParseTuple(args, "zzz", &tags.rhs_format, &tags.lhs_format, &tags.spec)) return NULL;
-  kp_op *op = PyMem_Malloc(sizeof *op);
-  if (!op) return PyErr_NoMemory();
   kp_error error;
-  PyObject *capsule =
-      kp_op_parse(&tags, op, &error) ? PyCapsule_New(op, OP_CAPSULE, free_op) : raise_error(&error);
-  if (!capsule) PyMem_Free(op);
+  kp_op *op = kp_op_parse(&tags, &error);
+  PyObject *capsule = op ? PyCapsule_New(op, OP_CAPSULE, free_op) : raise_error(&error);
+  if (!capsule) free(op);
   return capsule;
 }
 
-/* The buffers of one call: the inputs, then the output. */
+/* The buffers that one call holds: the inputs, then the outputs. */
 typedef struct {
   size_t count;
-  Py_buffer views[KP_MAX_INPUTS + 1];
-  kp_tensor tensors[KP_MAX_INPUTS + 1];
+  Py_buffer *views;
 } operands;
 
-/* NumPy has no bfloat16, so its bits come as uint16. */
 static kp_dtype dtype_of(const Py_buffer *view) {
-  static const char codes[KP_DTYPES] = {[KP_FLOAT32] = 'f', [KP_FLOAT16] = 'e', [KP_BFLOAT16] = 'H',
-                                        [KP_SINT8] = 'b',   [KP_SINT16] = 'h',  [KP_BOOL] = '?'};
   const char *code = view->format + strspn(view->format, PY_LITTLE_ENDIAN ? "=<" : "=>");
-  const char *found = *code && !code[1] ? memchr(codes, *code, sizeof codes) : NULL;
-  if (!found || (view->len && (uintptr_t)view->buf % (uintptr_t)view->itemsize))
-    return KP_OTHER_TYPE;
-  return (kp_dtype)(found - codes);
+  if (!*code || code[1]) return KP_OTHER_TYPE;
+  const kp_dtype dtype = kp_dtype_in(KP_IN_PYTHON, *code == 'q' ? 'l' : *code); /* both are int64 */
+  const size_t bytes = kp_dtype_bytes(dtype);
+  const bool is_aligned = !view->len || ((uintptr_t)view->buf & (bytes - 1)) == 0;
+  return is_aligned && (size_t)view->itemsize == bytes ? dtype : KP_OTHER_TYPE;
 }
 
-static bool add_operand(operands *held, PyObject *array, int flags) {
+static bool hold(operands *held, PyObject *array, int flags, kp_tensor *tensor) {
   _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "shapes are passed as they are");
   Py_buffer *view = &held->views[held->count];
   if (PyObject_GetBuffer(array, view, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) return false;
-  held->tensors[held->count++] =
+  held->count++;
+  *tensor =
       (kp_tensor){dtype_of(view), (size_t)view->ndim, (const int64_t *)view->shape, view->buf};
   return true;
 }
@@ -72,56 +69,61 @@ static PyObject *new_array(const kp_shape *shape) {
   return array;
 }
 
-/* Whether the last operand is float32 of this shape, and shares no memory with the others. */
-static bool output_is_usable(const operands *held, const kp_shape *shape) {
+/* The array must be float32 of the output's shape, and share no memory with the other operands. */
+static bool hold_output(operands *held, PyObject *array, kp_result *output) {
+  kp_tensor tensor;
+  if (!hold(held, array, PyBUF_WRITABLE, &tensor)) return false;
   const Py_buffer *y = &held->views[held->count - 1];
-  if (held->tensors[held->count - 1].dtype != KP_FLOAT32 || (size_t)y->ndim != shape->rank) {
-    return false;
+  bool usable = tensor.dtype == KP_FLOAT32 && tensor.rank == output->shape.rank;
+  for (size_t i = 0; usable && i < tensor.rank; i++)
+    usable = tensor.dims[i] == output->shape.dims[i];
+  for (const Py_buffer *other = held->views; usable && other < y; other++) {
+    const uintptr_t a = (uintptr_t)other->buf, b = (uintptr_t)y->buf;
+    usable = a >= b + (size_t)y->len || b >= a + (size_t)other->len;
   }
-  for (size_t i = 0; i < shape->rank; i++) {
-    if (y->shape[i] != shape->dims[i]) return false;
+  output->data = y->buf;
+  if (!usable)
+    PyErr_SetString(PyExc_ValueError, "the output has another type or shape, or overlaps an input");
+  return usable;
+}
+
+/* One array, or a tuple of several. `out`, unless it is None, serves as the first. */
+static PyObject *hold_outputs(operands *held, PyObject *out, const kp_call *call) {
+  PyObject *all = call->output_count > 1 ? PyTuple_New((Py_ssize_t)call->output_count) : NULL;
+  for (size_t i = 0; i < call->output_count && (all || call->output_count == 1); i++) {
+    PyObject *array = i || out == Py_None ? new_array(&call->outputs[i].shape) : Py_NewRef(out);
+    if (array && !hold_output(held, array, &call->outputs[i])) Py_CLEAR(array);
+    if (!all) return array;
+    if (!array || PyTuple_SetItem(all, (Py_ssize_t)i, array) != 0) Py_CLEAR(all);
   }
-  for (const Py_buffer *input = held->views; input < y; input++) {
-    uintptr_t a = (uintptr_t)input->buf, b = (uintptr_t)y->buf;
-    if (a < b + (size_t)y->len && b < a + (size_t)input->len) return false;
-  }
-  return true;
+  return all;
 }
 
 /* The square of an op's rough work: for a product, (m k)(k n)(m n). Sizes are counted as floats. */
-static double squared_work(const operands *held) {
-  const double first = (double)held->views[0].len / 4;
-  const double second = held->count > 2 ? (double)held->views[1].len / 4 : first;
-  return first * second * (double)held->views[held->count - 1].len / 4;
+static double squared_work(const Py_buffer *views, size_t inputs) {
+  const double first = (double)views[0].len / 4,
+               second = inputs > 1 ? (double)views[1].len / 4 : first;
+  return first * second * (double)views[inputs].len / 4;
 }
 
-static bool fill(const kp_op *op, operands *held, PyObject *result, const kp_shape *shape,
-                 size_t threads) {
-  const size_t input_count = held->count;
-  if (!add_operand(held, result, PyBUF_WRITABLE)) return false;
-  if (!output_is_usable(held, shape)) {
-    PyErr_SetString(PyExc_ValueError, "the output has another type or shape, or overlaps an input");
-    return false;
-  }
-  const double work = squared_work(held);
+static PyObject *run_on(const kp_op *op, kp_call call, operands *held, PyObject *out,
+                        size_t threads) {
+  kp_error error;
+  if (!kp_op_plan(op, &call, &error)) return raise_error(&error);
+  PyObject *result = hold_outputs(held, out, &call);
+  if (!result) return NULL;
+  const double work = squared_work(held->views, call.input_count);
   PyThreadState *state = work < TINY_WORK * TINY_WORK ? NULL : PyEval_SaveThread();
   const kp_executor pool = kp_pool_executor(work < LONE_WORK * LONE_WORK ? 1 : threads);
-  const kp_call call = {held->tensors, input_count, held->views[input_count].buf, &pool, shape,
-                        "numpy",       NULL};
-  kp_error error;
+  kp_scratch scratch;
+  call.executor = &pool;
+  call.scratch = kp_take_scratch(&scratch, call.scratch_bytes);
   const bool ran = kp_op_run(op, &call, &error);
+  kp_free_scratch(&scratch);
   if (state) PyEval_RestoreThread(state);
-  return ran || raise_error(&error);
-}
-
-static PyObject *run_on(const kp_op *op, operands *held, PyObject *out, size_t threads) {
-  kp_shape shape;
-  kp_error error;
-  if (!kp_op_output_shape(op, held->tensors, held->count, &shape, &error))
-    return raise_error(&error);
-  PyObject *result = out == Py_None ? new_array(&shape) : Py_NewRef(out);
-  if (result && !fill(op, held, result, &shape, threads)) Py_CLEAR(result);
-  return result;
+  if (ran) return result;
+  Py_DECREF(result);
+  return raise_error(&error);
 }
 
 /* Copies nothing: an array that is strided, unaligned or of another type is a ValueError. */
@@ -134,12 +136,17 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssiz
   const size_t threads = op ? PyLong_AsSize_t(args[THREADS]) : 0;
   if (!op || PyErr_Occurred()) return NULL;
 
-  operands held;
-  held.count = 0;
+  kp_tensor inputs[KP_MAX_INPUTS];
+  kp_result outputs[op->output_count];
+  Py_buffer views[KP_MAX_INPUTS + op->output_count];
+  const kp_call call = {inputs, (size_t)(count - INPUTS), outputs, op->output_count,
+                        .host = "numpy"};
+  operands held = {0, views};
   bool usable = true;
-  for (Py_ssize_t i = INPUTS; usable && i < count; i++) usable = add_operand(&held, args[i], 0);
-  PyObject *result = usable ? run_on(op, &held, args[OUT], threads) : NULL;
-  while (held.count) PyBuffer_Release(&held.views[--held.count]);
+  for (size_t i = 0; usable && i < call.input_count; i++)
+    usable = hold(&held, args[INPUTS + i], 0, &inputs[i]);
+  PyObject *result = usable ? run_on(op, call, &held, args[OUT], threads) : NULL;
+  while (held.count) PyBuffer_Release(&views[--held.count]);
   return result;
 }
 

@@ -1,6 +1,8 @@
 /* Questions about this machine, for `inspect`, `doctor` and the benchmarks. */
 #include "module.h"
 
+#include <stdlib.h>
+
 #include "driver/product.h"
 #include "kernels/basic/basic.h"
 #include "ops/conv.h"
@@ -39,11 +41,13 @@ static PyObject *conv_tiling(PyObject *Py_UNUSED(module), PyObject *args) {
     return NULL;
   }
   x.rank = (size_t)PyTuple_Size(dims);
-  kp_op op;
   kp_conv_plan plan;
   kp_error error;
-  if (!kp_op_parse(&tags, &op, &error) ||
-      !kp_plan_conv(&op, &x, buffer_bytes > 0 ? (size_t)buffer_bytes : 0, lanes, &plan, &error)) {
+  kp_op *op = kp_op_parse(&tags, &error);
+  const bool planned =
+      op && kp_plan_conv(op, &x, buffer_bytes > 0 ? (size_t)buffer_bytes : 0, lanes, &plan, &error);
+  free(op);
+  if (!planned) {
     PyErr_SetString(PyExc_ValueError, error.text);
     return NULL;
   }

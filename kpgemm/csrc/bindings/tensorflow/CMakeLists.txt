@@ -1,6 +1,6 @@
 # `annc-opt build-xla` compiles these on the user's machine, against their TensorFlow.
 set(xla_sources bindings/xla/extension.cc bindings/xla/interface.h bindings/tensorflow/lend.h
-                ops/op.h base/types.h include/kpgemm.h)
+                ops/op.h base/scratch.h base/types.h include/kpgemm.h)
 set(xla_stamp "")
 foreach(name IN LISTS xla_sources)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/../../${name})

@@ -4,7 +4,7 @@
 #include "bindings/tensorflow/host.h"
 #include "bindings/tensorflow/lend.h"
 #include "bindings/tensorflow/plugin.h"
-#include "ops/op.h"
+#include "bindings/xla/interface.h"
 
 namespace kpgemm {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 constexpr char kSelector[] = "\x82\x01\x0d\x5a\x0b\x0a\x09kpgemm.v1";
 
 struct Node {
-  kp_op op;
+  Op op;
   std::string name;
 };
 
@@ -26,39 +26,19 @@ void Reject(const Status &status, const char *reason) {
   tf.TF_SetStatus(status.get(), TF_INVALID_ARGUMENT, (std::string("kpgemm: ") + reason).c_str());
 }
 
-kp_dtype ElementType(const TF_Tensor *tensor) {
-  switch (tf.TF_TensorType(tensor)) {
-    case TF_FLOAT:
-      return KP_FLOAT32;
-    case TF_HALF:
-      return KP_FLOAT16;
-    case TF_BFLOAT16:
-      return KP_BFLOAT16;
-    case TF_INT8:
-      return KP_SINT8;
-    case TF_INT16:
-      return KP_SINT16;
-    case TF_BOOL:
-      return KP_BOOL;
-    default:
-      return KP_OTHER_TYPE;
-  }
-}
-
 // A tensor with more axes than `dims` holds is refused by the core, from its rank alone.
 kp_tensor View(const TF_Tensor *tensor, int64_t (&dims)[KP_MAX_RANK]) {
   int rank = tf.TF_NumDims(tensor);
   for (int axis = 0; axis < std::min<int>(rank, KP_MAX_RANK); axis++) {
     dims[axis] = tf.TF_Dim(tensor, axis);
   }
-  return {ElementType(tensor), static_cast<size_t>(rank), dims, tf.TF_TensorData(tensor)};
+  return {kp_dtype_in(KP_IN_TENSORFLOW, tf.TF_TensorType(tensor)), static_cast<size_t>(rank), dims,
+          tf.TF_TensorData(tensor)};
 }
 
 void Run(const Node &node, TF_OpKernelContext *context, const Status &status) {
   int count = tf.TF_NumInputs(context);
-  if (count > KP_MAX_INPUTS || tf.TF_NumOutputs(context) > 1) {
-    return Reject(status, "the tagged call has too many inputs or outputs");
-  }
+  if (count > KP_MAX_INPUTS) return Reject(status, "the tagged call has too many inputs");
   Tensor held[KP_MAX_INPUTS];
   int64_t dims[KP_MAX_INPUTS][KP_MAX_RANK];
   kp_tensor inputs[KP_MAX_INPUTS];
@@ -70,22 +50,33 @@ void Run(const Node &node, TF_OpKernelContext *context, const Status &status) {
     inputs[i] = View(tensor, dims[i]);
   }
 
+  std::vector<kp_result> outputs(tf.TF_NumOutputs(context));
+  kp_call call{inputs,
+               static_cast<size_t>(count),
+               outputs.data(),
+               outputs.size(),
+               "tensorflow",
+               node.name.c_str(),
+               nullptr,
+               nullptr,
+               0,
+               0};
   kp_error error;
-  kp_shape shape;
-  if (!kp_op_output_shape(&node.op, inputs, count, &shape, &error))
-    return Reject(status, error.text);
-  size_t bytes = sizeof(float);
-  for (size_t axis = 0; axis < shape.rank; axis++) bytes *= shape.dims[axis];
-  Tensor output(tf.TF_AllocateOutput(context, 0, TF_FLOAT, shape.dims, static_cast<int>(shape.rank),
-                                     bytes, status.get()));
-  if (!Ok(status)) return;
+  if (!kp_op_plan(node.op.get(), &call, &error)) return Reject(status, error.text);
+  for (size_t i = 0; i < outputs.size(); i++) {
+    const kp_shape &shape = outputs[i].shape;
+    size_t bytes = sizeof(float);
+    for (size_t axis = 0; axis < shape.rank; axis++) bytes *= shape.dims[axis];
+    // The context keeps the memory after this handle is gone.
+    const Tensor output(tf.TF_AllocateOutput(context, static_cast<int>(i), TF_FLOAT, shape.dims,
+                                             static_cast<int>(shape.rank), bytes, status.get()));
+    if (!Ok(status)) return;
+    outputs[i].data = static_cast<float *>(tf.TF_TensorData(output.get()));
+  }
 
   EigenDevice device = tf.eigen_device ? *tf.eigen_device(context) : EigenDevice{nullptr, 1};
-  LentPool pool(device.pool, device.threads);
-  auto *y = static_cast<float *>(tf.TF_TensorData(output.get()));
-  const kp_call call{inputs,       static_cast<size_t>(count), y, pool.executor(), &shape,
-                     "tensorflow", node.name.c_str()};
-  if (!kp_op_run(&node.op, &call, &error)) Reject(status, error.text);
+  const LentPool pool(device.pool, device.threads);
+  if (!pool.RunOp(kp_op_run, node.op.get(), call, &error)) Reject(status, error.text);
 }
 
 void Compute(void *node, TF_OpKernelContext *context) {
@@ -107,9 +98,8 @@ void *Create(TF_OpKernelConstruction *node) {
   const auto spec = StringAttr(node, "_annc_spec");
   const kp_tags tags{Text(rhs), Text(lhs), Text(spec)};
   const TF_StringView name = tf.TF_OpKernelConstruction_GetName(node);
-  kp_op op;
   kp_error error;
-  if (kp_op_parse(&tags, &op, &error)) return new Node{op, {name.data, name.len}};
+  if (Op op{kp_op_parse(&tags, &error)}) return new Node{std::move(op), {name.data, name.len}};
   Status status = NewStatus();
   Reject(status, error.text);
   tf.TF_OpKernelConstruction_Failure(node, status.get());

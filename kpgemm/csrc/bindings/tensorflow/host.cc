@@ -61,7 +61,7 @@ std::string StringConstraint(const std::string &attr, const std::string &value) 
   return Constraint(attr, Field(2, value));
 }
 
-std::string TypeConstraint(const std::string &attr, std::initializer_list<TF_DataType> types) {
+std::string TypeConstraint(const std::string &attr, const std::vector<int> &types) {
   return Constraint(attr, Field(6, std::string(types.begin(), types.end())));
 }
 

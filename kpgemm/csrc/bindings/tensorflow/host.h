@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 struct TF_KernelBuilder;
 struct TF_OpKernelConstruction;
@@ -21,14 +22,7 @@ struct TF_StringView {
   size_t len;
 };
 enum TF_Code : int { TF_OK = 0, TF_INVALID_ARGUMENT = 3 };
-enum TF_DataType : int {
-  TF_FLOAT = 1,
-  TF_INT16 = 5,
-  TF_INT8 = 6,
-  TF_BOOL = 10,
-  TF_BFLOAT16 = 14,
-  TF_HALF = 19
-};
+enum TF_DataType : int { TF_FLOAT = 1 };  // base/types.h has the others
 
 namespace kpgemm {
 
@@ -66,7 +60,7 @@ std::optional<std::string> StringAttr(TF_OpKernelConstruction *node, const char 
 
 // Encoded pieces of a KernelDef.
 std::string StringConstraint(const std::string &attr, const std::string &value);
-std::string TypeConstraint(const std::string &attr, std::initializer_list<TF_DataType> types);
+std::string TypeConstraint(const std::string &attr, const std::vector<int> &types);
 
 struct Kernel {
   const char *name, *op, *device;

@@ -1,4 +1,4 @@
-// A kp_executor over a pool that can only schedule closures, as TensorFlow's and XLA's do.
+// What TensorFlow and XLA lend to a call: scratch, and a pool that can only schedule closures.
 #ifndef KPGEMM_BINDINGS_TENSORFLOW_LEND_H
 #define KPGEMM_BINDINGS_TENSORFLOW_LEND_H
 
@@ -10,7 +10,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "kpgemm.h"
+#include "base/scratch.h"
+#include "ops/op.h"
 
 namespace kpgemm {
 
@@ -56,7 +57,15 @@ class LentPool {
       : pool_(pool), executor_{Run, this, static_cast<size_t>(std::max<int64_t>(threads, 1))} {}
   LentPool(const LentPool &) = delete;
 
-  const kp_executor *executor() const { return executor_.threads > 1 ? &executor_ : nullptr; }
+  // Runs a planned call whose outputs have their memory. `run` is kp_op_run.
+  bool RunOp(decltype(&kp_op_run) run, const kp_op *op, kp_call call, kp_error *error) const {
+    kp_scratch scratch;
+    call.scratch = kp_take_scratch(&scratch, call.scratch_bytes);
+    call.executor = executor_.threads > 1 ? &executor_ : nullptr;
+    const bool ran = run(op, &call, error);
+    kp_free_scratch(&scratch);
+    return ran;
+  }
 
  private:
   static void Run(void *host, size_t count, kp_task task, void *arg) {

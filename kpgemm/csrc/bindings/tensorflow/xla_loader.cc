@@ -47,7 +47,7 @@ std::vector<std::string> Folders() {
 }
 
 std::optional<std::string> Load(const std::string &path) {
-  static constexpr Core kCore{kp_op_parse, kp_op_output_shape, kp_op_counts_rows, kp_op_run};
+  static constexpr Core kCore{kp_op_parse, kp_op_plan, kp_op_run};
   void *extension = dlopen(path.c_str(), RTLD_NOW);
   void *entry = extension ? dlsym(extension, "kpgemm_xla_register") : nullptr;
   if (!entry) return dlerror();

@@ -4,6 +4,7 @@
 
 #include "bindings/tensorflow/host.h"
 #include "bindings/tensorflow/plugin.h"
+#include "bindings/xla/interface.h"
 
 namespace kpgemm {
 namespace {
@@ -30,9 +31,8 @@ void Forward(void * /*kernel*/, TF_OpKernelContext *context) {
 void RegisterXlaWarning(const std::string &reason) {
   if (!tf.input || !tf.set_output) return;
   pending_warning = new std::string("XLA is running packed products on slow stock ops: " + reason);
-  Register({"KpgemmXlaWarning", "IdentityN", "XLA_CPU_JIT",
-            TypeConstraint("T", {TF_FLOAT, TF_HALF, TF_BFLOAT16, TF_INT8, TF_INT16, TF_BOOL}), 50,
-            Create, Forward, nullptr});
+  Register({"KpgemmXlaWarning", "IdentityN", "XLA_CPU_JIT", TypeConstraint("T", TensorFlowTypes()),
+            50, Create, Forward, nullptr});
 }
 
 }  // namespace kpgemm

@@ -1,6 +1,6 @@
 // Compiles a tagged op into one CustomCall. XLA inlines the op's function, which ends in the marker
-// IdentityN(reference, inputs...). Once the marker's first output no
-// longer comes from the reference, the whole stock body is dead code.
+// IdentityN(references..., inputs...), with a reference for each output. Once the marker's first
+// outputs no longer come from the references, the whole stock body is dead code.
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -29,34 +29,14 @@ namespace ffi = xla::ffi;
 constexpr char kTarget[] = "kpgemm";
 const Core *core = nullptr;
 
-// The FFI numbers its types as XLA does.
-kp_dtype ElementType(int type) {
-  switch (type) {
-    case xla::F32:
-      return KP_FLOAT32;
-    case xla::F16:
-      return KP_FLOAT16;
-    case xla::BF16:
-      return KP_BFLOAT16;
-    case xla::S8:
-      return KP_SINT8;
-    case xla::S16:
-      return KP_SINT16;
-    case xla::PRED:
-      return KP_BOOL;
-    default:
-      return KP_OTHER_TYPE;
-  }
-}
-
 // An empty tag is an absent one.
 struct Tags {
   std::string rhs_format, lhs_format, spec;
 
-  bool Parse(kp_op *op, kp_error *error) const {
+  Op Parse(kp_error *error) const {
     auto text = [](const std::string &tag) { return tag.empty() ? nullptr : tag.c_str(); };
     const kp_tags tags{text(rhs_format), text(lhs_format), text(spec)};
-    return core->parse(&tags, op, error);
+    return Op(core->parse(&tags, error));
   }
 
   // An MLIR dictionary. Tags that parse need no escaping, but a name may.
@@ -70,34 +50,46 @@ struct Tags {
 
 ffi::Error Execute(ffi::ThreadPool pool, std::string_view rhs_format, std::string_view lhs_format,
                    std::string_view spec, std::string_view name, ffi::RemainingArgs args,
-                   ffi::Result<ffi::Buffer<ffi::F32>> y) {
+                   ffi::RemainingRets results) {
   absl::InlinedVector<kp_tensor, KP_MAX_INPUTS> inputs;
   for (size_t i = 0; i < args.size(); i++) {
     ffi::AnyBuffer buffer = args.get<ffi::AnyBuffer>(i).value();
-    inputs.push_back({ElementType(static_cast<int>(buffer.element_type())),
+    // The FFI numbers its types as XLA does.
+    inputs.push_back({kp_dtype_in(KP_IN_XLA, static_cast<int>(buffer.element_type())),
                       buffer.dimensions().size(), buffer.dimensions().begin(),
                       buffer.untyped_data()});
   }
-  LentPool lent(&pool, pool.num_threads());
-  kp_op op;
   kp_error error;
-  kp_shape shape;
-  // A model may hold HLO of its own that names our target, so the result's shape is not trusted.
-  if (!Tags{std::string(rhs_format), std::string(lhs_format), std::string(spec)}.Parse(&op,
-                                                                                       &error) ||
-      !core->output_shape(&op, inputs.data(), inputs.size(), &shape, &error)) {
-    return ffi::Error::InvalidArgument(std::string("kpgemm: ") + error.text);
-  }
-  if (!(y->dimensions() == ffi::Span<const int64_t>(shape.dims, shape.rank))) {
-    return ffi::Error::InvalidArgument("kpgemm: the result has the wrong shape");
-  }
+  const Op op =
+      Tags{std::string(rhs_format), std::string(lhs_format), std::string(spec)}.Parse(&error);
   const std::string op_name(name);
-  const kp_call call{inputs.data(), inputs.size(), y->typed_data(), lent.executor(),
-                     &shape,        "xla",         op_name.c_str()};
-  if (!core->run(&op, &call, &error)) {
-    return ffi::Error::InvalidArgument(std::string("kpgemm: ") + error.text);
+  absl::InlinedVector<kp_result, 1> outputs(results.size());
+  kp_call call{inputs.data(),
+               inputs.size(),
+               outputs.data(),
+               outputs.size(),
+               "xla",
+               op_name.c_str(),
+               nullptr,
+               nullptr,
+               0,
+               0};
+  auto refuse = [](const char *text) {
+    return ffi::Error::InvalidArgument(std::string("kpgemm: ") + text);
+  };
+  if (!op || !core->plan(op.get(), &call, &error)) return refuse(error.text);
+  // A model may hold HLO of its own that names our target, so the results are not trusted.
+  for (size_t i = 0; i < outputs.size(); i++) {
+    const ffi::AnyBuffer y = *results.get<ffi::AnyBuffer>(i).value();
+    const kp_shape &shape = outputs[i].shape;
+    if (y.element_type() != ffi::F32 ||
+        !(y.dimensions() == ffi::Span<const int64_t>(shape.dims, shape.rank))) {
+      return refuse("a result has the wrong type or shape");
+    }
+    outputs[i].data = static_cast<float *>(y.untyped_data());
   }
-  return ffi::Error::Success();
+  const LentPool lent(&pool, pool.num_threads());
+  return lent.RunOp(core->run, op.get(), call, &error) ? ffi::Error::Success() : refuse(error.text);
 }
 
 XLA_FFI_DEFINE_HANDLER(kHandler, Execute,
@@ -108,7 +100,7 @@ XLA_FFI_DEFINE_HANDLER(kHandler, Execute,
                            .Attr<std::string_view>("spec")
                            .Attr<std::string_view>("name")
                            .RemainingArgs()
-                           .Ret<ffi::Buffer<ffi::F32>>());
+                           .RemainingRets());
 
 xla::Shape RowMajor(xla::PrimitiveType type, absl::Span<const int64_t> dims) {
   return xla::ShapeUtil::MakeShapeWithDescendingLayout(type, dims);
@@ -127,78 +119,110 @@ class Marker : public tensorflow::XlaOpKernel {
     read("_annc_rhs_format", &tags_.rhs_format);
     read("_annc_lhs_format", &tags_.lhs_format);
     kp_error error;
-    marked_ = read("_annc_spec", &tags_.spec) && tags_.Parse(&op_, &error);
+    if (read("_annc_spec", &tags_.spec)) op_ = tags_.Parse(&error);
   }
 
   void Compile(tensorflow::XlaOpKernelContext *context) override {
-    std::optional<xla::XlaOp> call = marked_ ? Call(context) : std::nullopt;
-    if (call) context->SetOutput(0, *call);
-    for (int i = call ? 1 : 0; i < context->num_inputs(); i++) {
-      context->op_kernel_context()->set_output(i, context->op_kernel_context()->input(i));
+    const std::vector<xla::XlaOp> results = op_ ? Call(context) : std::vector<xla::XlaOp>();
+    for (int i = 0; i < context->num_inputs(); i++) {
+      if (i < static_cast<int>(results.size())) {
+        context->SetOutput(i, results[i]);
+      } else {
+        context->op_kernel_context()->set_output(i, context->op_kernel_context()->input(i));
+      }
     }
   }
 
  private:
-  std::optional<xla::XlaOp> Call(tensorflow::XlaOpKernelContext *context) const {
+  // The op's outputs, or none if it is left to the references.
+  std::vector<xla::XlaOp> Call(tensorflow::XlaOpKernelContext *context) const {
+    const int first = static_cast<int>(op_->output_count);  // the position of the first input
     std::vector<xla::XlaOp> operands;
     std::vector<xla::Shape> shapes;
     std::vector<int64_t> dynamic_axes;
-    for (int i = 1; i < context->num_inputs(); i++) {
+    for (int i = first; i < context->num_inputs(); i++) {
       absl::StatusOr<xla::Shape> shape = context->InputXlaShape(i);
-      if (!shape.ok()) return std::nullopt;
+      if (!shape.ok() || !shape->IsArray()) return {};
       xla::XlaOp operand = context->Input(i);
       // A CustomCall takes no data-dependent size, so such rows are computed up to their bound.
       size_t rank = shape->dimensions().size();
       for (int axis = 0; axis < static_cast<int>(rank); axis++) {
         if (!shape->is_dynamic_dimension(axis)) continue;
-        if (i != 1) return std::nullopt;
+        if (i != first) return {};
         dynamic_axes.push_back(axis);
         operand = xla::RemoveDynamicDimension(operand, axis);
       }
       operands.push_back(operand);
       shapes.push_back(RowMajor(shape->element_type(), shape->dimensions()));
     }
+    const std::vector<xla::Shape> results = ResultShapes(context, shapes, dynamic_axes);
+    if (results.empty()) return {};
 
+    const xla::XlaOp call = xla::CustomCallWithLayout(
+        context->builder(), kTarget, operands,
+        first > 1 ? xla::ShapeUtil::MakeTupleShape(results) : results[0], shapes,
+        tags_.BackendConfig(name()), /*has_side_effect=*/false, /*output_operand_aliasing=*/{},
+        /*literal=*/nullptr, xla::SCHEDULE_NONE, xla::API_VERSION_TYPED_FFI);
+    std::vector<xla::XlaOp> outputs;
+    for (int i = 0; i < first; i++) {
+      xla::XlaOp y = first > 1 ? xla::GetTupleElement(call, i) : call;
+      for (int64_t axis : dynamic_axes) {
+        y = xla::SetDimensionSize(y, xla::GetDimensionSize(context->Input(first), axis), axis);
+      }
+      outputs.push_back(y);
+    }
+    return outputs;
+  }
+
+  // None if the op refuses these inputs, or if its outputs would differ from the references.
+  std::vector<xla::Shape> ResultShapes(tensorflow::XlaOpKernelContext *context,
+                                       const std::vector<xla::Shape> &shapes,
+                                       const std::vector<int64_t> &dynamic_axes) const {
     std::vector<kp_tensor> inputs;
     inputs.reserve(shapes.size());
     for (const xla::Shape &shape : shapes) {
-      inputs.push_back({ElementType(shape.element_type()), shape.dimensions().size(),
+      inputs.push_back({kp_dtype_in(KP_IN_XLA, shape.element_type()), shape.dimensions().size(),
                         shape.dimensions().data(), nullptr});
     }
-    kp_shape shape;
+    std::vector<kp_result> outputs(op_->output_count);
+    kp_call call{inputs.data(),
+                 inputs.size(),
+                 outputs.data(),
+                 outputs.size(),
+                 nullptr,
+                 nullptr,
+                 nullptr,
+                 nullptr,
+                 0,
+                 0};
     kp_error error;
-    if (!core->output_shape(&op_, inputs.data(), inputs.size(), &shape, &error)) {
-      return std::nullopt;
-    }
+    if (!core->plan(op_.get(), &call, &error)) return {};
     for (int64_t axis : dynamic_axes) {
-      if (!core->counts_rows(&op_, inputs.data(), axis)) return std::nullopt;
+      if (!(call.row_axes >> axis & 1)) return {};
     }
-    const xla::Shape result = RowMajor(xla::F32, {shape.dims, shape.rank});
-    absl::StatusOr<xla::Shape> reference = context->InputXlaShape(0);
-    if (!reference.ok() || !xla::ShapeUtil::Compatible(result, *reference)) return std::nullopt;
-    xla::XlaOp y = xla::CustomCallWithLayout(
-        context->builder(), kTarget, operands, result, shapes, tags_.BackendConfig(name()),
-        /*has_side_effect=*/false, /*output_operand_aliasing=*/{}, /*literal=*/nullptr,
-        xla::SCHEDULE_NONE, xla::API_VERSION_TYPED_FFI);
-    for (int64_t axis : dynamic_axes) {
-      y = xla::SetDimensionSize(y, xla::GetDimensionSize(context->Input(1), axis), axis);
+    std::vector<xla::Shape> results;
+    for (const kp_result &output : outputs) {
+      absl::StatusOr<xla::Shape> reference =
+          context->InputXlaShape(static_cast<int>(results.size()));
+      results.push_back(RowMajor(xla::F32, {output.shape.dims, output.shape.rank}));
+      if (!reference.ok() || !xla::ShapeUtil::Compatible(results.back(), *reference)) return {};
     }
-    return y;
+    return results;
   }
 
   Tags tags_;
-  kp_op op_{};
-  bool marked_ = false;
+  Op op_;  // null unless the node has sound tags
 };
 
 void RegisterMarker() {
   using namespace tensorflow;
-  const KernelDef *definition =
-      KernelDefBuilder("IdentityN")
-          .Device("XLA_CPU_JIT")
-          .TypeConstraint("T", {DT_FLOAT, DT_HALF, DT_BFLOAT16, DT_INT8, DT_INT16, DT_BOOL})
-          .Priority(100)
-          .Build();
+  std::vector<DataType> types;
+  for (int type : TensorFlowTypes()) types.push_back(static_cast<DataType>(type));
+  const KernelDef *definition = KernelDefBuilder("IdentityN")
+                                    .Device("XLA_CPU_JIT")
+                                    .TypeConstraint("T", types)
+                                    .Priority(100)
+                                    .Build();
   // REGISTER_XLA_OP aborts the process when an op already has a kernel.
   kernel_factory::OpKernelRegistrar registrar(
       definition, "KpgemmMarker",

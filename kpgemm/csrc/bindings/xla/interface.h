@@ -2,14 +2,30 @@
 #ifndef KPGEMM_BINDINGS_XLA_INTERFACE_H
 #define KPGEMM_BINDINGS_XLA_INTERFACE_H
 
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
 #include "ops/op.h"
 
 namespace kpgemm {
 
+struct FreeOp {
+  void operator()(kp_op *op) const { std::free(op); }
+};
+using Op = std::unique_ptr<kp_op, FreeOp>;
+
+// TensorFlow's number for each type that an op's input may have.
+inline std::vector<int> TensorFlowTypes() {
+  std::vector<int> types;
+  for (int dtype = KP_FLOAT32; dtype < KP_DTYPES; dtype++)
+    types.push_back(KP_TYPES[dtype].codes[KP_IN_TENSORFLOW]);
+  return types;
+}
+
 struct Core {
   decltype(&kp_op_parse) parse;
-  decltype(&kp_op_output_shape) output_shape;
-  decltype(&kp_op_counts_rows) counts_rows;
+  decltype(&kp_op_plan) plan;
   decltype(&kp_op_run) run;
 };
 

@@ -1,5 +1,7 @@
 #include "driver/conv/block.h"
 
+#include "kernels/basic/basic.h"
+
 kp_view kp_block_inputs(const kp_conv_block *block, kp_range channels) {
   const kp_conv *conv = block->conv;
   const kp_conv_part *part = conv->x;
@@ -31,4 +33,15 @@ kp_conv_step kp_next_step(kp_conv_step step) {
   }
   if (step.channels.end < block->channels) return kp_first_step(block, step.channels.end);
   return block->next ? kp_first_step(block->next, 0) : (kp_conv_step){0};
+}
+
+void kp_activate_block(const kp_conv_block *block) {
+  if (kp_tiles_activate(block->output.activation)) return;
+  for (size_t image = 0; image < kp_length(block->images); image++) {
+    for (size_t row = 0; row < block->rows.output; row++) {
+      const kp_output line = kp_line_output(block, image, row);
+      kp_activate_rows(kp_basic()->activate, &line, block->columns.output,
+                       kp_length(block->filters));
+    }
+  }
 }

@@ -4,6 +4,7 @@
 
 #include "driver/conv/tiling.h"
 #include "driver/conv/view.h"
+#include "driver/tasks.h"
 
 /* A task's own memory, sized for the tiling's largest block. A form uses only some of it. */
 typedef struct {
@@ -24,17 +25,17 @@ typedef struct kp_conv_block {
   kp_axis rows, columns;
   size_t first_channel, channels; /* of the block's group */
   kp_range filters;
-  kp_conv_output output; /* at the block's first pixel and filter; channels-last */
+  kp_output output; /* at the block's first pixel and filter. Its rows are pixels */
   kp_steps y_steps;
   bool has_weights_at_hand;         /* the block before left them in the cache */
   const struct kp_conv_block *next; /* in this task, or NULL */
+  const kp_executor *executor;      /* for a form whose threads share each block; or NULL */
+  const char *arithmetic;           /* as in kp_trace; set by a form that has other than float32 */
 } kp_conv_block;
 
-static inline kp_conv_output kp_output_at(kp_conv_output output, size_t offset, size_t filter) {
-  output.y += offset + filter;
-  if (output.addend) output.addend += offset + filter;
-  if (output.bias) output.bias += filter;
-  return output;
+static inline kp_output kp_line_output(const kp_conv_block *block, size_t image, size_t row) {
+  return kp_output_at(block->output, (image * block->y_steps.image) + (row * block->y_steps.row),
+                      0);
 }
 
 /* The next `step` of a range, from `begin` on. */
@@ -63,8 +64,9 @@ kp_conv_step kp_first_step(const kp_conv_block *block, size_t channel);
 /* The filters change first, then the channels, then the block, which is NULL after the last. */
 kp_conv_step kp_next_step(kp_conv_step step);
 
-static inline kp_conv_output kp_step_output(const kp_conv_step *step) {
-  return kp_output_at(step->block->output, 0, step->filters.begin - step->block->filters.begin);
+static inline kp_output kp_step_output(const kp_conv_step *step) {
+  const size_t filter = step->filters.begin - step->block->filters.begin;
+  return kp_output_at(step->block->output, filter, filter);
 }
 
 static inline bool kp_is_whole_panels(const kp_conv *conv, kp_range filters) {
@@ -85,16 +87,18 @@ kp_prefetch_list kp_list_prefetches(const kp_conv_step *step);
  * number of cache lines keeps a tile's points in different cache sets. */
 static inline size_t kp_point_step(size_t tiles, size_t width) { return (tiles * width) | 16; }
 
-size_t kp_conv_scratch_bytes(const kp_conv *conv, const kp_tiling *tiling,
-                             const kp_conv_kernels *kernels);
-kp_conv_scratch kp_lay_out_scratch(const kp_conv *conv, const kp_tiling *tiling,
-                                   const kp_conv_kernels *kernels, void *memory);
+kp_conv_scratch kp_lay_out_scratch(const kp_conv *conv, const kp_tiling *tiling, kp_arena *arena);
 
-/* Does not clamp. Gives the arithmetic that ran, as the trace has it. */
-kp_status kp_run_product(const kp_conv_block *block, kp_activation activation,
-                         const kp_executor *executor, const char **arithmetic);
-void kp_run_direct(const kp_conv_block *block);
-void kp_run_winograd(const kp_conv_block *block);
-void kp_run_depthwise(const kp_conv_block *block);
+/* Applies the activation, where the block's tiles have not. */
+void kp_activate_block(const kp_conv_block *block);
+
+/* Each computes a block of its form. */
+kp_status kp_run_product(kp_conv_block *block);
+kp_status kp_run_direct(kp_conv_block *block);
+kp_status kp_run_winograd(kp_conv_block *block);
+kp_status kp_run_depthwise(kp_conv_block *block);
+
+/* The direct form, without kp_activate_block. */
+void kp_sum_directly(const kp_conv_block *block);
 
 #endif

@@ -5,8 +5,6 @@
 #include "base/trace.h"
 #include "driver/conv/tiling.h"
 
-void kp_conv_activate(kp_conv_activation activation, float *values, size_t count);
-
 /* The layer is valid and its output is not empty. `executor` may be NULL. Sets the trace's layout
  * and arithmetic. */
 kp_status kp_convolve(const kp_conv *conv, const kp_tiling *tiling, const kp_executor *executor,

@@ -10,7 +10,7 @@ static kp_view channels_for_filters(const kp_conv_block *block) {
   return kp_stage_repeated(&x, block->filters, repeats, block->scratch.patch);
 }
 
-void kp_run_depthwise(const kp_conv_block *block) {
+kp_status kp_run_depthwise(kp_conv_block *block) {
   const kp_view x = channels_for_filters(block);
   const kp_filter_strip strip = kp_step_weights(&(kp_conv_step){block, block->filters, {0, 1}});
   kp_depthwise_row line = {.pixels = x.columns.output,
@@ -22,8 +22,7 @@ void kp_run_depthwise(const kp_conv_block *block) {
                            .columns = x.columns.input,
                            .row_step = x.rows.dilation * x.steps.row,
                            .column_step = x.steps.column,
-                           .strip = strip,
-                           .output_step = block->y_steps.column};
+                           .strip = strip};
   for (size_t image = 0; image < x.images; image++) {
     for (size_t row = 0; row < x.rows.output; row++) {
       const kp_range taps = kp_taps_inside(&x.rows, row);
@@ -33,9 +32,10 @@ void kp_run_depthwise(const kp_conv_block *block) {
         line.x = x.x + (image * x.steps.image) + (top * x.steps.row);
         line.strip.data = strip.data + (taps.begin * line.size * strip.tap_step);
       }
-      line.output = kp_output_at(block->output,
-                                 (image * block->y_steps.image) + (row * block->y_steps.row), 0);
+      line.output = kp_line_output(block, image, row);
       block->kernels->depthwise(&line);
     }
   }
+  kp_activate_block(block);
+  return KP_OK;
 }

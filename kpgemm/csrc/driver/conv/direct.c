@@ -1,6 +1,4 @@
 /* The direct form: stages a few channels of the block's patch, and slides the filters over it. */
-#include <math.h>
-
 #include "driver/conv/block.h"
 
 static size_t list_pixels(const kp_view *patch, kp_steps y, kp_pixel_offsets *offsets) {
@@ -32,20 +30,6 @@ static void list_window(const kp_view *patch, size_t *window) {
   }
 }
 
-/* The first step adds the bias and the residual, later ones add to y, and the last one clamps. */
-static kp_conv_output output_of_step(const kp_conv_step *step) {
-  kp_conv_output output = kp_step_output(step);
-  if (step->channels.begin) {
-    output.bias = NULL;
-    output.addend = output.y;
-  }
-  if (step->channels.end < step->block->channels) {
-    output.low = -INFINITY;
-    output.high = INFINITY;
-  }
-  return output;
-}
-
 /* Windows of one pixel share no input, so a copy would not be read any faster. */
 static kp_view patch_of(const kp_conv_block *block, kp_range channels) {
   kp_view x = kp_block_inputs(block, channels);
@@ -69,7 +53,7 @@ static void take_inputs(const kp_conv_step *step, kp_view *listed, kp_direct_ste
   work->in_eights = patch.steps.channel == 1 && patch.channels % 8 == 0;
 }
 
-void kp_run_direct(const kp_conv_block *block) {
+void kp_sum_directly(const kp_conv_block *block) {
   const size_t taps = kp_conv_taps(block->conv);
   kp_view listed = {0};
   kp_direct_step work = {.offsets = block->scratch.offsets, .window = block->scratch.window};
@@ -82,7 +66,14 @@ void kp_run_direct(const kp_conv_block *block) {
     const bool taps_touch = work.strip.tap_step == kp_length(step.channels) * KP_FILTER_PANEL;
     work.runs = taps_touch ? 1 : taps;
     work.depth = kp_length(step.channels) * (taps_touch ? taps : 1);
-    work.output = output_of_step(&step);
+    work.output = kp_output_of_pass(kp_step_output(&step), step.channels.begin == 0,
+                                    step.channels.end == block->channels);
     block->kernels->direct(&work);
   }
+}
+
+kp_status kp_run_direct(kp_conv_block *block) {
+  kp_sum_directly(block);
+  kp_activate_block(block);
+  return KP_OK;
 }

@@ -1,13 +1,10 @@
 #include "driver/conv/form.h"
 
-const char *const kp_conv_form_names[KP_CONV_FORMS] = {
-    [KP_WINOGRAD_4X4] = "conv-winograd4",
-    [KP_WINOGRAD_2X2] = "conv-winograd2",
-    [KP_WINOGRAD_2X2_STRIDED] = "conv-winograd2-strided",
-    [KP_WINOGRAD_1X4] = "conv-winograd4-1d",
-    [KP_DIRECT] = "conv-direct",
-    [KP_DEPTHWISE] = "conv-depthwise",
-    [KP_PRODUCT] = "conv-product"};
+#include <float.h>
+#include <math.h>
+
+#include "driver/conv/block.h"
+#include "formats/format.h"
 
 /* What it costs to transform one vector at one point, in vector multiply-adds. */
 enum { FILTER_COST = 9, INPUT_COST = 10, OUTPUT_COST = 10 };
@@ -26,14 +23,18 @@ static bool scheme_fits(kp_scheme scheme, const kp_axis *axis) {
   return axis->size == 3 && axis->stride == 1 && axis->dilation <= MOST_DILATION;
 }
 
-bool kp_form_applies(const kp_conv *conv, kp_conv_form form) {
+static bool is_pointwise(const kp_conv *conv, kp_conv_form form) {
+  (void)form;
+  return conv->groups == 1 && kp_reads_one_input(&conv->rows) && kp_reads_one_input(&conv->columns);
+}
+
+static bool is_depthwise(const kp_conv *conv, kp_conv_form form) {
+  (void)form;
+  return conv->groups > 1 && conv->groups == conv->channels;
+}
+
+static bool schemes_fit(const kp_conv *conv, kp_conv_form form) {
   const kp_axis *rows = &conv->rows, *columns = &conv->columns;
-  if (form == KP_PRODUCT) {
-    return conv->groups == 1 && kp_reads_one_input(rows) && kp_reads_one_input(columns);
-  }
-  if (conv->filter.format.precision != KP_F32) return false;
-  if (form == KP_DIRECT) return true;
-  if (form == KP_DEPTHWISE) return conv->groups > 1 && conv->groups == conv->channels;
   /* A staged patch keeps a dilated window's taps apart, where a tile needs them in one grid. */
   if (conv->reads_channels_first && (rows->dilation > 1 || columns->dilation > 1)) return false;
   return scheme_fits(kp_row_scheme(form), rows) && scheme_fits(kp_column_scheme(form), columns);
@@ -55,34 +56,57 @@ double kp_form_multiplications(const kp_conv *conv, kp_conv_form form) {
 
 static double at_least_one(double value) { return value < 1 ? 1 : value; }
 
-/* In vector multiply-adds, for one group. */
-static double cost_of(const kp_conv *conv, kp_conv_form form, size_t lanes) {
+static double vectors_of(const kp_conv *conv, size_t values) {
+  return (double)kp_ceil_div(values, conv->lanes);
+}
+
+static double products_cost(const kp_conv *conv, kp_conv_form form) {
+  return kp_form_multiplications(conv, form) / (double)conv->filters *
+         vectors_of(conv, kp_div(conv->filters, conv->groups));
+}
+
+/* With a stride, the direct form stages more inputs for the same work. */
+static double direct_cost(const kp_conv *conv, kp_conv_form form) {
+  return products_cost(conv, form) * (conv->columns.stride > 1 ? 1.2 : 1);
+}
+
+/* It wins on a few pixels, and otherwise only where the precision has no other form. */
+static double pointwise_cost(const kp_conv *conv, kp_conv_form form) {
+  (void)form;
+  return conv->images * conv->rows.output * conv->columns.output < DIRECT_PIXELS ? 0 : DBL_MAX;
+}
+
+static double winograd_cost(const kp_conv *conv, kp_conv_form form) {
   const size_t depth = kp_conv_depth(conv), filters = kp_div(conv->filters, conv->groups);
-  const double vectors = (double)kp_ceil_div(filters, lanes);
-  const double products = kp_form_multiplications(conv, form) / (double)conv->filters * vectors;
-  /* With a stride, the direct form stages more inputs for the same work. */
-  if (form == KP_DIRECT) return products * (conv->columns.stride > 1 ? 1.2 : 1);
+  const double vectors = vectors_of(conv, filters);
   const double tiles = tile_count(conv, form);
   const double weights = (double)depth * vectors * at_least_one(tiles / USUAL_TILES);
   const double inputs =
-      tiles * (double)kp_ceil_div(depth, lanes) * at_least_one((double)filters / USUAL_FILTERS);
-  return products +
+      tiles * vectors_of(conv, depth) * at_least_one((double)filters / USUAL_FILTERS);
+  return products_cost(conv, form) +
          ((double)kp_form_points(form) *
           ((FILTER_COST * weights) + (INPUT_COST * inputs) + (OUTPUT_COST * tiles * vectors)));
 }
 
+/* A form without `applies` takes any layer, and one without `cost` is the best where it applies. */
+#define WINOGRAD schemes_fit, winograd_cost, kp_run_winograd
+const kp_conv_method kp_conv_methods[KP_CONV_FORMS] = {
+    [KP_WINOGRAD_4X4] = {"conv-winograd4", WINOGRAD},
+    [KP_WINOGRAD_2X2] = {"conv-winograd2", WINOGRAD},
+    [KP_WINOGRAD_2X2_STRIDED] = {"conv-winograd2-strided", WINOGRAD},
+    [KP_WINOGRAD_1X4] = {"conv-winograd4-1d", WINOGRAD},
+    [KP_DIRECT] = {"conv-direct", NULL, direct_cost, kp_run_direct},
+    [KP_DEPTHWISE] = {"conv-depthwise", is_depthwise, NULL, kp_run_depthwise},
+    [KP_PRODUCT] = {"conv-product", is_pointwise, pointwise_cost, kp_run_product}};
+
 kp_conv_form kp_choose_form(const kp_conv *conv) {
-  const size_t pixels = conv->images * conv->rows.output * conv->columns.output;
-  if (kp_form_applies(conv, KP_PRODUCT) &&
-      (conv->filter.format.precision != KP_F32 || pixels < DIRECT_PIXELS)) {
-    return KP_PRODUCT;
-  }
-  if (kp_form_applies(conv, KP_DEPTHWISE)) return KP_DEPTHWISE;
-  const size_t lanes = conv->lanes;
+  const unsigned forms = kp_precisions[conv->filter.format.precision].conv_forms;
   kp_conv_form best = KP_DIRECT;
-  double least = cost_of(conv, best, lanes);
-  for (kp_conv_form form = 0; kp_is_winograd(form); form++) {
-    const double cost = kp_form_applies(conv, form) ? cost_of(conv, form, lanes) : least;
+  double least = INFINITY;
+  for (kp_conv_form form = 0; form < KP_CONV_FORMS; form++) {
+    const kp_conv_method *method = &kp_conv_methods[form];
+    if (!(forms >> form & 1) || (method->applies && !method->applies(conv, form))) continue;
+    const double cost = method->cost ? method->cost(conv, form) : 0;
     if (cost < least) {
       least = cost;
       best = form;
@@ -93,9 +117,9 @@ kp_conv_form kp_choose_form(const kp_conv *conv) {
 
 double kp_form_work(const kp_conv *conv, kp_conv_form form) {
   const double lanes = (double)conv->lanes;
-  if (kp_is_winograd(form)) return cost_of(conv, form, conv->lanes) * lanes * (double)conv->groups;
+  if (kp_is_winograd(form)) return winograd_cost(conv, form) * lanes * (double)conv->groups;
   /* A vector holds filters of one group, except in the depthwise form. */
   const size_t filters = form == KP_DEPTHWISE ? conv->filters : kp_div(conv->filters, conv->groups);
-  const double padding = (double)kp_ceil_div(filters, conv->lanes) * lanes / (double)filters;
+  const double padding = vectors_of(conv, filters) * lanes / (double)filters;
   return kp_form_multiplications(conv, form) * padding;
 }

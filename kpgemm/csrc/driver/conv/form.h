@@ -4,8 +4,17 @@
 
 #include "driver/conv/layer.h"
 
-/* As the trace prints them. */
-extern const char *const kp_conv_form_names[KP_CONV_FORMS];
+struct kp_conv_block;
+
+/* One form of convolution. A precision lists those that it has. */
+typedef struct {
+  const char *name; /* as the trace prints it */
+  bool (*applies)(const kp_conv *conv, kp_conv_form form);
+  double (*cost)(const kp_conv *conv, kp_conv_form form); /* in vector multiply-adds, for a group */
+  kp_status (*run)(struct kp_conv_block *block);
+} kp_conv_method;
+
+extern const kp_conv_method kp_conv_methods[KP_CONV_FORMS];
 
 static inline bool kp_is_winograd(kp_conv_form form) { return form < KP_DIRECT; }
 
@@ -17,9 +26,7 @@ static inline size_t kp_tiles_along(kp_scheme scheme, size_t dilation, size_t ou
   return (whole * dilation) + kp_min(outputs - (whole * period), dilation);
 }
 
-bool kp_form_applies(const kp_conv *conv, kp_conv_form form);
-
-/* The form that is expected to be fastest. It depends on the shapes and the kernels alone. */
+/* The cheapest of the precision's forms. It depends on the shapes and the kernels alone. */
 kp_conv_form kp_choose_form(const kp_conv *conv);
 
 /* The multiplications of inputs by weights that the form does. */

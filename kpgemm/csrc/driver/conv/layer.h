@@ -6,13 +6,6 @@
 #include "kernels/conv/conv.h"
 #include "kpgemm.h"
 
-/* At most one of the first two fields is set. */
-typedef struct {
-  kp_activation common;
-  kp_rectifier rectifier;
-  float slope;
-} kp_conv_activation;
-
 enum { KP_MOST_PARTS = 5 };
 
 /* x is one tensor, or several channels-last ones whose channels follow each other. */
@@ -31,7 +24,7 @@ typedef struct {
   kp_conv_part x[KP_MOST_PARTS];
   const float *bias, *residual;
   float *y;
-  kp_conv_activation activation;
+  kp_nonlinearity activation;
 } kp_conv;
 
 static inline size_t kp_conv_taps(const kp_conv *conv) {

@@ -68,7 +68,7 @@ static void add_outputs(kp_prefetch_list *list, const kp_conv_step *step) {
                                 ? step->channels.end == block->channels
                                 : step->channels.begin == 0;
   if (!is_first_use || block->conv->writes_channels_first) return;
-  const kp_conv_output output = kp_step_output(step);
+  const kp_output output = kp_step_output(step);
   const repeat rows = {kp_length(block->images) * block->rows.output, block->y_steps.row};
   const repeat columns = {block->columns.output, block->y_steps.column};
   if (output.addend)

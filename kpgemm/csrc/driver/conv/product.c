@@ -18,8 +18,7 @@ static kp_view dense_pixels(const kp_conv_block *block) {
   return x;
 }
 
-kp_status kp_run_product(const kp_conv_block *block, kp_activation activation,
-                         const kp_executor *executor, const char **arithmetic) {
+kp_status kp_run_product(kp_conv_block *block) {
   const kp_view x = dense_pixels(block);
   /* Rows that touch are one matrix, and then so are images. */
   const kp_steps y = block->y_steps;
@@ -30,20 +29,19 @@ kp_status kp_run_product(const kp_conv_block *block, kp_activation activation,
   }
   for (size_t image = 0; image < images; image++) {
     for (size_t row = 0; row < rows; row++) {
-      const kp_conv_output output =
-          kp_output_at(block->output, (image * y.image) + (row * y.row), 0);
-      const kp_product product = {
+      const kp_problem problem = {
+          .format = block->conv->filter.format,
+          .w = block->conv->filter.data,
           .m = pixels,
           .x = kp_first_input(&x) + (image * x.steps.image) + (row * x.steps.row),
-          .y = output.y,
-          .bias = output.bias,
-          .residual = output.addend,
-          .activation = activation,
-          .executor = executor};
-      const kp_method *ran = NULL;
-      const kp_status status = kp_multiply(&block->conv->filter, &product, &ran);
+          .x_row = block->channels,
+          .x_depth = 1,
+          .output = kp_line_output(block, image, row),
+          .y_column = 1};
+      const kp_method *method = kp_choose_method(&problem);
+      const kp_status status = method->run(method, &problem, block->executor);
       if (status != KP_OK) return status;
-      *arithmetic = ran->arithmetic;
+      block->arithmetic = method->arithmetic;
     }
   }
   return KP_OK;

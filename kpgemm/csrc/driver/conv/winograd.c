@@ -104,22 +104,22 @@ static void redo_tile(const tile_grid *grid, pixel first, kp_range filters,
   tile.filters = filters;
   tile.next = NULL;
   tile.output = kp_output_at(written->output, (size_t)written->pixels.corner, 0);
-  tile.y_steps.row = written->row_step;
+  tile.y_steps.row = written->output.stride;
   tile.y_steps.column = written->column_step;
-  kp_run_direct(&tile);
+  kp_sum_directly(&tile);
 }
 
 static void write_tiles(const tile_grid *grid, kp_range filters) {
   const kp_conv_block *block = grid->block;
   const kp_steps y = block->y_steps;
   const strip_sums sums = sums_of(grid, filters);
-  kp_winograd_outputs tile = {
-      .filters = kp_length(filters),
-      .sums = sums.data,
-      .point_step = sums.point_step,
-      .output = kp_output_at(block->output, 0, filters.begin - block->filters.begin),
-      .row_step = grid->rows.spacing * y.row,
-      .column_step = grid->columns.spacing * y.column};
+  const size_t first = filters.begin - block->filters.begin;
+  kp_winograd_outputs tile = {.filters = kp_length(filters),
+                              .sums = sums.data,
+                              .point_step = sums.point_step,
+                              .output = kp_output_at(block->output, first, first),
+                              .column_step = grid->columns.spacing * y.column};
+  tile.output.stride = grid->rows.spacing * y.row;
   for (size_t image = 0; image < kp_length(block->images); image++) {
     for (size_t i = 0; i < grid->rows.count; i++) {
       const size_t row = first_output(&grid->rows, i);
@@ -146,7 +146,7 @@ static const float *next_weights(const kp_conv_step *step, const float *own) {
   return in_place ? kp_step_weights(&next).data : own;
 }
 
-void kp_run_winograd(const kp_conv_block *block) {
+kp_status kp_run_winograd(kp_conv_block *block) {
   const kp_conv_form form = block->tiling->form;
   tile_grid grid = {.block = block,
                     .kernels = &block->kernels->winograd[form],
@@ -172,4 +172,6 @@ void kp_run_winograd(const kp_conv_block *block) {
     grid.kernels->multiply(&work);
     if (step.channels.end == block->channels) write_tiles(&grid, step.filters);
   }
+  kp_activate_block(block);
+  return KP_OK;
 }

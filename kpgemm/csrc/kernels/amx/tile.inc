@@ -29,6 +29,19 @@ typedef struct {
   uintptr_t next, next_stride;
 } strip;
 
+/* The strip from `column` on of weights of `element` bytes, which AMX reads at `panels`. */
+KP_INLINE strip strip_at(const kp_panels *w, size_t column, size_t element, const char *panels,
+                         size_t panel_stride, size_t steps) {
+  const uintptr_t next =
+      (uintptr_t)w->data + ((column + TILE) * w->column_bytes) + (w->first * SIDE * element);
+  return (strip){panels,
+                 panel_stride,
+                 steps,
+                 w->columns - column > SIDE,
+                 w->streams ? next : 0,
+                 SIDE * w->column_bytes};
+}
+
 /* A split value is two bfloat16s, and each step then has a register of each. Low times low is
  * dropped. In this order, only one of x and the weights is loaded anew for a later product. */
 typedef enum { INT8, BF16, SPLIT } arithmetic;
@@ -44,7 +57,7 @@ KP_INLINE size_t parts_of(arithmetic kind) { return kind == SPLIT ? 2 : 1; }
 
 /* A null operand is in its registers already. */
 KP_INLINE void multiply_step(arithmetic kind, bool is_tall, bool is_wide, const char *x,
-                             size_t x_stride, const char *w, size_t w_stride) {
+                             ptrdiff_t x_stride, const char *w, size_t w_stride) {
   if (x) _tile_loadd(4, x, KP_CACHE_LINE);
   if (w) _tile_loadd(6, w, KP_CACHE_LINE);
   KP_DOT(kind, 0, 4, 6);
@@ -56,12 +69,12 @@ KP_INLINE void multiply_step(arithmetic kind, bool is_tall, bool is_wide, const 
 }
 
 KP_INLINE void multiply_registers(arithmetic kind, bool is_tall, bool is_wide, const char *x,
-                                  size_t x_stride, strip w, size_t next_lines) {
+                                  ptrdiff_t x_stride, strip w, size_t next_lines) {
   const size_t step = parts_of(kind) * REGISTER_BYTES;
   for (size_t at = 0; at < w.steps * step; at += step) {
     for (size_t line = 0; line < next_lines; line++, w.next += KP_CACHE_LINE) {
-      __builtin_prefetch((const void *)w.next, 0, 2);                    // NOLINT(*-int-to-ptr)
-      __builtin_prefetch((const void *)(w.next + w.next_stride), 0, 2);  // NOLINT(*-int-to-ptr)
+      prefetch_to_l2(w.next);
+      prefetch_to_l2(w.next + w.next_stride);
     }
     multiply_step(kind, is_tall, is_wide, x + at, x_stride, w.panels + at, w.panel_stride);
     if (kind != SPLIT) continue;
@@ -72,15 +85,15 @@ KP_INLINE void multiply_registers(arithmetic kind, bool is_tall, bool is_wide, c
 
 /* The sums of up to TILE rows from `row` on. The block's tiles share the prefetching of the next
  * strip into L2. */
-KP_INLINE void multiply_tile(arithmetic kind, const kp_staged_block *block, size_t row, strip w,
+KP_INLINE void multiply_tile(arithmetic kind, const kp_staged_rows *rows, size_t row, strip w,
                              tile_sums *sums) {
   const size_t all = parts_of(kind) * SIDE; /* lines of a panel in a step */
-  const size_t lines = kp_ceil_div(all, kp_ceil_div(block->rows, TILE)), done = row / TILE * lines;
+  const size_t lines = kp_ceil_div(all, kp_ceil_div(rows->count, TILE)), done = row / TILE * lines;
   const size_t next_lines = w.next && done < all ? kp_min(lines, all - done) : 0;
   w.next += done * w.steps * KP_CACHE_LINE;
-  const char *x = block->staged + (row * block->staged_stride);
-  const size_t x_stride = SIDE * block->staged_stride;
-  const bool is_tall = block->rows - row > SIDE;
+  const bool is_tall = rows->count - row > SIDE;
+  const char *x = rows->at[row];
+  const ptrdiff_t x_stride = is_tall ? rows->at[row + SIDE] - x : 0;
   __asm__ volatile("" ::: "memory"); /* GCC's tile loads do not declare that they read memory */
   _tile_zero(0);
   _tile_zero(1);

@@ -4,11 +4,11 @@
 
 #include "base/sizes.h"
 #include "kernels/family.h"
-#include "kpgemm.h"
+#include "kernels/output.h"
 
 typedef struct {
   size_t lanes;
-  void (*activate)(kp_activation activation, float *values, size_t count);
+  kp_activator *activate;
   /* to (columns, rows) = the transpose of from (rows, columns), plus `addend` unless NULL. */
   void (*transpose)(const float *from, size_t from_stride, size_t rows, size_t columns, float *to,
                     size_t to_stride, const float *addend);

@@ -7,6 +7,7 @@
 
 #include "base/sizes.h"
 #include "kernels/family.h"
+#include "kernels/output.h"
 
 /* The filters in a panel, and the input channels in one step of Winograd's forms. */
 enum { KP_FILTER_PANEL = 16, KP_WINOGRAD_DEPTH = 32 };
@@ -16,14 +17,6 @@ typedef struct {
   const float *data;
   size_t panel_step, tap_step;
 } kp_filter_strip;
-
-/* Stores clamp(sum + bias + addend, low, high). The pointers stand at the first filter. */
-typedef struct {
-  float *y;
-  const float *bias;   /* or NULL */
-  const float *addend; /* laid out like y, which it may be; or NULL */
-  float low, high;
-} kp_conv_output;
 
 /* The floats in one piece of memory to prefetch. */
 enum { KP_PREFETCH_PIECE = 32 };
@@ -49,7 +42,7 @@ typedef struct {
   bool in_eights; /* the offsets come in eights that are neighbours */
   kp_filter_strip strip;
   kp_prefetch_list soon;
-  kp_conv_output output;
+  kp_output output;
 } kp_direct_step;
 
 /* Winograd's algorithms along one axis, for three taps unless it says otherwise. */
@@ -129,8 +122,8 @@ typedef struct {
   kp_tile_pixels pixels;
   const float *sums;
   size_t point_step;
-  kp_conv_output output;
-  size_t row_step, column_step;
+  kp_output output; /* whose stride is between the tile's rows */
+  size_t column_step;
 } kp_winograd_outputs;
 
 typedef struct {
@@ -151,12 +144,8 @@ typedef struct {
   const float *x;
   size_t row_step, column_step;
   kp_filter_strip strip;
-  kp_conv_output output;
-  size_t output_step;
+  kp_output output;
 } kp_depthwise_row;
-
-/* The activations that only convolutions have. */
-typedef enum { KP_NO_RECTIFIER, KP_RELU6, KP_HARD_SWISH, KP_LEAKY_RELU } kp_rectifier;
 
 typedef struct {
   size_t lanes;
@@ -164,7 +153,6 @@ typedef struct {
   void (*direct)(const kp_direct_step *step);
   kp_winograd_kernels winograd[KP_DIRECT];
   void (*depthwise)(const kp_depthwise_row *row);
-  void (*rectify)(kp_rectifier rectifier, float slope, float *values, size_t count);
 } kp_conv_kernels;
 
 KP_DECLARE_FAMILY(kp_conv_kernels, kp_conv);

@@ -66,10 +66,15 @@ KP_INLINE void depthwise_vector(const kp_depthwise_row *row, fixed_window window
       add_any_taps(row, x, taps, first, inside, count, KP_DEPTHWISE_PIXELS, sums);
     }
   }
-  const vector_output to = output_from(&row->output, channel, count);
+  const size_t stride = row->output.stride;
+  const kp_output to = kp_output_at(row->output, (pixel * stride) + channel, channel);
+  if (inside || pixel + KP_DEPTHWISE_PIXELS <= row->pixels) {
+    finish(to, (output_shape){KP_DEPTHWISE_PIXELS, 1, count, count, NULL}, sums);
+    return;
+  }
   KP_UNROLL for (size_t i = 0; i < KP_DEPTHWISE_PIXELS; i++) {
-    if (inside || pixel + i < row->pixels)
-      store_output(to, (pixel + i) * row->output_step, sums[i]);
+    if (pixel + i >= row->pixels) break;
+    finish(kp_output_at(to, i * stride, 0), (output_shape){1, 1, count, count, NULL}, &sums[i]);
   }
 }
 

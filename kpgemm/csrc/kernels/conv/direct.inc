@@ -15,8 +15,8 @@ typedef struct {
   prefetcher soon;
 } direct_position;
 
-KP_INLINE void add_weight(vec sums[][MOST_DIRECT_VECTORS], direct_position *at, size_t offset,
-                          size_t k, size_t pixels, size_t vectors) {
+KP_INLINE void add_weight(vec *sums, direct_position *at, size_t offset, size_t k, size_t pixels,
+                          size_t vectors) {
   const float *w = at->w + (k * KP_FILTER_PANEL);
   vec weights[MOST_DIRECT_VECTORS];
   KP_UNROLL for (size_t j = 0; j < vectors; j++) {
@@ -25,7 +25,7 @@ KP_INLINE void add_weight(vec sums[][MOST_DIRECT_VECTORS], direct_position *at, 
   KP_UNROLL for (size_t i = 0; i < pixels; i++) {
     const vec value = vec_load_all(at->x[i] + offset);
     KP_UNROLL for (size_t j = 0; j < vectors; j++) {
-      sums[i][j] = vec_accumulate(value, weights[j], sums[i][j]);
+      sums[(i * vectors) + j] = vec_accumulate(value, weights[j], sums[(i * vectors) + j]);
     }
   }
 }
@@ -33,8 +33,8 @@ KP_INLINE void add_weight(vec sums[][MOST_DIRECT_VECTORS], direct_position *at, 
 /* Eights share one offset. Anything else is taken in threes, for images of three colours. */
 KP_INLINE size_t round_weights(bool in_eights) { return in_eights ? 8 : 3; }
 
-KP_INLINE void add_run(vec sums[][MOST_DIRECT_VECTORS], direct_position *at, const size_t *window,
-                       size_t depth, bool in_eights, size_t pixels, size_t vectors) {
+KP_INLINE void add_run(vec *sums, direct_position *at, const size_t *window, size_t depth,
+                       bool in_eights, size_t pixels, size_t vectors) {
   const size_t round = round_weights(in_eights), *const end = window + depth;
   for (const size_t *last = end - (depth % round); window != last; window += round) {
     prefetch_some(&at->soon);
@@ -49,41 +49,17 @@ KP_INLINE void add_run(vec sums[][MOST_DIRECT_VECTORS], direct_position *at, con
   }
 }
 
-/* Reads every addend before it stores, since a tile may hold a pixel twice. */
-KP_INLINE void store_sums(const kp_conv_output *output, const kp_pixel_offsets *offsets,
-                          vec sums[][MOST_DIRECT_VECTORS], size_t last_count, size_t pixels,
-                          size_t vectors) {
-  const kp_conv_output to = *output;
-  KP_UNROLL for (size_t n = 0; n < pixels * vectors; n++) {
-    const size_t i = n / vectors, j = n % vectors, count = j + 1 < vectors ? KP_LANES : last_count;
-    if (!to.addend) break;
-    sums[i][j] += vec_load_some(to.addend + offsets[i].y + (j * KP_LANES), count);
-  }
-  KP_UNROLL for (size_t n = 0; n < pixels * vectors; n++) {
-    if (to.low == -INFINITY) break;
-    sums[n / vectors][n % vectors] = vec_at_least(sums[n / vectors][n % vectors], vec_all(to.low));
-  }
-  KP_UNROLL for (size_t n = 0; n < pixels * vectors; n++) {
-    if (to.high == INFINITY) break;
-    sums[n / vectors][n % vectors] = vec_at_most(sums[n / vectors][n % vectors], vec_all(to.high));
-  }
-  KP_UNROLL for (size_t i = 0; i < pixels; i++) {
-    float *y = to.y + offsets[i].y;
-    KP_UNROLL for (size_t j = 0; j < vectors; j++) {
-      vec_store_some(y + (j * KP_LANES), sums[i][j], j + 1 < vectors ? KP_LANES : last_count);
-    }
-  }
-}
-
 KP_INLINE void direct_tile(const kp_direct_step *step, const kp_pixel_offsets *offsets,
                            prefetcher *soon, size_t pixels, size_t vectors) {
   const size_t last_count = step->filters - ((vectors - 1) * KP_LANES);
-  vec sums[MOST_DIRECT_PIXELS][MOST_DIRECT_VECTORS];
+  vec sums[MOST_DIRECT_PIXELS * MOST_DIRECT_VECTORS];
+  const float *bias = step->output.bias;
   direct_position at = {.panel_step = step->strip.panel_step, .soon = *soon};
   KP_UNROLL for (size_t i = 0; i < pixels; i++) at.x[i] = step->x + offsets[i].x;
   KP_UNROLL for (size_t j = 0; j < vectors; j++) {
-    const vec bias = bias_at(&step->output, j * KP_LANES, j + 1 < vectors ? KP_LANES : last_count);
-    KP_UNROLL for (size_t i = 0; i < pixels; i++) sums[i][j] = bias;
+    const size_t count = j + 1 < vectors ? KP_LANES : last_count;
+    const vec start = bias ? vec_load_some(bias + (j * KP_LANES), count) : vec_all(0);
+    KP_UNROLL for (size_t i = 0; i < pixels; i++) sums[(i * vectors) + j] = start;
   }
   for (size_t run = 0; run < step->runs; run++) {
     const size_t *window = step->window + (run * step->depth);
@@ -95,10 +71,14 @@ KP_INLINE void direct_tile(const kp_direct_step *step, const kp_pixel_offsets *o
     }
   }
   soon->next = at.soon.next;
+  kp_output to = step->output;
+  to.bias = NULL; /* the sums began with it */
+  size_t places[MOST_DIRECT_PIXELS];
+  KP_UNROLL for (size_t i = 0; i < pixels; i++) places[i] = offsets[i].y;
   if (last_count >= KP_LANES) {
-    store_sums(&step->output, offsets, sums, KP_LANES, pixels, vectors);
+    finish(to, (output_shape){pixels, vectors, KP_LANES, KP_LANES, places}, sums);
   } else {
-    store_sums(&step->output, offsets, sums, last_count, pixels, vectors);
+    finish(to, (output_shape){pixels, vectors, KP_LANES, last_count, places}, sums);
   }
 }
 

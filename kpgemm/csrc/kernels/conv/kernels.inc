@@ -1,16 +1,14 @@
 /* Builds one instruction set's convolution kernels from the macros and vector header of its file.
  */
 // clang-format off
-#include <math.h>
-
 #include "kernels/conv/conv.h"
+#include "kernels/finish.inc"
 #include "kernels/conv/common.inc"
 #include "kernels/conv/direct.inc"
 #include "kernels/conv/schemes.inc"
 #include "kernels/conv/winograd_tiles.inc"
 #include "kernels/conv/winograd_products.inc"
 #include "kernels/conv/depthwise.inc"
-#include "kernels/conv/rectifiers.inc"
 
 static void read_4x4(const kp_winograd_inputs *x) { read_tiles(KP_WINOGRAD_4X4, x); }
 static void read_2x2(const kp_winograd_inputs *x) { read_tiles(KP_WINOGRAD_2X2, x); }
@@ -36,5 +34,4 @@ const kp_conv_kernels KP_DESCRIPTOR(kp_conv) = {
                  [KP_WINOGRAD_2X2_STRIDED] = {read_strided, multiply_strided, write_strided},
                  [KP_WINOGRAD_1X4] = {read_1x4, multiply_1x4, write_1x4}},
     .depthwise = depthwise,
-    .rectify = rectify,
 };

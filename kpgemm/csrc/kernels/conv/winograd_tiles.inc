@@ -83,8 +83,7 @@ KP_INLINE void write_vector(kp_conv_form form, const kp_winograd_outputs *tile, 
     __asm__("" : "+r"(sums));
   }
   sizes->peak += peak;
-  const vector_output to = output_from(&tile->output, filter, count);
-  const size_t row_step = tile->row_step;
+  const kp_output to = kp_output_at(tile->output, (size_t)pixels.corner + filter, filter);
   KP_UNROLL for (size_t j = 0; j < columns; j++) {
     vec outputs[MOST_OUTPUTS];
     KP_UNROLL for (size_t i = 0; i < kp_scheme_points(down); i++) line[i] = halfway[i][j];
@@ -92,9 +91,13 @@ KP_INLINE void write_vector(kp_conv_form form, const kp_winograd_outputs *tile, 
     KP_UNROLL for (size_t i = 0; i < kp_scheme_outputs(down); i++) {
       const bool exists = whole || has_pixel(pixels, i, j);
       sizes->outputs[(i * columns) + j] += exists ? vec_abs(outputs[i]) : peak;
-      if (!exists) continue;
-      store_output(to, (size_t)pixels.corner + (i * row_step) + (j * column_step), outputs[i]);
+      if (whole || !exists) continue;
+      finish(kp_output_at(to, (i * to.stride) + (j * column_step), 0),
+             (output_shape){1, 1, count, count, NULL}, &outputs[i]);
     }
+    if (!whole) continue;
+    finish(kp_output_at(to, j * column_step, 0),
+           (output_shape){kp_scheme_outputs(down), 1, count, count, NULL}, outputs);
   }
 }
 
@@ -128,6 +131,8 @@ KP_INLINE bool write_tile(kp_conv_form form, const kp_winograd_outputs *tile) {
     const size_t count = tile->filters - filter;
     if (whole && count >= KP_LANES) {
       write_vector(form, tile, filter, true, KP_LANES, &sizes);
+    } else if (whole) {
+      write_vector(form, tile, filter, true, count, &sizes);
     } else {
       write_vector(form, tile, filter, false, count, &sizes);
     }

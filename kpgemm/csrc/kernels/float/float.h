@@ -5,6 +5,7 @@
 #include "base/sizes.h"
 #include "base/types.h"
 #include "kernels/family.h"
+#include "kernels/output.h"
 
 enum { KP_PANEL_WIDTHS = 5 };
 
@@ -26,7 +27,7 @@ typedef struct {
   kp_prefetch_level level;
 } kp_prefetch;
 
-/* y = x @ w + bias + addend for a few rows, `depth` values of k, and a run of equal panels. */
+/* x @ w for a few rows, `depth` values of k, and a run of equal panels. */
 typedef struct {
   size_t rows, depth, panels;
   const void *x;
@@ -35,11 +36,7 @@ typedef struct {
   size_t panel_stride;
   float *widened;     /* where a family that widens half weights leaves them, as dense panels */
   bool keeps_widened; /* false if no other tile reads them */
-  float *y;
-  size_t y_stride;
-  const float *bias;   /* or NULL */
-  const float *addend; /* strided like y, which it may be; or NULL */
-  bool relu;
+  kp_output output;
   /* The panels that are read together lie far apart, so that each stream runs on into its next
    * panel and the hardware's prefetcher never has to start again. */
   bool reads_apart;
@@ -50,15 +47,12 @@ typedef struct {
   float column_share;
 } kp_tile;
 
-/* y (rows, columns) = one panel of a left operand @ x (depth, columns) + bias + addend. */
+/* One panel of a left operand (rows, depth) @ x (depth, columns). */
 typedef struct {
   size_t rows, depth, columns;
   const float *w, *x;
   size_t x_stride;
-  float *y;
-  size_t y_stride;
-  const float *bias, *addend; /* as in kp_tile, but the bias has a value for each row */
-  bool relu;
+  kp_output output; /* whose features are its rows */
 } kp_sweep;
 
 /* Rows of x for one tile, and the place for them in the form that its family reads. */

@@ -1,7 +1,8 @@
 /* Builds one instruction set's tiles from the macros and the vector header of its file. */
 // clang-format off
 #include "kernels/float/float.h"
-#include "kernels/float/output.inc"
+#include "kernels/finish.inc"
+#include "kernels/float/prefetch.inc"
 #include "kernels/float/variant.inc"
 #include "kernels/float/plain.inc"
 #include "kernels/float/sweep.inc"

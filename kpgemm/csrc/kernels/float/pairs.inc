@@ -135,8 +135,13 @@ KP_INLINE void run_pair_strip(variant v, const kp_tile *tile, size_t column) {
   }
 
   KP_UNROLL for (size_t g = 0; g < groups; g++) vec_transpose(&sums[g * PAIR_ROWS], 2);
-  write_output(output_at(tile, column), (output_shape){rows, 1, strip_columns(v), PAIR_PADDING},
-               sums);
+  size_t
+      offsets[MAX_ROW_GROUPS * PAIR_ROWS]; /* the padding repeats the last row, and lands on it */
+  KP_UNROLL for (size_t i = 0; i < rows; i++) {
+    offsets[i] = (i + PAIR_PADDING < rows ? i : kp_min(i, tile->rows - 1)) * tile->output.stride;
+  }
+  finish(kp_output_at(tile->output, column, column),
+         (output_shape){rows, 1, strip_columns(v), strip_columns(v), offsets}, sums);
 }
 
 KP_INLINE void run_pair_panels(const kp_tile *tile, kp_dtype dtype, int width, int panels,

@@ -10,7 +10,7 @@ KP_INLINE void sweep_tile(const kp_sweep *sweep, size_t rows, size_t column, siz
   vec sums[4][2 * SWEEP_VECTORS];
   KP_UNROLL for (size_t i = 0; i < rows; i++) {
     KP_UNROLL for (size_t j = 0; j < vectors; j++) sums[i][j] =
-        vec_all(sweep->bias ? sweep->bias[i] : 0);
+        vec_all(sweep->output.bias ? sweep->output.bias[i] : 0);
   }
   const float *w = sweep->w;
   const size_t stride = sweep->x_stride, depth = sweep->depth;
@@ -26,11 +26,9 @@ KP_INLINE void sweep_tile(const kp_sweep *sweep, size_t rows, size_t column, siz
     }
   }
   KP_UNROLL for (size_t i = 0; i < rows; i++) {
-    size_t at = (i * sweep->y_stride) + column;
-    output to = {.y = sweep->y + at,
-                 .addend = sweep->addend ? sweep->addend + at : NULL,
-                 .relu = sweep->relu};
-    write_output(to, (output_shape){1, vectors, count, 0}, sums[i]);
+    kp_output to = kp_output_at(sweep->output, (i * sweep->output.stride) + column, 0);
+    to.bias = NULL; /* the sums began with it */
+    finish(to, (output_shape){1, vectors, KP_LANES, count, NULL}, sums[i]);
   }
 }
 

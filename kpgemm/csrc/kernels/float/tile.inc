@@ -51,11 +51,11 @@ KP_INLINE void OWN(accumulate)(variant v, const kp_tile *tile, const char *w, si
 }
 
 /* Writes `panels` neighbouring panels, whose sums start at vector `from` of each row. */
-KP_INLINE void OWN(finish)(variant v, const kp_tile *tile, accumulators sums, size_t from,
-                           size_t panels, size_t column) {
+KP_INLINE void OWN(write)(variant v, const kp_tile *tile, accumulators sums, size_t from,
+                          size_t panels, size_t column) {
   const size_t merged = (size_t)v.groups < panels ? (size_t)v.groups : panels;
-  const output_shape shape = {v.rows, panels * v.per_panel / merged,
-                              v.groups > 1 ? merged * v.width : KP_LANES, 0};
+  const size_t each = v.groups > 1 ? merged * v.width : KP_LANES;
+  const output_shape shape = {v.rows, panels * v.per_panel / merged, each, each, NULL};
   vec results[MAX_TILE_ROWS * MAX_VECTORS];
   KP_UNROLL for (int i = 0; i < v.rows; i++) {
     KP_UNROLL for (size_t j = 0; j < shape.across; j++) {
@@ -66,7 +66,7 @@ KP_INLINE void OWN(finish)(variant v, const kp_tile *tile, accumulators sums, si
 #ifdef KP_CORRECT
   KP_CORRECT(tile, shape, column, results);
 #endif
-  write_output(output_at(tile, column), shape, results);
+  finish(kp_output_at(tile->output, column, column), shape, results);
 }
 
 /* Takes every `spacing`-th panel from `panel` on. */
@@ -77,11 +77,11 @@ KP_INLINE void OWN(run_panels)(variant v, const kp_tile *tile, size_t panel, siz
   }
   OWN(accumulate)(v, tile, (const char *)tile->w + (panel * tile->panel_stride), spacing, sums);
   if (v.groups > 1 && v.panels > 1 && spacing == 1) { /* neighbours share their additions */
-    OWN(finish)(v, tile, sums, 0, v.panels, panel * v.width);
+    OWN(write)(v, tile, sums, 0, v.panels, panel * v.width);
     return;
   }
   KP_UNROLL for (size_t part = 0; part < (size_t)v.panels; part++) {
-    OWN(finish)(v, tile, sums, part * v.per_panel, 1, (panel + (part * spacing)) * v.width);
+    OWN(write)(v, tile, sums, part * v.per_panel, 1, (panel + (part * spacing)) * v.width);
   }
 }
 

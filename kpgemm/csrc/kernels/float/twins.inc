@@ -46,7 +46,7 @@ KP_INLINE position twins_advanced(variant v, position at, size_t depth) {
 }
 
 KP_INLINE void twins_step(variant v, accumulators sums, position at, size_t depth) {
-  vec w[MAX_VECTORS], x;
+  vec w[MAX_VECTORS], x = {0};
   KP_UNROLL for (int j = 0; j < v.vectors; j++) w[j] = load_w(v, at, j, depth);
   KP_UNROLL for (int i = 0; i < v.rows; i++) {
     x = i % 2 ? vec_swap_pairs(x)

@@ -20,8 +20,8 @@ KP_INLINE vec quick_gelu(vec x) {
   return vec_fma(-scaled, polynomial(rest, power, 5), vec_at_least(x, vec_all(0)));
 }
 
-static void activate_quickly(kp_activation activation, float *values, size_t count) {
-  if (activation != KP_GELU) {
+static void activate_quickly(kp_nonlinearity activation, float *values, size_t count) {
+  if (activation.kind != KP_GELU) {
     KP_ACTIVATE(activation, values, count);
     return;
   }

@@ -11,15 +11,13 @@ enum { PANEL_VECTORS = KP_INTEGER_PANEL / KP_LANES };
 /* A round takes four steps. A step is one row of each panel: four bytes of every column. */
 enum { STEPS = 4, ROUND_BYTES = STEPS * KP_CACHE_LINE };
 
-/* Three rows or two panels share a pointer, since an address may add a stride once or twice. */
+/* All rows share one offset. Two panels share a pointer, since an address may add a stride. */
 typedef struct {
-  const char *x[2], *w[2];
-  size_t x_stride, panel_stride;
+  const char *x[MOST_ROWS], *w[2];
+  size_t offset, panel_stride;
 } position;
 
-KP_INLINE const char *row_at(position at, int row) {
-  return at.x[row / 3] + (row % 3 * at.x_stride);
-}
+KP_INLINE const char *row_at(position at, int row) { return at.x[row] + at.offset; }
 
 KP_INLINE const char *weights_at(position at, int step, int j) {
   const int panel = j / PANEL_VECTORS;
@@ -29,12 +27,23 @@ KP_INLINE const char *weights_at(position at, int step, int j) {
 
 /* The empty assembly keeps the compiler from holding an address for each row, panel and step, which
  * is more than it has registers. */
-KP_INLINE void advance(position *at, int rows, int vectors, size_t x_bytes) {
+KP_INLINE void advance(position *at, int vectors, size_t x_bytes) {
+  at->offset += x_bytes;
+  __asm__("" : "+r"(at->offset));
   KP_UNROLL for (int i = 0; i < 2; i++) {
-    if (rows > 3 * i) at->x[i] += x_bytes;
-    if (rows > 3 * i) __asm__("" : "+r"(at->x[i]));
     if (vectors > 2 * PANEL_VECTORS * i) at->w[i] += ROUND_BYTES;
     if (vectors > 2 * PANEL_VECTORS * i) __asm__("" : "+r"(at->w[i]));
+  }
+}
+
+/* Stores leave in order, so a tile's misses in y can take as long as its arithmetic. */
+KP_INLINE void prefetch_outputs(int rows, int vectors, const kp_output *to, size_t row,
+                                size_t column) {
+  const float *y = to->y + (row * to->stride) + column;
+  KP_UNROLL for (int i = 0; i < rows; i++) {
+    KP_UNROLL for (size_t at = 0; at < vectors * sizeof(vec); at += KP_CACHE_LINE) {
+      prefetch_to_l2((uintptr_t)(y + (i * to->stride)) + at);
+    }
   }
 }
 
@@ -49,8 +58,7 @@ enum { OWN_PANELS = 1, OWN_AHEAD = 1024, MOST_SHARERS = 8 };
 
 KP_INLINE void prefetch_lines(uintptr_t at, int lines) {
   KP_UNROLL for (int line = 0; line < lines; line++) {
-    // NOLINTNEXTLINE(*-int-to-ptr)
-    __builtin_prefetch((const char *)at + ((size_t)line * KP_CACHE_LINE), 0, 2);
+    prefetch_to_l2(at + ((size_t)line * KP_CACHE_LINE));
   }
 }
 
@@ -70,32 +78,32 @@ KP_INLINE void look_ahead(lookahead *next, position at, int vectors) {
   next->at += next->step;
 }
 
-typedef void rows_kernel(size_t rows, const kp_staged_block *block, const kp_staged_output *output,
-                         size_t row, kp_range columns, lookahead next);
+typedef void rows_kernel(size_t rows, const kp_staged_work *work, size_t row, kp_range columns,
+                         lookahead next);
 
 /* Rows are dealt evenly to tiles. The first ones share the prefetching of the next strip into L2,
  * so that memory is busy for longer than one of them takes. */
-KP_INLINE void run_strips(const kp_staged_block *block, const kp_staged_output *output,
-                          size_t most_rows, size_t strip, rows_kernel *kernel) {
-  const kp_segments *shape = &block->segments;
-  if (block->rows <= most_rows) {
-    kernel(block->rows, block, output, 0, output->columns,
-           (lookahead){.at = OWN_AHEAD, .lines = block->streams ? OWN_PANELS : 0});
+KP_INLINE void run_strips(const kp_staged_work *work, size_t most_rows, size_t strip,
+                          rows_kernel *kernel) {
+  const kp_panels *w = &work->w;
+  const size_t rows = work->x.count;
+  if (rows <= most_rows) {
+    kernel(rows, work, 0, (kp_range){0, w->columns},
+           (lookahead){.at = OWN_AHEAD, .lines = w->streams ? OWN_PANELS : 0});
     return;
   }
-  const size_t tiles = kp_ceil_div(block->rows, most_rows), each = kp_div(block->rows, tiles);
-  const size_t taller = block->rows - (each * tiles), column_bytes = shape->depth * shape->element;
-  const size_t sharers = kp_min(tiles, MOST_SHARERS);
+  const size_t tiles = kp_ceil_div(rows, most_rows), each = kp_div(rows, tiles);
+  const size_t taller = rows - (each * tiles), sharers = kp_min(tiles, MOST_SHARERS);
   const size_t step = kp_ceil_div(strip / KP_INTEGER_PANEL * ROUND_BYTES, sharers);
-  const size_t share = step * (column_bytes * KP_INTEGER_PANEL / ROUND_BYTES);
+  const size_t share = step * (w->column_bytes * KP_INTEGER_PANEL / ROUND_BYTES);
   size_t lines = 2;
   while (lines * KP_CACHE_LINE < step) lines *= 2;
-  for (size_t column = output->columns.begin; column < output->columns.end; column += strip) {
-    const kp_range columns = {column, kp_min(column + strip, output->columns.end)};
-    lookahead next = {(uintptr_t)segment_at(block) + ((column + strip) * column_bytes), step, 0};
+  for (size_t column = 0; column < w->columns; column += strip) {
+    const kp_range columns = {column, kp_min(column + strip, w->columns)};
+    lookahead next = {(uintptr_t)w->data + ((column + strip) * w->column_bytes), step, 0};
     for (size_t tile = 0, row = 0; tile < tiles; tile++, next.at += share) {
-      next.lines = block->streams && tile < sharers ? lines : 0;
-      kernel(each + (tile < taller), block, output, row, columns, next);
+      next.lines = w->streams && tile < sharers ? lines : 0;
+      kernel(each + (tile < taller), work, row, columns, next);
       row += each + (tile < taller);
     }
   }

@@ -13,7 +13,8 @@ KP_INLINE void matrix_round(int rows, int vectors, integer_sums sums, position a
     int8x16_t x[KP_ROWS / 2];
     KP_UNROLL for (int i = 0; i < rows; i += 2) {
       const int8_t *first = (const int8_t *)row_at(at, i) + (4 * (size_t)step);
-      x[i / 2] = vcombine_s8(vld1_s8(first), vld1_s8(i + 1 < rows ? first + at.x_stride : first));
+      const int8_t *second = (const int8_t *)row_at(at, i + (i + 1 < rows)) + (4 * (size_t)step);
+      x[i / 2] = vcombine_s8(vld1_s8(first), vld1_s8(second));
     }
     KP_UNROLL for (int j = 0; j < vectors; j++) {
       const int32x4_t a = (int32x4_t)vec_load(weights_at(at, step, j));

@@ -14,21 +14,23 @@ typedef enum {
 
 KP_INLINE size_t bytes_of(x_form form) { return form <= BYTES_PLUS_128 ? 1 : 2; }
 
+KP_INLINE const kp_quantization *scheme_of(x_form form) {
+  return form == SHORTS ? &KP_INT16_SCHEME : &KP_INT8_SCHEME;
+}
+
 enum { BLOCK_VECTORS = KP_ROTATED / KP_LANES };
 
 /* A row whose size is outside these bounds is first moved towards them, by a power of two. */
 static const float LEAST_PEAK = 0x1p-40F, MOST_PEAK = 0x1p50F;
 
-KP_INLINE const char *segment_at(const kp_staged_block *block) {
-  return block->w + (block->segment * block->segments.bytes);
-}
-
-/* The scales from `index` on: the columns', then the features'. */
-KP_INLINE vec load_scales(const kp_staged_block *block, size_t element, size_t index) {
-  const char *at = segment_at(block) + (index * element);
-  const vec_bits exponents = (vec_bits)vec_load_integers(at + block->segments.exponents, element);
-  return __builtin_convertvector(vec_load_integers(at + block->segments.mantissas, element), vec) *
-         (vec)((exponents + 127) << 23);
+KP_INLINE void read_scales(const kp_quantization *scheme, const char *mantissas,
+                           const char *exponents, kp_range scales, float *to) {
+  const size_t bytes = scheme->bytes, end = kp_round_up(scales.end, KP_INTEGER_PANEL);
+  for (size_t i = scales.begin; i < end; i += KP_LANES, to += KP_LANES) {
+    const vec_bits exponent = (vec_bits)vec_load_integers(exponents + (i * bytes), bytes);
+    const vec_mask mantissa = vec_load_integers(mantissas + (i * bytes), bytes);
+    vec_store(to, __builtin_convertvector(mantissa, vec) * (vec)((exponent + 127) << 23));
+  }
 }
 
 #define KP_PARTNER(i, apart) (((i) ^ (apart)) % KP_LANES)
@@ -70,62 +72,62 @@ typedef struct {
 } extent;
 
 /* `vectors` vectors of x times their factors, of which `count` values are real. */
-KP_INLINE void prepare_block(bool is_int8, int vectors, const float *x, size_t count,
-                             const float *factors, float *to, extent *size) {
+KP_INLINE void prepare_block(const kp_quantization *scheme, int vectors, const float *x,
+                             size_t count, const float *factors, float *to, extent *size) {
   vec block[BLOCK_VECTORS] = {{0}};
   KP_UNROLL for (int i = 0; i < vectors; i++) {
     const size_t at = (size_t)i * KP_LANES;
     block[i] = at < count ? vec_load_some(x + at, count - at) * vec_load(factors + at) : vec_all(0);
   }
-  if (is_int8) rotate(block);
+  if (scheme->rotates) rotate(block);
   KP_UNROLL for (int i = 0; i < vectors; i++) {
     vec_store(to + ((size_t)i * KP_LANES), block[i]);
     size->peak = larger(size->peak, vec_abs(block[i]));
-    if (!is_int8) size->squares[i % 2] = vec_fma(block[i], block[i], size->squares[i % 2]);
+    if (scheme->norm) size->squares[i % 2] = vec_fma(block[i], block[i], size->squares[i % 2]);
   }
 }
 
 /* Writes the floats that are to be rounded, and gives their largest magnitude and their scale. */
-KP_INLINE float prepare_row(const kp_staged_block *block, bool is_int8, const float *x, float *to,
-                            float *scale) {
-  const float *factors = block->scratch;
-  const size_t depth = block->depth, padded = block->segments.depth;
-  const int last_vectors = is_int8 ? BLOCK_VECTORS : KP_INTEGER_PANEL / KP_LANES;
+KP_INLINE float prepare_row(const kp_staged_work *work, const kp_quantization *scheme,
+                            const float *x, float *to, float *scale) {
+  const float *factors = work->factors;
+  const size_t depth = work->x.depth, padded = work->w.depth;
+  const int last_vectors = scheme->rotates ? BLOCK_VECTORS : KP_INTEGER_PANEL / KP_LANES;
   extent size = {{0}, {{0}}};
   size_t k = 0;
   for (; k + KP_ROTATED <= depth; k += KP_ROTATED) {
-    prepare_block(is_int8, BLOCK_VECTORS, x + k, KP_ROTATED, factors + k, to + k, &size);
+    prepare_block(scheme, BLOCK_VECTORS, x + k, KP_ROTATED, factors + k, to + k, &size);
   }
-  /* A short int8 block is rotated with zeros, which gives its values, and then copies of them. */
+  /* A short block is rotated with zeros, which gives its values, and then copies of them. */
   for (; k < padded; k += (size_t)last_vectors * KP_LANES) {
     const size_t from = kp_min(k, depth);
-    prepare_block(is_int8, last_vectors, x + from, depth - from, factors + k, to + k, &size);
+    prepare_block(scheme, last_vectors, x + from, depth - from, factors + k, to + k, &size);
   }
   const float peak = largest_lane(size.peak);
-  *scale = peak * (1 / (is_int8 ? KP_INT8_PEAK : KP_INT16_PEAK));
-  if (!is_int8) {
+  *scale = peak * (1 / scheme->peak);
+  if (scheme->norm) {
     const float by_norm =
-        __builtin_sqrtf(vec_sum(size.squares[0] + size.squares[1])) * (1 / KP_INT16_NORM);
+        __builtin_sqrtf(vec_sum(size.squares[0] + size.squares[1])) * (1 / scheme->norm);
     if (by_norm > *scale) *scale = by_norm;
   }
   return peak;
 }
 
 /* For a row that is zero, tiny, huge or not finite. Gives the scale to round by, and its own. */
-static float prepare_odd_row(const kp_staged_block *block, bool is_int8, const float *x, float peak,
-                             float *to, float *scale) {
+static float prepare_odd_row(const kp_staged_work *work, const kp_quantization *scheme,
+                             const float *x, float peak, float *to, float *scale) {
   const float shift = peak < LEAST_PEAK ? 0x1p86F : 0x1p-86F;
-  for (size_t k = 0; k < block->depth; k += KP_LANES) {
+  for (size_t k = 0; k < work->x.depth; k += KP_LANES) {
     /* A feature with no weights may be of any size, and must not overflow. */
-    const vec values = vec_load_some(x + k, block->depth - k);
-    const vec factors = vec_load((const float *)block->scratch + k);
+    const vec values = vec_load_some(x + k, work->x.depth - k);
+    const vec factors = vec_load(work->factors + k);
     vec_store(to + k, vec_select(factors != 0, values * shift, values));
   }
   float shifted = 0;
-  peak = prepare_row(block, is_int8, to, to, &shifted);
+  peak = prepare_row(work, scheme, to, to, &shifted);
   const bool is_usable = peak >= 0x1p-60F && shifted < 0x1p60F;
   *scale = is_usable ? shifted / shift : (peak < 1 ? 0 : __builtin_nanf(""));
-  if (!is_usable) memset(to, 0, block->segments.depth * sizeof *to);
+  if (!is_usable) memset(to, 0, work->w.depth * sizeof *to);
   return is_usable ? shifted : 1;
 }
 
@@ -157,41 +159,34 @@ KP_INLINE void round_row(x_form form, const float *from, size_t depth, float inv
 /* Memory would idle while x is quantized, so each of the first rows fetches a few columns. */
 enum { FETCHING_ROWS = 32, FETCHED_COLUMNS = 2 };
 
-KP_INLINE void prefetch_first_strip(const kp_staged_block *block, size_t row) {
-  const size_t column_bytes = block->segments.depth * block->segments.element;
-  const size_t column = block->first_column + (row * FETCHED_COLUMNS);
-  if (column >= block->segments.columns) return;
-  const char *from = segment_at(block) + (column * column_bytes);
-  for (size_t at = 0; at < FETCHED_COLUMNS * column_bytes; at += KP_CACHE_LINE) {
-    __builtin_prefetch(from + at, 0, 2);
+KP_INLINE void prefetch_first_strip(const kp_panels *w, size_t row) {
+  if (!w->streams || row >= FETCHING_ROWS || row * FETCHED_COLUMNS >= w->columns) return;
+  const size_t bytes = FETCHED_COLUMNS * w->column_bytes;
+  for (size_t at = row * bytes; at < (row + 1) * bytes; at += KP_CACHE_LINE) {
+    prefetch_to_l2((uintptr_t)w->data + at);
   }
 }
 
-/* Scratch holds the features' factors and two rows. A row is rounded while the next one's scale is
- * still on its way. */
-enum { QUANTIZING_BYTES = 3 * sizeof(float) };
+/* Scratch holds two rows. One is rounded while the next one's scale is still on its way. */
+enum { QUANTIZING_BYTES = 2 * sizeof(float) };
 
-KP_INLINE void quantize(const kp_staged_block *block, x_form form, size_t interleaved) {
-  const bool is_int8 = form != SHORTS;
-  const size_t depth = block->segments.depth, stride = kp_round_up(depth, KP_ROTATED);
-  float *factors = block->scratch, inverses[2] = {0, 0};
-  for (size_t k = 0; k < depth; k += KP_LANES) {
-    vec_store(factors + k, load_scales(block, is_int8 ? 1 : 2, block->segments.columns + k));
-  }
-  for (size_t row = 0; row <= block->rows; row++) {
-    if (row < block->rows) {
-      if (block->streams && row < FETCHING_ROWS) prefetch_first_strip(block, row);
-      const float *x = block->x + (row * block->x_stride);
-      float *floats = factors + ((1 + (row % 2)) * stride), *scale = &block->row_scales[row];
-      const float peak = prepare_row(block, is_int8, x, floats, scale);
+KP_INLINE void quantize(const kp_staged_work *work, x_form form, size_t interleaved) {
+  const kp_quantization *scheme = scheme_of(form);
+  const size_t depth = work->w.depth, stride = kp_round_up(depth, KP_ROTATED);
+  float *const scratch = work->scratch, inverses[2] = {0, 0};
+  for (size_t row = 0; row <= work->x.count; row++) {
+    if (row < work->x.count) {
+      prefetch_first_strip(&work->w, row);
+      const float *x = work->x.x + (row * work->x.x_stride);
+      float *floats = scratch + (row % 2 * stride), *scale = &work->x.scales[row];
+      const float peak = prepare_row(work, scheme, x, floats, scale);
       const bool is_usual = peak >= LEAST_PEAK && peak <= MOST_PEAK;
       inverses[row % 2] =
-          1 / (is_usual ? *scale : prepare_odd_row(block, is_int8, x, peak, floats, scale));
+          1 / (is_usual ? *scale : prepare_odd_row(work, scheme, x, peak, floats, scale));
     }
     if (row == 0) continue;
-    const size_t done = row - 1, turn = done % interleaved;
-    round_row(form, factors + ((1 + (done % 2)) * stride), depth, inverses[done % 2],
-              block->staged + ((done - turn) * block->staged_stride) + (turn * KP_CACHE_LINE),
+    const size_t done = row - 1;
+    round_row(form, scratch + (done % 2 * stride), depth, inverses[done % 2], work->x.at[done],
               interleaved);
   }
 }

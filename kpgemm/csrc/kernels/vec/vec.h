@@ -133,4 +133,13 @@ KP_INLINE vec vec_add_groups(const vec *parts, int count, int size) {
 
 KP_INLINE float vec_sum(vec value) { return vec_add_groups(&value, 1, 1)[0]; }
 
+/* Addresses to prefetch are integers, since they may lie outside any array. */
+KP_INLINE void prefetch_to_l1(uintptr_t address) {
+  __builtin_prefetch((const void *)address, 0, 3);  // NOLINT(*-int-to-ptr)
+}
+
+KP_INLINE void prefetch_to_l2(uintptr_t address) {
+  __builtin_prefetch((const void *)address, 0, 2);  // NOLINT(*-int-to-ptr)
+}
+
 #endif

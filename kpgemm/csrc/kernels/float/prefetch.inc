@@ -1,53 +1,4 @@
-/* What every tile does around its multiply-adds: prefetch, and write the output. */
-
-/* A copy of the tile's output fields, which stores through `y` cannot be suspected of changing. */
-typedef struct {
-  float *y;
-  size_t stride, last_row;
-  const float *bias, *addend;
-  bool relu;
-} output;
-
-KP_INLINE output output_at(const kp_tile *tile, size_t column) {
-  return (output){tile->y + column,
-                  tile->y_stride,
-                  tile->rows - 1,
-                  tile->bias ? tile->bias + column : NULL,
-                  tile->addend ? tile->addend + column : NULL,
-                  tile->relu};
-}
-
-/* `rows` rows of `across` vectors, of which `count` lanes are outputs. The last `padding` rows may
- * be copies of the last real one, and then land on it. */
-typedef struct {
-  size_t rows, across, count, padding;
-} output_shape;
-
-KP_INLINE size_t output_offset(output to, output_shape shape, size_t vector) {
-  size_t row = vector / shape.across;
-  if (row + shape.padding >= shape.rows && row > to.last_row) row = to.last_row;
-  return (row * to.stride) + (vector % shape.across * shape.count);
-}
-
-KP_INLINE void write_output(output to, output_shape shape, vec *sums) {
-  const size_t total = shape.rows * shape.across, count = shape.count;
-  if (to.bias) {
-    KP_UNROLL for (size_t i = 0; i < total; i++) {
-      sums[i] += vec_load_some(to.bias + (i % shape.across * count), count);
-    }
-  }
-  if (to.addend) {
-    KP_UNROLL for (size_t i = 0; i < total; i++) {
-      sums[i] += vec_load_some(to.addend + output_offset(to, shape, i), count);
-    }
-  }
-  if (to.relu) {
-    KP_UNROLL for (size_t i = 0; i < total; i++) sums[i] = vec_at_least(sums[i], vec_all(0));
-  }
-  KP_UNROLL for (size_t i = 0; i < total; i++) {
-    vec_store_some(to.y + output_offset(to, shape, i), sums[i], count);
-  }
-}
+/* What the floating-point tiles prefetch while they multiply. */
 
 /* An integer, since it runs past the end of the weight. */
 typedef struct {
@@ -76,9 +27,8 @@ KP_INLINE void prefetch_lines(cursor *next, int lines, int panels, size_t panel_
                               bool into_l1) {
   KP_UNROLL for (int line = 0; line < lines; line++) {
     KP_UNROLL for (int p = 0; p < panels; p++) {
-      const void *at = (const void *)(next->at + (p * panel_stride));  // NOLINT(*-int-to-ptr)
-      if (into_l1) __builtin_prefetch(at, 0, 3);
-      if (!into_l1) __builtin_prefetch(at, 0, 2);
+      if (into_l1) prefetch_to_l1(next->at + (p * panel_stride));
+      if (!into_l1) prefetch_to_l2(next->at + (p * panel_stride));
     }
     next->at += next->step;
     __asm__("" : "+r"(next->at));
@@ -104,7 +54,7 @@ KP_INLINE void prefetch_round(cursor *next, size_t rounds_left, int panels, size
 
 /* Stores leave in order, so a tile's misses in y can take as long as its arithmetic. */
 KP_INLINE void prefetch_output(const kp_tile *tile, size_t row, size_t column, size_t count) {
-  const float *y = tile->y + (row * tile->y_stride) + column;
+  const float *y = tile->output.y + (row * tile->output.stride) + column;
   KP_UNROLL for (size_t i = 0; i < count; i += KP_CACHE_LINE / sizeof *y) {
     __builtin_prefetch(y + i, 0, 2);
   }
