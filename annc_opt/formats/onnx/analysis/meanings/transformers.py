@@ -76,7 +76,11 @@ def _older_host(first: tuple[int, int], what: str) -> str | None:
 
 def _against_bias(node: Node, padding: Value | None) -> str | None:
     """Large masks round the scores, so the order in which they are added shows in hidden rows."""
-    return _older_host((1, 29), "a mask beside a bias") if padding and node.input(5) else None
+    if not node.input(5):
+        return None
+    return (
+        _older_host((1, 29), "a mask beside a bias") if padding else _older_host((1, 20), "a bias")
+    )
 
 
 def _checked(
