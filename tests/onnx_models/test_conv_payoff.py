@@ -1,5 +1,6 @@
 """A region stays with the host unless its shapes promise a gain."""
 
+import numpy as np
 import pytest
 from onnx_models.harness import build
 
@@ -40,3 +41,14 @@ def test_each_region_is_judged_alone(bench):
     model = build(body, inputs, "y z", large=(64, 64, 3, 3), small=(1, 1, 9))
     result = bench.check(model, 1, names=["all"], tolerance=1e-4)
     assert (result.product.weights, result.reasons) == (("large",), [REASON])
+
+
+def test_a_length_that_depends_on_the_data_counts_as_a_usual_one(bench):
+    """As in a voice model, whose frames follow from the durations that it predicts."""
+    body = (
+        "frames = Range(start, count, step) row = Unsqueeze(frames, axes) "
+        "x = Mul(row, scales) y = Conv(x, w)"
+    )
+    constants = {"start": np.float32(0), "step": np.float32(1), "axes": np.array([0, 1])}
+    model = build(body, "float count", scales=(1, 192, 1), w=(192, 192, 1), **constants)
+    assert bench.optimize(model, names=["all"]).reasons == [REASON]

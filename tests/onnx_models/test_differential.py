@@ -74,7 +74,7 @@ def try_seed(bench, family, seed):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_all_keeps_the_hosts_answers(bench, monkeypatch, family):
     # These layers are too small to gain, and would be left with the host.
-    monkeypatch.setattr(payoff, "against_region", lambda *_: None)
+    monkeypatch.setattr(payoff, "_verdict", lambda *_: None)
     layouts, requests = collections.Counter(), 0
     for seed in SEEDS:
         try:

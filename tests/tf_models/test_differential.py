@@ -125,7 +125,7 @@ def try_seed(worker, folder, family, seed):
     ],
 )
 def test_all_keeps_the_hosts_answers(worker, tmp_path, monkeypatch, family, kernels):
-    monkeypatch.setattr(payoff, "against_layer", lambda *_: None)  # these are too small to gain
+    monkeypatch.setattr(payoff, "_verdict", lambda *_: None)  # these are too small to gain
     layouts = {layout for seed in SEEDS for layout in try_seed(worker, tmp_path, family, seed)}
     for kernel in kernels:
         assert any(layout.startswith(kernel) for layout in layouts), (kernel, layouts)

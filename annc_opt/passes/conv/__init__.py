@@ -12,8 +12,8 @@ from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv import activations, dilation, one_dimension, padding, payoff, regions
 from annc_opt.passes.conv.convolution import recognize
-from annc_opt.passes.conv.estimates import Estimates
 from annc_opt.passes.conv.layer import KIND, Layer
+from annc_opt.passes.guesses import Guesses
 from annc_opt.passes.matmul import epilogue
 from annc_opt.passes.matmul.einsum import Refusal
 from annc_opt.products import Skip
@@ -41,9 +41,9 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
     for layer in layers:
         taken.claim(layer.nodes)
         by_graph[layer.result.graph].append(layer)
-    shapes = Inference(view)
+    shapes, sizes = Inference(view), Guesses(view, payoff.usual_size)
     for graph, own in by_graph.items():
-        yield from _replace(graph, own, taken, shapes)
+        yield from _replace(graph, own, taken, shapes, sizes)
 
 
 def _layer(node: Node, context: Context) -> Layer:
@@ -71,9 +71,8 @@ def _extended(
 
 
 def _replace(
-    graph: Graph, layers: list[Layer], context: Context, shapes: Inference
+    graph: Graph, layers: list[Layer], context: Context, shapes: Inference, sizes: Guesses
 ) -> Iterator[Replacement | Skip]:
-    sizes = Estimates(graph, layers)
     for layer in (each for each in layers if not each.is_channels_first):
         if reason := payoff.against_layer(layer, sizes, context):
             yield _skip(layer, reason)

@@ -9,9 +9,9 @@ from annc_opt import cost
 from annc_opt.ir import Value, ops
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv.channels_last.step import Role, Step
-from annc_opt.passes.conv.estimates import Estimates, Image
 from annc_opt.passes.conv.layer import Layer
 from annc_opt.passes.conv.regions import Region
+from annc_opt.passes.guesses import Guesses, Image
 
 # A user who names the pass gets it, unless it would be slower by this factor and these seconds.
 _CLEAR_LOSS, _NOTICEABLE = 1.15, 100e-6
@@ -22,10 +22,15 @@ class _Times(NamedTuple):
     ours: float
 
 
-def against_region(region: Region, sizes: Estimates, context: Context) -> str | None:
+def usual_size(rank: int) -> int:
+    """The side of an image, or the length of a signal, that the model leaves open."""
+    return 224 if rank == 4 else 1024
+
+
+def against_region(region: Region, sizes: Guesses, context: Context) -> str | None:
     """The reason to leave a channels-first region with ONNX Runtime, if there is one."""
     converted = [value for value, term in region.entries.items() if not isinstance(term, Value)]
-    edges = sum(sizes.of(value, region.rank).size for value in (*converted, *region.exits))
+    edges = sum(sizes.image(value, region.rank).size for value in (*converted, *region.exits))
     # The host has a blocked layout only for 2-D images.
     host = cost.passes_over(cost.REORDER * edges) if region.rank == 4 else 0
     ours = cost.passes_over(cost.TRANSPOSE * edges)
@@ -38,9 +43,9 @@ def against_region(region: Region, sizes: Estimates, context: Context) -> str | 
     return _verdict(host, ours, context, "its region")
 
 
-def against_layer(layer: Layer, sizes: Estimates, context: Context) -> str | None:
+def against_layer(layer: Layer, sizes: Guesses, context: Context) -> str | None:
     """The reason to leave a channels-last layer with TensorFlow, if there is one."""
-    y = sizes.of(layer.result, layer.rank)
+    y = sizes.image(layer.result, layer.rank)
     # TensorFlow fuses the first op after a convolution, and runs the others as passes.
     passes = sum(
         not node.is_a(ops.Convolution, ops.Identity, ops.Unknown) for node in layer.nodes[2:]
@@ -56,12 +61,12 @@ def _verdict(host: float, ours: float, context: Context, subject: str) -> str | 
     return None
 
 
-def _step_times(step: Step, region: Region, sizes: Estimates) -> _Times:
+def _step_times(step: Step, region: Region, sizes: Guesses) -> _Times:
     if step.role in (Role.EXIT, Role.QUERY):
         return _Times(0, 0)
-    one_pass = cost.passes_over(sum(sizes.of(value, region.rank).size for value in step.outputs))
+    one_pass = cost.passes_over(sum(sizes.image(value, region.rank).size for value in step.outputs))
     # The host leaves its blocked layout and enters it again to broadcast, as in squeeze-and-excite.
-    broadcasts = len({sizes.of(value, region.rank).pixels for value in step.inputs}) > 1
+    broadcasts = len({sizes.image(value, region.rank).pixels for value in step.inputs}) > 1
     host = one_pass * (1 + 2 * cost.REORDER if broadcasts and region.rank == 4 else 1)
     if step.outputs[0] in region.unjoined:
         return _Times(host, 0)
@@ -70,8 +75,8 @@ def _step_times(step: Step, region: Region, sizes: Estimates) -> _Times:
     return _Times(host, one_pass * passes * slowdown)
 
 
-def _layer_times(layer: Layer, sizes: Estimates, context: Context) -> _Times:
-    x, y = sizes.of(layer.x, layer.rank), sizes.of(layer.result, layer.rank)
+def _layer_times(layer: Layer, sizes: Guesses, context: Context) -> _Times:
+    x, y = sizes.image(layer.x, layer.rank), sizes.image(layer.result, layer.rank)
     edges = x.size * layer.reads_channels_first + y.size * layer.writes_channels_first
     ours = _ours(layer, y, context) + cost.passes_over(cost.TRANSPOSE * edges)
     return _Times(cost.onnxruntime_convolution(layer.op, y.pixels, edges), ours)
