@@ -9,7 +9,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, TextIO
+from typing import Any
 
 from annc_opt import passes
 from annc_opt.ir.change import Plan
@@ -92,9 +92,8 @@ def product_rows(findings: Sequence[Finding], plan: Plan) -> list[Report]:
     return rows
 
 
-def write_json(report: Mapping[str, Any], file: TextIO) -> None:
-    json.dump(report, file, indent=2, allow_nan=False)
-    file.write("\n")
+def json_text(report: Mapping[str, Any]) -> str:
+    return json.dumps(report, indent=2, allow_nan=False) + "\n"
 
 
 def _header(command: str, kind: str) -> Report:

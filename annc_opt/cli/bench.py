@@ -9,7 +9,7 @@ import click
 
 from annc_opt import formats
 from annc_opt.cli import parameters
-from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
+from annc_opt.cli.console import fail, print_table, say, show, working
 from annc_opt.cli.parameters import HELP, PATH, Positive, counts
 from annc_opt.cli.units import counted, plain, si
 from annc_opt.measure import bench as timing
@@ -56,9 +56,7 @@ def bench(
             SampleOptions(**sampling), batch, threads or [1], seconds, min_speedup
         )
         result = timing.bench(*formats.locate_pair(original, optimized), options, observer)
-    for warning in result["warnings"]:
-        warn(warning)
-    (print_json if as_json else _print_result)(result)
+    show(result, as_json, _print_result)
     if not result["passed"]:
         fail(
             f"the speed-up is {result['lowest_speedup']:.3f}×, below --min-speedup {min_speedup:g}"

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from io import StringIO
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 from rich import box
@@ -24,7 +23,7 @@ from rich.text import Text
 from annc_opt.options import OptionError
 from annc_opt.products import ModelError
 from annc_opt.progress import Observer
-from annc_opt.report import write_json
+from annc_opt.report import Report, json_text
 
 _PIPE_WIDTH = 10_000  # a pipe gets one line for each row, for grep
 _MAX_ROWS = 500
@@ -42,17 +41,20 @@ def say(line: str, style: str = "", *, wrap: bool = False) -> None:
     console.print(Text(printable(line), style), soft_wrap=not (wrap and console.is_terminal))
 
 
-def warn(line: str) -> None:
-    click.echo(f"Warning: {printable(line)}", err=True)
-
-
 def fail(line: str) -> NoReturn:
     raise click.ClickException(printable(line))
 
 
-def print_json(report: Mapping[str, Any]) -> None:
-    write_json(report, text := StringIO())  # an unbuffered stdout would write each token
-    click.echo(text.getvalue(), nl=False)
+def print_json(report: Report) -> None:
+    click.echo(json_text(report), nl=False)
+
+
+def show(report: Report, as_json: bool, print_text: Callable[[Report], None]) -> None:
+    """Print a command's result. Its warnings, and those of its check, go to stderr."""
+    for part in filter(None, (report, report.get("check"))):
+        for warning in part.get("warnings", ()):
+            click.echo(f"Warning: {printable(warning)}", err=True)
+    (print_json if as_json else print_text)(report)
 
 
 def print_table(

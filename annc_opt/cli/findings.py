@@ -26,7 +26,7 @@ class Table(NamedTuple):
 
 
 def tables(result: Report) -> list[Table]:
-    """Those that have rows."""
+    """Return the tables that are not empty."""
     layers = [row for row in result["products"] if row["kind"] == "convolution"]
     products = [row for row in result["products"] if row["kind"] != "convolution"]
     both = (

@@ -11,7 +11,7 @@ import click
 
 from annc_opt import formats
 from annc_opt.cli import findings, page, parameters
-from annc_opt.cli.console import print_json, print_table, say, warn, working
+from annc_opt.cli.console import print_table, say, show, working
 from annc_opt.cli.parameters import HELP, PATH
 from annc_opt.cli.units import PREFIXES
 from annc_opt.measure import inspection
@@ -19,6 +19,7 @@ from annc_opt.measure.inspection import InspectOptions
 from annc_opt.measure.roofline import Device
 from annc_opt.measure.sample import SampleOptions
 from annc_opt.output import guard
+from annc_opt.report import Report
 
 _DEVICE_EXAMPLE = "peak=67T,bandwidth=3.35T,link=128G,launch=10us"
 _SETTING = re.compile(
@@ -111,15 +112,14 @@ def inspect(
         result = inspection.inspect(source, options, observer)
         if html:
             guard.write_page(html, page.render(str(model), result))
-    for warning in result["warnings"]:
-        warn(warning)
-    if as_json:
-        print_json(result)
-        return
+    show(result, as_json, _print_result)
+    if html and not as_json:
+        say(f"Wrote {html}.")
+
+
+def _print_result(result: Report) -> None:
     for table in findings.tables(result):
         print_table(table.headers, table.rows)
     for term, fact in findings.facts(result):
         say(f"{term}: {fact}.")
     say(findings.verdict(result), "bold")
-    if html:
-        say(f"Wrote {html}.")

@@ -10,7 +10,7 @@ import click
 from annc_opt import tool
 from annc_opt.check.verify import CheckError
 from annc_opt.cli import parameters
-from annc_opt.cli.console import fail, print_json, warn, working
+from annc_opt.cli.console import fail, show, working
 from annc_opt.cli.outcome import print_ops, print_outcome
 from annc_opt.cli.parameters import HELP, PATH
 from annc_opt.options import AUTO, PANELS, PASS_NAMES, CheckOptions, Options
@@ -101,14 +101,8 @@ def optimize(
             report, failure = tool.run(input, output, options, observer), None
         except CheckError as error:
             report, failure = error.report, str(error)
-    check = report["check"]
-    for warning in report["warnings"] + (check["warnings"] if check else []):
-        warn(warning)
-    if as_json:
-        print_json(report)
-    else:
-        print_ops(report, verbose)
-        if not failure:
-            print_outcome(report, input, output, inputs, verbose)
+    show(report, as_json, lambda report: print_ops(report, verbose))
     if failure:
         fail(failure)
+    if not as_json:
+        print_outcome(report, input, output, inputs, verbose)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from annc_opt.cli.console import say
 from annc_opt.cli.listing import print_listing
-from annc_opt.cli.summary import kinds, print_summary
+from annc_opt.cli.summary import is_changed, kinds, print_summary
 from annc_opt.cli.units import counted, percent, si
 from annc_opt.cli.verify import print_checks, print_verdict
 from annc_opt.passes import ALL, PASSES
@@ -36,7 +36,7 @@ def print_outcome(
 ) -> None:
     summary, is_dry = report["summary"], report["options"]["dry_run"]
     say(_headline(report), "bold", wrap=True)
-    if (share := report["arithmetic_share"]) is not None and _is_changed(summary):
+    if (share := report["arithmetic_share"]) is not None and is_changed(summary):
         has_more = share < _MOST and len(report["options"]["passes"]) < len(PASSES)
         more = f"; `{ALL}` may take more" if has_more else ""
         say(f"KPGEMM takes about {percent(share)} of the model's arithmetic{more}.", wrap=True)
@@ -50,7 +50,7 @@ def print_outcome(
         say(f"--verbose lists all {_op_count(report):,} ops.", "dim")
     if is_dry or output is None:
         say("Dry run: nothing was written.")
-    elif _is_changed(summary):
+    elif is_changed(summary):
         say(f"Wrote {output}. Serve it with ANNC_FLAGS=--layout-matmul.")
         say(f"Next: {_next_command(report, input, output, inputs)}")
     else:
@@ -59,10 +59,6 @@ def print_outcome(
 
 def _op_count(report: Report) -> int:
     return len(report["products"]) + len(report["fusions"])
-
-
-def _is_changed(summary: Report) -> bool:
-    return bool(summary["packed"] or summary["fused"])
 
 
 def _headline(report: Report) -> str:

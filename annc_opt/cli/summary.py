@@ -46,16 +46,20 @@ def kinds(rows: Iterable[Report]) -> str:
     return ", ".join(counted(count, _NOUNS.get(kind, kind)) for kind, count in counts.items())
 
 
+def is_changed(summary: Report) -> bool:
+    return bool(summary["packed"] or summary["fused"])
+
+
 def _print_models(models: Sequence[Report]) -> None:
     def cells(model: Report) -> tuple[str, ...]:
         if not (summary := model["summary"]):
             return model["model"], "", "", "", "", "copied; see above"
-        share, is_changed = model["arithmetic_share"], summary["packed"] or summary["fused"]
+        share = model["arithmetic_share"]
         return (
             model["model"],
             *(f"{summary[key]:,}" for key in ("packed", "fused", "skipped")),
             "" if share is None else percent(share),
-            "optimized" if is_changed else "unchanged",
+            "optimized" if is_changed(summary) else "unchanged",
         )
 
     headers = "Model", ">Packed", ">Fused", ">Skipped", ">Arithmetic", "Result"

@@ -9,7 +9,7 @@ import click
 
 from annc_opt import tool
 from annc_opt.cli import parameters
-from annc_opt.cli.console import print_json, say, warn, working
+from annc_opt.cli.console import say, show, working
 from annc_opt.cli.parameters import HELP, PATH
 from annc_opt.cli.units import counted
 from annc_opt.options import Options
@@ -29,11 +29,7 @@ def unpack(input: Path, output: Path, as_json: bool, **options: Any) -> None:
     """
     with working(as_json) as observer:
         report = tool.unpack(input, output, Options(**options), observer)
-    for warning in report.get("warnings", ()):
-        warn(warning)
-    if as_json:
-        print_json(report)
-    elif count := report["summary"]["unpacked"]:
-        say(f"Unpacked {counted(count, 'product')} into {output}.")
-    else:
-        say(f"Nothing is packed in this model; copied it to {output}.")
+    count = report["summary"]["unpacked"]
+    done = f"Unpacked {counted(count, 'product')} into {output}."
+    copied = f"Nothing is packed in this model; copied it to {output}."
+    show(report, as_json, lambda _: say(done if count else copied))

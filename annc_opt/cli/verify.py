@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from annc_opt.cli import parameters
-from annc_opt.cli.console import fail, print_json, print_table, say, warn, working
+from annc_opt.cli.console import fail, print_table, say, show, working
 from annc_opt.cli.parameters import HELP, PATH
 from annc_opt.cli.units import counted
 from annc_opt.folder import pairs
@@ -38,9 +38,7 @@ def verify(
     with working(as_json) as observer:
         options = CheckOptions(inputs, rtol, atol)
         check = pairs.verify(original, optimized, options, observer)
-    for warning in check["warnings"]:
-        warn(warning)
-    (print_json if as_json else print_checks)(check)
+    show(check, as_json, print_checks)
     if not check["passed"]:
         fail(f"{optimized}: {check['failures'][0]}")
 

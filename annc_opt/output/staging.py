@@ -21,7 +21,7 @@ from annc_opt.output.placement import is_content_name
 from annc_opt.output.switching import flush, with_parent
 from annc_opt.output.versions import DraftFiles
 from annc_opt.products import ModelError
-from annc_opt.report import Report, write_json
+from annc_opt.report import Report, json_text
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,7 @@ class Draft:
     def _write_report(self, report: Report, files: Mapping[str, FileEntry]) -> None:
         """Complete the draft, and wait until all of it is on the disk."""
         report["files"] = files
-        with (self.folder / self.destination.report).open("w", encoding="ascii") as file:
-            write_json(report, file)
+        (self.folder / self.destination.report).write_text(json_text(report), encoding="ascii")
         for path in (*self.folder.rglob("*"), self.folder):
             flush(path)
 
