@@ -14,13 +14,14 @@ from annc_opt.ir.constant import Constant
 from annc_opt.ir.graph import Node, Value
 from annc_opt.ir.ops import ANY_RANK
 from annc_opt.products import Finding, Fusion, Product
+from kpgemm._ops.algebra import StockKind
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Stock:
-    """An op of the host's own, by its kind in the view. Each format has a table of writers."""
+    """An op of the host's own, by the name of its primitive in `kpgemm._ops.algebra`."""
 
-    kind: str
+    kind: StockKind
     operands: Sequence[Term]
     attrs: Mapping[str, Any] = field(default_factory=dict)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self, cast
+from typing import Any, ClassVar, Literal, Self, cast
 
+import numpy as np
+
+from kpgemm._ops.algebra import Algebra, V
 from kpgemm._ops.heads import Heads, Order
-from kpgemm._ops.tags import Fields, read_float, write_float, write_spec
+from kpgemm._ops.tags import Fields, TaggedOp, read_float, write_float
 
 StepKind = Literal["bias", "keep", "drop", "causal", "causal-end", "times", "floor", "cap"]
 Softmax = Literal["plain", "nan-to-zero", "empty-to-zero"]
@@ -52,9 +55,37 @@ class Step:
         value = read_float(parts[0]) if parts else 0.0
         return cls(cast(StepKind, kind), value, "adds" in parts, "zeroes" in parts)
 
+    def rescaled(self, ops: Algebra[V], scores: V) -> V:
+        """The scores after `times`, `floor` or `cap`."""
+        value = ops.floats(self.value)
+        if self.kind == "floor":  # Some hosts' maximum drops a NaN.
+            return ops.apply("where", ops.apply("less", scores, value), value, scores)
+        if self.kind == "cap":
+            scores = ops.apply("tanh", ops.apply("div", scores, value))
+        return ops.apply("mul", scores, value)
+
+    def masked(self, ops: Algebra[V], mask: V, scores: V) -> V:
+        value = ops.floats(self.value)
+        if self.adds:
+            return ops.apply("add", scores, self.choose(ops, mask, value, ops.floats(0)))
+        return self.choose(ops, mask, value, scores)
+
+    def choose(self, ops: Algebra[V], mask: V, hidden: V, shown: V) -> V:
+        choices = (shown, hidden) if self.kind == "keep" else (hidden, shown)
+        return ops.apply("where", mask, *choices)
+
+    def later_keys(self, ops: Algebra[V], scores: V) -> V:
+        """A (queries, keys) mask that is true where this causal step hides a score."""
+        sizes = ops.shape(scores)
+        queries, keys = ops.item(sizes, 2), ops.item(sizes, 3)
+        last_seen = ops.range(queries)
+        if self.kind == "causal-end":
+            last_seen = ops.apply("add", last_seen, ops.apply("sub", keys, queries))
+        return ops.apply("less", ops.unsqueeze(last_seen, (1,)), ops.range(keys))
+
 
 @dataclass(frozen=True)
-class Attention:
+class Attention(TaggedOp):
     """The inputs are the one to three that q, k and v name, then one for each step that takes one.
 
     Query head h reads key and value head h // (heads // kv_heads). A batch of 1 broadcasts, and so
@@ -86,21 +117,13 @@ class Attention:
         return 1 + max(self.q.input, self.k.input, self.v.input)
 
     @property
-    def tags(self) -> Mapping[str, str]:
-        fields: Fields = {
-            "heads": self.heads,
-            "kv-heads": self.kv_heads,
-            "size": self.size,
-            "value-size": self.value_size,
+    def fields(self) -> Fields:
+        return super().fields | {
             "q": self.q.write(self.size),
             "k": self.k.write(self.size),
             "v": self.v.write(self.value_size),
-            "out": self.out,
-            "scale": write_float(self.scale),
             "steps": "+".join(step.write() for step in self.steps) or None,
-            "softmax": self.softmax,
         }
-        return {"spec": write_spec(self.kind, fields)}
 
     @property
     def inputs(self) -> Mapping[str, str]:
@@ -110,19 +133,52 @@ class Attention:
                 inputs[f"{step.kind}{index}"] = "float32" if step.kind == "bias" else "bool"
         return inputs
 
+    def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
+        """In ONNX, a causal step needs opset 11, and other masks and softmaxes need opset 9."""
+        q = self.q.view(ops, inputs, self.heads, self.size)
+        k = self.k.view(ops, inputs, self.kv_heads, self.size)
+        v = self.v.view(ops, inputs, self.kv_heads, self.value_size)
+        if self.kv_heads != self.heads:
+            shared = [head * self.kv_heads // self.heads for head in range(self.heads)]
+            k, v = (ops.gather(each, ops.integers(shared), 1) for each in (k, v))
+        scores = ops.matmul(q, ops.transpose(k, (0, 1, 3, 2)))
+        scores = ops.apply("mul", scores, ops.floats(self.scale))
+        y = ops.matmul(self._probabilities(ops, scores, iter(inputs[self.operand_count :])), v)
+        if self.out == "bhld":
+            return y
+        y = ops.transpose(y, (0, 2, 1, 3) if self.out == "blw" else (2, 0, 1, 3))
+        return ops.reshape_end(y, 2, (self.heads * self.value_size,), rank=4)
+
+    def _probabilities(self, ops: Algebra[V], scores: V, inputs: Iterator[V]) -> V:
+        zeroing, unmasked = [], scores  # a mask may add rows, which causal steps do not count
+        for step in self.steps:
+            if step.kind in ("times", "floor", "cap"):
+                scores = step.rescaled(ops, scores)
+            elif step.kind == "bias":
+                scores = ops.apply("add", scores, next(inputs))
+            else:
+                mask = next(inputs) if step.takes_input else step.later_keys(ops, unmasked)
+                scores = step.masked(ops, mask, scores)
+                if step.zeroes:
+                    zeroing.append(step.choose(ops, mask, ops.floats(0), ops.floats(1)))
+        result = ops.softmax(scores)
+        if self.softmax != "plain":
+            if self.softmax == "nan-to-zero":
+                void = ops.apply("is_nan", result)
+            else:
+                lowest = ops.floats(np.finfo(np.float32).min)
+                void = ops.reduce("all", ops.apply("less", scores, lowest), -1)
+            result = ops.apply("where", void, ops.floats(0), result)
+        for factor in zeroing:
+            result = ops.apply("mul", result, factor)
+        return result
+
     @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
-        size, value_size = int(fields["size"]), int(fields["value-size"])
-        return cls(
-            int(fields["heads"]),
-            int(fields["kv-heads"]),
-            size,
-            value_size,
-            Heads.read(fields["q"], size),
-            Heads.read(fields["k"], size),
-            Heads.read(fields["v"], value_size),
-            cast(Order, fields["out"]),
-            read_float(fields["scale"]),
-            tuple(map(Step.read, fields["steps"].split("+"))) if "steps" in fields else (),
-            cast(Softmax, fields["softmax"]),
+    def from_fields(cls, fields: Mapping[str, str], /, **given: Any) -> Self:
+        return super().from_fields(
+            fields,
+            q=Heads.read(fields["q"], int(fields["size"])),
+            k=Heads.read(fields["k"], int(fields["size"])),
+            v=Heads.read(fields["v"], int(fields["value-size"])),
+            steps=tuple(map(Step.read, fields["steps"].split("+"))) if "steps" in fields else (),
         )

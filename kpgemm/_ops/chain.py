@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from kpgemm._format import ACTIVATIONS, PRECISIONS, Format
+from kpgemm._ops.algebra import Algebra, V
 from kpgemm._ops.matmul import Op
-from kpgemm._ops.tags import write_spec
+from kpgemm._ops.tags import Fields, TaggedOp, read_sizes, write_sizes
 
 MOST_LAYERS = 6
 
 
 @dataclass(frozen=True)
-class Chain:
+class Chain(TaggedOp):
     """Each layer reads the one before. The inputs are x, then each layer's weight[, bias].
 
     A layer is `x @ w` with one matrix and no residual. The tag gives precisions and activations by
@@ -27,16 +28,17 @@ class Chain:
     layers: tuple[Op, ...]
 
     @property
-    def tags(self) -> Mapping[str, str]:
+    def fields(self) -> Fields:
         formats = [layer.format for layer in self.layers]
-        fields = {
+        return {
             "panel": min(stored.panel_width for stored in formats),
-            "widths": _joined([formats[0].k, *(stored.n for stored in formats)]),
-            "precisions": _joined(PRECISIONS.index(stored.precision) for stored in formats),
-            "biases": _joined(int(layer.bias) for layer in self.layers),
-            "activations": _joined(ACTIVATIONS.index(layer.activation) for layer in self.layers),
+            "widths": write_sizes([formats[0].k, *(stored.n for stored in formats)]),
+            "precisions": write_sizes(PRECISIONS.index(stored.precision) for stored in formats),
+            "biases": write_sizes(int(layer.bias) for layer in self.layers),
+            "activations": write_sizes(
+                ACTIVATIONS.index(layer.activation) for layer in self.layers
+            ),
         }
-        return {"spec": write_spec(self.kind, fields)}  # type: ignore[arg-type]
 
     @property
     def inputs(self) -> Mapping[str, str]:
@@ -47,10 +49,16 @@ class Chain:
         }
         return {"x": "float32", **constants}
 
+    def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
+        x = inputs[0]
+        for layer, own in layers_of(self):
+            x = layer.body(ops, [x, *inputs[own]])
+        return x
+
     @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
+    def from_fields(cls, fields: Mapping[str, str], /, **given: Any) -> Self:
         keys = ("widths", "precisions", "biases", "activations")
-        widths, *columns = ([int(each) for each in fields[key].split("x")] for key in keys)
+        widths, *columns = (read_sizes(fields[key]) for key in keys)
         layers = []
         for k, n, precision, bias, activation in zip(widths, widths[1:], *columns, strict=False):
             layout = "kn16" if precision else f"kn{int(fields['panel'])}"
@@ -66,7 +74,3 @@ def layers_of(op: Any) -> Iterator[tuple[Any, slice]]:
         stop = start + len(layer.inputs) - 1
         yield layer, slice(start, stop)
         start = stop
-
-
-def _joined(numbers: Iterable[int]) -> str:
-    return "x".join(map(str, numbers))

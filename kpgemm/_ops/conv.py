@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from kpgemm import _native, _packing
 from kpgemm._format import ACTIVATIONS, Format
-from kpgemm._ops.tags import Fields, read_float, write_float, write_spec
-from kpgemm._ops.window import Window, read_sizes, write_sizes
+from kpgemm._ops.algebra import Algebra, V
+from kpgemm._ops.tags import Fields, TaggedOp, read_float, write_float
+from kpgemm._ops.window import Window
 
 CONV_ACTIVATIONS = (*ACTIVATIONS, "relu6", "hard-swish", "leaky-relu")
 
@@ -35,7 +36,7 @@ class Tiling(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Conv:
+class Conv(TaggedOp):
     """activation(convolution + bias + residual), on the inputs (x, filter[, bias][, residual]).
 
     x is (batch, *image, channels) and the output (batch, *image, filters), unless a flag puts the
@@ -115,28 +116,13 @@ class Conv:
         """
         if buffer_bytes is None:
             buffer_bytes = _native.cache_sizes()[1]
-        form, *sizes = _native.conv_tiling(
-            self.tags["spec"], tuple(x_shape), buffer_bytes, lanes or 0
-        )
+        form, *sizes = _native.conv_tiling(self.spec, tuple(x_shape), buffer_bytes, lanes or 0)
         return Tiling(form.removeprefix("conv-"), *map(round, sizes))
 
     @property
-    def tags(self) -> Mapping[str, str]:
-        fields: Fields = {
-            **self.window.fields,
-            "channels": self.channels,
-            "filters": self.filters,
-            "groups": self.groups,
-            "precision": self.precision,
-            "reads-channels-first": self.reads_channels_first,
-            "writes-channels-first": self.writes_channels_first,
-            "bias": self.bias,
-            "residual": self.residual,
-            "activation": self.activation,
-            "slope": write_float(self.slope) if self.activation == "leaky-relu" else None,
-            "parts": write_sizes(self.parts) or None,
-        }
-        return {"spec": write_spec(self.kind, fields)}
+    def fields(self) -> Fields:
+        slope = write_float(self.slope) if self.activation == "leaky-relu" else None
+        return self.window.fields | super().fields | {"window": None, "slope": slope}
 
     @property
     def inputs(self) -> Mapping[str, str]:
@@ -144,19 +130,20 @@ class Conv:
         others = {f"x{i}": "float32" for i in range(1, len(self.parts))}
         return {"x": "float32", "weight": self.format.element, **addends, **others}
 
+    def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
+        x, packed, *others = inputs
+        rank, count = self.window.rank + 2, self.bias + self.residual
+        addends, parts = others[:count], others[count:]
+        x = ops.concat(x, *parts, axis=rank - 1) if parts else x
+        x = ops.to_host_order(x, rank, self.reads_channels_first)
+        y = ops.convolve(self, x, packed, addends[0] if self.bias else None)
+        if self.residual:
+            residual = ops.to_host_order(addends[-1], rank, self.writes_channels_first)
+            y = ops.apply("add", y, residual)
+        is_leaky = self.activation == "leaky-relu"
+        y = ops.leaky_relu(y, self.slope) if is_leaky else ops.activate(self.activation, y)
+        return ops.from_host_order(y, rank, self.writes_channels_first)
+
     @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
-        return cls(
-            Window.from_fields(fields),
-            int(fields["channels"]),
-            int(fields["filters"]),
-            int(fields["groups"]),
-            fields["precision"],
-            reads_channels_first="reads-channels-first" in fields,
-            writes_channels_first="writes-channels-first" in fields,
-            bias="bias" in fields,
-            residual="residual" in fields,
-            activation=fields.get("activation"),
-            slope=read_float(fields["slope"]) if "slope" in fields else 0.0,
-            parts=read_sizes(fields["parts"]) if "parts" in fields else (),
-        )
+    def from_fields(cls, fields: Mapping[str, str], /, **given: Any) -> Self:
+        return super().from_fields(fields, window=Window.from_fields(fields))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar
 
-from kpgemm._ops.tags import Fields, write_spec
+from kpgemm._ops.algebra import Algebra, V
+from kpgemm._ops.tags import Fields, TaggedOp
 
 
 @dataclass(frozen=True)
-class Gate:
+class Gate(TaggedOp):
     """activation(a) * b, where the one input is a and b joined along the last axis.
 
     Each has `size` columns. With `swapped`, b comes first.
@@ -24,14 +25,11 @@ class Gate:
     swapped: bool = False
 
     @property
-    def tags(self) -> Mapping[str, str]:
-        fields: Fields = {"size": self.size, "swapped": self.swapped, "activation": self.activation}
-        return {"spec": write_spec(self.kind, fields)}
+    def fields(self) -> Fields:
+        return {"size": self.size, "swapped": self.swapped, "activation": self.activation}
 
-    @property
-    def inputs(self) -> Mapping[str, str]:
-        return {"x": "float32"}
-
-    @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
-        return cls(int(fields["size"]), fields.get("activation"), "swapped" in fields)
+    def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
+        a, b = (ops.slice(inputs[0], -1, start, start + self.size) for start in (0, self.size))
+        if self.swapped:
+            a, b = b, a
+        return ops.apply("mul", ops.activate(self.activation, a), b)

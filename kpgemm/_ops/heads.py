@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, cast
+
+from kpgemm._ops.algebra import Algebra, V
 
 # b is the batch, l the length, h the heads, d a head's size, and w a width that holds the heads.
 Order = Literal["blw", "lbw", "bhld"]
@@ -32,3 +35,16 @@ class Heads:
         order, *numbers = text.split(":")
         index, start, step = (*map(int, numbers), 0, 0)[:3]
         return cls(index, cast(Order, order), start, 0 if step == size else step)
+
+    def view(self, ops: Algebra[V], inputs: Sequence[V], count: int, size: int) -> V:
+        """The stock ops that give `count` heads as (batch, heads, length, size)."""
+        x = inputs[self.input]
+        if self.order == "bhld":
+            return x
+        if self.step in (0, size):
+            x = ops.slice(x, -1, self.start, self.start + count * size)
+        else:
+            starts = range(self.start, self.start + count * self.step, self.step)
+            x = ops.concat(*(ops.slice(x, -1, start, start + size) for start in starts), axis=2)
+        x = ops.reshape_end(x, 1, (count, size), rank=3)
+        return ops.transpose(x, (0, 2, 1, 3) if self.order == "blw" else (1, 2, 0, 3))

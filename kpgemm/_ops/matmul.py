@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from kpgemm._format import ACTIVATIONS, Format
-from kpgemm._ops.tags import Fields, read_fields, write_spec
+from kpgemm._ops.algebra import Algebra, V
+from kpgemm._ops.tags import Fields, TaggedOp, read_sizes, write_sizes
 
 
 @dataclass(frozen=True)
-class Op:
+class Op(TaggedOp):
     """activation(product + bias + residual), on the inputs (x, weight[, bias][, residual]).
 
     The product is `x @ w`, or `w @ x` for a left operand, by the rules of numpy.matmul: x has any
@@ -37,47 +38,34 @@ class Op:
         return self.format.version
 
     @property
-    def spec(self) -> str:
+    def fields(self) -> Fields:
         stored = self.format
-        fields: Fields = {
-            "k": stored.k,
-            "n": stored.n,
-            "precision": stored.precision,
-            "stack": "x".join(map(str, stored.stack)) or None,
-            "transposed": self.transposed,
-            "bias": self.bias,
-            "residual": self.residual,
-            "activation": self.activation,
-        }
-        return write_spec(self.kind, fields, self.version)
+        sizes: Fields = {"k": stored.k, "n": stored.n, "precision": stored.precision}
+        return sizes | {"stack": write_sizes(stored.stack)} | super().fields | {"format": None}
 
     @property
     def tags(self) -> Mapping[str, str]:
-        return {_format_tag(self.format.layout): self.format.layout, "spec": self.spec}
+        side = "lhs_format" if self.format.is_left else "rhs_format"
+        return {side: self.format.layout, "spec": self.spec}
 
     @property
     def inputs(self) -> Mapping[str, str]:
         addends = {name: "float32" for name in ("bias", "residual") if getattr(self, name)}
         return {"x": "float32", "weight": self.format.element, **addends}
 
-    @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
-        stack = tuple(map(int, fields["stack"].split("x"))) if "stack" in fields else ()
-        return cls(
-            Format(
-                fields["layout"], int(fields["k"]), int(fields["n"]), fields["precision"], stack
-            ),
-            transposed="transposed" in fields,
-            bias="bias" in fields,
-            residual="residual" in fields,
-            activation=fields.get("activation"),
-        )
+    def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
+        x, packed, *addends = inputs
+        y = ops.product(self, x, ops.weight(packed, self.format))
+        if self.bias and self.format.is_left:  # we tag this only where x is no vector
+            y = ops.apply("add", y, ops.reshape_to(addends[0], (-1, 1)))
+        elif self.bias:
+            y = ops.add_bias(y, addends[0])
+        if self.residual:
+            y = ops.apply("add", y, addends[-1])
+        return ops.activate(self.activation, y)
 
     @classmethod
-    def parse(cls, layout: str, spec: str) -> Self:
-        """ValueError if the tags are damaged or of a newer version."""
-        return cls.from_fields(read_fields({_format_tag(layout): layout, "spec": spec}))
-
-
-def _format_tag(layout: str) -> str:
-    return "lhs_format" if layout == "k4m4" else "rhs_format"
+    def from_fields(cls, fields: Mapping[str, str], /, **given: Any) -> Self:
+        k, n, stack = int(fields["k"]), int(fields["n"]), read_sizes(fields.get("stack"))
+        stored = Format(fields["layout"], k, n, fields["precision"], stack)
+        return super().from_fields(fields, format=stored)

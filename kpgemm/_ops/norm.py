@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar
 
-from kpgemm._ops.tags import Fields, read_float, write_float, write_spec
-
-_FLAGS = ("centered", "residual", "scale", "bias")
+from kpgemm._ops.algebra import Algebra, V
+from kpgemm._ops.tags import TaggedOp
 
 
 @dataclass(frozen=True)
-class Norm:
+class Norm(TaggedOp):
     """d / sqrt(mean(d * d) + epsilon) * scale + bias, on (x[, residual][, scale][, bias]).
 
     d is x + residual, less its mean if `centered` (LayerNorm; RMSNorm is not). Every input ends in
@@ -30,21 +29,21 @@ class Norm:
     bias: bool = False
 
     @property
-    def tags(self) -> Mapping[str, str]:
-        fields: Fields = {
-            "size": self.size,
-            "epsilon": write_float(self.epsilon),
-            **{flag: getattr(self, flag) for flag in _FLAGS},
-        }
-        return {"spec": write_spec(self.kind, fields)}
-
-    @property
     def inputs(self) -> Mapping[str, str]:
-        return dict.fromkeys(
-            ["x", *(name for name in _FLAGS[1:] if getattr(self, name))], "float32"
-        )
+        others = (name for name in ("residual", "scale", "bias") if getattr(self, name))
+        return dict.fromkeys(["x", *others], "float32")
 
-    @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
-        flags = (flag in fields for flag in _FLAGS)
-        return cls(int(fields["size"]), read_float(fields["epsilon"]), *flags)
+    def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
+        x, *others = inputs
+        if self.residual:
+            x = ops.apply("add", x, others.pop(0))
+        if self.centered and self.scale and (whole := ops.layer_norm(x, self.epsilon, *others)):
+            return whole
+        if self.centered:
+            x = ops.apply("sub", x, ops.reduce("mean", x, -1))
+        variance = ops.reduce("mean", ops.apply("square", x), -1)
+        spread = ops.apply("sqrt", ops.apply("add", variance, ops.floats(self.epsilon)))
+        y = ops.apply("div", x, spread)
+        if self.scale:
+            y = ops.apply("mul", y, others[0])
+        return ops.apply("add", y, others[-1]) if self.bias else y

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from kpgemm._ops.tags import Fields, write_spec
+from kpgemm._ops.algebra import Algebra, V
+from kpgemm._ops.tags import Fields, TaggedOp
 from kpgemm._ops.window import Window
 
 
 @dataclass(frozen=True)
-class Pool:
+class Pool(TaggedOp):
     """The "max" or the "average" of each window of a channels-last image, the only input.
 
     With no window it is the whole image, whose axes remain with size 1. With `ceil`, a last window
@@ -35,23 +36,22 @@ class Pool:
         return 4 if self.counts_window else 3
 
     @property
-    def tags(self) -> Mapping[str, str]:
-        fields: Fields = {"global": True}
-        if self.window:
-            fields = {
-                **self.window.fields,
-                "ceil": self.ceil,
-                "counts-padding": self.counts_padding,
-                "counts-window": self.counts_window,
-            }
-        return {"spec": write_spec(self.kind, {"mode": self.mode, **fields}, self.version)}
+    def fields(self) -> Fields:
+        if not self.window:
+            return {"mode": self.mode, "global": True}
+        return {"mode": self.mode} | self.window.fields | super().fields | {"window": None}
 
-    @property
-    def inputs(self) -> Mapping[str, str]:
-        return {"x": "float32"}
+    def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
+        (x,) = inputs
+        if self.window:
+            rank = self.window.rank + 2
+            return ops.from_host_order(ops.pool(self, ops.to_host_order(x, rank)), rank)
+        # The image has one axis or two. With one, both of these are the same axis.
+        for axis in (1, -2):
+            x = ops.reduce("max" if self.mode == "max" else "mean", x, axis)
+        return x
 
     @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
+    def from_fields(cls, fields: Mapping[str, str], /, **given: Any) -> Self:
         window = None if "global" in fields else Window.from_fields(fields)
-        flags = (name in fields for name in ("ceil", "counts-padding", "counts-window"))
-        return cls(fields["mode"], window, *flags)
+        return super().from_fields(fields, window=window)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar
 
-from kpgemm._ops.tags import write_spec
-from kpgemm._ops.window import read_sizes, write_sizes
+from kpgemm._ops.algebra import Algebra, V
+from kpgemm._ops.tags import TaggedOp
 
 
 @dataclass(frozen=True)
-class Resize:
+class Resize(TaggedOp):
     """Enlarges a channels-last image, the only input, by a whole factor along each of its axes.
 
     "nearest" repeats each pixel. "linear" interpolates between the pixels' centres, and
@@ -24,15 +24,6 @@ class Resize:
     mode: str
     scales: tuple[int, ...]
 
-    @property
-    def tags(self) -> Mapping[str, str]:
-        fields = {"mode": self.mode, "scales": write_sizes(self.scales)}
-        return {"spec": write_spec(self.kind, fields)}
-
-    @property
-    def inputs(self) -> Mapping[str, str]:
-        return {"x": "float32"}
-
-    @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
-        return cls(fields["mode"], read_sizes(fields["scales"]))
+    def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
+        rank = len(self.scales) + 2
+        return ops.from_host_order(ops.resize(self, ops.to_host_order(inputs[0], rank)), rank)

@@ -2,46 +2,77 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import struct
-from collections.abc import Mapping
-from typing import ClassVar, Protocol, Self
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self, get_type_hints
 
 from kpgemm import _native
+from kpgemm._ops.algebra import Algebra, V
 
 TAG_NAMES = ("rhs_format", "lhs_format", "spec")
 
 # A field that is None or False is left out of a tag, and one that is True has no value there.
-Fields = Mapping[str, str | int | bool | None]
+Fields = dict[str, str | int | bool | None]
 
 
-class TaggedOp(Protocol):
+@dataclasses.dataclass(frozen=True)
+class Spelt:
+    """Its attributes are the fields of a tag, in their order and with hyphens in their names.
+
+    A subclass overrides both methods for an attribute that is no text and not in `_SPELLINGS`.
+    """
+
+    @property
+    def fields(self) -> Fields:
+        spellings = self._spellings().items()
+        return {_key(name): write(getattr(self, name)) for name, (write, _) in spellings}
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, str], /, **given: Any) -> Self:
+        """Build it from what `read_fields` gave, and from attributes that are already read."""
+        found = {name: read(fields.get(_key(name))) for name, (_, read) in cls._spellings().items()}
+        return cls(**found | given)
+
+    @classmethod
+    @functools.cache
+    def _spellings(cls) -> dict[str, _Spelling]:
+        types = get_type_hints(cls)
+        return {e.name: _SPELLINGS.get(types[e.name], _AS_TEXT) for e in dataclasses.fields(cls)}
+
+
+class TaggedOp(Spelt, ABC):
     """A frozen dataclass that describes one op. Its output is one float32 tensor."""
 
     kind: ClassVar[str]
 
     @property
+    @abstractmethod
     def version(self) -> int:
         """The oldest format version that has this op."""
 
     @property
+    def spec(self) -> str:
+        words = [f"v{self.version}", *([f"op={self.kind}"] if self.version >= 3 else [])]
+        for key, value in self.fields.items():
+            if value is not None and value is not False:
+                words.append(key if value is True else f"{key}={value}")
+        return ",".join(words)
+
+    @property
     def tags(self) -> Mapping[str, str]:
-        """The `spec` tag, and for a product its layout."""
+        return {"spec": self.spec}
 
     @property
     def inputs(self) -> Mapping[str, str]:
         """The name and the element type of each input, in order."""
+        return {"x": "float32"}
 
-    @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
-        """Build the op from what `read_fields` gave."""
-
-
-def write_spec(kind: str, fields: Fields, version: int = 3) -> str:
-    words = [f"v{version}", *([f"op={kind}"] if version >= 3 else [])]
-    for key, value in fields.items():
-        if value is not None and value is not False:
-            words.append(key if value is True else f"{key}={value}")
-    return ",".join(words)
+    @abstractmethod
+    def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
+        """Write the op in stock ops, for hosts that lack our runtime. The last is the result."""
 
 
 def read_fields(tags: Mapping[str, str]) -> dict[str, str]:
@@ -62,8 +93,31 @@ def write_float(value: float) -> str:
     return struct.pack(">f", value).hex()
 
 
-def read_float(digits: str) -> float:
-    return float(struct.unpack(">f", bytes.fromhex(digits))[0])
+def read_float(digits: str | None) -> float:
+    return float(struct.unpack(">f", bytes.fromhex(digits))[0]) if digits else 0.0
+
+
+def write_sizes(sizes: Iterable[int]) -> str | None:
+    return "x".join(map(str, sizes)) or None
+
+
+def read_sizes(text: str | None) -> tuple[int, ...]:
+    return tuple(map(int, text.split("x"))) if text else ()
+
+
+_Spelling = tuple[Callable[[Any], Any], Callable[[Any], Any]]
+# By an attribute's type: how to write its field, and how to read it, given None if it is absent.
+_SPELLINGS: dict[object, _Spelling] = {
+    bool: (bool, lambda text: text is not None),
+    int: (int, int),
+    float: (write_float, read_float),
+    tuple[int, ...]: (write_sizes, read_sizes),
+}
+_AS_TEXT: _Spelling = (lambda value: value, lambda text: text)
+
+
+def _key(attribute: str) -> str:
+    return attribute.replace("_", "-")
 
 
 def compiled(tags: Mapping[str, str]) -> _native.OpHandle:

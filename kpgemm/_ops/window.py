@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-from kpgemm._ops.tags import Fields
+from kpgemm._ops.tags import Fields, Spelt, read_sizes, write_sizes
 
 SAME_PADDINGS = ("same-upper", "same-lower")
 
 
-def write_sizes(sizes: Sequence[int]) -> str:
-    return "x".join(map(str, sizes))
-
-
-def read_sizes(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split("x")))
-
-
 @dataclass(frozen=True)
-class Window:
+class Window(Spelt):
     """Each tuple has an entry for each of the image's one or two axes.
 
     `padding` lists the zeros before each axis and then those after each. Or it is one of
@@ -64,17 +56,12 @@ class Window:
 
     @property
     def fields(self) -> Fields:
-        return {
-            "size": write_sizes(self.size),
-            "strides": write_sizes(self.strides),
-            "dilations": write_sizes(self.dilations),
-            "padding": self.padding if isinstance(self.padding, str) else write_sizes(self.padding),
-        }
+        padding = self.padding if isinstance(self.padding, str) else write_sizes(self.padding)
+        return super().fields | {"padding": padding}
 
     @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
-        size, strides, dilations = (read_sizes(fields[k]) for k in ("size", "strides", "dilations"))
-        padding = fields["padding"]
-        return cls(
-            size, strides, dilations, padding if padding in SAME_PADDINGS else read_sizes(padding)
+    def from_fields(cls, fields: Mapping[str, str], /, **given: Any) -> Self:
+        text = fields["padding"]
+        return super().from_fields(
+            fields, padding=text if text in SAME_PADDINGS else read_sizes(text)
         )

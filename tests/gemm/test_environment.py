@@ -4,7 +4,7 @@ import pytest
 from gemm.arrays import machine_isas
 from support import parse_trace, python
 
-from kpgemm import _native, _runtime
+from kpgemm import _native, _ops, _runtime
 from kpgemm._format import ACTIVATIONS, PRECISIONS, Format
 from kpgemm._ops.matmul import Op
 
@@ -77,7 +77,7 @@ def test_python_and_c_read_the_same_tags():
     for precision in PRECISIONS:
         for activation in ACTIVATIONS:
             op = Op(Format("kn16", 3, 5, precision, (2, 1)), True, True, True, activation)
-            assert Op.parse("kn16", op.spec) == op
+            assert _ops.parse(op.tags) == op
             assert _native.parse_op("kn16", None, op.spec)
 
 
@@ -96,6 +96,7 @@ def test_python_and_c_read_the_same_tags():
     ],
 )
 def test_python_and_c_refuse_the_same_tags(layout, spec):
-    for parse in (Op.parse, lambda layout, spec: _native.parse_op(layout, None, spec)):
-        with pytest.raises(ValueError, match=r"tag|layout|activation"):
-            parse(layout, spec)
+    with pytest.raises(ValueError, match=r"tag|layout|activation"):
+        _ops.parse({"rhs_format": layout, "spec": spec})
+    with pytest.raises(ValueError, match=r"tag|layout|activation"):
+        _native.parse_op(layout, None, spec)

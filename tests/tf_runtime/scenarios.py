@@ -26,7 +26,7 @@ def _graph(op, tamper):
     """The op's nodes, on the inputs input0, input1 and so on, which the importer supplies."""
     names = [f"input{i}" for i in range(len(op.inputs))]
     graph = tf.compat.v1.GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
-    graph.node.extend(call.call_nodes("y", op, names, in_function=False))
+    graph.node.extend(call.call_nodes("y", op, names))
     function = body.reference_function(op)
     if tamper:
         function.signature.name += f"_tampered{uuid4().hex}"

@@ -15,6 +15,7 @@ from annc_opt.ir.constant import literal
 from annc_opt.ir.symbolic import shapes, sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable
 from annc_opt.ir.symbolic.sizes import Formula, Shape, Size
+from kpgemm._ops.algebra import StockKind
 
 _FOLDED = (
     ops.Multiplying,
@@ -49,7 +50,7 @@ class Terms:
         self._written: dict[Hashable, Stock] = {}
         self.position = {node: position for position, node in enumerate(graph.nodes)}
 
-    def stock(self, kind: str, *operands: Term, **attrs: Any) -> Stock:
+    def stock(self, kind: StockKind, *operands: Term, **attrs: Any) -> Stock:
         key = kind, operands, tuple(attrs.items())
         return self._written.setdefault(key, Stock(kind, operands, attrs))
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from onnx import GraphProto, NodeProto, TensorProto
 
 from annc_opt import ir
 from annc_opt.formats.onnx.analysis.index import Index, Scope
 from annc_opt.formats.onnx.io.protos import all_nodes, assign, remove, subgraphs, value_names
-from annc_opt.formats.onnx.ops.builder import Builder
 from annc_opt.ir.walks import ordered
 from annc_opt.names import Names
 
@@ -26,8 +25,8 @@ class Editor:
         self._added: dict[ir.Node, bytes] = defaultdict(bytes)
         self._initializers = bytearray()
 
-    def builder(self, scope: str) -> Builder:
-        return Builder(self._index.opset, lambda hint: self.names.fresh(f"{scope}/{hint}"))
+    def names_under(self, scope: str) -> Callable[[str], str]:
+        return lambda hint: self.names.fresh(f"{scope}/{hint}")
 
     def add_initializer(self, tensor: TensorProto) -> str:
         """Adds it to the main graph, where every subgraph can read it."""

@@ -6,19 +6,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import cast
 
-import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, helper
 
 from annc_opt import ir
 from annc_opt.formats.onnx.analysis.constants import Holders
 from annc_opt.formats.onnx.analysis.index import Index, Node
 from annc_opt.formats.onnx.edit import scales
 from annc_opt.formats.onnx.edit.editor import Editor
-from annc_opt.formats.onnx.edit.writers import WRITERS
 from annc_opt.formats.onnx.io.protos import assign, remove
 from annc_opt.formats.onnx.io.tensors import Store, element_named
 from annc_opt.formats.onnx.ops import form, origins
-from annc_opt.formats.onnx.ops.builder import Builder
+from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
 from annc_opt.ir import Call, Constant, Copy, Packed, Part, Stock, Term
 from annc_opt.ir.change import Change, Liveness, Weight
 from annc_opt.ir.constant import type_name
@@ -39,7 +37,8 @@ def rewrite(
     for replacement in change.replacements:
         scope = (*replacement.findings, *replacement.nodes)[0].name
         for value in filter(live.results.__contains__, replacement.results):
-            writer.write(value, live.results[value], editor.builder(scope))
+            builder = OnnxAlgebra(index.opset, editor.names_under(scope))
+            writer.write(value, live.results[value], builder)
     stored = change.account(live.terms, lambda source: _needed_by(holders[source], live))
     built_in = _built_in(holders, live)
     _rename_namesakes(index, live, editor)
@@ -84,7 +83,7 @@ class _Writer:
         self._initializers: dict[Weight | Constant, str] = {}
         self._written: dict[ir.Graph, dict[Term, Sequence[str]]] = defaultdict(dict)
 
-    def write(self, old: ir.Value, new: Term, builder: Builder) -> None:
+    def write(self, old: ir.Value, new: Term, builder: OnnxAlgebra) -> None:
         """Write what is still missing of the expression, and give its result the old name."""
         assert old.producer
         written = self._written[old.graph]
@@ -99,7 +98,7 @@ class _Writer:
         self._editor.insert(old.producer, builder.finish(old.name))
 
     def _term(
-        self, term: Term, builder: Builder, written: dict[Term, Sequence[str]]
+        self, term: Term, builder: OnnxAlgebra, written: dict[Term, Sequence[str]]
     ) -> Sequence[str]:
         """The names of its outputs."""
         operands = [written[each][0] for each in operands_of(term)]
@@ -111,7 +110,7 @@ class _Writer:
             case Packed():
                 return [self._packed(self._change.weight_of(term))]
             case Stock():
-                return [WRITERS[term.kind](builder, *operands, **term.attrs)]
+                return [builder.stock(term.kind, operands, term.attrs)]
             case Call():
                 return [form.add_call(builder, self._change.op_of(term), term.name, *operands)]
             case Part():
@@ -121,7 +120,7 @@ class _Writer:
                 builder.nodes.append(self._copy(term, inputs))
                 return list(builder.nodes[-1].output)
 
-    def _constant(self, constant: Constant, builder: Builder) -> str:
+    def _constant(self, constant: Constant, builder: OnnxAlgebra) -> str:
         element = element_named(type_name(constant.dtype))
         if constant.sources:
             if constant not in self._initializers:
@@ -129,11 +128,7 @@ class _Writer:
                 tensor = self._store.lazy(name, element, constant.shape, constant.evaluate)
                 self._initializers[constant] = self._editor.add_initializer(tensor)
             return self._initializers[constant]
-        if builder.opset >= 9 or constant.dtype.kind == "f":
-            return builder.add("Constant", value=numpy_helper.from_array(constant.evaluate()))
-        # Before opset 9 a Constant holds only floats.
-        floats = numpy_helper.from_array(constant.evaluate().astype(np.float64))
-        return builder.add("Cast", builder.add("Constant", value=floats), to=element)
+        return builder.constant(constant.evaluate(), constant.dtype)
 
     def _packed(self, key: Weight) -> str:
         weight, stored = key

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -13,29 +12,24 @@ from annc_opt.formats.onnx.analysis.index import Index, Node, Value
 from annc_opt.formats.onnx.edit.editor import Editor
 from annc_opt.formats.onnx.io.protos import Damage
 from annc_opt.formats.onnx.io.tensors import STORED_TYPES, Store, element_named
-from annc_opt.formats.onnx.ops import conv, form, kinds, origins
-from annc_opt.formats.onnx.ops.builder import Builder
-from annc_opt.ir import Constant, ops
+from annc_opt.formats.onnx.ops import form, origins
+from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
+from annc_opt.ir import Constant, Shape, ops
 from annc_opt.ir.constant import FLOAT32
 from kpgemm import _packing
-from kpgemm._ops.chain import layers_of
+from kpgemm._format import Format
 
 # Bounds the comparisons for a weight that was packed in very many pieces.
 _MAX_CANDIDATES = 4
 
 
-class Plain(NamedTuple):
-    """How a kind of op with a packed weight, its second input, is written without packing."""
+class _Plain(OnnxAlgebra):
+    """Writes a call's body on plain weights, which `read` gives for the arguments of `weight`."""
 
-    arrange: Callable[[Any, Constant], Constant]  # from the op and its matrix, the plain weight
-    write: Callable[..., object]  # as a body's writer, but given the plain weight
+    read: Callable[[str, Format, Shape, Shape], str]
 
-
-# A kind that has no row becomes its stock body.
-PLAIN: dict[str, Plain] = {
-    "matmul": Plain(lambda op, matrix: matrix, Builder.product),
-    "conv": Plain(conv.plain_filter, conv.convolve),
-}
+    def weight(self, packed: str, stored: Format, shape: Shape = (), axes: Shape = ()) -> str:
+        return self.read(packed, stored, shape, axes)
 
 
 class Unpacker:
@@ -61,35 +55,34 @@ class Unpacker:
 
     def _replace(self, node: Node) -> list[Value]:
         """Write stock nodes for one call, and return the packed weights that they do not read."""
-        builder, x, packed = self._editor.builder(node.name), node.operands[0].name, []
-        for op, own in layers_of(node.expect(ops.TaggedCall).op):
-            names, weight = list(node.proto.input[own]), node.input(own.start)
-            if weight and op.kind in PLAIN:
-                names[0] = self._plain_weight(node, op, weight, builder)
-                packed.append(weight)
-            (PLAIN[op.kind].write if op.kind in PLAIN else kinds.WRITERS[op.kind])(
-                builder, op, x, *names
-            )
-            x = builder.nodes[-1].output[0]
-        added = builder.nodes
+        body = _Plain(self._index.opset, self._editor.names_under(node.name))
+        values = {value.name: value for value in node.inputs if value}
+        packed: list[Value] = []
+
+        def read(name: str, stored: Format, shape: Shape, axes: Shape) -> str:
+            packed.append(values[name])
+            flat, expected = values[name].constant, STORED_TYPES[form.element_of(stored)]
+            if not flat or (flat.dtype, flat.shape) != (expected, (stored.size,)):
+                raise Damage(f"the packed weight of {node.name!r} does not match its tags")
+            weight = flat.apply(_packing.unpack, stored, shape=stored.shape, dtype=FLOAT32)
+            weight = weight.reshape(shape) if shape else weight
+            return self._as_before(body, values[name], weight.transpose(axes) if axes else weight)
+
+        body.read = read
+        node.expect(ops.TaggedCall).op.body(body, node.proto.input)
+        added = body.nodes
         next((e for e in added if e.op_type in ("MatMul", "Conv")), added[-1]).name = node.name
-        self._editor.insert(node, builder.finish(node.proto.output[0]))
+        self._editor.insert(node, body.finish(node.proto.output[0]))
         return packed
 
-    def _plain_weight(self, node: Node, op: Any, packed: Value, builder: Builder) -> str:
-        flat = packed.constant
-        stored = op.format
-        expected = STORED_TYPES[form.element_of(stored)], (stored.size,)
-        if not flat or (flat.dtype, flat.shape) != expected:
-            raise Damage(f"the packed weight of {node.name!r} does not match its tags")
-        matrix = flat.apply(_packing.unpack, stored, shape=stored.shape, dtype=FLOAT32)
-        weight = PLAIN[op.kind].arrange(op, matrix)
+    def _as_before(self, body: OnnxAlgebra, packed: Value, weight: Constant) -> str:
+        """Store the weight in the type and the orientation that it had before it was packed."""
         axes, dtype = origins.read_note(packed.initializer or TensorProto(), len(weight.shape))
         original = weight.transpose(np.argsort(axes).tolist()).cast(dtype)
         if original not in self._restored:
             self._restored[original] = self._restore(origins.weight_name(packed.name), original)
-        plain = builder.transpose(self._restored[original], axes)
-        return plain if dtype == "float32" else builder.add("Cast", plain, to=TensorProto.FLOAT)
+        plain = body.transpose(self._restored[original], axes)
+        return plain if dtype == "float32" else body.cast(plain, "float32")
 
     def _restore(self, name: str, weight: Constant) -> str:
         """Store the weight under its old name. A packed copy goes back to being no copy."""

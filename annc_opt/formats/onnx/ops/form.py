@@ -10,14 +10,14 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
 
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, attribute, remove, versions
 from annc_opt.formats.onnx.ops import matmul, sharing
+from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
 from annc_opt.formats.onnx.ops.builder import Builder
-from annc_opt.formats.onnx.ops.kinds import WRITERS
 from annc_opt.formats.onnx.ops.pauses import LEAST_WEIGHT_SIZE
 from annc_opt.names import Names
 from kpgemm import _ops
@@ -25,6 +25,7 @@ from kpgemm._format import Format
 from kpgemm._ops import TAG_NAMES, TaggedOp
 from kpgemm._ops.chain import layers_of
 from kpgemm._ops.matmul import Op
+from kpgemm._ops.weights import Panels
 
 DOMAIN = "kpgemm"
 MIN_OPSET = 7
@@ -108,22 +109,23 @@ def _has_large_weights(calls: Mapping[TaggedOp, Sequence[NodeProto]]) -> bool:
     return sum(sizes) > LEAST_WEIGHT_SIZE * len(sizes)
 
 
-def _bodies(ops: Iterable[TaggedOp], opset: int, has_large_weights: bool) -> Iterator[_Shared]:
-    named: dict[str, list[Op]] = defaultdict(list)
-    alike: dict[Hashable, dict[TaggedOp, list[NodeProto]]] = defaultdict(dict)
+def _bodies(ops: Collection[TaggedOp], opset: int, has_large_weights: bool) -> Iterator[_Shared]:
+    # All products of a named type call one body, which must unpack each of their formats.
+    named = defaultdict(list)
     for op in ops:
         if isinstance(op, Op) and (name := _named_type(op)):
-            named[name].append(op)
-            continue
-        body = Builder(opset, Names().fresh, has_large_weights)
-        WRITERS[op.kind](body, op, *op.inputs)
+            named[name].append(op.format)
+    panels: dict[str | None, Panels] = {name: Panels(formats) for name, formats in named.items()}
+
+    alike: dict[Hashable, dict[TaggedOp, list[NodeProto]]] = defaultdict(dict)
+    for op in ops:
+        body = OnnxAlgebra(opset, Names().fresh)
+        body.has_large_weights = has_large_weights
+        body.panels = panels.get(name := _named_type(op))
+        op.body(body, list(op.inputs))
         nodes = body.finish("y")
-        for node in nodes:  # ONNX Runtime 1.18 names its fusions after them, and refuses namesakes
+        # ONNX Runtime 1.18 names some fusions after their nodes, and refuses namesakes.
+        for node in () if name else nodes:
             node.name = node.output[0]
-        alike[sharing.outline(nodes), *op.tags, *op.inputs.items()][op] = nodes
-    for products in named.values():
-        nodes, arguments = matmul.write_shared(
-            Builder(opset, Names().fresh, has_large_weights), products
-        )
-        yield nodes, dict(arguments.items())
-    yield from map(sharing.merge, alike.values())
+        alike[name or (sharing.outline(nodes), *op.tags, *op.inputs.items())][op] = nodes
+    return map(sharing.merge, alike.values())

@@ -13,9 +13,14 @@ nothing is left to run.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from onnx import GraphProto, TensorProto, helper
 
-from annc_opt.formats.onnx.ops.builder import Builder, Integers
+from kpgemm._ops.weights import Pauses
+
+if TYPE_CHECKING:
+    from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
 
 # The host stops after ten rounds, and the ops that read a weight need one for their own fusions.
 _MOST_PAUSES = 8
@@ -23,12 +28,12 @@ _MOST_PAUSES = 8
 LEAST_WEIGHT_SIZE = 1 << 14
 
 
-class Pauses:
-    """Those of one weight. Calling it on a float32 value gives the same value, a round later."""
+class RoundPauses(Pauses[str]):
+    """Each of these pauses takes one round."""
 
-    def __init__(self, body: Builder) -> None:
+    def __init__(self, body: OnnxAlgebra) -> None:
         self._body = body
-        self._left = _MOST_PAUSES if body.has_large_weights else 0
+        self._left = _MOST_PAUSES
         self._turn = ""
 
     def __call__(self, value: str) -> str:
@@ -38,16 +43,16 @@ class Pauses:
         body = self._body
         turn = self._turn or body.floats(1)
         branches = {side: self._branch(value, turn) for side in ("then_branch", "else_branch")}
-        condition = body.add("Cast", turn, to=TensorProto.BOOL)
+        condition = body.cast(turn, "bool")
         value, self._turn = body.add_node("If", (condition,), 2, **branches).output
         return value
 
-    def reshape(self, value: str, shape: Integers) -> str:
-        """A Reshape, a round later. This suits values of any type, which Dropout does not."""
+    def reshape(self, value: str, shape: tuple[int, ...]) -> str:
+        """It is the sizes that wait, since Dropout takes only floats."""
         body = self._body
-        sizes = body.integers(shape)
+        sizes = body.target_shape(shape)
         if self._left:
-            one = body.add("Cast", self(body.floats(1)), to=TensorProto.INT64)
+            one = body.cast(self(body.floats(1)), "int64")
             sizes = body.add("Mul", sizes, one)
         return body.add("Reshape", value, sizes)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.framework import op_def_registry
 
 from annc_opt.formats.tensorflow.analysis.graph import Frame, Node, Output
+from annc_opt.formats.tensorflow.analysis.view import dtype_of
 from annc_opt.ir.constant import Shape
 
 RESOURCE: int = tf.resource.as_datatype_enum
@@ -36,17 +36,6 @@ def shape_proto(shape: Shape) -> Any:
     return tf.TensorShape(shape).as_proto()
 
 
-def first_output(node: Node) -> Output:
-    outputs = op_def_registry.get(node.op).output_arg
-    return Output(node, 0, outputs[0].name if outputs else "")
-
-
-def _named(text: str, known: Mapping[str, Output]) -> Output:
-    """The output that a function's edge, such as "split:output:1", means."""
-    name, *place = text.split(":")
-    return Output(known[name].node, int(place[1]), place[0]) if place else known[name]
-
-
 class Builder:
     """Adds nodes to a frame, named under `scope`. Each method returns the new node's output."""
 
@@ -63,47 +52,56 @@ class Builder:
         self.device = device
         self._beside = [beside] if beside and frame.has_flow_ops else []
 
-    def within(self, scope: str) -> Builder:
-        """A builder like this one that names its nodes under another scope."""
-        other = copy.copy(self)
-        other._scope = scope
-        return other
+    def add(self, op: str, /, *inputs: Output, **attrs: Any) -> Output:
+        """Add one node. The attributes that only describe its inputs may be left out."""
+        given = {name: _attr_value(value) for name, value in attrs.items()}
+        name = f"{self._scope}/{self._mark}{op}"
+        attr = _describing(op, inputs) | given
+        return self._insert(NodeDef(name=name, op=op, device=self.device, attr=attr), inputs)
 
-    def add(self, op: str, *inputs: Output, **attrs: AttrValue) -> Output:
-        """Add one node. Its attribute T, if the op has one, is float32 unless given."""
-        if any(attr.name == "T" for attr in op_def_registry.get(op).attr):
-            attrs.setdefault("T", type_attr(tf.float32))
-        proto = NodeDef(
-            name=f"{self._scope}/{self._mark}{op}", op=op, device=self.device, attr=attrs
-        )
-        return self._insert(proto, inputs)
-
-    def adopt(self, protos: Iterable[NodeDef], given: Mapping[str, Output]) -> Output:
-        """Add ready-made nodes, whose inputs name each other or the keys of `given`."""
+    def adopt(self, protos: Iterable[NodeDef], given: Mapping[str, Output], scope: str) -> Output:
+        """Add ready-made nodes under a scope. Their inputs name each other or keys of `given`."""
         known = dict(given)
         for proto in protos:
-            data = [_named(text, known) for text in proto.input if text[0] != "^"]
+            data = [known[text] for text in proto.input if text[0] != "^"]
             result = self._insert(proto, data)
             result.node.controls += [known[text[1:]].node for text in proto.input[len(data) :]]
             known[proto.name] = result
-            result.node.name = f"{self._scope}/{proto.name.rpartition('/')[2]}"
+            result.node.name = f"{scope}/{proto.name.rpartition('/')[2]}"
         return result
 
-    def constant(self, value: Any, dtype: Any = np.int32) -> Output:
-        tensor = tf.make_tensor_proto(value, dtype)
+    def constant(self, values: Any, dtype: Any) -> Output:
+        tensor = tf.make_tensor_proto(values, dtype)
         return self.add("Const", dtype=AttrValue(type=tensor.dtype), value=AttrValue(tensor=tensor))
-
-    def reshape(self, x: Output, shape: Sequence[int], dtype: Any = np.float32) -> Output:
-        sizes = self.constant(list(shape), np.int64)
-        return self.add("Reshape", x, sizes, T=type_attr(dtype), Tshape=type_attr(np.int64))
-
-    def transpose(self, x: Output, order: Sequence[int]) -> Output:
-        """Transpose x, unless the order is empty."""
-        return self.add("Transpose", x, self.constant(list(order))) if order else x
 
     def _insert(self, proto: NodeDef, inputs: Iterable[Output]) -> Output:
         node = Node(proto, inputs)
         node.controls = [] if node.inputs else list(self._beside)
         self._frame.nodes.append(node)
         self._frame.added.add(node)
-        return first_output(node)
+        outputs = op_def_registry.get(node.op).output_arg
+        return Output(node, 0, outputs[0].name if outputs else "")
+
+
+def _attr_value(value: Any) -> AttrValue:
+    if isinstance(value, AttrValue):
+        return value
+    if isinstance(value, tuple | list):
+        return AttrValue(list={"i": value})
+    fields: Mapping[type, str] = {bool: "b", int: "i", float: "f", str: "s"}
+    return AttrValue(**{fields[type(value)]: value.encode() if isinstance(value, str) else value})
+
+
+def _describing(op: str, inputs: Sequence[Output]) -> dict[str, AttrValue]:
+    """The attributes that give the types and the number of an op's inputs."""
+    definition, attrs = op_def_registry.get(op), dict[str, AttrValue]()
+    defaults = {each.name: each.default_value for each in definition.attr if each.name != "T"}
+    for arg in definition.input_arg:
+        count = 1
+        if arg.number_attr:  # No op that we write has a second list of inputs.
+            count = len(inputs) - sum(not each.number_attr for each in definition.input_arg)
+            attrs[arg.number_attr] = AttrValue(i=count)
+        if arg.type_attr and inputs and arg.type_attr not in attrs:
+            attrs[arg.type_attr] = type_attr(dtype_of(inputs[0]) or "float32")
+        inputs = inputs[count:]
+    return {name: value for name, value in attrs.items() if value != defaults.get(name)}

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Iterator, Sequence
+from typing import cast
 
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.python.framework import op_def_registry
 
 from annc_opt.formats.tensorflow.analysis.constants import Handle
@@ -17,7 +16,7 @@ from annc_opt.formats.tensorflow.edit.builder import Builder, numpy_dtype
 from annc_opt.formats.tensorflow.edit.editor import Edit
 from annc_opt.formats.tensorflow.edit.origin import Origin
 from annc_opt.formats.tensorflow.edit.supply import NewTensor
-from annc_opt.formats.tensorflow.edit.writers import WRITERS
+from annc_opt.formats.tensorflow.ops.algebra import TensorFlowAlgebra
 from annc_opt.formats.tensorflow.ops.body import reference_function
 from annc_opt.formats.tensorflow.ops.call import STEM, call_nodes
 from annc_opt.ir import Call, Constant, Copy, Packed, Part, Replacement, Stock, Term, ops
@@ -75,7 +74,7 @@ class _Writer:
         given = (each for each in reached([new], operands_of) if isinstance(each, Value))
         beside = next((each.output.node for each in given if not each.is_fixed), None)
         scope = (*replacement.findings, *nodes)[0].name
-        builder = Builder(graph.frame, scope, _device(nodes[0]), beside, mark=f"{STEM}_")
+        builder = TensorFlowAlgebra(graph.frame, scope, _device(nodes[0]), beside, mark=f"{STEM}_")
         # In a TensorFlow 1 graph a constant belongs to one loop, so each expression has its own.
         local: dict[Term, Sequence[Output]] = {}
 
@@ -96,7 +95,7 @@ class _Writer:
         if not (
             is_new and isinstance(new, Stock | Call | Copy) and result.node in graph.frame.added
         ):
-            result = WRITERS["identity"](builder, result)
+            result = builder.add("Identity", result)
         result.node.controls += self._awaited(old.producer)
         takes_name = old.producer in self._live.dead and old is old.producer.outputs[0]
         self._edit.replace(graph.frame, old.output, result, takes_name)
@@ -118,9 +117,11 @@ class _Writer:
             graph.frame, via or next(filter(tensor.comes_by, graph.values)), tensor
         )
 
-    def _node(self, term: Term, builder: Builder, operands: Sequence[Output]) -> Sequence[Output]:
+    def _node(
+        self, term: Term, builder: TensorFlowAlgebra, operands: Sequence[Output]
+    ) -> Sequence[Output]:
         if isinstance(term, Stock):
-            return [WRITERS[term.kind](builder, *operands, **term.attrs)]
+            return [builder.stock(term.kind, operands, term.attrs)]
         if isinstance(term, Copy):
             return _copy(term, builder, operands)
         assert isinstance(term, Call)
@@ -130,8 +131,8 @@ class _Writer:
             function = reference_function(op)
             self._edit.functions[function.signature.name] = function
         inputs = dict(zip(op.inputs, operands, strict=True))
-        protos = call_nodes(STEM, op, list(inputs), in_function=False, device=builder.device)
-        result = builder.within(term.name).adopt(protos, inputs)
+        protos = call_nodes(STEM, op, list(inputs), device=builder.device)
+        result = builder.adopt(protos, inputs, term.name)
         for layer, each in enumerate(e for e in term.operands if isinstance(e, Packed)):
             self.products.append((result.node, layer, self._change.weight_of(each), term.ranks))
         return [result]
@@ -192,14 +193,6 @@ def _base_name(source: Source) -> str:
 def _copy(term: Copy, builder: Builder, operands: Sequence[Output]) -> list[Output]:
     old = cast(Node, term.node).linked
     attrs = {name: value for name, value in old.proto.attr.items() if name != "_output_shapes"}
-    attrs.update({name: _attr_value(value) for name, value in term.attrs.items()})
-    node = builder.add(old.op, *operands, **attrs).node
+    node = builder.add(old.op, *operands, **{**attrs, **term.attrs}).node
     ports = [port for port, _ in output_types(node, op_def_registry.get(old.op))]
     return [Output(node, at - ports.index(port), port) for at, port in enumerate(ports)]
-
-
-def _attr_value(value: Any) -> AttrValue:
-    if isinstance(value, tuple | list):
-        return AttrValue(list={"i": value})
-    fields: Mapping[type, str] = {bool: "b", int: "i", float: "f", str: "s"}
-    return AttrValue(**{fields[type(value)]: value.encode() if isinstance(value, str) else value})

@@ -76,7 +76,7 @@ def keep_saved(frame: Frame, save: Node, inputs: Sequence[int]) -> None:
     signatures.keep_inputs(save, inputs, "dtypes", _FIRST_SAVED)
     if not slots:  # its file is still merged with the other shards, and cannot be empty
         slots = [Slot(f"_unused/{save.name}")]
-        save.inputs.append(Builder(frame, save.name).constant(0))
+        save.inputs.append(Builder(frame, save.name).constant(0, tf.int32))
         save.proto.attr["dtypes"].list.type.append(type_code(tf.int32))
     _set_slots(frame, save, slots)
 

@@ -10,35 +10,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from annc_opt.formats.tensorflow.analysis.dataflow import reachable
-from annc_opt.formats.tensorflow.analysis.graph import (
-    DIRECT,
-    PLAIN,
-    Frame,
-    GraphError,
-    Output,
-)
+from annc_opt.formats.tensorflow.analysis.graph import DIRECT, PLAIN, Frame, GraphError, Output
 from annc_opt.formats.tensorflow.analysis.view import Node
-from annc_opt.formats.tensorflow.edit.builder import Builder, type_attr
 from annc_opt.formats.tensorflow.edit.editor import Edit
 from annc_opt.formats.tensorflow.edit.origin import Origin, view_steps
 from annc_opt.formats.tensorflow.edit.rewrite import PACKED_SUFFIX
 from annc_opt.formats.tensorflow.edit.supply import NewTensor, holders
-from annc_opt.formats.tensorflow.ops import conv
-from annc_opt.formats.tensorflow.ops.body import WRITERS, activation_nodes
+from annc_opt.formats.tensorflow.ops.algebra import TensorFlowAlgebra
 from annc_opt.formats.tensorflow.ops.call import STEM
-from annc_opt.formats.tensorflow.ops.definition import Body
 from annc_opt.ir import ops
-from annc_opt.ir.constant import Array, Constant, Source, last_axes_swapped
+from annc_opt.ir.constant import Array, Constant, Shape, Source, last_axes_swapped
 from kpgemm import _packing
+from kpgemm._format import Format
 from kpgemm._ops.chain import layers_of
-
-# For each kind of op with a packed weight, its second input, other than the product: a writer like
-# its body's, but given the weight as a plain matrix. A kind that has no row becomes its stock body.
-PLAIN_WRITERS: dict[str, Callable[..., str]] = {"conv": conv.convolve}
+from kpgemm._ops.matmul import Op
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,26 +61,20 @@ def unpack(edit: Edit, frames: Sequence[Frame], nodes: Sequence[Node]) -> None:
         node: [
             _Call.of(node, layer, op, own)
             for layer, (op, own) in enumerate(layers_of(node.expect(ops.TaggedCall).op))
-            if op.kind == "matmul" or op.kind in PLAIN_WRITERS
+            if hasattr(op, "format")
         ]
         for node in nodes
     }
     tensors = _plain_tensors([call for calls in by_node.values() for call in calls])
     nested = _under_control_flow(frames)
     for node, calls in by_node.items():
-        builder, op, y = _builder(node), node.expect(ops.TaggedCall).op, node.inputs[0].output
+        y, *others = (each.output for each in node.inputs)
         for call in calls:
             via, *addends = call.inputs
             weight = edit.request(call.frame, via, tensors[call])
-            if call.op.kind == "matmul":
-                y = _product(
-                    builder, call, _stock_op(call, call.frame in nested), y, weight, addends
-                )
-            else:
-                inputs = [y, _viewed(builder, weight, view_steps(call.origin.operand())), *addends]
-                y = _inlined(builder, PLAIN_WRITERS[op.kind], op, inputs)
+            y = call.op.body(_PlainLayer(call, call.frame in nested), [y, weight, *addends])
         if not calls:
-            y = _inlined(builder, WRITERS[op.kind], op, [each.output for each in node.inputs])
+            y = node.expect(ops.TaggedCall).op.body(_InPlace(node), [y, *others])
         _replace(edit, node, y)
     edit.finish()
 
@@ -113,16 +94,6 @@ def _plain_tensors(calls: Sequence[_Call]) -> dict[_Call, NewTensor]:
 def _under_control_flow(frames: Sequence[Frame]) -> set[Frame]:
     nodes = (node for frame in frames for node in frame.nodes if node.kind not in (PLAIN, DIRECT))
     return set(reachable(callee for node in nodes for callee in node.callees.values()))
-
-
-def _stock_op(call: _Call, under_control_flow: bool) -> str:
-    """Choose the product's op. oneDNN fuses what follows a MatMul, and can then drop axes.
-
-    The original may have escaped that by a scale that is now folded, or by its spelling.
-    """
-    op = call.op
-    is_at_risk = op.residual or (under_control_flow and op.activation not in (None, "relu"))
-    return "BatchMatMulV2" if call.origin.op == "MatMul" and is_at_risk else call.origin.op
 
 
 class _Tensors:
@@ -175,11 +146,6 @@ def _digest(read: Callable[[], Array]) -> bytes:
     return hashlib.sha256(read().reshape(-1).view(np.uint8).data).digest()
 
 
-def _builder(node: Node) -> Builder:
-    scope = node.name.removesuffix(f"/{STEM}")
-    return Builder(node.graph.frame, scope, node.linked.proto.device, node.inputs[0].output.node)
-
-
 def _replace(edit: Edit, node: Node, result: Output) -> None:
     old, frame = [node.linked, *node.barriers], node.graph.frame
     result.node.controls += [each for gone in old for each in gone.controls if each not in old]
@@ -188,51 +154,51 @@ def _replace(edit: Edit, node: Node, result: Output) -> None:
     edit.remove(frame, old)
 
 
-def _inlined(
-    builder: Builder, write: Callable[..., str], op: Any, inputs: Sequence[Output]
-) -> Output:
-    body = Body()
-    body.add("Identity", write(body, op, *op.inputs))
-    return builder.adopt(body.nodes, dict(zip(op.inputs, inputs, strict=True)))
+class _InPlace(TensorFlowAlgebra):
+    """Writes stock ops where a tagged call is."""
+
+    def __init__(self, node: Node) -> None:
+        scope, beside = node.name.removesuffix(f"/{STEM}"), node.inputs[0].output.node
+        super().__init__(node.graph.frame, scope, node.linked.proto.device, beside)
 
 
-def _viewed(builder: Builder, weight: Output, steps: Sequence[Constant]) -> Output:
-    for step in steps:
-        if step.op == "cast":
-            narrow = type_attr(step.inputs[0].dtype)
-            weight = builder.add("Cast", weight, SrcT=narrow, DstT=type_attr(tf.float32))
-        elif step.op == "reshape":
-            weight = builder.reshape(weight, step.shape)
-        else:
-            weight = builder.transpose(weight, step.parameters[0])
-    return weight
+class _PlainLayer(_InPlace):
+    """Writes an op whose weight is the tensor from before packing, as the original spelt it."""
 
+    def __init__(self, call: _Call, under_control_flow: bool) -> None:
+        super().__init__(call.node)
+        op, self._steps = call.op, view_steps(call.origin.operand())
+        # A product's own flag does a last transposition of its weight.
+        swap = "transpose", (last_axes_swapped(len(op.format.shape)),)
+        last = [(step.op, step.parameters) for step in self._steps[-1:]]
+        self._is_swapped = isinstance(op, Op) and last == [swap]
+        # oneDNN fuses what follows a MatMul, and can then drop axes. The original may have escaped
+        # that by a scale that is now folded, or by its spelling.
+        is_at_risk = op.residual or (under_control_flow and op.activation not in (None, "relu"))
+        is_avoided = is_at_risk and call.origin.op == "MatMul"
+        self._stock_op = "BatchMatMulV2" if is_avoided else call.origin.op
 
-def _product(
-    builder: Builder,
-    call: _Call,
-    stock_op: str,
-    x: Output,
-    weight: Output,
-    addends: Sequence[Output],
-) -> Output:
-    op, steps = call.op, view_steps(call.origin.operand())
-    swap = last_axes_swapped(len(op.format.shape))
-    is_swapped = bool(steps) and (steps[-1].op, steps[-1].parameters) == ("transpose", (swap,))
-    weight = _viewed(builder, weight, steps[:-1] if is_swapped else steps)
-    if stock_op == "Einsum":
-        equation = b"...k,nk->...n" if is_swapped else b"...k,kn->...n"
-        y = builder.add("Einsum", x, weight, equation=AttrValue(s=equation), N=AttrValue(i=2))
-    else:
-        operands = [(x, op.transposed), (weight, is_swapped)]
+    def weight(self, packed: Output, stored: Format, shape: Shape = (), axes: Shape = ()) -> Output:
+        weight = packed
+        for step in self._steps[:-1] if self._is_swapped else self._steps:
+            if step.op == "cast":
+                weight = self.cast(weight, "float32")
+            elif step.op == "reshape":
+                weight = self.reshape_to(weight, step.shape)
+            else:
+                weight = self.transpose(weight, step.parameters[0])
+        weight = self.reshape_to(weight, shape) if shape else weight
+        return self.transpose(weight, axes) if axes else weight
+
+    def product(self, op: Op, x: Output, weight: Output) -> Output:
+        if self._stock_op == "Einsum":
+            equation = "...k,nk->...n" if self._is_swapped else "...k,kn->...n"
+            return self.add("Einsum", x, weight, equation=equation)
+        operands = [(x, op.transposed), (weight, self._is_swapped)]
         (a, flag_a), (b, flag_b) = operands[::-1] if op.format.is_left else operands
-        names = ("transpose_a", "transpose_b") if stock_op == "MatMul" else ("adj_x", "adj_y")
-        flags = {names[0]: AttrValue(b=flag_a), names[1]: AttrValue(b=flag_b)}
-        y = builder.add(stock_op, a, b, **flags)
-    if op.bias and op.format.is_left:
-        y = builder.add("AddV2", y, builder.reshape(addends[0], (op.format.n, 1)))
-    elif op.bias:
-        y = builder.add("AddV2" if stock_op == "Einsum" else "BiasAdd", y, addends[0])
-    if op.residual:
-        y = builder.add("AddV2", y, addends[-1])
-    return builder.adopt(activation_nodes(op.activation, "y"), {"y": y}) if op.activation else y
+        if self._stock_op == "MatMul":
+            return self.add("MatMul", a, b, transpose_a=flag_a, transpose_b=flag_b)
+        return self.add(self._stock_op, a, b, adj_x=flag_a, adj_y=flag_b)
+
+    def add_bias(self, y: Output, bias: Output) -> Output:
+        return self.add("AddV2" if self._stock_op == "Einsum" else "BiasAdd", y, bias)

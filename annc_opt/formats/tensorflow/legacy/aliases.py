@@ -17,12 +17,13 @@ from annc_opt.formats.tensorflow.analysis.graph import GraphError, attr
 from annc_opt.formats.tensorflow.io.model_files import MAX_PROTO_BYTES
 from annc_opt.formats.tensorflow.legacy.protos import (
     Scope,
+    is_selected,
     library_of,
     producer,
     scopes,
     split_inputs,
 )
-from annc_opt.formats.tensorflow.ops.call import STEM, is_selected
+from annc_opt.formats.tensorflow.ops.call import STEM
 
 _SIDE_OPS = frozenset(
     {"ConcatV2", "Const", "Identity", "Reshape", "Shape", "StridedSlice", "Transpose"}

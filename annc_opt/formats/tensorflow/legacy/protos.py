@@ -10,8 +10,11 @@ from typing import Any
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.framework.types_pb2 import DT_FLOAT
 from tensorflow.python.framework import op_def_registry
 
+from annc_opt.formats.tensorflow.analysis.graph import attr
+from annc_opt.formats.tensorflow.ops.call import SELECTOR
 from annc_opt.names import Names
 
 
@@ -79,7 +82,10 @@ def library_of(graph: GraphDef) -> dict[str, FunctionDef]:
     return {function.signature.name: function for function in graph.library.function}
 
 
-def add_functions(graph: GraphDef, functions: Iterable[FunctionDef]) -> None:
-    named = {function.signature.name: function for function in functions}
-    missing = named.keys() - library_of(graph)
-    graph.library.function.extend(named[name] for name in sorted(missing))
+def is_selected(node: NodeDef) -> bool:
+    """Whether our kernel takes it. Taking a gradient gives a call more outputs."""
+    return bool(
+        node.op == "PartitionedCall"
+        and attr(node, "config_proto").s == SELECTOR
+        and attr(node, "Tout").list.type == [DT_FLOAT]
+    )

@@ -6,6 +6,7 @@ That input is an empty tensor of shape (0, *stack, k, n).
 from __future__ import annotations
 
 import math
+from typing import cast
 
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
@@ -14,12 +15,14 @@ from annc_opt.formats.tensorflow.analysis.graph import attr
 from annc_opt.formats.tensorflow.edit.origin import ORIGIN_ATTR, Origin
 from annc_opt.formats.tensorflow.legacy.protos import (
     Scope,
-    add_functions,
+    is_selected,
+    library_of,
     producer,
     scopes,
     split_inputs,
 )
 from annc_opt.formats.tensorflow.ops import body, call
+from kpgemm import _ops
 from kpgemm._ops.matmul import Op
 
 VERSION = 2
@@ -28,7 +31,7 @@ _MAX_VALUES = 1 << 59
 
 
 def is_sizeless(node: NodeDef) -> bool:
-    return call.is_selected(node) and call.spec_of(node).startswith(_PREFIX)
+    return is_selected(node) and call.tags_on(node).get("spec", "").startswith(_PREFIX)
 
 
 def tag_sizes(graph: GraphDef) -> None:
@@ -42,7 +45,9 @@ def tag_sizes(graph: GraphDef) -> None:
                 spare.append(found[1])
         for names in zip(*spare, strict=True):  # the barriers, and then the constants
             scope.remove(set(names).difference(scope.references()))
-    add_functions(graph, map(body.reference_function, ops))
+    named = {call.function_name(op): op for op in ops}
+    missing = sorted(named.keys() - library_of(graph))
+    graph.library.function.extend(body.reference_function(named[name]) for name in missing)
 
 
 def _take_sizes(scope: Scope, node: NodeDef) -> tuple[Op, tuple[str, str]] | None:
@@ -56,12 +61,12 @@ def _take_sizes(scope: Scope, node: NodeDef) -> tuple[Op, tuple[str, str]] | Non
         return None
     shape = [dim.size for dim in attr(sizes, "value").tensor.tensor_shape.dim]
     try:
-        op = _parse(call.layout_of(node), call.spec_of(node), shape)
+        op = _parse(call.tags_on(node), shape)
     except ValueError:
         return None
     node.input[:] = [*data[:-1], *controls]
     del node.attr["Tin"].list.type[-1:]
-    node.attr[call.SPEC_TAG].s = op.spec.encode()
+    node.MergeFrom(NodeDef(attr=call.tags(op)))
     node.attr["f"].func.name = call.function_name(op)
     node.attr[ORIGIN_ATTR].s = (
         attr(sizes, ORIGIN_ATTR).s or Origin("MatMul", list(op.format.shape)).text
@@ -69,10 +74,12 @@ def _take_sizes(scope: Scope, node: NodeDef) -> tuple[Op, tuple[str, str]] | Non
     return op, (barrier.name, sizes.name)
 
 
-def _parse(layout: str, spec: str, shape: list[int]) -> Op:
+def _parse(tags: dict[str, str], shape: list[int]) -> Op:
+    spec = tags["spec"]
     empty, *stack, k, n = shape
     precision, *flags = spec.removeprefix(_PREFIX).split(",")
     if empty or math.prod(shape[1:]) > _MAX_VALUES or "stack" in spec:
         raise ValueError("the sizes are damaged")
     stacked = ["stack=" + "x".join(map(str, stack))] if stack else []
-    return Op.parse(layout, ",".join(["v1", f"k={k}", f"n={n}", precision, *stacked, *flags]))
+    sized = ",".join(["v1", f"k={k}", f"n={n}", precision, *stacked, *flags])
+    return cast(Op, _ops.parse(tags | {"spec": sized}))

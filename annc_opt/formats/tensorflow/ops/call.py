@@ -21,35 +21,32 @@ SELECTOR: bytes = ConfigProto(
 
 # In the name of each node and body that stands for a tagged op.
 STEM = "kpgemm"
+# Raise it in a release that changes any op's body: one graph may import models of two releases,
+# and TensorFlow refuses two different functions of one name.
+_BODY_REVISION = 2
 _PREFIX = "_annc_"
-SPEC_TAG = _PREFIX + "spec"
 _TRUE = AttrValue(b=True)
 _FLOAT = AttrValue(type=tf.float32.as_datatype_enum)
 
 
-def call_nodes(
-    name: str, op: TaggedOp, inputs: Sequence[str], *, in_function: bool, device: str = ""
-) -> list[NodeDef]:
-    """A barrier for each data input, in order, a pivot, and the call, which is named `name`.
-
-    `inputs` are those of the op, then any control inputs. Inside a function the
-    result is `name:output:0`.
-    """
+def call_nodes(name: str, op: TaggedOp, inputs: Sequence[str], device: str = "") -> list[NodeDef]:
+    """A barrier for each of the op's inputs, a pivot, and the call, which is named `name`."""
     types = input_types(op)
-    data, controls = inputs[: len(types)], inputs[len(types) :]
 
-    def guarded(role: str, dtype: int, source: str) -> NodeDef:
-        return barrier(f"{name}/{STEM}_{role}", dtype, [source, *controls], device)
+    def barrier(role: str, dtype: int, source: str) -> NodeDef:
+        """Without it, Grappler moves a constant input into the function, out of our reach."""
+        attrs = {"T": AttrValue(type=dtype), "_grappler_do_not_remove": _TRUE}
+        own_name = f"{name}/{STEM}_{role}"
+        return NodeDef(name=own_name, op="Identity", input=[source], device=device, attr=attrs)
 
-    barriers = [guarded(*typed, source) for typed, source in zip(types.items(), data, strict=True)]
+    barriers = [barrier(*typed, each) for typed, each in zip(types.items(), inputs, strict=True)]
     # Inlining makes each call that waits for nothing wait for a node outside its loop, if that
     # loop is already lowered, and the graph then cannot run. Grappler drops any other control edge.
-    pivot = guarded("pivot", next(iter(types.values())), data[0])
-    port = ":output:0" if in_function else ""
+    pivot = barrier("pivot", next(iter(types.values())), inputs[0])
     call = NodeDef(
         name=name,
         op="PartitionedCall",
-        input=[*(each.name + port for each in barriers), f"^{pivot.name}", *controls],
+        input=[*(each.name for each in barriers), f"^{pivot.name}"],
         # Grappler logs an error where a call to an `api_implements` function has no device.
         device=device or "/device:CPU:0",
         attr={
@@ -62,50 +59,28 @@ def call_nodes(
             **tags(op),
         },
     )
-    keep_out_of_clusters(call)
-    return [*barriers, pivot, call]
-
-
-def barrier(name: str, dtype: int, inputs: Sequence[str], device: str = "") -> NodeDef:
-    """Without it, Grappler moves a constant input into the function, out of our reach."""
-    attrs = {"T": AttrValue(type=dtype), "_grappler_do_not_remove": _TRUE}
-    node = NodeDef(name=name, op="Identity", input=inputs, device=device, attr=attrs)
-    keep_out_of_clusters(node)
-    return node
+    nodes = [*barriers, pivot, call]
+    for node in nodes:
+        keep_out_of_clusters(node)
+    return nodes
 
 
 def read_call(node: NodeDef) -> TaggedOp | None:
     """The op that a tagged call runs, or None for any other node. ValueError on damaged tags."""
     if node.op != "PartitionedCall":
         return None
-    present = {tag: _text(node, _PREFIX + tag) for tag in TAG_NAMES if _PREFIX + tag in node.attr}
+    present = tags_on(node)
     if not present and attr(node, "config_proto").s != SELECTOR:
         return None
     op = _ops.parse(present)
     if sum(not source.startswith("^") for source in node.input) != len(input_types(op)):
-        raise ValueError(f"the call's inputs do not match its tag {spec_of(node)!r}")
+        raise ValueError(f"the call's inputs do not match its tag {present['spec']!r}")
     return op
 
 
-def layout_of(call: NodeDef) -> str:
-    return _text(call, "_annc_rhs_format") + _text(call, "_annc_lhs_format")
-
-
-def spec_of(call: NodeDef) -> str:
-    return _text(call, SPEC_TAG)
-
-
-def _text(node: NodeDef, key: str) -> str:
-    return str(attr(node, key).s.decode(errors="replace"))
-
-
-def is_selected(node: NodeDef) -> bool:
-    """Whether our kernel takes it. Taking a gradient gives a call more outputs."""
-    return bool(
-        node.op == "PartitionedCall"
-        and attr(node, "config_proto").s == SELECTOR
-        and attr(node, "Tout").list.type == [_FLOAT.type]
-    )
+def tags_on(node: NodeDef) -> dict[str, str]:
+    present = (tag for tag in TAG_NAMES if _PREFIX + tag in node.attr)
+    return {tag: node.attr[_PREFIX + tag].s.decode(errors="replace") for tag in present}
 
 
 def is_barrier(node: NodeDef) -> bool:
@@ -119,7 +94,7 @@ def keep_out_of_clusters(node: NodeDef) -> None:
 
 
 def function_name(op: TaggedOp) -> str:
-    return re.sub(r"\W", "_", "_".join([STEM, *op.tags.values()]))
+    return re.sub(r"\W", "_", "_".join([f"{STEM}{_BODY_REVISION}", *op.tags.values()]))
 
 
 def tags(op: TaggedOp) -> dict[str, AttrValue]:

@@ -1,0 +1,163 @@
+"""How TensorFlow spells each primitive of a stock body or of a pass's expression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from annc_opt.formats.tensorflow.analysis.graph import GraphError, Output
+from annc_opt.formats.tensorflow.analysis.view import dtype_of
+from annc_opt.formats.tensorflow.edit.builder import Builder, type_attr
+from kpgemm._ops.algebra import Algebra, Elementwise, Shape
+from kpgemm._ops.conv import Conv
+from kpgemm._ops.matmul import Op
+from kpgemm._ops.pool import Pool
+from kpgemm._ops.resize import Resize
+
+_RENAMED = {
+    "add": "AddV2",
+    "and": "LogicalAnd",
+    "div": "RealDiv",
+    "is_nan": "IsNan",
+    "where": "SelectV2",
+}
+_ROW_AXIS = 1
+
+
+class TensorFlowAlgebra(Builder, Algebra[Output]):
+    takes_channels_first = False
+    widens_integers_first = True  # the body runs on every call, and floats move faster
+
+    def integers(self, values: ArrayLike) -> Output:
+        return self.constant(values, np.int32)
+
+    def apply(self, function: Elementwise, *operands: Output) -> Output:
+        if function == "cube":  # Pow is many times slower.
+            return self.add("Mul", self.add("Square", *operands), *operands)
+        if function == "hard_sigmoid":
+            clipped = self.add("Relu6", self.add("AddV2", *operands, self.floats(3)))
+            return self.add("Mul", clipped, self.floats(1 / 6))
+        return self.add(_RENAMED.get(function, function.title()), *operands)
+
+    def cast(self, x: Output, to: str) -> Output:
+        return self.add("Cast", x, DstT=type_attr(to))
+
+    def reduce(self, function: str, x: Output, axis: int) -> Output:
+        return self.add(function.title(), x, self.integers(axis), keep_dims=True)
+
+    def softmax(self, scores: Output) -> Output:
+        return self.add("Softmax", scores)
+
+    def leaky_relu(self, x: Output, slope: float) -> Output:
+        return self.add("LeakyRelu", x, alpha=slope)
+
+    def shape(self, x: Output) -> Output:
+        return self.add("Shape", x, out_type=type_attr(np.int32))
+
+    def long_shape(self, x: Output) -> Output:
+        return self.add("Shape", x, out_type=type_attr(np.int64))
+
+    def item(self, sizes: Output, index: int) -> Output:
+        bounds = map(self.integers, ([index], [index + 1], [1]))
+        return self.add("StridedSlice", sizes, *bounds, shrink_axis_mask=1)
+
+    def append(self, sizes: Output, values: Shape) -> Output:
+        return self.concat(sizes, self.constant(values, dtype_of(sizes)), axis=0)
+
+    def range(self, stop: Output) -> Output:
+        start, step = (self.constant(each, dtype_of(stop)) for each in (0, 1))
+        return self.add("Range", start, stop, step)
+
+    def reshape(self, x: Output, shape: Output, zero_copies: bool = False) -> Output:
+        assert not zero_copies, "TensorFlow takes a size of 0 as it is"
+        return self.add("Reshape", x, shape)
+
+    def squeeze(self, x: Output, axis: int) -> Output:
+        return self.add("Squeeze", x, squeeze_dims=[axis])
+
+    def unsqueeze(self, x: Output, axes: Shape) -> Output:
+        for axis in axes:
+            x = self.add("ExpandDims", x, self.integers(axis))
+        return x
+
+    def expand(self, x: Output, shape: Output) -> Output:
+        return self.add("BroadcastTo", x, shape)
+
+    def transpose(self, x: Output, perm: Shape) -> Output:
+        return self.add("Transpose", x, self.integers(perm))
+
+    def slice(self, x: Output, axis: int, start: int, stop: int | None) -> Output:
+        """The other axes are masked. An ellipsis comes first where the axis counts from the end."""
+        at, count = (axis, axis + 1) if axis >= 0 else (1, 1 - axis)
+        begin, end = np.zeros((2, count), np.int32)
+        begin[at], end[at] = start, stop or 0
+        ellipsis = int(axis < 0)
+        others = (1 << count) - 1 - (1 << at) - ellipsis
+        masks = {
+            "begin_mask": others,
+            "end_mask": others | (stop is None) << at,
+            "ellipsis_mask": ellipsis,
+        }
+        bounds = map(self.integers, (begin, end, np.ones_like(begin)))
+        return self.add("StridedSlice", x, *bounds, **{k: v for k, v in masks.items() if v})
+
+    def corner(self, x: Output, shape: Shape) -> Output:
+        return self.add("Slice", x, self.integers([0] * len(shape)), self.integers(shape))
+
+    def split(self, x: Output, axis: int, sizes: Shape) -> Sequence[Output]:
+        operands = x, self.constant(sizes, np.int64), self.integers(axis)
+        first = self.add("SplitV", *operands, num_split=len(sizes))
+        return [first._replace(position=at) for at in range(len(sizes))]
+
+    def concat(self, *parts: Output, axis: int) -> Output:
+        return self.add("ConcatV2", *parts, self.integers(axis))
+
+    def gather(self, x: Output, indices: Output, axis: int = 0) -> Output:
+        return self.add("GatherV2", x, indices, self.integers(axis))
+
+    def pad_zeros(self, x: Output, pads: Shape) -> Output:
+        return self.add("Pad", x, self.integers(np.reshape(pads, (2, -1)).T))
+
+    def matmul(self, a: Output, b: Output) -> Output:
+        return self.add("BatchMatMulV2", a, b)
+
+    def product(self, op: Op, x: Output, weight: Output) -> Output:
+        """x may be a vector only where the weight is one right operand and x is not transposed."""
+        if op.format.is_left:
+            return self.add("BatchMatMulV2", weight, x, adj_y=op.transposed)
+        if op.format.stack or op.transposed:
+            return self.add("BatchMatMulV2", x, weight, adj_x=op.transposed)
+        # Unlike BatchMatMul, this takes a vector, and runs a whole batch as one product.
+        return self.add("Einsum", x, weight, equation="...k,kn->...n")
+
+    def convolve(self, op: Conv, image: Output, packed: Output, bias: Output | None) -> Output:
+        """A 1-D convolution is a 2-D one on an image of one row."""
+        window = op.window
+        if window.padding == "same-lower":
+            raise GraphError("TensorFlow has no convolution that pads more at the start")
+        if not isinstance(window.padding, str) and any(window.padding):
+            before, after = window.padding[: window.rank], window.padding[window.rank :]
+            image = self.pad_zeros(image, (0, *before, 0, 0, *after, 0))
+        # The depthwise kernel wants equal strides, and ignores dilations.
+        is_plain = len(set(window.strides)) == 1 and max(window.dilations) == 1
+        is_depthwise = op.groups == op.channels > 1 and is_plain
+        depth = op.channels if is_depthwise else op.channels // op.groups
+        filters = op.filters // op.channels if is_depthwise else op.filters
+        y = self.add(
+            "DepthwiseConv2dNative" if is_depthwise else "Conv2D",
+            self.unsqueeze(image, (_ROW_AXIS,)) if window.rank == 1 else image,
+            self.weight(packed, op.format, (*(1, *window.size)[-2:], depth, filters)),
+            strides=(1, window.strides[0], window.strides[-1], 1),  # one row ignores its stride
+            dilations=(1, *(1, *window.dilations)[-2:], 1),
+            padding="SAME" if isinstance(window.padding, str) else "VALID",
+        )
+        y = self.squeeze(y, _ROW_AXIS) if window.rank == 1 else y
+        return self.add("AddV2", y, bias) if bias else y
+
+    def pool(self, op: Pool, image: Output) -> Output:
+        raise GraphError("a TensorFlow model cannot hold a tagged pool")
+
+    def resize(self, op: Resize, image: Output) -> Output:
+        raise GraphError("a TensorFlow model cannot hold a tagged resize")
