@@ -9,6 +9,10 @@ from fnmatch import fnmatchcase
 from annc_opt.ir import Node
 
 
+class Refusal(Exception):
+    """Why a pass leaves a near miss alone. The message goes into the report."""
+
+
 @dataclass(frozen=True)
 class Context:
     passes: Collection[str]

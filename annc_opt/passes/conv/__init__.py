@@ -9,13 +9,12 @@ from dataclasses import replace
 from annc_opt.ir import Constant, Graph, Node, Replacement, View, ops
 from annc_opt.ir.constant import Source
 from annc_opt.ir.symbolic.inference import Inference
-from annc_opt.passes.context import Context
-from annc_opt.passes.conv import activations, dilation, one_dimension, padding, payoff, regions
+from annc_opt.passes.context import Context, Refusal
+from annc_opt.passes.conv import dilation, one_dimension, padding, payoff, regions
 from annc_opt.passes.conv.convolution import recognize
 from annc_opt.passes.conv.layer import KIND, Layer
 from annc_opt.passes.guesses import Guesses
 from annc_opt.passes.matmul import epilogue
-from annc_opt.passes.matmul.einsum import Refusal
 from annc_opt.products import Skip
 
 
@@ -62,7 +61,7 @@ def _extended(
     layers = []
     for layer in plain:
         fold_scales = layer.weight.main_source not in unscaled
-        fused = epilogue.extend(layer, view, context, fold_scales, activations.RULES)
+        fused = epilogue.extend(layer, view, context, fold_scales, is_image=True)
         if fused.activation == "leaky-relu":
             fused = replace(fused, slope=fused.nodes[-1].expect(ops.LeakyRelu).slope)
         context.claim(fused.nodes)

@@ -10,8 +10,8 @@ import numpy as np
 
 from annc_opt.ir import Constant, Node, Value, ops
 from annc_opt.ir.constant import type_name
+from annc_opt.passes.context import Refusal
 from annc_opt.passes.conv.layer import Layer
-from annc_opt.passes.matmul.einsum import Refusal
 from annc_opt.passes.matmul.products import folds_behind
 from kpgemm._ops.tags import compiled
 from kpgemm._ops.window import Window

@@ -21,7 +21,7 @@ from annc_opt.passes.context import Context
 MAX_NODES = 24
 MAX_TERMS = 8
 # Constants must match to the six digits that people write, or as well as float16 holds them.
-_TOLERANCE, _HALF_TOLERANCE = 1.5e-6, 2e-3
+_TOLERANCE, _HALF_TOLERANCE = 3e-6, 2e-3
 
 # The number that a value holds, if it is a constant that can take part in an activation.
 Scalar = Callable[[Value], float | None]
@@ -118,6 +118,15 @@ def _swish(x: _Formula, alpha: float = 1) -> _Formula:
     return x * _call("sigmoid", x * _number(alpha))
 
 
+def _clipped(x: _Formula, height: float) -> _Formula:
+    """x, limited to the range from 0 to `height`."""
+    return _number(height) * _call("clip", x * _number(1 / height))
+
+
+def _hard_swish(x: _Formula) -> _Formula:
+    return x * _clipped(x * _number(1 / 6) + _number(0.5), 1)
+
+
 def _power(x: _Formula, exponent: _Formula) -> _Formula:
     if exponent.number() not in (2, 3):
         raise _Unlike
@@ -133,6 +142,13 @@ _KNOWN = {
     "gelu": _gelu(_X),
     "gelu-tanh": _gelu(_X, "tanh"),
 }
+# Only convolutions have these.
+_KNOWN_IN_IMAGES = {
+    **_KNOWN,
+    "relu6": _clipped(_X, 6),
+    "hard-swish": _hard_swish(_X),
+    "leaky-relu": _call("leaky-relu", _X),
+}
 # The ops without attributes that an activation can be spelled with.
 _OPS: dict[type[Meaning], Callable[..., _Formula]] = {
     ops.Add: lambda a, b: a + b,
@@ -147,6 +163,7 @@ _OPS: dict[type[Meaning], Callable[..., _Formula]] = {
     ops.Sigmoid: lambda x: _call("sigmoid", x),
     ops.Tanh: lambda x: _call("tanh", x),
     ops.Erf: lambda x: _call("erf", x),
+    ops.HardSwish: _hard_swish,
     ops.Erfc: lambda x: _number(1) + -_call("erf", x),
 }
 
@@ -156,7 +173,7 @@ class Activation(NamedTuple):
     nodes: list[Node]  # the last gives the result
 
 
-def match(x: Value, context: Context, scalar: Scalar) -> Activation | None:
+def match(x: Value, context: Context, scalar: Scalar, is_image: bool) -> Activation | None:
     """The activation that alone reads x, if nothing else sees any value inside it."""
     formulas, nodes = {x: _X}, list[Node]()
     waiting = deque([x])
@@ -172,7 +189,7 @@ def match(x: Value, context: Context, scalar: Scalar) -> Activation | None:
                     return None
                 nodes.append(node)
                 is_enclosed = all(_only_read_by(inner, nodes) for inner in formulas)
-                if is_enclosed and (name := _name_of(formula, nodes)):
+                if is_enclosed and (name := _name_of(formula, nodes, is_image)):
                     return Activation(name, nodes)
                 formulas[node.result] = formula
                 waiting.append(node.result)
@@ -181,13 +198,12 @@ def match(x: Value, context: Context, scalar: Scalar) -> Activation | None:
     return None
 
 
-def _name_of(formula: _Formula, nodes: list[Node]) -> str | None:
+def _name_of(formula: _Formula, nodes: list[Node], is_image: bool) -> str | None:
     constants = (each.constant for node in nodes for each in node.operands)
     is_half = any(each and each.dtype == "float16" for each in constants)
     tolerance = _HALF_TOLERANCE if is_half else _TOLERANCE
-    return next(
-        (name for name, known in _KNOWN.items() if formula.resembles(known, tolerance)), None
-    )
+    known = _KNOWN_IN_IMAGES if is_image else _KNOWN
+    return next((name for name in known if formula.resembles(known[name], tolerance)), None)
 
 
 def _only_read_by(value: Value, nodes: list[Node]) -> bool:
@@ -196,10 +212,6 @@ def _only_read_by(value: Value, nodes: list[Node]) -> bool:
 
 def _evaluate(node: Node, formulas: dict[Value, _Formula], scalar: Scalar) -> _Formula | None:
     """None while an operand is not known."""
-    op = node.meaning
-    is_named = isinstance(op, ops.Identity) and op.is_named
-    if is_named or not (type(op) in _OPS or isinstance(op, ops.Gelu | ops.Swish)):
-        raise _Unlike
     operands = []
     for value in node.operands:
         if value in formulas:
@@ -208,6 +220,23 @@ def _evaluate(node: Node, formulas: dict[Value, _Formula], scalar: Scalar) -> _F
             operands.append(_number(number))
         else:
             return None
-    if isinstance(op, ops.Gelu):
-        return _gelu(operands[0], op.approximate)
-    return _swish(operands[0], op.alpha) if isinstance(op, ops.Swish) else _OPS[type(op)](*operands)
+    op = node.meaning
+    match op, operands:
+        case ops.Identity(is_named=True), _:
+            raise _Unlike
+        case ops.Gelu(approximate=approximate), [x]:
+            return _gelu(x, approximate)
+        case ops.Swish(alpha=alpha), [x]:
+            return _swish(x, alpha)
+        case ops.Clip(low=0, high=high), [x] if high > 0:
+            return _clipped(x, high)
+        case ops.HardSigmoid(alpha=alpha, beta=beta), [x]:
+            return _clipped(x * _number(alpha) + _number(beta), 1)
+        case ops.LeakyRelu(slope=slope), [x] if math.isfinite(slope) and len(formulas) == 1:
+            # The formula does not hold the slope, so this op must be the whole activation.
+            if not node.operands[0].sole_reader:
+                raise _Unlike
+            return _call("leaky-relu", x)
+    if type(op) not in _OPS:
+        raise _Unlike
+    return _OPS[type(op)](*operands)

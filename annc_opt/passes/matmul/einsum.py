@@ -16,6 +16,7 @@ from dataclasses import replace
 
 from annc_opt.ir import Shape, Sizes, View, ops
 from annc_opt.ir.ops import ANY_RANK
+from annc_opt.passes.context import Refusal
 from annc_opt.passes.matmul.linear import Linear
 
 UNKNOWN_RANK = "packing it needs the other operand's rank, which is unknown"
@@ -26,10 +27,6 @@ _TERM = r"([A-Za-z]*\*?[A-Za-z]*)"
 _EQUATION = re.compile(rf"{_TERM},{_TERM}(?:->{_TERM})?")
 _MAX_EQUATION = 256
 _FIRST_EXTRA_LABEL = 0x100  # past those that an equation can hold
-
-
-class Refusal(Exception):
-    """Why a product is left alone, in the user's terms."""
 
 
 def lower(linear: Linear, op: ops.Einsum, view: View) -> Linear:

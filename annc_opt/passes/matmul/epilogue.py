@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar
@@ -20,24 +20,18 @@ from annc_opt.ir.constant import FLOAT64
 from annc_opt.ir.ops import ANY_RANK
 from annc_opt.passes.context import Context
 from annc_opt.passes.matmul import activations, scales
-from annc_opt.passes.matmul.activations import Activation, Scalar
 from annc_opt.passes.matmul.fused import Fused
 from annc_opt.passes.matmul.scales import Affine
 
 MAX_STEPS = 32
 
 F = TypeVar("F", bound=Fused)
-ActivationRule = Callable[[Value, Context, Scalar], Activation | None]
 
 
 def extend(
-    fused: F,
-    view: View,
-    context: Context,
-    fold_scales: bool = True,
-    rules: Sequence[ActivationRule] = (activations.match,),
+    fused: F, view: View, context: Context, fold_scales: bool = True, is_image: bool = False
 ) -> F:
-    """`rules` are tried in turn to find the activation."""
+    """A convolution, for which `is_image` is set, can take more activations than a product."""
     steps = _Steps(fused, fold_scales, "gelu" not in view.lacks)
     state = best = fused
     for _ in range(MAX_STEPS):
@@ -51,12 +45,12 @@ def extend(
             best = state
         if state.activation:
             break
-    for rule in () if state.activation else rules:
-        found = rule(state.result, context, partial(_scalar, state))
-        if found and found.name not in view.lacks and (result := found.nodes[-1].result):
-            nodes = (*state.nodes, *found.nodes)
-            best = replace(state, activation=found.name, nodes=nodes, result=result)
-            break
+    scalar = partial(_scalar, state)
+    found = None if state.activation else activations.match(state.result, context, scalar, is_image)
+    if found and found.name not in view.lacks and (result := found.nodes[-1].result):
+        best = replace(
+            state, activation=found.name, nodes=(*state.nodes, *found.nodes), result=result
+        )
     return replace(best, folded=(*best.folded, *steps.folded.folds())) if steps.has_folded else best
 
 

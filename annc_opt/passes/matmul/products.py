@@ -12,9 +12,9 @@ import numpy as np
 
 from annc_opt.ir import Constant, Node, Value, View, ops
 from annc_opt.ir.constant import ARITHMETIC, last_axes_swapped, type_name
-from annc_opt.passes.context import Context
+from annc_opt.passes.context import Context, Refusal
 from annc_opt.passes.matmul import einsum, scales
-from annc_opt.passes.matmul.einsum import UNKNOWN_RANK, Refusal
+from annc_opt.passes.matmul.einsum import UNKNOWN_RANK
 from annc_opt.passes.matmul.fused import Fold
 from annc_opt.passes.matmul.linear import Linear
 from annc_opt.products import Skip

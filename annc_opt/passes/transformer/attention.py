@@ -12,11 +12,11 @@ from dataclasses import replace
 import numpy as np
 
 from annc_opt.ir import Call, Node, Replacement, ops
+from annc_opt.passes.context import Refusal
 from annc_opt.passes.transformer import merge, scores
 from annc_opt.passes.transformer.layout import best_layout
 from annc_opt.passes.transformer.scope import Scope, numbered
 from annc_opt.passes.transformer.steps import Change
-from annc_opt.passes.transformer.walking import Refusal
 from annc_opt.products import Fusion
 from kpgemm import _ops
 from kpgemm._ops.attention import MAX_STEPS, Attention, Softmax, Step

@@ -17,12 +17,12 @@ from dataclasses import dataclass, field, replace
 from annc_opt.ir import Call, Constant, Node, Replacement, Term, Value, ops
 from annc_opt.ir.symbolic.known import fixed
 from annc_opt.ir.symbolic.sizes import Size
+from annc_opt.passes.context import Refusal
 from annc_opt.passes.matmul import Linear
 from annc_opt.passes.transformer import attention, heads, merge, op_masks, output, walking
 from annc_opt.passes.transformer.heads import Located
 from annc_opt.passes.transformer.scope import Scope, numbered
 from annc_opt.passes.transformer.steps import Stage
-from annc_opt.passes.transformer.walking import Refusal
 from annc_opt.products import Finding
 from kpgemm._ops.attention import Attention, Softmax
 from kpgemm._ops.heads import Heads

@@ -14,12 +14,13 @@ from annc_opt.ir.symbolic.contraction import Operand
 from annc_opt.ir.symbolic.known import Known, Unknowable
 from annc_opt.ir.symbolic.sizes import Shape
 from annc_opt.ir.symbolic.strides import Strided
+from annc_opt.passes.context import Refusal
 from annc_opt.passes.transformer import heads, leading, output
 from annc_opt.passes.transformer.heads import Located
 from annc_opt.passes.transformer.scope import Scope
 from annc_opt.passes.transformer.scores import Scores
 from annc_opt.passes.transformer.steps import Change, Stage
-from annc_opt.passes.transformer.walking import Refusal, describe
+from annc_opt.passes.transformer.walking import describe
 
 _NO_LAYOUT = (
     "its batch and heads cannot be proved to line up across queries, keys, values and masks"

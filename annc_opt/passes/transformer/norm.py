@@ -14,11 +14,11 @@ from annc_opt.ir import Call, Node, Replacement, Term, Value, ops
 from annc_opt.ir.symbolic import shapes
 from annc_opt.ir.symbolic.known import Unknowable, from_front
 from annc_opt.passes import matmul
+from annc_opt.passes.context import Refusal
 from annc_opt.passes.matmul import Linear
 from annc_opt.passes.transformer import merge, spelled_norm, walking
 from annc_opt.passes.transformer.scope import Scope
 from annc_opt.passes.transformer.spelled_norm import Parts
-from annc_opt.passes.transformer.walking import Refusal
 from annc_opt.products import Finding, Fusion
 from kpgemm._ops.norm import Norm
 

@@ -10,10 +10,10 @@ import numpy as np
 from annc_opt.ir import Node, Term, Value, ops
 from annc_opt.ir.constant import literal
 from annc_opt.ir.symbolic.sizes import Size
+from annc_opt.passes.context import Refusal
 from annc_opt.passes.transformer.scope import Scope
 from annc_opt.passes.transformer.steps import Change, Stage, adding, selecting
 from annc_opt.passes.transformer.terms import Tensor, integers
-from annc_opt.passes.transformer.walking import Refusal
 from kpgemm._ops.attention import Step, StepKind
 
 _LOWEST = float(np.finfo(np.float32).min)

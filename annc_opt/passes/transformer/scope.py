@@ -10,11 +10,11 @@ from typing import NamedTuple
 from annc_opt.ir import Graph, Node, Term, Value, View
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.symbolic.known import Known
-from annc_opt.passes.context import Context
+from annc_opt.passes.context import Context, Refusal
 from annc_opt.passes.transformer.heads import Located
 from annc_opt.passes.transformer.masks import Masks
 from annc_opt.passes.transformer.terms import Tensor, Terms
-from annc_opt.passes.transformer.walking import Refusal, describe
+from annc_opt.passes.transformer.walking import describe
 from kpgemm._ops.heads import Heads
 
 

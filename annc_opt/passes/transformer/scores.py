@@ -9,10 +9,11 @@ from annc_opt.ir import Node, Value, ops
 from annc_opt.ir.symbolic import contraction, shapes, sizes
 from annc_opt.ir.symbolic.contraction import Contraction, Operand
 from annc_opt.ir.symbolic.known import Known, from_front
+from annc_opt.passes.context import Refusal
 from annc_opt.passes.transformer import leading, steps, walking
 from annc_opt.passes.transformer.masks import Masks
 from annc_opt.passes.transformer.steps import Change, Stage
-from annc_opt.passes.transformer.walking import Refusal, describe
+from annc_opt.passes.transformer.walking import describe
 from kpgemm._ops.attention import Softmax, Step
 
 # The kinds of op that a search passes through. Not all of their uses can be fused.

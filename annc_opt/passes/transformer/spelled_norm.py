@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from annc_opt.ir import Node, Value, ops
 from annc_opt.ir.symbolic import shapes
 from annc_opt.ir.symbolic.known import Known
+from annc_opt.passes.context import Refusal
 from annc_opt.passes.transformer import walking
-from annc_opt.passes.transformer.walking import Refusal, describe
+from annc_opt.passes.transformer.walking import describe
 
 # A sum of products: the factors of each, with its coefficient. A factor is one of the three names
 # below, or a value from outside the norm.
@@ -46,7 +47,6 @@ def recognize(root: Node, known: Known) -> Parts | None:
 
 class _Reader:
     def __init__(self, root: Node, known: Known) -> None:
-        self._root = root
         self._known = known
         power = self._number(root, 0.5, -0.5) if root.is_a(ops.Pow) else None
         self._is_inverse = root.is_a(ops.Rsqrt) or power == -0.5

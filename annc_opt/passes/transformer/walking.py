@@ -12,10 +12,6 @@ from annc_opt.ir.symbolic.strides import Strided
 MAX_WALK = 32  # nodes in any one chain
 
 
-class Refusal(Exception):
-    """It looks like something to fuse, but is left alone. The message is for the report."""
-
-
 def describe(node: Node) -> str:
     return f"{node.op} {node.name}"
 
