@@ -45,6 +45,7 @@ class Departure:
 @dataclass
 class Comparison:
     departures: list[Departure] = field(default_factory=list)  # in the order of their runs
+    obstacle: str | None = None  # why there are none
 
     @property
     def first_failure(self) -> Departure | None:

@@ -118,23 +118,30 @@ class Outputs:
         }
 
     def _compare_ops(self) -> opwise.Comparison:
-        """Empty if a host cannot run a model with taps, as under XLA or for want of memory."""
         points, hosts = self._facts.checkpoints, list(self._failing_hosts)[::-1]
+        if not points:
+            return opwise.Comparison()
         try:
-            if points:
-                return opwise.compare(self._trial, points, hosts, self._optimized, self._limits.of)
-        except HostError:
-            pass
-        return opwise.Comparison()
+            return opwise.compare(self._trial, points, hosts, self._optimized, self._limits.of)
+        except HostError as error:  # as under XLA, or for want of memory
+            return opwise.Comparison(obstacle=error.cause)
 
     def _amplifies_rounding(self, outputs: Sequence[Output]) -> bool:
-        """Whether no float32 arithmetic but the original's own could reproduce these outputs."""
+        """Whether no arithmetic but the original's own could reproduce these outputs."""
+        # Their shapes were right op by op, so rounding tipped a count, such as a sound's length.
+        outputs = [output for output in outputs if not self._has_other_shape(output)]
+        if not outputs:
+            return True
         moved = opwise.rounded_otherwise(self._trial, self._facts.checkpoints)
         return not moved.refusals and all(
             self._trial.difference(output, moved).relative
             > _AMPLIFIED_SHARE * max(self.rows[output]["rtol"], DEFAULTS["f32"].rtol)
             for output in outputs
         )
+
+    def _has_other_shape(self, output: Output) -> bool:
+        pairs = (pair for e in (self.routed, self._stock) for pair in self._trial.pairs(output, e))
+        return any(got is not None and got.shape != wanted.shape for wanted, got in pairs)
 
     def _depend_on_our_ops(self, outputs: Sequence[Output]) -> bool:
         """An output that differs at all does. If none differs, we spoil our ops' results to see."""
@@ -156,14 +163,17 @@ class Outputs:
         blamed = first or worst
         ops = list(blamed.ops) if blamed else []
         self.departing_ops = ops = [op for op in ops if op in differing] or ops
-        parts = []
+        parts, among = [], "" if len(ops) == 1 else "one of "
         if first and ops:
-            among = "" if len(ops) == 1 else "one of "
             parts.append(f"the first op to depart from the original is {among}{listed(ops)}")
         elif first:
             parts.append("our ops agree with the original's, so the difference arises after them")
         elif worst:
-            parts.append(f"no op alone is past the limit, and {listed(ops)} departs most")
+            parts.append(
+                f"no op alone is past the limit, and the furthest off is {among}{listed(ops)}"
+            )
+        elif comparison.obstacle:
+            parts.append(f"the ops could not be compared one by one ({comparison.obstacle})")
         if differing:
             parts.append(f"the weights of {listed(differing)} differ, so optimize the model again")
         elif steps := list(self._next_steps(ops, signature)):

@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass, field, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -188,16 +188,9 @@ def _folded(values: Iterable[Value | None], call: Node | None, layer: int) -> It
 
 def _numbers_in(op: Any) -> Constant | None:
     """The constants that an op without weights holds in its tag, such as a scale or an epsilon."""
-
-    def floats(value: Any) -> Iterator[float]:
-        if isinstance(value, float):
-            yield value
-        for each in value if isinstance(value, tuple) else ():
-            yield from floats(each)
-
-    if not is_dataclass(op) or isinstance(op, type) or hasattr(op, "format"):
+    if not is_dataclass(op) or hasattr(op, "format"):
         return None
-    numbers = list(floats(astuple(op)))
+    numbers = [value for each in fields(op) if isinstance(value := getattr(op, each.name), float)]
     # The shape keeps them apart from the op's tensors.
     return literal(np.array(numbers).reshape(-1, 1, 1, 1, 1, 1)) if numbers else None
 

@@ -72,7 +72,7 @@ def test_the_op_that_a_failure_says_to_exclude_is_the_cure(tmp_path, out):
 def test_errors_that_only_add_up_still_fail(tmp_path, out):
     path = onnx_model(tmp_path / "m", gain=30)
     with pytest.raises(
-        CheckError, match=r"no op alone is past the limit, and dense\d departs most"
+        CheckError, match=r"no op alone is past the limit, and the furthest off is dense\d"
     ):
         optimize(path, out, precision="int8", check=True)
 
@@ -85,3 +85,17 @@ def test_a_model_that_amplifies_rounding_is_proved_op_by_op(cli, tmp_path, out, 
     assert "each of our ops agrees when it is given the original's own values" in result.stderr
     assert "The models agree" not in result.stdout
     assert "to depart from the original is dense0" in cli("verify", path, out, "--rtol=1e-5").error
+
+
+def test_a_length_that_rounding_tips_is_proved_op_by_op(tmp_path, out):
+    nodes = [
+        node("MatMul", ["x", "w"], ["h"]),
+        node("Relu", ["h"], ["kept"]),
+        node("NonZero", ["kept"], ["places"]),
+        node("Cast", ["places"], ["y"], to=1),
+    ]
+    inputs, constants = [value("x", ["n", 256])], {"w": weight(256, 2048)}
+    path = save_graph(tmp_path / "m.onnx", nodes, inputs, [value("y", None)], constants)
+    check = optimize(path, out, precision="int8", check=True)["check"]
+    assert check["outputs"][0]["error"] is None
+    assert 0 < check["outputs"][0]["op_error"] < 0.05

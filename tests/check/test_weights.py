@@ -1,5 +1,6 @@
 """The comparison of weights, which runs no host, and the record of what was folded."""
 
+import importlib
 import json
 from pathlib import Path
 
@@ -112,6 +113,18 @@ def test_the_models_of_a_release_are_sound(tmp_path, release):
     programs.save_onnx(original := tmp_path / "m.onnx")
     models = sorted(Path(release, "models").glob("*.onnx"))
     assert [differing(original, model) for model in models] == [[]] * max(len(models), 1)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".pb"])
+def test_the_models_of_format_3_are_sound(tmp_path, suffix):
+    pytest.importorskip("tensorflow")
+    recorder = importlib.import_module("releases.record_ops")
+    golden, original = Path(recorder.__file__).with_name("format3"), tmp_path / f"m{suffix}"
+    (recorder.save_onnx if suffix == ".onnx" else recorder.save_graph_def)(original)
+    for precision in ("f32", "int16", "int8"):
+        assert differing(original, golden / (precision + suffix)) == []
+    recorder.save_layers(original)
+    assert differing(original, golden / f"chain{suffix}") == []
 
 
 def test_a_formula_gives_back_its_tensor(tmp_path):
