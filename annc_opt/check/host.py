@@ -35,6 +35,7 @@ TRACED: Mapping[str, str] = {**ROUTED, "KPGEMM_VERBOSE": "2"}
 
 _WORKER = (sys.executable, "-P", "-m", f"{__package__}.worker")
 _WATCH_SECONDS = 0.01
+_IMPORT_SECONDS = 60  # that a new worker gets on top of its first call's limit
 # How the frameworks say that the system refused them memory, as it does under `ulimit -d`.
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|(Failed|Unable) to allocate|OOM when|MemoryError")
 _keys = itertools.count()
@@ -70,10 +71,12 @@ class _Process:
                 env=environment,
             )
         self.log = log.open(encoding="utf-8", errors="replace")
+        self._grace_seconds = _IMPORT_SECONDS
 
     def await_answer(self, budget: Budget) -> str | None:
         """Wait until there is an answer to read, or else return the limit that was passed."""
-        start, before = time.monotonic(), self._held_bytes()
+        start, before = time.monotonic() + self._grace_seconds, self._held_bytes()
+        self._grace_seconds = 0
         while not self.connection.poll(_WATCH_SECONDS):
             if excess := budget.excess(self._held_bytes(), before, time.monotonic() - start):
                 return excess

@@ -71,8 +71,8 @@ def test_a_model_that_never_ends_is_stopped(tmp_path, out, monkeypatch):
     path = save_graph(
         tmp_path / "m.onnx", nodes, [value("x", [1, 6])], [value("y", None)], constants
     )
-    monkeypatch.setenv("ANNC_TIME_LIMIT", "3")
-    with pytest.raises(CheckError, match=r"the run on x \[1, 6\] passed the time limit of 3 s"):
+    monkeypatch.setenv("ANNC_TIME_LIMIT", "2")
+    with pytest.raises(CheckError, match=r"the run on x \[1, 6\] passed the time limit of 2 s"):
         optimize(path, out, check=True)
 
 

@@ -116,9 +116,10 @@ def test_the_models_of_a_release_are_sound(tmp_path, release):
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".pb"])
-def test_the_models_of_format_3_are_sound(tmp_path, suffix):
+def test_the_models_of_format_3_are_sound(tmp_path, suffix, monkeypatch):
     pytest.importorskip("tensorflow")
-    recorder = importlib.import_module("releases.record_ops")
+    monkeypatch.syspath_prepend(Path(programs.__file__).parent)  # the recorder is a script
+    recorder = importlib.import_module("record_ops")
     golden, original = Path(recorder.__file__).with_name("format3"), tmp_path / f"m{suffix}"
     (recorder.save_onnx if suffix == ".onnx" else recorder.save_graph_def)(original)
     for precision in ("f32", "int16", "int8"):
