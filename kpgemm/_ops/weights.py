@@ -8,16 +8,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from functools import reduce
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from kpgemm import _integers
+import numpy as np
+
+from kpgemm import _native
 from kpgemm._format import Format
-from kpgemm._integers import Segments
 
 if TYPE_CHECKING:
     from kpgemm._ops.algebra import Algebra
 
 V = TypeVar("V")
+
+_ROTATED = 64  # int8 multiplies each block of this many rows by a Hadamard matrix
 
 
 class Same(int):
@@ -91,23 +95,30 @@ class Panels:
 
 
 def _dequantized(ops: Algebra[V], stored: Format, packed: V, pause: Pauses[V]) -> V:
-    shape = _integers.segments(stored)
-    total, depth, columns = shape[:3]
+    """A matrix is `count` segments of `depth` rows and `columns` columns, padding included.
+
+    Each holds its panels, its scales' mantissas, their exponents, and a rest for the kernels.
+    """
+    count, depth, columns = _native.integer_segments(stored.native)
+    total, size = math.prod(stored.stack) * count, stored.matrix_size // count
+    parts = depth * columns, columns + depth, columns + depth
     packed = ops.cast(packed, "float32") if ops.widens_integers_first else packed
-    values = ops.reshape_to(packed, (total, shape.size))
-    panels, mantissas, exponents, _ = ops.split(values, 1, shape.parts)
+    values = ops.reshape_to(packed, (total, size))
+    panels, mantissas, exponents, _ = ops.split(values, 1, (*parts, size - sum(parts)))
     powers = ops.apply("pow", ops.floats(2), _as_float(ops, exponents))
     scales = ops.apply("mul", _as_float(ops, mantissas), powers)
     of_columns, of_rows = ops.split(scales, 1, (columns, depth))
-    w = ops.transpose(ops.reshape_to(panels, shape.panels_shape), (0, 2, 4, 1, 3))
+    width, group = stored.panel_width, 4 // stored.dtype.itemsize  # a group of rows lies together
+    w = ops.reshape_to(panels, (total, columns // width, depth // group, width, group))
+    w = ops.transpose(w, (0, 2, 4, 1, 3))
 
-    *stack, rows, _ = _integers.padded_shape(stored)
+    stack, rows = stored.stack, count * depth
     if stored.precision == "int8":
-        w = _rotated(ops, w, of_rows, shape, pause)
-        outer = [total, 1]
-        rows += -rows % _integers.ROTATED
+        w = _rotated(ops, w, of_rows, (total, depth, columns), pause)
+        outer: tuple[int, ...] = (total, 1)
+        rows += -rows % _ROTATED
     else:
-        outer = stack if rows == depth else [total]
+        outer = stack if rows == depth else (total,)
         w = _as_float(ops, pause.reshape(w, (*outer, depth, columns)))
         w = ops.apply("mul", pause(w), ops.reshape_to(of_rows, (*outer, depth, 1)))
     w = ops.apply("mul", pause(w), ops.reshape_to(of_columns, (*outer, 1, columns)))
@@ -117,24 +128,25 @@ def _dequantized(ops: Algebra[V], stored: Format, packed: V, pause: Pauses[V]) -
     return w if padded == stored.shape else ops.corner(pause(w), stored.shape)
 
 
-def _rotated(ops: Algebra[V], w: V, of_rows: V, shape: Segments, pause: Pauses[V]) -> V:
+def _rotated(ops: Algebra[V], w: V, of_rows: V, shape: tuple[int, ...], pause: Pauses[V]) -> V:
     """Undoes int8's rotation and scales the rows. The result is (segments, blocks, 64, columns).
 
     A short last block, which only a matrix of one segment has, is padded with zeros: the smaller
     Hadamard matrix is a corner of the whole one.
     """
-    total, depth, columns = shape[:3]
-    side = _integers.ROTATED
-    missing = -depth % side
-    blocks = (total, (depth + missing) // side, side)
+    total, depth, columns = shape
+    missing = -depth % _ROTATED
+    blocks = (total, (depth + missing) // _ROTATED, _ROTATED)
     if missing:
-        w = _as_float(ops, pause.reshape(w, (total, depth, columns)))
+        w = _as_float(ops, pause.reshape(w, shape))
         w = ops.reshape_to(pause(ops.pad_zeros(w, (0, 0, 0, 0, missing, 0))), (*blocks, columns))
         of_rows = ops.pad_zeros(of_rows, (0, 0, 0, missing))
     else:
         w = _as_float(ops, pause.reshape(w, (*blocks, columns)))
-    hadamard = ops.apply("mul", *map(ops.floats, _integers.hadamard_factors()))
-    hadamard = ops.reshape_to(hadamard, (side, side))
+    # Sylvester's matrix of order 64 is stored as the product of two of order 8.
+    eight = reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 3)
+    factors = (ops.floats(eight.reshape(each)) for each in ((8, 1, 8, 1), (1, 8, 1, 8)))
+    hadamard = ops.reshape_to(ops.apply("mul", *factors), (_ROTATED, _ROTATED))
     return ops.matmul(ops.apply("mul", ops.reshape_to(of_rows, (*blocks, 1)), hadamard), pause(w))
 
 

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from tf_models import serving
 from tf_models.checking import assert_same, content, optimize, unpack, weights
+
+import annc_opt
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -53,3 +56,15 @@ def test_golden_model(check, name, loader):
     assert set(weights(plain)) == {
         ("float32", each.shape, each.tobytes()) for each in (FIRST, BIAS, SECOND, LEFT)
     }
+
+
+def test_one_graph_holds_a_model_of_an_earlier_release_and_its_successor(check):
+    """TensorFlow refuses two different functions of one name."""
+    old = GOLDEN / "kn16.pb"
+    plain = unpack(old, check.path(old))
+    annc_opt.optimize(plain, new := check.path(old), panel=16)
+    graphs = [serving.read_graph(path) for path in (old, new)]
+    with tf.Graph().as_default() as both:
+        for graph in graphs:
+            tf.import_graph_def(graph)
+    assert len(both.as_graph_def().library.function) == 6

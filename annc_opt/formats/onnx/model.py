@@ -13,7 +13,7 @@ from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING, meaning_of, 
 from annc_opt.formats.onnx.analysis.views import VIEWS
 from annc_opt.formats.onnx.edit import axis_names, functions, widening
 from annc_opt.formats.onnx.edit.rewrite import rewrite
-from annc_opt.formats.onnx.edit.unpack import Unpacker
+from annc_opt.formats.onnx.edit.unpack import unpack
 from annc_opt.formats.onnx.io import overrides, reading, writing
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, op_of
 from annc_opt.formats.onnx.ops import form
@@ -92,7 +92,7 @@ class OnnxModel:
 
     def unpack(self) -> int:
         with self._naming_the_file():
-            count = Unpacker(self._index, self._loaded.store).unpack()
+            count = unpack(self._index, self._loaded.store)
         self._is_changed = count > 0
         if count:  # a weight that has its name back can be overridden again
             self._loaded.built_in.clear()

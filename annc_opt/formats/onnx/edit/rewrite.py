@@ -135,7 +135,7 @@ class _Writer:
         if key not in self._initializers:
             tensor = self._store.lazy(
                 self._editor.names.fresh(origins.packed_name(weight, stored.layout)),
-                form.element_of(stored),
+                element_named(stored.dtype.name),  # bfloat16 is uint16, which every opset has
                 (stored.size,),
                 lambda: _packing.pack(weight.evaluate(), stored),
             )

@@ -12,7 +12,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, ModelProto, NodeProto, helper
 
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, attribute, remove, versions
 from annc_opt.formats.onnx.ops import matmul, sharing
@@ -21,7 +21,6 @@ from annc_opt.formats.onnx.ops.builder import Builder
 from annc_opt.formats.onnx.ops.pauses import LEAST_WEIGHT_SIZE
 from annc_opt.names import Names
 from kpgemm import _ops
-from kpgemm._format import Format
 from kpgemm._ops import TAG_NAMES, TaggedOp
 from kpgemm._ops.chain import layers_of
 from kpgemm._ops.matmul import Op
@@ -33,21 +32,8 @@ MIN_IR_VERSION = 8  # for local functions
 FORMAT_TAGS = ("rhs_format", "lhs_format")
 _NUMBERED = "Call"
 
-ELEMENTS = {
-    "float32": TensorProto.FLOAT,
-    "float16": TensorProto.FLOAT16,
-    "bfloat16": TensorProto.UINT16,  # opsets before 13 have no bfloat16
-    "int8": TensorProto.INT8,
-    "int16": TensorProto.INT16,
-    "bool": TensorProto.BOOL,
-}
-
 # A body, and the attributes that each op which calls it must pass.
 _Shared = tuple[list[NodeProto], dict[TaggedOp, list[AttributeProto]]]
-
-
-def element_of(stored: Format) -> int:
-    return ELEMENTS[stored.element]
 
 
 def add_call(builder: Builder, op: TaggedOp, name: str, *inputs: str) -> str:

@@ -59,8 +59,9 @@ class Objects:
             if attribute.name == _VALUE
         }
 
-    def add_constant(self, node: str) -> int:
-        self._saved.add(constant={"operation": node})
+    def add_constant(self) -> int:
+        """Add an object for a new Const node, which has no final name yet."""
+        self._saved.add(constant={"operation": ""})
         return len(self._saved) - 1
 
     def add_variable(self, name: str) -> int:

@@ -52,7 +52,7 @@ class Draft:
                 number = objects.add_variable(tensor.name) if number is None else number
                 objects.set_variable(number, tensor.slot, tensor.shape, tensor.dtype)
             else:
-                number = objects.add_constant("")
+                number = objects.add_constant()
                 origin = program.named[
                     program.meta.object_graph_def.nodes[anchor].constant.operation
                 ]
@@ -84,11 +84,11 @@ class Draft:
             if anchor in in_collections:
                 self._described.append((anchor, variable, *saver.describe(main, variable, tensor)))
         framed = {frame.name for frame in program.frames}
-        stale = (
+        stale = {
             node
             for node in main.nodes
             if node.role is Role.IDLE and framed & called_functions([node.proto], program.library)
-        )
+        }
         named = [
             *metagraph.saver_names(meta),
             *metagraph.asset_names(meta),

@@ -18,7 +18,7 @@ from annc_opt.formats.tensorflow.edit.origin import Origin
 from annc_opt.formats.tensorflow.edit.supply import NewTensor
 from annc_opt.formats.tensorflow.ops.algebra import TensorFlowAlgebra
 from annc_opt.formats.tensorflow.ops.body import reference_function
-from annc_opt.formats.tensorflow.ops.call import STEM, call_nodes
+from annc_opt.formats.tensorflow.ops.call import STEM, call_nodes, function_name
 from annc_opt.ir import Call, Constant, Copy, Packed, Part, Replacement, Stock, Term, ops
 from annc_opt.ir.change import Change, Liveness, Weight
 from annc_opt.ir.constant import Source
@@ -62,7 +62,6 @@ class _Writer:
         self._live = live
         self._tensors: dict[Weight | Constant, NewTensor] = {}
         self._written: dict[tuple[Graph, Term], Sequence[Output]] = {}
-        self._ops: set[object] = set()
         # For each packed operand: its call, its number there, and the ranks of the call's x.
         self.products: list[tuple[Linked, int, Weight, range]] = []
 
@@ -126,10 +125,8 @@ class _Writer:
             return _copy(term, builder, operands)
         assert isinstance(term, Call)
         op = self._change.op_of(term)
-        if op not in self._ops:
-            self._ops.add(op)
-            function = reference_function(op)
-            self._edit.functions[function.signature.name] = function
+        if (name := function_name(op)) not in self._edit.functions:
+            self._edit.functions[name] = reference_function(op)
         inputs = dict(zip(op.inputs, operands, strict=True))
         protos = call_nodes(STEM, op, list(inputs), device=builder.device)
         result = builder.adopt(protos, inputs, term.name)

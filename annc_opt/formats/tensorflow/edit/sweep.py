@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
@@ -97,21 +98,17 @@ class Sweeper:
         signatures.keep_results(frame, [at for at, e in results if not self.is_dropped(e.value)])
 
 
+@dataclass(frozen=True)
 class IdleRules:
-    """Decides which of a main graph's training-only nodes survive an edit."""
+    """Decides which of a main graph's training-only nodes survive an edit.
 
-    def __init__(
-        self,
-        packed: Collection[Source],
-        stale: Iterable[Node],
-        initializers: Collection[Node],
-        protected: Collection[Node],
-    ) -> None:
-        """An idle node goes if it is `stale` or uses a `packed` variable, unless `protected`."""
-        self._packed = packed
-        self._stale = set(stale)
-        self._initializers = initializers
-        self.protected = protected
+    An idle node goes if it is `stale` or uses a `packed` variable, unless it is `protected`.
+    """
+
+    packed: Collection[Source]
+    stale: set[Node]
+    initializers: Collection[Node]
+    protected: Collection[Node]
 
     def stranded(
         self, frame: Frame, going: set[Node], moved: Mapping[Node, Mapping[int, int]]
@@ -127,19 +124,19 @@ class IdleRules:
             return (
                 output.node not in present
                 or output.position not in moved.get(output.node, (output.position,))
-                or (isinstance(value, Handle) and value.source in self._packed)
+                or (isinstance(value, Handle) and value.source in self.packed)
             )
 
         idle = [node for node in frame.nodes if node.role is Role.IDLE]
-        roots = self._stale | {node for node in idle if any(map(is_lost, node.inputs))}
+        roots = self.stale | {node for node in idle if any(map(is_lost, node.inputs))}
         consumers = frame.consumers()
-        for node in self._initializers:
+        for node in self.initializers:
             consumers[node] = [n for n in consumers[node] if node not in n.controls]
         stranded = descendants(roots, consumers)
-        for node in stranded.intersection(self._initializers):
+        for node in stranded.intersection(self.initializers):
             node.proto, node.op = NodeDef(op="NoOp"), "NoOp"
             node.inputs, node.controls = [], []
-        return stranded.difference(self._initializers)
+        return stranded.difference(self.initializers)
 
 
 def _output_count(node: Node) -> int:

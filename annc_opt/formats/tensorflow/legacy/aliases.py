@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
@@ -110,27 +109,21 @@ def _is_group(nodes: Sequence[NodeDef]) -> bool:
 
 
 def _can_move(node: NodeDef) -> bool:
+    """Whether it is a node that an alias may hold, with as many inputs as its op takes."""
     if node.op not in _SIDE_OPS and not is_selected(node):
         return False
-    return len(split_inputs(node)[0]) == len(_input_types(node))
+    count = len(op_def_registry.get(node.op).input_arg)
+    if node.op == "ConcatV2":
+        count += attr(node, "N").i - 1
+    elif is_selected(node):
+        count = len(attr(node, "Tin").list.type)
+    return len(split_inputs(node)[0]) == count
 
 
 def _callee(node: NodeDef) -> str:
     """The function that a node may call. A call that a gradient gave more outputs has none."""
     is_call = node.op == "PartitionedCall" and len(attr(node, "Tout").list.type) == 1
     return str(attr(node, "f").func.name if is_call else node.op)
-
-
-def _input_types(node: NodeDef) -> list[int]:
-    """The type of each data input. Where one of these ops omits a type, it is int32."""
-    types = []
-    for arg in op_def_registry.get(node.op).input_arg:
-        if arg.type_list_attr:
-            types += attr(node, arg.type_list_attr).list.type
-        else:
-            count = min(attr(node, arg.number_attr).i, _MAX_GROUP) if arg.number_attr else 1
-            types += [attr(node, arg.type_attr).type or tf.int32.as_datatype_enum] * count
-    return types
 
 
 def _bare(node: NodeDef) -> NodeDef:
