@@ -158,11 +158,13 @@ def test_ir_3_loop_lists_its_own_weight_as_an_input(bench):
 
 @pytest.mark.parametrize("condition", ["", "c = Greater(one, zero) "], ids=["input", "constant"])
 def test_large_tensors_of_subgraphs_move_to_the_data_file(bench, condition):
-    values = ",".join(map(str, normal(600)))
+    large = normal(600)
+    values = ",".join(map(str, large))
     branch = f"""<float[600] b = {{{values}}}>
         {{ m = Constant<value=float[600] {{{values}}}>()
            p = MatMul(x, w) q = Add(p, b) t = Max(q, m) }}"""
     inputs = "float[N,500] x" + ("" if condition else ", bool c")
     weights = {"w": (500, 600), "one": np.float32(1), "zero": np.float32(0)}
     result = bench.check(build(condition + branches(branch, branch), inputs, **weights))
-    assert result.path.stat().st_size < 2400
+    assert large.tobytes() in result.source.read_bytes()
+    assert large.tobytes() not in result.path.read_bytes()
