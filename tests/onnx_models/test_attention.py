@@ -170,7 +170,7 @@ def test_attention_inside_a_branch(bench):
 @pytest.mark.routing
 def test_minilm(bench):
     feeds = [transformer_feed(minilm(), 3, 9)]
-    result = check(bench, minilm().resolve(), feeds, tolerance=1e-4)
+    result = check(bench, minilm(), feeds, tolerance=1e-4)
     assert fusions(result) == {"attention": 6, "merged products": 6, "norm": 13}
     assert len(stock_ops(result)) < 15
 
