@@ -46,6 +46,7 @@ __attribute__((always_inline)) static inline buffers lay_out(const job *work, kp
   buffers own;
   own.staged = kp_carve(scratch, rows + kernels->tile_rows, kp_staged_stride(kernels, depth));
   own.rows = (char **)kp_carve(scratch, rows, sizeof *own.rows);
+  if (own.rows) kp_place_rows(kernels, rows, depth, own.staged, own.rows);
   own.row_scales = kp_carve(scratch, rows, sizeof(float));
   own.factors = kp_carve(scratch, kp_round_up(depth + 1, KP_ROTATED), sizeof(float));
   own.column_scales = kp_carve(scratch, kp_min(work->segments.columns, SPAN), sizeof(float));
@@ -124,8 +125,6 @@ static void run_region(const void *arg, kp_range tiles, kp_range columns, void *
                end = kp_min(tiles.end * tile_rows, work->problem->m);
   const buffers own = lay_out(work, &(kp_arena){scratch, 0});
   kp_range rows = {0, tiles.begin * tile_rows};
-  kp_place_rows(work->kernels, kp_min(end - rows.end, work->block_rows), work->segments.depth,
-                own.staged, own.rows);
   while (rows.end < end) {
     rows.begin = rows.end;
     rows.end =

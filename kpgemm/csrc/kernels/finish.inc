@@ -34,9 +34,9 @@ KP_INLINE void finish(kp_output to, output_shape shape, vec *sums) {
   }
   if (kp_is_clamp(to.activation)) {
     KP_UNROLL for (size_t i = 0; i < total; i++) sums[i] = vec_at_least(sums[i], vec_all(0));
-  }
-  if (to.activation.kind == KP_RELU6) {
-    KP_UNROLL for (size_t i = 0; i < total; i++) sums[i] = vec_at_most(sums[i], vec_all(6));
+    if (__builtin_expect(to.activation.kind == KP_RELU6, 0)) {
+      KP_UNROLL for (size_t i = 0; i < total; i++) sums[i] = vec_at_most(sums[i], vec_all(6));
+    }
   }
   KP_UNROLL for (size_t i = 0; i < total; i++) {
     vec_store_some(to.y + output_offset(to.stride, shape, i), sums[i], outputs_in(shape, i));

@@ -127,6 +127,10 @@ KP_INLINE void run_pair_strip(variant v, const kp_tile *tile, size_t column) {
     onward *= turn;
     __asm__("" : "+r"(at.x), "+r"(at.w), "+r"(at.panel_stride)); /* as in tile.inc */
   }
+#if KP_REGISTERS == 16
+  /* Or the compiler moves the sums between registers in each round, to suit the code below. */
+  KP_UNROLL for (size_t i = 0; i < rows; i++) __asm__ volatile("" : "+v"(sums[i]));
+#endif
   const size_t rest = tile->depth % PAIR_ROUND;
   widen(v, at, rest, widened);
   const pair_weights w = pair_weights_at(v, at, widened);
