@@ -27,8 +27,8 @@ class Kind(enum.Enum):
     UNKNOWN = enum.auto()  # ONNX Runtime's own format, a pipe, or no model at all
 
 
-def kind_of(model: object) -> Kind:
-    """`model` is what InferenceSession takes: a path, or the file's bytes."""
+def survey(model: object) -> tuple[Kind, int]:
+    """The kind, and the count of local functions. `model` is a path, or the file's bytes."""
     try:
         if isinstance(model, bytes):
             return _classify(model)
@@ -40,24 +40,24 @@ def kind_of(model: object) -> Kind:
                 return _classify(data)
     except (OSError, ValueError, IndexError):
         pass  # The host will say what is wrong with it.
-    return Kind.UNKNOWN
+    return Kind.UNKNOWN, 0
 
 
-def _classify(data: bytes | mmap.mmap) -> Kind:
+def _classify(data: bytes | mmap.mmap) -> tuple[Kind, int]:
     if data[4:8] == b"ORTM":
-        return Kind.UNKNOWN
-    imports_ours = has_functions = False
+        return Kind.UNKNOWN, 0
+    imports_ours, functions = False, 0
     for number, start, end in _messages(data):
         imports_ours |= number == _OPSET_IMPORT and data.find(_IMPORTED_DOMAIN, start, end) >= 0
-        has_functions |= number == _FUNCTIONS
-        if imports_ours and has_functions:
-            return Kind.OPTIMIZED
+        functions += number == _FUNCTIONS
+    if imports_ours and functions:
+        return Kind.OPTIMIZED, functions
     if imports_ours and data.find(_NODE_DOMAIN) >= 0:
-        return Kind.SAVED_WITH_CALLS
+        return Kind.SAVED_WITH_CALLS, functions
     # A saved model imports every domain that its process knew, used or not.
     if imports_ours and any(data.find(prefix) >= 0 for prefix in _INLINED_NAMES):
-        return Kind.SAVED_INLINED
-    return Kind.FOREIGN
+        return Kind.SAVED_INLINED, functions
+    return Kind.FOREIGN, functions
 
 
 def _messages(data: bytes | mmap.mmap) -> Iterator[tuple[int, int, int]]:

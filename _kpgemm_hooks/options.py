@@ -10,6 +10,8 @@ from weakref import WeakKeyDictionary, WeakSet
 # A session's copy of its options has their config entries, but not their libraries. So each copy
 # is marked as one generation later, and library.c marks the generation that it has joined.
 _COPIED, _REGISTERED = "kpgemm.copied.{}", "kpgemm.registered.{}"
+# With this entry, library.c registers only as many op types as a usual model has bodies.
+_FEW_BODIES_KEY, FEW_BODIES = "kpgemm.few_bodies", 64
 
 _initializers: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 _copies: WeakSet[Any] = WeakSet()
@@ -47,6 +49,16 @@ def note_session(session: Any, options: Any) -> None:
 
 def is_registered(options: Any) -> bool:
     return options is not None and _has(options, _REGISTERED.format(_generation(options)))
+
+
+def expect_few_bodies(options: Any) -> None:
+    """Sessions then start sooner. Options that have the library already stay as they are."""
+    if not (is_registered(options) or expects_few_bodies(options)):
+        options.add_session_config_entry(_FEW_BODIES_KEY, "1")
+
+
+def expects_few_bodies(options: Any) -> bool:
+    return _has(options, _FEW_BODIES_KEY)
 
 
 def _complete(copy: Any, initializers: set[str]) -> None:

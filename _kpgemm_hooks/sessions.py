@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from _kpgemm_hooks import flags, options
-from _kpgemm_hooks.onnx_files import Kind, kind_of
+from _kpgemm_hooks.onnx_files import Kind, survey
 
 NEEDS = "InferenceSession"
 
@@ -32,7 +32,7 @@ def attach(onnxruntime: ModuleType) -> None:
 
 def _prepare(onnxruntime: ModuleType, model: Any, given: Any) -> Any:
     """The options to open this model with."""
-    kind = kind_of(model)
+    kind, functions = survey(model)
     if kind is Kind.FOREIGN:
         return given
     if kind is not Kind.UNKNOWN and (names := options.added_initializers(given)):
@@ -44,6 +44,13 @@ def _prepare(onnxruntime: ModuleType, model: Any, given: Any) -> Any:
             from kpgemm.onnxruntime import register
 
             given = given or onnxruntime.SessionOptions()
+            if kind is Kind.OPTIMIZED and functions <= options.FEW_BODIES:
+                options.expect_few_bodies(given)
+            elif functions and options.expects_few_bodies(given):
+                flags.warn(
+                    "these SessionOptions were set up for a smaller model, so some ops of this "
+                    "one run without KPGEMM; give it options of its own"
+                )
             register(given)
     except Exception as error:  # The stock bodies give the same answers.
         flags.warn_not_loaded(error)

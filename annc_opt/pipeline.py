@@ -46,7 +46,7 @@ def edit(source: Source, model: Model, options: Options, observer: Observer) -> 
     result["folds"] = formulas
     result["arithmetic_share"] = matches.arithmetic_share
     earlier = (found.op.version for found in matches.findings if isinstance(found, Tagged))
-    result["format_version"] = max([version, *earlier])
+    result["format_version"] = max([version, model.least_version, *earlier])
     result["warnings"] += [
         f"--exclude {glob} matches no product or weight" for glob in matches.unmatched
     ]
@@ -61,8 +61,7 @@ def optimize(
     """Without `save`, this is a dry run that checks nothing."""
     result = edit(source, model, options, observer).report
     if save:
-        copy, saved = save()
-        result["format_version"] = max(result["format_version"], saved.format_version)
+        copy, _ = save()
         model.release()  # the check needs the room
         _check(source, copy, options, result, observer)
     return result

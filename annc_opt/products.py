@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annc_opt.output.manifest import FileEntry
-from kpgemm._format import VERSION, Format
+from kpgemm._format import Format
 
 Arrays = Mapping[str, NDArray[Any]]
 # Called with the bytes written so far and their total.
@@ -103,7 +103,6 @@ class Stored:
 class Saved:
     """What became of a model that was written."""
 
-    format_version: int = VERSION
     hashed: Mapping[Path, FileEntry] = field(default_factory=dict)  # as the files were written
 
 

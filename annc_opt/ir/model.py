@@ -20,6 +20,10 @@ class Model(Protocol):
     def files(self) -> Sequence[Path]:
         """Every file that the model is read from."""
 
+    @property
+    def least_version(self) -> int:
+        """The format version that the graph's own form needs, whichever ops it holds."""
+
     def viewed(self) -> AbstractContextManager[View]:
         """Damage that comes to light while the view is in use is raised as a ModelError."""
 

@@ -45,7 +45,6 @@ class Algebra(ABC, Generic[V]):
     takes_channels_first: ClassVar[bool]  # in `convolve`, `pool` and `resize`
     # Moving a weight's integers before they become floats takes less memory, but may be slower.
     widens_integers_first: ClassVar[bool] = False
-    panels: weights.Panels | None = None  # set where one body must unpack several formats
 
     def stock(self, kind: StockKind, operands: Sequence[V], attrs: Mapping[str, Any]) -> V:
         """The primitive of this name, as a pass asks for it."""

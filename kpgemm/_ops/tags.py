@@ -55,7 +55,11 @@ class TaggedOp(Spelt, ABC):
 
     @property
     def spec(self) -> str:
-        words = [f"v{self.version}", *([f"op={self.kind}"] if self.version >= 3 else [])]
+        return self.spec_in(self.version)
+
+    def spec_in(self, version: int) -> str:
+        """The spec as the op's own format version writes it, or a later one."""
+        words = [f"v{version}", *([f"op={self.kind}"] if version >= 3 else [])]
         for key, value in self.fields.items():
             if value is not None and value is not False:
                 words.append(key if value is True else f"{key}={value}")

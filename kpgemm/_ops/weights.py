@@ -7,7 +7,6 @@ as possible, and a pause between two of them lets the host free the earlier copi
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 from functools import reduce
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -50,48 +49,38 @@ def unpacked(ops: Algebra[V], stored: Format, packed: V, pause: Pauses[V]) -> V:
     """The weight as float32, of `stored.shape`."""
     if stored.is_integer:
         return _dequantized(ops, stored, packed, pause)
-    plain = (ops.panels or Panels([stored])).arranged(ops, stored, packed, pause)
+    plain = _arranged(ops, stored, packed, pause)
     return plain if stored.element == "float32" else ops.widen(plain, stored.element, pause)
 
 
-class Panels:
-    """Unpacks floating-point panels. All of the formats get the same ops, with other sizes."""
+def _arranged(ops: Algebra[V], stored: Format, flat: V, pause: Pauses[V]) -> V:
+    """Unpacks floating-point panels. For a stack, each step has one more axis in front."""
+    axis, k, values = int(bool(stored.stack)), stored.k, stored.k * stored.n
+    matrices = (math.prod(stored.stack),) * axis
+    same = tuple(map(Same, matrices))
+    # From (panels, k, width), bring the panels next to their rows or columns.
+    order = (*range(axis), *(axis + e for e in ((0, 2, 1) if stored.is_left else (1, 0, 2))))
+    # Halves are moved before they are widened, which is small enough to need few pauses.
+    at_once = Pauses(ops)
+    wait = pause if stored.element == "float32" else at_once
+    if stored.matrix_size > values:
+        flat = ops.reshape_to(flat, (*matrices, -1)) if stored.stack else flat
+        flat, _ = ops.split(flat, axis, (values, stored.matrix_size - values))
+    runs = stored.panel_runs()
+    if len(runs) == 1:
+        panels = ops.reshape_to(flat, (*matrices, -1, k, runs[0].width))
+        return ops.reshape_to(wait(ops.transpose(wait(panels), order)), stored.shape)
 
-    def __init__(self, formats: Collection[Format]) -> None:
-        self._widths = sorted({r.width for f in formats for r in f.panel_runs()}, reverse=True)
-        self._has_tail = any(stored.matrix_size > stored.k * stored.n for stored in formats)
-        self._is_stacked = any(stored.stack for stored in formats)
-
-    def arranged(self, ops: Algebra[V], stored: Format, flat: V, pause: Pauses[V]) -> V:
-        """If any weight is a stack, each step has one more axis in front, for the matrices."""
-        axis, k, values = int(self._is_stacked), stored.k, stored.k * stored.n
-        matrices = (math.prod(stored.stack),) * axis
-        same = tuple(map(Same, matrices))
-        # From (panels, k, width), bring the panels next to their rows or columns.
-        order = (*range(axis), *(axis + e for e in ((0, 2, 1) if stored.is_left else (1, 0, 2))))
-        # Halves are moved before they are widened, which is small enough to need few pauses.
-        at_once = Pauses(ops)
-        wait = pause if stored.element == "float32" else at_once
-        if self._has_tail:
-            flat = ops.reshape_to(flat, (*matrices, -1)) if self._is_stacked else flat
-            flat, _ = ops.split(flat, axis, (values, stored.matrix_size - values))
-        if len(self._widths) == 1:
-            panels = ops.reshape_to(flat, (*matrices, -1, k, *self._widths))
-            return ops.reshape_to(wait(ops.transpose(wait(panels), order)), stored.shape)
-
-        # A width that this weight lacks is an empty run.
-        columns = {run.width: run.panels * run.width for run in stored.panel_runs()}
-        sizes = tuple(columns.get(width, 0) for width in self._widths)
-        rows, parts = (*matrices, -1, k), list[V]()
-        runs = ops.split(ops.reshape_to(flat, rows), axis, sizes)
-        shape = rows if stored.is_left else (*same, Same(k), -1)
-        for width, run in zip(self._widths, runs, strict=True):
-            later = at_once if parts else wait  # the first run has all but a few columns
-            part = later(ops.reshape_to(later(run), (*same, -1, Same(k), width)))
-            part = ops.transpose(part, order)
-            parts.append(later((at_once if parts else pause).reshape(part, shape)))
-        plain = ops.concat(*parts, axis=axis + (not stored.is_left))
-        return ops.reshape_to(wait(plain), stored.shape) if self._is_stacked else plain
+    rows, parts = (*matrices, -1, k), list[V]()
+    pieces = ops.split(ops.reshape_to(flat, rows), axis, tuple(r.panels * r.width for r in runs))
+    shape = rows if stored.is_left else (*same, Same(k), -1)
+    for run, piece in zip(runs, pieces, strict=True):
+        later = at_once if parts else wait  # the first run has all but a few columns
+        part = later(ops.reshape_to(later(piece), (*same, -1, Same(k), run.width)))
+        part = ops.transpose(part, order)
+        parts.append(later((at_once if parts else pause).reshape(part, shape)))
+    plain = ops.concat(*parts, axis=axis + (not stored.is_left))
+    return ops.reshape_to(wait(plain), stored.shape) if stored.stack else plain
 
 
 def _dequantized(ops: Algebra[V], stored: Format, packed: V, pause: Pauses[V]) -> V:

@@ -11,7 +11,7 @@ from releases.programs import PRODUCTS, RECORDED, WEIGHTS, X, network
 from support import ROUTED, parse_trace, python
 
 import annc_opt
-from _kpgemm_hooks.onnx_files import Kind, kind_of
+from _kpgemm_hooks.onnx_files import Kind, survey
 
 pytestmark = pytest.mark.routing
 either_way = pytest.mark.parametrize("flags", ["--layout-matmul", "--layout-matmul=false"])
@@ -163,14 +163,14 @@ def test_a_users_file_may_have_a_hosts_name(tmp_path):
 def test_every_golden_model_is_recognized():
     tests = RECORDED[0].parents[1]
     models = [*tests.glob("releases/*/models/*.onnx"), *tests.glob("onnx_models/golden/*.onnx")]
-    assert {kind_of(model) for model in models} == {Kind.OPTIMIZED}
+    assert {survey(model)[0] for model in models} == {Kind.OPTIMIZED}
 
 
 def test_damaged_models_are_left_to_the_host(original, tmp_path):
     (tmp_path / "empty.onnx").touch()
     damaged = [original.read_bytes()[:100], b"\xff" * 64, b"\x08\x01" * 1_000_000]
     for model in (*damaged, tmp_path / "empty.onnx", tmp_path / "absent", tmp_path, "a\0b", 7):
-        assert kind_of(model) is Kind.UNKNOWN
+        assert survey(model)[0] is Kind.UNKNOWN
     with pytest.raises(TypeError, match="Unable to load"):
         ort.InferenceSession(7)
 
@@ -179,6 +179,6 @@ def test_a_pipe_is_left_unread(original, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     writer = threading.Thread(target=pipe.write_bytes, args=(original.read_bytes(),))
     writer.start()
-    assert kind_of(pipe) is Kind.UNKNOWN
+    assert survey(pipe)[0] is Kind.UNKNOWN
     assert pipe.read_bytes() == original.read_bytes()
     writer.join()

@@ -190,7 +190,8 @@ class Optimized:
 
     @property
     def ops(self):
-        return [node.op_type for node in unguarded(self.path).graph.node]
+        nodes = unguarded(self.path).graph.node
+        return ["Call" if node.domain == "kpgemm" else node.op_type for node in nodes]
 
 
 class Bench:

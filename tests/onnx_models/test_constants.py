@@ -50,7 +50,7 @@ VIEWS = {
 def test_weight_behind_views_leaves_nothing_behind(bench, view):
     body, weights = VIEWS[view]
     result = bench.check(build(f"{body} y = MatMul(x, v)", **weights))
-    assert result.ops == ["PackedMatMul"]
+    assert result.ops == ["Call"]
     assert len(weights_of(result.path)) == 1
     assert bool(result.stored[0].copy_reason) == (view == "float16")
 
@@ -70,7 +70,7 @@ def test_parts_of_a_split_weight_are_not_copies(bench, opset):
     body = f"u, v = {split}(w) y = MatMul(x, u) z = MatMul(x, v)"
     result = bench.check(build(body, outputs="y z", opset=opset, w=(7, 11)), 2)
     assert [stored.copy_reason for stored in result.stored] == [None, None]
-    assert result.ops == ["PackedMatMul"] * 2
+    assert result.ops == ["Call"] * 2
 
 
 def test_one_orientation_is_packed_once_however_it_is_spelt(bench):

@@ -121,12 +121,15 @@ def test_declared_shapes_are_not_trusted(bench):
 def test_residual(bench, r):
     body = "q = Add(p, b) late = Neg(r) s = Add(late, q) y = Tanh(s)"
     result = bench.check(after_product(body, inputs=f"float[N,7] x, float[{r}] r", b=(5,)))
-    assert result.ops == ["Neg", "PackedMatMulBiasResidualTanh"]
+    assert result.ops == ["Neg", "Call"]
+    product = result.product
+    assert (product.bias, product.residual, product.activation) == (True, True, "tanh")
 
 
 def test_sum_of_two_products_joins_one(bench):
     result = bench.check(after_product("q = MatMul(x, v) s = Add(p, q) y = Relu(s)", v=(7, 5)), 2)
-    assert result.ops == ["PackedMatMul", "PackedMatMulResidualRelu"]
+    assert result.ops == ["Call", "Call"]
+    assert [(p.residual, p.activation) for p in result.products].count((True, "relu")) == 1
 
 
 def test_product_added_to_itself(bench):

@@ -128,7 +128,7 @@ def test_function_without_a_product_stays(bench):
     functions += function("Mine (x) => (y)", "y = Softsign(x)")
     body = "v = local.Flip(w) p = MatMul(x, v) y = local.Mine(p)"
     result = bench.check(build(body, functions=functions, w=(5, 7)))
-    assert result.ops == ["PackedMatMul", "Mine"]
+    assert result.ops == ["Call", "Mine"]
 
 
 def test_function_of_another_opset_is_left_alone(bench):

@@ -1,5 +1,6 @@
 """The custom-op library and the ANNC_FLAGS hook."""
 
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -12,8 +13,13 @@ from onnx import helper, numpy_helper
 from onnx_models.harness import HostError, assert_close, build, dense, feeds_for, normal, run_stock
 from support import ROUTED, parse_trace, python
 
+import annc_opt
 import kpgemm.onnxruntime
+from annc_opt.formats.onnx.legacy.named_types import named_type
 from annc_opt.products import ModelError
+from kpgemm import _ops
+from kpgemm._format import ACTIVATIONS, Format
+from kpgemm._ops.matmul import Op
 
 pytestmark = pytest.mark.routing
 
@@ -145,14 +151,14 @@ def replace_weight(array):
     return lambda graph: graph.initializer[1].CopyFrom(numpy_helper.from_array(array, "w:kn4"))
 
 
-SPEC = "v1,k=7,n=5,precision=f32,bias,activation=relu"
+SPEC = "v3,op=matmul,k=7,n=5,precision=f32,bias,activation=relu"
 TAMPERED = {
-    "newer version": retag(spec=SPEC.replace("v1", "v3")),
+    "newer version": retag(spec=SPEC.replace("v3", "v9")),
+    "older version": retag(spec=SPEC.replace("v3,op=matmul", "v1")),
     "no sizes": retag(spec="v2,precision=f32,bias,activation=relu"),
     "larger k": retag(spec=SPEC.replace("k=7", "k=7000")),
     "larger n": retag(spec=SPEC.replace("n=5", "n=9999999999")),
     "a stack": retag(spec=SPEC.replace(",bias", ",stack=4294967296x4294967296,bias")),
-    "other activation": retag(spec=SPEC.replace("relu", "tanh")),
     "other precision": retag(spec=SPEC.replace("f32", "f32-fast"), rhs_format="kn16"),
     "no bias": retag(spec=SPEC.replace(",bias", "")),
     "long spec": retag(spec=SPEC + "x" * 5000),
@@ -176,7 +182,7 @@ def test_tampered_model_is_an_error(bench, how):
     TAMPERED[how](model.graph)
     with pytest.raises(HostError):
         bench.routed.run(path := bench.save(model), feeds_for(model))
-    with pytest.raises(ModelError, match=r"[Pp]acked"):
+    with pytest.raises(ModelError, match=r"packed|Call0"):
         bench.unpack(path)
 
 
@@ -186,6 +192,78 @@ def test_input_of_the_wrong_shape_is_an_error(bench, x):
         pytest.skip("NumPy 1 has at most 32 axes")
     with pytest.raises(HostError, match="input"):
         bench.routed.run(bench.optimize(dense(inputs="float[] x")).path, [{"x": normal(*x)}])
+
+
+def test_library_has_every_named_type_of_version_1(bench):
+    """The model holds no bodies, so only the library can run it."""
+    stored = [Format("k4m4", 5, 5, "f32"), Format("kn4", 5, 5, "f32")]
+    stored += [Format("kn16", 5, 5, precision) for precision in ("f16-weights", "bf16-weights")]
+    ops = [Op(*fields) for fields in itertools.product(stored, *[[False, True]] * 3, ACTIVATIONS)]
+    values = {"x": normal(5, 5), "bias": normal(5), "residual": normal(5, 5, seed=1)}
+    values |= {each.precision: np.ones(25, each.dtype) for each in stored}
+    model, expected = build("", "float[5,5] x", ""), []
+    model.opset_import.add(domain="kpgemm", version=1)
+    model.graph.initializer.extend(
+        numpy_helper.from_array(v, k) for k, v in values.items() if k != "x"
+    )
+    for i, op in enumerate(ops):
+        names = [op.format.precision if name == "weight" else name for name in op.inputs]
+        model.graph.node.append(
+            helper.make_node(named_type(op), names, [f"y{i}"], domain="kpgemm", **op.tags)
+        )
+        model.graph.output.append(
+            helper.make_tensor_value_info(f"y{i}", onnx.TensorProto.FLOAT, None)
+        )
+        expected.append(_ops.run(op, *map(values.get, names)))
+    assert len({node.op_type for node in model.graph.node}) == 224
+    (answers,), _ = bench.routed.run(bench.save(model), [{"x": values["x"]}])
+    np.testing.assert_array_equal(answers, expected)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    ["bias,activation=relu", "bias", "bias,activation=tanh", "transposed,bias,activation=relu"],
+)
+def test_named_type_of_version_1_must_match_its_tag(bench, fields):
+    model = onnx.load(bench.optimize(dense()).path)
+    (call,) = (node for node in model.graph.node if node.domain == "kpgemm")
+    call.op_type = model.functions[0].name = "PackedMatMulBiasRelu"
+    (spec,) = (tag for tag in call.attribute if tag.name == "spec")
+    spec.s = f"v1,k=7,n=5,precision=f32,{fields}".encode()
+    path, feeds = bench.save(model), feeds_for(dense(), (7,))
+    if fields == "bias,activation=relu":
+        assert len(bench.routed.run(path, feeds)[1]) == 1
+        return
+    with pytest.raises(HostError, match="cannot have the tag"):
+        bench.routed.run(path, feeds)
+    with pytest.raises(ModelError, match="does not match its tags"):
+        bench.unpack(path)
+
+
+def test_300_distinct_bodies_all_run_on_kpgemm(bench):
+    """A product's body changes with its edge panels, and with what is fused into it."""
+    endings = ["Identity", "Relu", "Sigmoid", "Tanh", "Gelu", "com.microsoft.QuickGelu<alpha=1.0>"]
+    products = ["MatMul(x, w#)", "MatMul(x, stack#)", "Gemm(x, w#, b#)"]
+    products += ["Gemm<transA=1>(xt, w#)", "Gemm<transA=1>(xt, w#, b#)"]
+    additions = ["Identity(p#)", "Add(p#, r#)"]
+    forms = [*itertools.product([16, 17, 19, 23, 31], products, additions, endings)]
+    forms += itertools.product([17, 19], ["Gemm<transA=1>(w#, xt)"], additions[:1], endings)
+    body, weights = "", {}
+    for i, (n, product, addition, ending) in enumerate(forms):
+        weights |= {f"w{i}": (7, n), f"stack{i}": (2, 7, n), f"b{i}": (n,), f"r{i}": (3, n)}
+        body += f" p# = {product} q# = {addition} y# = {ending}(q#)".replace("#", str(i))
+    outputs = " ".join(f"y{i}" for i in range(len(forms)))
+    model = build(body, "float[3,7] x, float[7,3] xt", outputs, 20, **weights)
+    result, feeds = bench.optimize(model, panel=16), feeds_for(model, (3,))
+    assert len(onnx.load(result.path).functions) >= 300
+    answers, calls = bench.routed.run(result.path, feeds)
+    assert len(calls) == len(forms)
+    assert_close(answers, run_stock(result.source, feeds))
+
+    small = f"onnxruntime.InferenceSession({str(bench.optimize(dense()).path)!r}, options)"
+    script = f"import sys, onnxruntime; options = onnxruntime.SessionOptions(); {small}"
+    script += "; onnxruntime.InferenceSession(sys.argv[1], options)"
+    assert "options of its own" in python("-c", script, result.path, env=ROUTED).stderr
 
 
 def test_golden_model(bench):
@@ -208,3 +286,11 @@ def test_golden_compact_model(bench, name):
     assert len(calls) == 2
     for answers in (routed, *(run_stock(p, [{"x": x}]) for p in (golden, bench.unpack(golden)))):
         assert_close(answers, [[x @ w @ w.T]])
+
+
+def test_report_gives_the_version_of_the_tags_that_are_stored(bench, tmp_path):
+    """Numbered types came with version 3. An old model that is only copied keeps its version."""
+    assert annc_opt.optimize(bench.save(dense()), tmp_path / "new")["format_version"] == 3
+    assert annc_opt.optimize(tmp_path / "new", tmp_path / "again")["format_version"] == 3
+    golden = Path(__file__).with_name("golden") / "v1.onnx"
+    assert annc_opt.optimize(golden, tmp_path / "old")["format_version"] == 1

@@ -28,11 +28,11 @@ def test_operand_gets_the_axes_first(bench, body, opset):
 def test_scale_between_two_products_is_guarded_once(bench):
     model = scaled("p = Gemm(x, w) s = Mul(p, c) y = MatMul(s, v)", 3, v=(5, 4))
     assert bench.check(model, 2).ops == [
-        "PackedMatMul",
+        "Call",
         "Constant",
         "Expand",
         "Mul",
-        "PackedMatMul",
+        "Call",
     ]
 
 

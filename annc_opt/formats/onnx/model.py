@@ -44,6 +44,10 @@ class OnnxModel:
     def files(self) -> Sequence[Path]:
         return [self._path, *self._loaded.data_files.values()]
 
+    @property
+    def least_version(self) -> int:
+        return form.format_version(self._loaded.proto)
+
     @contextmanager
     def viewed(self) -> Iterator[View]:
         index = self._index

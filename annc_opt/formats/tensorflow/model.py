@@ -47,12 +47,16 @@ class _Graphs:
         self._entry = entry
         self._variables = variables
         self._edit: Edit | None = None
-        self._as_copy = Saved(max(compact.format_version(meta.graph_def) for meta in metas))
+        self._version_as_read = max(compact.format_version(meta.graph_def) for meta in metas)
         with self._naming_file():
             for meta in metas:
                 compact.expand(meta.graph_def)
             self._programs = [Program(meta, variables) for meta in metas]
         self._frames = [frame for program in self._programs for frame in program.frames]
+
+    @property
+    def least_version(self) -> int:
+        return 1 if self._edit else self._version_as_read
 
     @contextlib.contextmanager
     def viewed(self) -> Iterator[View]:
@@ -109,7 +113,7 @@ class _FrozenGraph(_Graphs):
         else:
             model_files.write_proto(path, model_files.read_graph_def(self._entry))
         progress(path.stat().st_size, path.stat().st_size)
-        return Saved() if self._edit else self._as_copy
+        return Saved()
 
 
 class _SavedModel(_Graphs):
@@ -147,7 +151,7 @@ class _SavedModel(_Graphs):
                 checkpoint.write(path, entries, advance)
             if self._edit:
                 self._write_graphs(self._edit, path)
-        return Saved() if self._edit else self._as_copy
+        return Saved()
 
     def _write_graphs(self, edit: Edit, folder: Path) -> None:
         proto = SavedModel(saved_model_schema_version=self._saved.saved_model_schema_version)

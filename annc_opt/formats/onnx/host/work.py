@@ -77,7 +77,7 @@ def _step(event: Any, node: Node | None) -> Step:
     depth = _depth(op, node, operands, result) if node and operands and outputs else 0
     attention = _attention_depth(node, operands, results) if node and operands and outputs else 0
     depth += attention
-    if node and node.proto.domain == form.DOMAIN and op.startswith("Call"):
+    if node and node.proto.domain == form.DOMAIN:
         op = form.read_tags(node.proto).kind.capitalize()
     is_conv = op in _WEIGHT_POSITION or op == "ConvTranspose"
     columns = result[1 if is_conv else -1] if result else 1

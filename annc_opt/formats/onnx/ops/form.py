@@ -1,13 +1,12 @@
 """The graph form of a tagged op. Released models depend on the op types and the tags.
 
 A tagged node calls a local function, whose body computes the op with stock nodes. With our library
-registered, a kernel of the same name takes its place. Each body needs an op type of its own:
-format version 1 names it after what it does, and later ops are numbered within their model.
+registered, a kernel of the same name takes its place. Each body needs an op type of its own, so a
+model numbers its distinct bodies: Call0, Call1 and so on.
 """
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
@@ -15,7 +14,8 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from onnx import AttributeProto, ModelProto, NodeProto, helper
 
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, attribute, remove, versions
-from annc_opt.formats.onnx.ops import matmul, sharing
+from annc_opt.formats.onnx.legacy.named_types import named_type
+from annc_opt.formats.onnx.ops import sharing
 from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
 from annc_opt.formats.onnx.ops.builder import Builder
 from annc_opt.formats.onnx.ops.pauses import LEAST_WEIGHT_SIZE
@@ -24,13 +24,13 @@ from kpgemm import _ops
 from kpgemm._ops import TAG_NAMES, TaggedOp
 from kpgemm._ops.chain import layers_of
 from kpgemm._ops.matmul import Op
-from kpgemm._ops.weights import Panels
 
 DOMAIN = "kpgemm"
 MIN_OPSET = 7
 MIN_IR_VERSION = 8  # for local functions
 FORMAT_TAGS = ("rhs_format", "lhs_format")
 _NUMBERED = "Call"
+_FIRST_NUMBERED_VERSION = 3  # runtimes refuse an older tag on a numbered type
 
 # A body, and the attributes that each op which calls it must pass.
 _Shared = tuple[list[NodeProto], dict[TaggedOp, list[AttributeProto]]]
@@ -38,7 +38,7 @@ _Shared = tuple[list[NodeProto], dict[TaggedOp, list[AttributeProto]]]
 
 def add_call(builder: Builder, op: TaggedOp, name: str, *inputs: str) -> str:
     """`define_functions` completes the node."""
-    return builder.add(_named_type(op) or _NUMBERED, *inputs, domain=DOMAIN, name=name, **op.tags)
+    return builder.add(_NUMBERED, *inputs, domain=DOMAIN, name=name, **_tags_of(op))
 
 
 def read_tags(node: NodeProto) -> TaggedOp:
@@ -46,8 +46,11 @@ def read_tags(node: NodeProto) -> TaggedOp:
         op = _ops.parse({tag: text for tag in TAG_NAMES if (text := attribute(node, tag, ""))})
     except ValueError as error:
         raise Damage(f"the packed op {node.name!r} cannot be read: {error}") from None
+    op_type = _NUMBERED + r"\d*"
+    if isinstance(op, Op) and _version_of(node) < _FIRST_NUMBERED_VERSION:
+        op_type = named_type(op)
     if not (
-        re.fullmatch(_named_type(op) or _NUMBERED + r"\d*", node.op_type)
+        re.fullmatch(op_type, node.op_type)
         and (len(node.input), len(node.output)) == (len(op.inputs), 1)
         and all((*node.input, *node.output))
     ):
@@ -55,27 +58,33 @@ def read_tags(node: NodeProto) -> TaggedOp:
     return op
 
 
+def format_version(model: ModelProto) -> int:
+    """The newest version among the model's tags."""
+    return max(map(_version_of, _calls(model)), default=1)
+
+
 def define_functions(model: ModelProto) -> None:
     """Give the model the bodies that its tagged nodes call, and no others."""
     calls = defaultdict(list)
-    bodies = (node for function in model.functions for node in function.node)
-    for node in all_nodes((*model.graph.node, *bodies)):
-        if node.domain == DOMAIN:
-            calls[read_tags(node)].append(node)
+    for node in _calls(model):
+        calls[read_tags(node)].append(node)
     opset = versions(model.opset_import).get("", MIN_OPSET)
     remove(model.functions, lambda function: function.domain == DOMAIN)
     remove(model.opset_import, lambda entry: entry.domain == DOMAIN)
     if calls:
         model.opset_import.add(domain=DOMAIN, version=1)
 
-    numbers = itertools.count()
-    for nodes, arguments in _bodies(calls, opset, _has_large_weights(calls)):
+    for number, (nodes, arguments) in enumerate(_bodies(calls, opset, _has_large_weights(calls))):
         first, passed = next(iter(arguments.items()))
-        op_type = _named_type(first) or f"{_NUMBERED}{next(numbers)}"
+        op_type = f"{_NUMBERED}{number}"
         for op, attributes in arguments.items():
+            spec = _tags_of(op)["spec"].encode()
             for call in calls[op]:
                 call.op_type = op_type
                 remove(call.attribute, lambda found: found.name not in TAG_NAMES)
+                for tag in call.attribute:
+                    if tag.name == "spec" and tag.s != spec:  # a call that an older release wrote
+                        tag.s = spec
                 call.attribute.extend(attributes)
         parameters = [*first.tags, *(each.name for each in passed)]
         opsets = [helper.make_opsetid("", opset)]
@@ -84,8 +93,18 @@ def define_functions(model: ModelProto) -> None:
         )
 
 
-def _named_type(op: TaggedOp) -> str | None:
-    return matmul.named_type(op) if isinstance(op, Op) and op.version == 1 else None
+def _calls(model: ModelProto) -> Iterator[NodeProto]:
+    bodies = (node for function in model.functions for node in function.node)
+    return (node for node in all_nodes((*model.graph.node, *bodies)) if node.domain == DOMAIN)
+
+
+def _tags_of(op: TaggedOp) -> dict[str, str]:
+    return {**op.tags, "spec": op.spec_in(max(op.version, _FIRST_NUMBERED_VERSION))}
+
+
+def _version_of(call: NodeProto) -> int:
+    found = re.match(r"v(\d),", attribute(call, "spec", ""))
+    return int(found[1]) if found else 1
 
 
 def _has_large_weights(calls: Mapping[TaggedOp, Sequence[NodeProto]]) -> bool:
@@ -96,22 +115,14 @@ def _has_large_weights(calls: Mapping[TaggedOp, Sequence[NodeProto]]) -> bool:
 
 
 def _bodies(ops: Collection[TaggedOp], opset: int, has_large_weights: bool) -> Iterator[_Shared]:
-    # All products of a named type call one body, which must unpack each of their formats.
-    named = defaultdict(list)
-    for op in ops:
-        if isinstance(op, Op) and (name := _named_type(op)):
-            named[name].append(op.format)
-    panels: dict[str | None, Panels] = {name: Panels(formats) for name, formats in named.items()}
-
     alike: dict[Hashable, dict[TaggedOp, list[NodeProto]]] = defaultdict(dict)
     for op in ops:
         body = OnnxAlgebra(opset, Names().fresh)
         body.has_large_weights = has_large_weights
-        body.panels = panels.get(name := _named_type(op))
         op.body(body, list(op.inputs))
         nodes = body.finish("y")
         # ONNX Runtime 1.18 names some fusions after their nodes, and refuses namesakes.
-        for node in () if name else nodes:
+        for node in nodes:
             node.name = node.output[0]
-        alike[name or (sharing.outline(nodes), *op.tags, *op.inputs.items())][op] = nodes
+        alike[sharing.outline(nodes), *op.tags, *op.inputs.items()][op] = nodes
     return map(sharing.merge, alike.values())

@@ -12,11 +12,17 @@
 
 enum { TYPES = KP_ORT_NAMED_TYPES + KP_ORT_NUMBERED_TYPES };
 
+/* Each type adds about 45 µs to a session's start, and we cannot see the model. So a caller that
+ * can, as _kpgemm_hooks/options.py does, may promise by this key that a few numbered types will do.
+ */
+#define FEW_BODIES_KEY "kpgemm.few_bodies"
+enum { FEW_TYPES = KP_ORT_NAMED_TYPES + 64 };
+
 /* One ONNX Runtime that has loaded us. Its sessions keep pointers into this, so it is never freed.
  */
 typedef struct host {
   kp_ort ort;
-  OrtCustomOpDomain *domain;
+  OrtCustomOpDomain *all_types, *few_types;
   kp_ort_type types[TYPES];
   struct host *next;
 } host;
@@ -115,19 +121,23 @@ static void find_functions(const OrtApiBase *base, kp_ort *ort) {
 #undef SLOT
 }
 
-static OrtStatus *create_domain(host *own) {
-  RETURN_IF_FAILED(own->ort.CreateCustomOpDomain(DOMAIN, &own->domain));
+static OrtStatus *create_domains(host *own) {
+  const kp_ort *ort = &own->ort;
+  RETURN_IF_FAILED(ort->CreateCustomOpDomain(DOMAIN, &own->all_types));
+  RETURN_IF_FAILED(ort->CreateCustomOpDomain(DOMAIN, &own->few_types));
   for (size_t i = 0; i < TYPES; i++) {
     define(i, &own->types[i]);
-    own->types[i].ort = &own->ort;
-    RETURN_IF_FAILED(own->ort.CustomOpDomain_Add(own->domain, &own->types[i].base));
+    own->types[i].ort = ort;
+    RETURN_IF_FAILED(ort->CustomOpDomain_Add(own->all_types, &own->types[i].base));
+    if (i < FEW_TYPES)
+      RETURN_IF_FAILED(ort->CustomOpDomain_Add(own->few_types, &own->types[i].base));
   }
   return NULL;
 }
 
 /* A host is known by all its functions, since another release may be loaded where one was before.
  */
-static OrtStatus *find_domain(const kp_ort *ort, OrtCustomOpDomain **domain) {
+static OrtStatus *find_domain(const kp_ort *ort, bool few_will_do, OrtCustomOpDomain **domain) {
   static host *hosts;
   host *own = hosts;
   while (own && memcmp(&own->ort, ort, sizeof *ort) != 0) own = own->next;
@@ -135,7 +145,7 @@ static OrtStatus *find_domain(const kp_ort *ort, OrtCustomOpDomain **domain) {
     own = calloc(1, sizeof *own);
     if (!own) return ort->CreateStatus(ORT_FAIL, kp_status_message(KP_NO_MEMORY));
     own->ort = *ort;
-    OrtStatus *failure = create_domain(own);
+    OrtStatus *failure = create_domains(own);
     if (failure) {
       free(own);
       return failure;
@@ -143,7 +153,7 @@ static OrtStatus *find_domain(const kp_ort *ort, OrtCustomOpDomain **domain) {
     own->next = hosts;
     hosts = own;
   }
-  *domain = own->domain;
+  *domain = few_will_do ? own->few_types : own->all_types;
   return NULL;
 }
 
@@ -173,10 +183,12 @@ KP_API OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase
 
   kp_ort ort = {0};
   find_functions(base, &ort);
+  int few_will_do = 0;
+  RETURN_IF_FAILED(ort.HasSessionConfigEntry(options, FEW_BODIES_KEY, &few_will_do));
   OrtCustomOpDomain *domain = NULL;
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_lock(&lock);
-  OrtStatus *status = find_domain(&ort, &domain);
+  OrtStatus *status = find_domain(&ort, few_will_do, &domain);
   pthread_mutex_unlock(&lock);
   return status ? status : add_once(&ort, options, domain);
 }

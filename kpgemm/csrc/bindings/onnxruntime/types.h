@@ -8,7 +8,7 @@
 #include "ops/op.h"
 #include "ort.h"
 
-enum { KP_ORT_NUMBERED_TYPES = 64, KP_ORT_NAMED_TYPES = 224, KP_ORT_NAME_SIZE = 64 };
+enum { KP_ORT_NUMBERED_TYPES = 512, KP_ORT_NAMED_TYPES = 224, KP_ORT_NAME_SIZE = 64 };
 
 typedef struct {
   OrtCustomOp base;

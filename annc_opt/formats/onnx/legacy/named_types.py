@@ -1,4 +1,4 @@
-"""The named op types of format version 1."""
+"""The op types of format version 1, which named each product after its body."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ _OPERANDS = {"float32": "", "float16": "F16", "bfloat16": "Bf16"}
 
 
 def named_type(op: Op) -> str:
-    """The op type of a version 1 product, as in kpgemm/csrc/bindings/onnxruntime/types.c."""
+    """The same names are in kpgemm/csrc/bindings/onnxruntime/named_types.c."""
     flags = [flag.title() for flag in ("transposed", "bias", "residual") if getattr(op, flag)]
     operand = "Left" if op.format.is_left else _OPERANDS[op.format.element]
     activation = (op.activation or "").title().replace("-", "")
