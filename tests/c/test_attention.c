@@ -216,7 +216,7 @@ static void check_row(const attention_case *c, size_t batch, size_t head, size_t
 static size_t computed_blocks;
 void __real_kp_apply_steps(const kp_score_block *block, float *scores);
 void __wrap_kp_apply_steps(const kp_score_block *block, float *scores) {
-  computed_blocks++;
+  computed_blocks += block->width > 0; /* a query that is computed again alone is no block */
   __real_kp_apply_steps(block, scores);
 }
 
