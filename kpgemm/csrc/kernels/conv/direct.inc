@@ -78,6 +78,8 @@ KP_INLINE void direct_tile(const kp_direct_step *step, const kp_pixel_offsets *o
   if (last_count >= KP_LANES) {
     finish(to, (output_shape){pixels, vectors, KP_LANES, KP_LANES, places}, sums);
   } else {
+    /* Or the compiler would work out both branches' addresses first, and run out of registers. */
+    KP_UNROLL for (size_t i = 0; i < pixels; i++) __asm__ volatile("" : "+r"(places[i]));
     finish(to, (output_shape){pixels, vectors, KP_LANES, last_count, places}, sums);
   }
 }
