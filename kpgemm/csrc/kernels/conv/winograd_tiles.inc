@@ -63,6 +63,11 @@ typedef struct {
   vec peak, outputs[MOST_OUTPUTS * MOST_OUTPUTS];
 } tile_sizes;
 
+/* The pixels that make F4's point at a or -b large do the same to its twin at -a or b. */
+KP_INLINE bool is_watched(kp_scheme scheme, size_t point) {
+  return scheme != KP_F4 || (point != 2 && point != 3);
+}
+
 KP_INLINE void write_vector(kp_conv_form form, const kp_winograd_outputs *tile, size_t filter,
                             bool whole, size_t count, tile_sizes *sizes) {
   const kp_scheme down = kp_row_scheme(form), across = kp_column_scheme(form);
@@ -75,9 +80,10 @@ KP_INLINE void write_vector(kp_conv_form form, const kp_winograd_outputs *tile, 
     vec size = vec_all(0);
     KP_UNROLL for (size_t j = 0; j < kp_scheme_points(across); j++) {
       line[j] = vec_load(sums + (j * point_step));
+      if (!is_watched(down, i) || !is_watched(across, j)) continue;
       size = j ? vec_at_least(size, vec_abs(line[j])) : vec_abs(line[j]);
     }
-    peak = vec_at_least(peak, size);
+    if (is_watched(down, i)) peak = vec_at_least(peak, size);
     transform_sums(across, line, halfway[i]);
     sums += kp_scheme_points(across) * point_step;
     __asm__("" : "+r"(sums));
@@ -114,7 +120,7 @@ KP_INLINE bool is_accurate(kp_conv_form form, const tile_sizes *sizes) {
   vec faults = vec_all(0);
   KP_UNROLL for (size_t i = 0; i < outputs; i += KP_LANES) {
     const vec each = vec_add_groups(sizes->outputs + i, (int)kp_min(outputs, KP_LANES), 1);
-    faults += vec_select(each - least >= 0, vec_all(0), vec_all(1));
+    faults += vec_select((each >= least) & (each < __builtin_inff()), vec_all(0), vec_all(1));
   }
   return vec_sum(faults) == 0;
 }
