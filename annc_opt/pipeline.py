@@ -9,16 +9,16 @@ from annc_opt import passes, plan, report
 from annc_opt.check import auto, folds
 from annc_opt.check.provenance import Provenance
 from annc_opt.check.verify import CheckError, verify
-from annc_opt.formats import Source
+from annc_opt.findings import Finding, Saved, Stored, Tagged
+from annc_opt.formats import ModelFile
 from annc_opt.ir.change import Change
 from annc_opt.ir.model import Model
 from annc_opt.options import AUTO, Options
-from annc_opt.products import Finding, Saved, Stored, Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
 # Writes the edited model as a draft, and returns where.
-Save = Callable[[], tuple[Source, Saved]]
+Save = Callable[[], tuple[ModelFile, Saved]]
 
 
 class Edited(NamedTuple):
@@ -29,7 +29,7 @@ class Edited(NamedTuple):
     stored: list[Stored]
 
 
-def edit(source: Source, model: Model, options: Options, observer: Observer) -> Edited:
+def edit(source: ModelFile, model: Model, options: Options, observer: Observer) -> Edited:
     """Match, plan and edit the model in memory."""
     matches = passes.match(
         model, options.passes, options.exclude, options.precision, estimates_share=True
@@ -56,7 +56,7 @@ def edit(source: Source, model: Model, options: Options, observer: Observer) -> 
 
 
 def optimize(
-    source: Source, model: Model, options: Options, observer: Observer, save: Save | None
+    source: ModelFile, model: Model, options: Options, observer: Observer, save: Save | None
 ) -> Report:
     """Without `save`, this is a dry run that checks nothing."""
     result = edit(source, model, options, observer).report
@@ -68,7 +68,7 @@ def optimize(
 
 
 def unpack(
-    source: Source, model: Model, options: Options, observer: Observer, save: Save | None
+    source: ModelFile, model: Model, options: Options, observer: Observer, save: Save | None
 ) -> Report:
     result = report.of_unpacking(source.kind, model.unpack())
     if save:
@@ -82,7 +82,7 @@ def _apply(model: Model, change: Change) -> tuple[int, list[Stored]]:
 
 
 def _check(
-    source: Source, copy: Source, options: Options, result: Report, observer: Observer
+    source: ModelFile, copy: ModelFile, options: Options, result: Report, observer: Observer
 ) -> None:
     if not options.runs_check:
         return

@@ -6,8 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from annc_opt.findings import Finding, Fusion, Product
 from annc_opt.ir.change import Plan
-from annc_opt.products import Finding, Fusion, Product
 from kpgemm import _limits
 from kpgemm._format import Format
 

@@ -1,5 +1,10 @@
 """How long work tells the command line where it is."""
 
+from collections.abc import Callable
+
+# Called with the bytes written so far and their total.
+Progress = Callable[[int, int], None]
+
 
 class Observer:
     """Ignores everything; the command line's subclass draws a progress bar."""

@@ -12,10 +12,10 @@ from dataclasses import asdict
 from typing import Any
 
 from annc_opt import passes
+from annc_opt.findings import Finding, Fusion, Product, Skip, Stored, Tagged
 from annc_opt.ir.change import Plan
 from annc_opt.options import Options
 from annc_opt.passes import hidden
-from annc_opt.products import Finding, Fusion, Product, Skip, Stored, Tagged
 from kpgemm._format import VERSION, Format
 from kpgemm._ops.conv import Conv
 from kpgemm._ops.matmul import Op

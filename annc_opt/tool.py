@@ -10,8 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from annc_opt import formats, pipeline
+from annc_opt.errors import ModelError
+from annc_opt.findings import Saved
 from annc_opt.folder.mirror import Folder
-from annc_opt.formats import KINDS, Source
+from annc_opt.formats import KINDS, ModelFile
 from annc_opt.ir.model import Model
 from annc_opt.options import CheckOptions, OptionError, Options
 from annc_opt.output import destination
@@ -22,7 +24,6 @@ from annc_opt.output.placement import Placement
 from annc_opt.output.staging import staged
 from annc_opt.passes import DEFAULT
 from annc_opt.pipeline import Save
-from annc_opt.products import ModelError, Saved
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
@@ -78,7 +79,7 @@ def unpack(input: Path, output: Path, options: Options, observer: Observer) -> R
 
 @dataclass
 class _Job:
-    work: Callable[[Source, Model, Options, Observer, Save | None], Report]
+    work: Callable[[ModelFile, Model, Options, Observer, Save | None], Report]
     options: Options
     observer: Observer
     hashed: dict[Path, FileEntry] = field(default_factory=dict)
@@ -103,7 +104,7 @@ class _Job:
         if output:
             target = destination.for_folder(output, folder.path, folder.sources, inputs, force)
 
-        def convert(source: Source, entry: Path | None, placement: Placement) -> Report:
+        def convert(source: ModelFile, entry: Path | None, placement: Placement) -> Report:
             self.observer.subject(str(source.path.relative_to(folder.path)))
             return self._convert(source, self._load(source), entry, placement)
 
@@ -112,7 +113,7 @@ class _Job:
             self.observer.subject("")
             return publish(report)
 
-    def _run_on_model(self, source: Source, input: Path, output: Path | None) -> Report:
+    def _run_on_model(self, source: ModelFile, input: Path, output: Path | None) -> Report:
         placement = self.options.placement
         if placement.is_required and source.kind != "onnx":
             raise OptionError(f"--single-file and --data-file are for ONNX, not for {source.path}")
@@ -132,20 +133,20 @@ class _Job:
     def _samples(self) -> list[Path]:
         return [self.options.checking.inputs] if self.options.checking.inputs else []
 
-    def _load(self, source: Source) -> Model:
+    def _load(self, source: ModelFile) -> Model:
         self.observer.step("Reading the model")
         formats.require_content(source.entry)
         return source.load()
 
     def _convert(
-        self, source: Source, model: Model, entry: Path | None, placement: Placement
+        self, source: ModelFile, model: Model, entry: Path | None, placement: Placement
     ) -> Report:
         if entry is None:
             return self.work(source, model, self.options, self.observer, None)
 
         hashed: dict[Path, FileEntry] = {}
 
-        def save() -> tuple[Source, Saved]:
+        def save() -> tuple[ModelFile, Saved]:
             copy, saved = source.save_copy(model, entry, self.observer, placement)
             hashed.update(saved.hashed)
             return copy, saved

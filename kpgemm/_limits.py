@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class _Limits(NamedTuple):
+class _Range(NamedTuple):
     holder: str  # for the reason
     overflow: float  # no magnitude may reach this
     least_peak: float = 0  # of a row or a column that is not all zero
@@ -21,17 +21,17 @@ class _Limits(NamedTuple):
     least_side: int = 0  # a smaller weight runs in float32, so its rows may differ at will
 
 
-_BFLOAT16 = _Limits("bfloat16", (2 - 2.0**-8) * 2.0**127, 2.0**-120)
+_BFLOAT16 = _Range("bfloat16", (2 - 2.0**-8) * 2.0**127, 2.0**-120)
 _LIMITS = {
     # Its error follows the size of all of x times that of all the weights, whichever of them meet.
-    "f32-fast": _Limits(
+    "f32-fast": _Range(
         "f32-fast", 2.0**40, least_share=2.0**-9, takes_zero_rows=False, least_side=256
     ),
-    "f16-weights": _Limits("float16", 65520.0, 2.0**-13),  # below that, values are subnormal
+    "f16-weights": _Range("float16", 65520.0, 2.0**-13),  # below that, values are subnormal
     "bf16-weights": _BFLOAT16,
     "bf16": _BFLOAT16,
-    "int8": _Limits("int8", 2.0**80, 2.0**-100, 2.0**-50),
-    "int16": _Limits("int16", 2.0**80, 2.0**-100, 2.0**-50),
+    "int8": _Range("int8", 2.0**80, 2.0**-100, 2.0**-50),
+    "int16": _Range("int16", 2.0**80, 2.0**-100, 2.0**-50),
 }
 
 

@@ -20,9 +20,10 @@ from annc_opt.check.host import STOCK, TRACED, started
 from annc_opt.check.limits import BY_EXACTNESS
 from annc_opt.check.requests import from_given
 from annc_opt.check.trial import Trial
-from annc_opt.formats import Source
+from annc_opt.errors import ModelError
+from annc_opt.findings import Product
+from annc_opt.formats import ModelFile
 from annc_opt.options import Options
-from annc_opt.products import ModelError, Product
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 from kpgemm._format import PRECISIONS, Format
@@ -51,7 +52,7 @@ class Group:
 
 
 class _Candidate(NamedTuple):
-    draft: Source
+    draft: ModelFile
     error: float
     trace: list[routing.Traced]
 
@@ -129,7 +130,7 @@ def _most_trials(groups: int) -> int:
 
 
 def tune(
-    source: Source, products: Sequence[Product], options: Options, observer: Observer
+    source: ModelFile, products: Sequence[Product], options: Options, observer: Observer
 ) -> Search | None:
     """Choose the modes by trying them on the user's inputs. None if there is nothing to pack."""
     assert options.tolerance is not None
@@ -159,7 +160,7 @@ def tune(
     return search
 
 
-def _reach(draft: Source, trace: Sequence[routing.Traced]) -> _Reach:
+def _reach(draft: ModelFile, trace: Sequence[routing.Traced]) -> _Reach:
     rows = defaultdict(list)
     for _, call in trace:
         rows[call.k, call.n].append(call.m)
@@ -192,7 +193,7 @@ def _group(members: Sequence[Product], reach: _Reach) -> Group:
 
 @contextmanager
 def _measuring(
-    source: Source, options: Options, observer: Observer
+    source: ModelFile, options: Options, observer: Observer
 ) -> Iterator[Callable[[Precisions], AbstractContextManager[_Candidate]]]:
     """Yield a function that writes a candidate model and runs it with and without KPGEMM."""
     assert options.checking.inputs is not None
@@ -222,12 +223,12 @@ def _measuring(
         yield candidate
 
 
-def _is_random(source: Source) -> bool:
+def _is_random(source: ModelFile) -> bool:
     with source.load().viewed() as view:
         return bool(source.module("host.probes").traits(source.path, view).is_random)
 
 
-def _write(source: Source, options: Options, precisions: Precisions, entry: Path) -> Source:
+def _write(source: ModelFile, options: Options, precisions: Precisions, entry: Path) -> ModelFile:
     model = source.load()
     matches = passes.match(model, options.passes, options.exclude, options.precision)
     model.edit(matches.change(plan.decide(matches.findings, options.panel, precisions)))

@@ -8,7 +8,7 @@ import math
 import os
 from dataclasses import dataclass
 
-from annc_opt.formats import Source
+from annc_opt.formats import ModelFile
 from annc_opt.formats.folders import walk
 from annc_opt.options import OptionError
 
@@ -52,7 +52,7 @@ class Budget:
         return None
 
 
-def size_of(source: Source) -> int:
+def size_of(source: ModelFile) -> int:
     """The bytes of all of a model's files."""
     is_folder = source.kind == "savedmodel"
     files = walk(source.path) if is_folder else (source.entry, *source.data_files().values())

@@ -10,9 +10,9 @@ from annc_opt.check.inputs import ids
 from annc_opt.check.limits import least_exact
 from annc_opt.check.provenance import Provenance
 from annc_opt.check.requests import Hints
-from annc_opt.formats import Source
+from annc_opt.findings import Tagged
+from annc_opt.formats import ModelFile
 from annc_opt.formats.probes import Traits
-from annc_opt.products import Tagged
 from kpgemm._format import Format
 
 
@@ -25,10 +25,10 @@ class Facts:
     table_sizes: list[int]
     traits: Traits
     differing: list[str]  # the ops and tensors whose weights are not the original's
-    checkpoints: list[opwise.Checkpoint]
+    checkpoints: list[opwise.CommonValue]
 
     @classmethod
-    def read(cls, original: Source, optimized: Source, made: Provenance) -> Facts:
+    def read(cls, original: ModelFile, optimized: ModelFile, made: Provenance) -> Facts:
         first, second = original.load(), optimized.load()
         differing, names = weights.differing(first, second, made)
         with first.viewed() as before, second.viewed() as after:

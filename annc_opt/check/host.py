@@ -24,10 +24,11 @@ from typing import Any
 from annc_opt.check import wire
 from annc_opt.check.budget import Budget, size_of
 from annc_opt.check.messages import listed
-from annc_opt.formats import Source
+from annc_opt.errors import ModelError
+from annc_opt.formats import ModelFile
 from annc_opt.formats.probes import Probe
-from annc_opt.products import Arrays, ModelError, Step, TensorSpec
-from annc_opt.trace import Call, parse_trace
+from annc_opt.sessions import Arrays, NodeProfile, TensorSpec
+from annc_opt.trace import TracedCall, parse_trace
 
 STOCK: Mapping[str, str] = {"ANNC_FLAGS": "--layout-matmul=false"}
 ROUTED: Mapping[str, str] = {"ANNC_FLAGS": "--layout-matmul"}
@@ -103,7 +104,7 @@ class _Process:
 class Host:
     """A framework in a worker process. A worker that passes its budget is replaced by a new one."""
 
-    def __init__(self, source: Source, variables: Mapping[str, str]) -> None:
+    def __init__(self, source: ModelFile, variables: Mapping[str, str]) -> None:
         environment = {k: v for k, v in os.environ.items() if k not in TRACED}
         environment.update(variables, CUDA_VISIBLE_DEVICES="-1")
         if paths := environment.get("PYTHONPATH"):
@@ -148,12 +149,12 @@ class Host:
             return result
         raise failure if isinstance(failure, ModelError) else HostError(subject, failure)
 
-    def take_trace(self) -> list[Call]:
+    def take_trace(self) -> list[TracedCall]:
         """Return the calls that KPGEMM has traced since the last time that this was called."""
         return parse_trace(self._process.log.read())
 
     def open(
-        self, source: Source, threads: int | None = None, probe: Probe | None = None
+        self, source: ModelFile, threads: int | None = None, probe: Probe | None = None
     ) -> RemoteSession:
         return RemoteSession(self, source, threads, probe)
 
@@ -165,9 +166,9 @@ class Host:
         peak, private = self.call("measuring memory", "memory")
         return peak, private
 
-    def profile(self, source: Source, signature: str, inputs: Arrays) -> list[Step]:
+    def profile(self, source: ModelFile, signature: str, inputs: Arrays) -> list[NodeProfile]:
         subject = f"{source.name}: {source.host} cannot profile it"
-        steps: list[Step] = self.call(
+        steps: list[NodeProfile] = self.call(
             subject, "profile", source.absolute(), signature, inputs, inputs=inputs
         )
         return steps
@@ -185,7 +186,7 @@ class RemoteSession:
     """A model that a host has loaded. It is loaded again if the host's worker was replaced."""
 
     def __init__(
-        self, host: Host, source: Source, threads: int | None, probe: Probe | None
+        self, host: Host, source: ModelFile, threads: int | None, probe: Probe | None
     ) -> None:
         self.host, self.source = host, source
         self._key = next(_keys)
@@ -240,7 +241,7 @@ class RemoteSession:
 
 
 @contextmanager
-def started(source: Source, variables: Mapping[str, str]) -> Iterator[Host]:
+def started(source: ModelFile, variables: Mapping[str, str]) -> Iterator[Host]:
     """Start the source's framework with these environment variables, and kill it afterwards."""
     with closing(Host(source, variables)) as host:
         yield host

@@ -16,7 +16,7 @@ from annc_opt.check.limits import Limit
 from annc_opt.check.requests import Request
 from annc_opt.check.trial import Answers, Trial
 from annc_opt.check.weights import OpNames
-from annc_opt.formats import Source
+from annc_opt.formats import ModelFile
 from annc_opt.formats.probes import Probe, Tap, tap_number
 from annc_opt.ir import Node, Value, View
 from annc_opt.ir.ops import TaggedCall, Unknown
@@ -27,7 +27,7 @@ _ROUNDING = 2.0**-20
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class CommonValue:
     """A value that both models compute."""
 
     ops: Sequence[str]  # ours that lie between it and the checkpoints before it
@@ -57,7 +57,7 @@ class Comparison:
         return max(ours, key=lambda each: each.error, default=None)
 
 
-def checkpoints(before: View, after: View, names: OpNames) -> list[Checkpoint]:
+def checkpoints(before: View, after: View, names: OpNames) -> list[CommonValue]:
     """Find the first values after each of our ops that the original has too.
 
     An op's own result is not always one: it may hold merged products, or have its axes in another
@@ -75,16 +75,16 @@ def checkpoints(before: View, after: View, names: OpNames) -> list[Checkpoint]:
             else:
                 pending[value] = ops
     return [
-        Checkpoint(list(ops), _tap(name, theirs[name]), _tap(name, ours[name]))
+        CommonValue(list(ops), _tap(name, theirs[name]), _tap(name, ours[name]))
         for name, ops in found.items()
     ]
 
 
 def compare(
     trial: Trial,
-    points: Sequence[Checkpoint],
+    points: Sequence[CommonValue],
     hosts: Sequence[Host],
-    optimized: Source,
+    optimized: ModelFile,
     limit_of: Callable[[str, Difference], Limit],
 ) -> Comparison:
     """Run the optimized model in each host, with the original's values at every checkpoint."""
@@ -117,14 +117,14 @@ def compare(
     return comparison
 
 
-def rounded_otherwise(trial: Trial, points: Sequence[Checkpoint]) -> Answers:
+def rounded_otherwise(trial: Trial, points: Sequence[CommonValue]) -> Answers:
     """What the original gives if the results of our ops change in their last bits."""
     # The signs alternate, or the changes would add up.
     taps = [replace(p.original, scale=1 + (-1) ** n * _ROUNDING) for n, p in enumerate(points)]
     return trial.answers(trial.stock, trial.original, Probe(taps))
 
 
-def with_wrong_results(trial: Trial, points: Sequence[Checkpoint]) -> Answers:
+def with_wrong_results(trial: Trial, points: Sequence[CommonValue]) -> Answers:
     """What the original gives if the results of our ops are grossly wrong."""
     taps = [replace(each.original, scale=-1.5, shift=1.0) for each in points]
     return trial.answers(trial.stock, trial.original, Probe(taps))

@@ -15,7 +15,7 @@ from annc_opt.check.host import Host, HostError
 from annc_opt.check.limits import DEFAULTS, Limit, limit_for
 from annc_opt.check.messages import listed
 from annc_opt.check.trial import Output, Trial
-from annc_opt.formats import Source
+from annc_opt.formats import ModelFile
 from annc_opt.options import CheckOptions
 from annc_opt.progress import Observer
 from annc_opt.report import Report
@@ -44,7 +44,7 @@ class Outputs:
     """Runs the optimized model with and without KPGEMM. `rows` are those of the report."""
 
     def __init__(
-        self, trial: Trial, traced: Host, optimized: Source, facts: Facts, limits: Limits
+        self, trial: Trial, traced: Host, optimized: ModelFile, facts: Facts, limits: Limits
     ) -> None:
         self._trial, self._optimized, self._facts, self._limits = trial, optimized, facts, limits
         self.routed = trial.answers(traced, optimized)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from annc_opt.formats import Source
+from annc_opt.formats import ModelFile
 from annc_opt.output import manifest
 from annc_opt.report import Report
 
@@ -40,7 +40,7 @@ class Provenance:
         return cls(passes, exclude, str(options["precision"]), tolerance, folds)
 
     @classmethod
-    def find(cls, source: Source) -> Provenance:
+    def find(cls, source: ModelFile) -> Provenance:
         """Read the report that lists this very file, if there is one."""
         entry = source.entry.absolute()
         for folder in entry.parents[:_MOST_LEVELS]:

@@ -11,8 +11,8 @@ from annc_opt.check import inputs
 from annc_opt.check.compare import is_finite
 from annc_opt.check.host import HostError, LimitError, RemoteSession
 from annc_opt.check.inputs import Sizes, cache, decoder, ids
-from annc_opt.products import Arrays
 from annc_opt.report import Report
+from annc_opt.sessions import Arrays
 
 _BUDGET = 2**19
 # One row, a part of a tile, and several tiles with an edge. A decoder takes its first step, then

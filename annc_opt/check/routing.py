@@ -6,12 +6,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from annc_opt.products import Tagged
-from annc_opt.trace import Call
+from annc_opt.findings import Tagged
+from annc_opt.trace import TracedCall
 from kpgemm._ops import matmul
 
 # A call in the trace, with the signature that made it.
-Traced = tuple[str, Call]
+Traced = tuple[str, TracedCall]
 # A product's layout, k and n. Other kinds of op have none.
 _Size = tuple[str, int, int] | None
 
@@ -48,7 +48,7 @@ def _node_name(op: Tagged, is_tensorflow: bool) -> str:
     return printable.encode()[:_LONGEST_NAME].decode(errors="replace")
 
 
-def _find_node(call: Call, nodes: Mapping[str, object]) -> str | None:
+def _find_node(call: TracedCall, nodes: Mapping[str, object]) -> str | None:
     """Find the tagged node behind a call.
 
     TensorFlow puts the names of the callers in front of an inlined node's own. XLA reports a node

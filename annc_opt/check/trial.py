@@ -10,9 +10,9 @@ from annc_opt.check.compare import Array, Difference, Pair, difference
 from annc_opt.check.host import Host, HostError, RemoteSession
 from annc_opt.check.requests import Request
 from annc_opt.check.routing import Traced
-from annc_opt.formats import Source
+from annc_opt.formats import ModelFile
 from annc_opt.formats.probes import Probe
-from annc_opt.products import Arrays
+from annc_opt.sessions import Arrays
 
 Output = tuple[str, str]  # a signature, and the name of one of its outputs
 
@@ -33,7 +33,7 @@ class Trial:
     """
 
     def __init__(
-        self, stock: Host, original: Source, requests: Sequence[Request], is_random: bool
+        self, stock: Host, original: ModelFile, requests: Sequence[Request], is_random: bool
     ) -> None:
         self.stock, self.original, self.requests = stock, original, requests
         self._seeded = Probe() if is_random else None
@@ -44,7 +44,7 @@ class Trial:
             for name in outputs:
                 self.runs_of[request.signature, name].append(run)
 
-    def answers(self, host: Host, source: Source, probe: Probe | None = None) -> Answers:
+    def answers(self, host: Host, source: ModelFile, probe: Probe | None = None) -> Answers:
         answers = Answers()
         with host.open(source, probe=probe or self._seeded) as session:
             host.take_trace()  # what ran in loading proves nothing

@@ -10,9 +10,9 @@ from annc_opt.check.messages import listed
 from annc_opt.check.outputs import Limits, Outputs
 from annc_opt.check.provenance import Provenance
 from annc_opt.check.trial import Trial
-from annc_opt.formats import Source
+from annc_opt.errors import ModelError
+from annc_opt.formats import ModelFile
 from annc_opt.options import CheckOptions
-from annc_opt.products import ModelError
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 
@@ -29,8 +29,8 @@ class CheckError(ModelError):
 
 
 def verify(
-    original: Source,
-    optimized: Source,
+    original: ModelFile,
+    optimized: ModelFile,
     options: CheckOptions,
     observer: Observer,
     *,

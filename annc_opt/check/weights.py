@@ -40,7 +40,7 @@ _NEAREST = 3  # the candidates that are compared in full
 _Namesakes = dict[tuple[str, Shape, str], set[Source]]
 
 
-class _Held(NamedTuple):
+class _Made(NamedTuple):
     """A tensor of the optimized model that the original has no namesake for."""
 
     name: str  # of the call that reads it, or else its own
@@ -135,7 +135,7 @@ class _Expected:
             for form in (value,) if self._has_record else self._less_folded(value):
                 self.add(op, form)
 
-    def explains(self, held: _Held) -> bool:
+    def explains(self, held: _Made) -> bool:
         plain = held.plain
         pool = (value for values in self._by_shape[plain.shape].values() for value in values)
         candidates = list(dict.fromkeys(self._own(held) or pool))
@@ -144,12 +144,12 @@ class _Expected:
             candidates.sort(key=lambda each: float(np.linalg.norm(self._sketch(each) - sketch)))
         return any(_holds(held, candidate) for candidate in candidates[:_NEAREST])
 
-    def contradicts(self, held: _Held) -> bool:
+    def contradicts(self, held: _Made) -> bool:
         """Whether a tensor that is not explained is wrong, and not just made in an unknown way."""
         is_recorded = self._has_record and bool(held.value.sources)
         return bool(self._own(held) or (is_recorded and self._by_shape[held.plain.shape]))
 
-    def _own(self, held: _Held) -> list[Constant]:
+    def _own(self, held: _Made) -> list[Constant]:
         """The candidates for its own op, so that two weights which changed places are found."""
         by_op = self._by_shape[held.plain.shape]
         return [each for op in self.names.of(held.name, held.layer) for each in by_op.get(op, ())]
@@ -163,27 +163,27 @@ class _Expected:
                 yield step
 
 
-def _held(view: View) -> Iterator[_Held]:
+def _held(view: View) -> Iterator[_Made]:
     """Yield the packed weights, the folded tensors, and the numbers in the calls' tags."""
     for node in view.nodes:
         if not (call := node.means(ops.TaggedCall)):
             yield from _folded(node.inputs, None, 0)
             continue
         if numbers := _numbers_in(call.op):
-            yield _Held(node.name, 0, numbers)
+            yield _Made(node.name, 0, numbers)
         for layer, (op, own) in enumerate(layers_of(call.op)):
             operands = list(node.operands[own])
             if "weight" in op.inputs and (flat := operands.pop(0).constant):
                 fitting = (op.format.size,), op.format.dtype.itemsize
                 if (flat.shape, flat.dtype.itemsize) == fitting:
-                    yield _Held(node.name, layer, flat, op.format)
+                    yield _Made(node.name, layer, flat, op.format)
             yield from _folded(operands, node, layer)
 
 
-def _folded(values: Iterable[Value | None], call: Node | None, layer: int) -> Iterator[_Held]:
+def _folded(values: Iterable[Value | None], call: Node | None, layer: int) -> Iterator[_Made]:
     for source in (source for value in filter(None, values) for source in value.sources):
         if _FOLDED in source.name:
-            yield _Held(call.name if call else source.name, layer, source.value)
+            yield _Made(call.name if call else source.name, layer, source.value)
 
 
 def _numbers_in(op: Any) -> Constant | None:
@@ -216,7 +216,7 @@ def _bytes(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def _holds(held: _Held, expected: Constant) -> bool:
+def _holds(held: _Made, expected: Constant) -> bool:
     """Whether the tensor is as near to the expected one as its format allows."""
     wanted, rounding = expected.evaluate(), 0.0
     with np.errstate(invalid="ignore", over="ignore"):

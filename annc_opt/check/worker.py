@@ -15,9 +15,10 @@ from tempfile import TemporaryDirectory
 from annc_opt.check import wire
 from annc_opt.check.budget import release_memory
 from annc_opt.check.messages import one_line
-from annc_opt.formats import Source
+from annc_opt.errors import ModelError
+from annc_opt.formats import ModelFile
 from annc_opt.formats.probes import Probe
-from annc_opt.products import Arrays, ModelError, Session, Step, TensorSpec
+from annc_opt.sessions import Arrays, NodeProfile, Session, TensorSpec
 
 
 class Worker:
@@ -25,7 +26,7 @@ class Worker:
         self._sessions: dict[int, Session] = {}
         self._copies: dict[int, TemporaryDirectory[str]] = {}  # of the models that are probed
 
-    def open(self, key: int, source: Source, threads: int | None, probe: Probe | None) -> float:
+    def open(self, key: int, source: ModelFile, threads: int | None, probe: Probe | None) -> float:
         """Load a model. Returns the seconds that took, without the import of its framework."""
         open_session = source.module("host.run").open_session
         start = time.perf_counter()
@@ -76,8 +77,10 @@ class Worker:
         status = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
         return int(status["VmHWM"]) * 1024, int(status["RssAnon"]) * 1024
 
-    def profile(self, source: Source, signature: str, inputs: Arrays) -> list[Step]:
-        steps: list[Step] = source.module("host.work").profile(source.path, signature, inputs)
+    def profile(self, source: ModelFile, signature: str, inputs: Arrays) -> list[NodeProfile]:
+        steps: list[NodeProfile] = source.module("host.work").profile(
+            source.path, signature, inputs
+        )
         return steps
 
 

@@ -20,8 +20,8 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
+from annc_opt.errors import ModelError
 from annc_opt.options import OptionError
-from annc_opt.products import ModelError
 from annc_opt.progress import Observer
 from annc_opt.report import Report, json_text
 

@@ -19,7 +19,7 @@ from kpgemm.onnxruntime import library_path
 from kpgemm.tensorflow import plugin_path
 
 
-class _Host(NamedTuple):
+class _Framework(NamedTuple):
     package: str
     fix: str  # for a tiny model that runs, but not on KPGEMM, when the runtime does not say why
 
@@ -27,13 +27,13 @@ class _Host(NamedTuple):
 _CPUINFO = Path("/proc/cpuinfo")
 _NO_HOOK = "Python did not run our .pth hook: install annc-opt into a site-packages folder"
 _HOSTS = {
-    "onnxruntime": _Host(
+    "onnxruntime": _Framework(
         "onnxruntime", f"{_NO_HOOK}, or call kpgemm.onnxruntime.register(session_options)"
     ),
-    "tensorflow": _Host(
+    "tensorflow": _Framework(
         "tensorflow", f"{_NO_HOOK}, or call tf.load_library(str(kpgemm.tensorflow.plugin_path()))"
     ),
-    "xla": _Host("tensorflow", f"{_NO_HOOK}, then run `annc-opt build-xla`"),
+    "xla": _Framework("tensorflow", f"{_NO_HOOK}, then run `annc-opt build-xla`"),
 }
 
 

@@ -15,13 +15,13 @@ FLAG = "--layout-matmul"
 _WARNING = "kpgemm: warning: "
 
 
-class Trial(NamedTuple):
+class Reach(NamedTuple):
     reached: bool
     error: str | None = None  # why the tiny model did not give its answer
     warning: str | None = None  # the runtime's own account of why it was passed by
 
 
-def try_host(host: str, **settings: str) -> Trial:
+def try_host(host: str, **settings: str) -> Reach:
     """Run a tiny model with routing on, in this environment plus `settings`."""
     result = subprocess.run(
         [sys.executable, "-P", "-m", f"{__package__}.tiny_model", host],
@@ -34,9 +34,9 @@ def try_host(host: str, **settings: str) -> Trial:
     )
     lines = result.stderr.strip().splitlines()
     if result.returncode < 0:
-        return Trial(False, f"the process died: {signal.strsignal(-result.returncode)}")
+        return Reach(False, f"the process died: {signal.strsignal(-result.returncode)}")
     if result.returncode:
-        return Trial(False, lines[-1] if lines else f"exit status {result.returncode}")
+        return Reach(False, lines[-1] if lines else f"exit status {result.returncode}")
     warnings = (line.removeprefix(_WARNING) for line in lines if line.startswith(_WARNING))
     reached = any(call.host == host for call in parse_trace(result.stderr))
-    return Trial(reached, warning=next(warnings, None))
+    return Reach(reached, warning=next(warnings, None))

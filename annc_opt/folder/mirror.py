@@ -10,8 +10,9 @@ from pathlib import Path
 
 from annc_opt import formats
 from annc_opt.check.verify import CheckError
+from annc_opt.errors import ModelError, OutputError
 from annc_opt.folder.reports import merged
-from annc_opt.formats import Source
+from annc_opt.formats import ModelFile
 from annc_opt.formats.folders import contents_of
 from annc_opt.options import OptionError
 from annc_opt.output import manifest
@@ -19,11 +20,10 @@ from annc_opt.output.destination import holds_files
 from annc_opt.output.guard import real_path
 from annc_opt.output.placement import Placement, is_content_name
 from annc_opt.output.switching import with_parent
-from annc_opt.products import ModelError, OutputError
 from annc_opt.report import Report
 
 # Does the work on one model, and writes it at the path given if there is one.
-Convert = Callable[[Source, Path | None, Placement], Report]
+Convert = Callable[[ModelFile, Path | None, Placement], Report]
 
 # The parts of its own report that each model keeps in the folder's.
 _OWN_KEYS = ("summary", "arithmetic_share", "auto", "check")
@@ -33,7 +33,7 @@ _OWN_KEYS = ("summary", "arithmetic_share", "auto", "check")
 class Folder:
     path: Path
     contents: Sequence[Path]  # files and folders, at any depth
-    sources: Sequence[Source]
+    sources: Sequence[ModelFile]
 
     @classmethod
     def read(cls, path: Path, output: Path | None) -> Folder:
@@ -56,7 +56,7 @@ class Folder:
         """
         if placement.data_file and sum(each.kind == "onnx" for each in self.sources) != 1:
             raise OptionError(f"--data-file is for one ONNX model; name it within {self.path}")
-        outcomes: dict[Source, Report | ModelError] = {}
+        outcomes: dict[ModelFile, Report | ModelError] = {}
         # Only the last reader of a shared data file can keep its name, so that is its namesake.
         waiting = sorted(self.sources, key=self._names_its_data, reverse=True)
         while waiting:
@@ -87,7 +87,7 @@ class Folder:
         return self._report(outcomes)
 
     @cached_property
-    def _data(self) -> dict[Source, dict[str, Path]]:
+    def _data(self) -> dict[ModelFile, dict[str, Path]]:
         return {source: source.data_files() for source in self.sources}
 
     @cached_property
@@ -95,17 +95,19 @@ class Folder:
         taken = {file for source in self.sources for file in self._files_of(source)}
         return [path for path in self.contents if path not in taken]
 
-    def _files_of(self, source: Source) -> list[Path]:
+    def _files_of(self, source: ModelFile) -> list[Path]:
         if source.kind == "savedmodel":
             return [path for path in self.contents if path.is_relative_to(source.path)]
         data = (source.entry.parent / name for name in self._data[source])
         listed = set(self.contents)  # which keeps out whatever a model names outside the folder
         return [source.entry, *(file for file in data if file in listed)]
 
-    def _names_its_data(self, source: Source) -> bool:
+    def _names_its_data(self, source: ModelFile) -> bool:
         return any(name.startswith(source.entry.name) for name in self._data[source])
 
-    def _data_name(self, source: Source, entry: Path, waiting: Sequence[Source]) -> str | None:
+    def _data_name(
+        self, source: ModelFile, entry: Path, waiting: Sequence[ModelFile]
+    ) -> str | None:
         """The name that the model's one data file has, or else the one that optimum expects."""
         kept = [name for name in self._data[source] if not is_content_name(name)]
         taken = {*self._side_files, *(each.entry for each in self.sources)}
@@ -131,7 +133,7 @@ class Folder:
     def _name(self, path: Path) -> str:
         return path.relative_to(self.path).as_posix()
 
-    def _report(self, outcomes: Mapping[Source, Report | ModelError]) -> Report:
+    def _report(self, outcomes: Mapping[ModelFile, Report | ModelError]) -> Report:
         rows, reports = [], {}
         for source, outcome in outcomes.items():
             name = self._name(source.entry)
@@ -160,7 +162,7 @@ def _require_progress(outcomes: Collection[Report | ModelError]) -> None:
         raise errors[0]
 
 
-def _cause(error: ModelError, source: Source, folder: Path) -> str:
+def _cause(error: ModelError, source: ModelFile, folder: Path) -> str:
     """The message without the input's path, which a report never holds."""
     text = str(error).removeprefix(f"{source.entry}: ").removeprefix(f"{source.path}: ")
     for prefix in (folder.absolute(), folder):

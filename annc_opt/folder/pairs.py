@@ -8,7 +8,7 @@ from pathlib import Path
 from annc_opt import formats
 from annc_opt.check import verify as verification
 from annc_opt.folder.reports import merged_check
-from annc_opt.formats import Source
+from annc_opt.formats import ModelFile
 from annc_opt.formats.folders import walk
 from annc_opt.options import CheckOptions
 from annc_opt.progress import Observer
@@ -29,7 +29,7 @@ def verify(original: Path, optimized: Path, options: CheckOptions, observer: Obs
     return {**merged_check(checks), "models": rows}
 
 
-def _pairs(original: Path, optimized: Path) -> dict[str, tuple[Source, Source]]:
+def _pairs(original: Path, optimized: Path) -> dict[str, tuple[ModelFile, ModelFile]]:
     """The models by name, if both paths are folders and the first holds several."""
     if not (formats.is_plain_folder(original) and formats.is_plain_folder(optimized)):
         return {}
@@ -40,7 +40,7 @@ def _pairs(original: Path, optimized: Path) -> dict[str, tuple[Source, Source]]:
     return {name: (source, formats.locate(optimized / name)) for name, source in names.items()}
 
 
-def _is_copy(original: Source, optimized: Source) -> bool:
+def _is_copy(original: ModelFile, optimized: ModelFile) -> bool:
     first, second = _files(original), _files(optimized)
     if first.keys() != second.keys() and original.kind == optimized.kind == "onnx":
         return bool(original.module("io.versions").is_renamed_copy(original.entry, optimized.entry))
@@ -49,7 +49,7 @@ def _is_copy(original: Source, optimized: Source) -> bool:
     )
 
 
-def _files(source: Source) -> dict[str, Path]:
+def _files(source: ModelFile) -> dict[str, Path]:
     if source.kind == "savedmodel":
         files = {str(file.relative_to(source.path)): file for file in walk(source.path)}
     else:

@@ -10,12 +10,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
+from annc_opt.errors import ModelError
+from annc_opt.findings import Saved
 from annc_opt.formats.folders import contents_of
 from annc_opt.ir.model import Model
 from annc_opt.output import manifest
 from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
 from annc_opt.output.versions import DraftFiles
-from annc_opt.products import ModelError, Saved
 from annc_opt.progress import Observer
 
 Kind = Literal["onnx", "graphdef", "savedmodel"]
@@ -38,7 +39,7 @@ _NEEDS_EXPORT = {
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelFile:
     """A model on disk."""
 
     kind: Kind
@@ -46,7 +47,7 @@ class Source:
     label: str | None = None  # for messages, where the path would mean nothing to the user
 
     @classmethod
-    def of(cls, entry: Path) -> Source:
+    def of(cls, entry: Path) -> ModelFile:
         """The model that starts at this file, whose name is known to be a model's."""
         is_saved_model = entry.name in SAVED_MODEL_FILES
         return cls("savedmodel" if is_saved_model else KINDS[entry.suffix.lower()], entry)
@@ -68,10 +69,10 @@ class Source:
     def package(self) -> str:
         return f"{__name__}.{'onnx' if self.kind == 'onnx' else 'tensorflow'}"
 
-    def absolute(self) -> Source:
-        return Source(self.kind, self.entry.absolute(), self.name)
+    def absolute(self) -> ModelFile:
+        return ModelFile(self.kind, self.entry.absolute(), self.name)
 
-    def require_same_host(self, other: Source) -> None:
+    def require_same_host(self, other: ModelFile) -> None:
         if self.host != other.host:
             raise ModelError(f"{other.name}: runs in {other.host}, but {self.name} in {self.host}")
 
@@ -89,10 +90,10 @@ class Source:
         entry: Path,
         observer: Observer,
         placement: Placement = DEFAULT_PLACEMENT,
-    ) -> tuple[Source, Saved]:
+    ) -> tuple[ModelFile, Saved]:
         """Save what was loaded from here as the new file `entry`, and those that go with it."""
         observer.step("Writing the model")
-        copy = Source(self.kind, entry, f"{self.name}, once optimized")
+        copy = ModelFile(self.kind, entry, f"{self.name}, once optimized")
         copy.path.parent.mkdir(parents=True, exist_ok=True)
         return copy, model.save(copy.path, observer.advance, placement)
 
@@ -124,18 +125,18 @@ class Source:
         return importlib.import_module(".".join((self.package, *part)))
 
 
-def locate(path: Path) -> Source:
+def locate(path: Path) -> ModelFile:
     """The model at a path that -I or -O would take. Imports no framework."""
     entry = _entry_in(path) if path.is_dir() else path
     require_content(entry)
     suffix = entry.suffix.lower()
     if suffix in KINDS:
-        return Source.of(entry)
+        return ModelFile.of(entry)
     cause = _NEEDS_EXPORT.get(suffix, "not a SavedModel, a GraphDef (.pb, .pbtxt) or an .onnx file")
     raise ModelError(f"{entry}: {cause}")
 
 
-def locate_pair(original: Path, optimized: Path) -> tuple[Source, Source]:
+def locate_pair(original: Path, optimized: Path) -> tuple[ModelFile, ModelFile]:
     """Two models to compare. In a folder that several share, the second is the first's namesake."""
     source = locate(original)
     namesake = optimized / source.entry.name
@@ -162,28 +163,28 @@ def is_plain_folder(path: Path) -> bool:
     return path.is_dir() and not any((path / name).is_file() for name in SAVED_MODEL_FILES)
 
 
-def models_in(folder: Path) -> list[Source]:
+def models_in(folder: Path) -> list[ModelFile]:
     """The models in a folder, at any depth."""
     return models_among(folder, contents_of(folder))
 
 
-def models_among(folder: Path, contents: Iterable[Path]) -> list[Source]:
+def models_among(folder: Path, contents: Iterable[Path]) -> list[ModelFile]:
     """The models among a folder's contents. There is at least one."""
-    sources: list[Source] = []
+    sources: list[ModelFile] = []
     for path in contents:
         if sources and path.is_relative_to(sources[-1].path):
             continue  # a part of a SavedModel
         if path.is_dir():
             entries = [path / name for name in SAVED_MODEL_FILES if (path / name).is_file()]
-            sources += [Source("savedmodel", entry) for entry in entries[:1]]
+            sources += [ModelFile("savedmodel", entry) for entry in entries[:1]]
         elif kind := KINDS.get(path.suffix.lower()):
-            sources.append(Source(kind, path))
+            sources.append(ModelFile(kind, path))
     if not sources:
         raise ModelError(f"{folder}: no saved_model.pb, GraphDef or .onnx file in this folder")
     return [source for source in sources if not _is_other_protobuf(source)] or sources
 
 
-def _is_other_protobuf(source: Source) -> bool:
+def _is_other_protobuf(source: ModelFile) -> bool:
     """Settings and test data have a GraphDef's suffixes too, as Triton's config.pbtxt does."""
     if source.kind != "graphdef":
         return False

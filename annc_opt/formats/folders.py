@@ -6,9 +6,9 @@ import os.path
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from annc_opt.errors import ModelError
 from annc_opt.output import manifest
 from annc_opt.output.manifest import REPORT_NAME, Manifest
-from annc_opt.products import ModelError
 
 
 def walk(folder: Path, skips: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:

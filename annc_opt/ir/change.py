@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from annc_opt.findings import Fusion, Product, Stored
 from annc_opt.ir.constant import Constant, Source, type_name
 from annc_opt.ir.graph import Node, Value
 from annc_opt.ir.recipe import Call, Packed, Replacement, Term, operands_of
 from annc_opt.ir.walks import ordered, reached
-from annc_opt.products import Fusion, Product, Stored
 from kpgemm._format import VERSION, Format
 
 Weight = tuple[Constant, Format]

@@ -7,9 +7,9 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from annc_opt.findings import Skip
 from annc_opt.ir.constant import Constant, Source
 from annc_opt.ir.ops import Meaning
-from annc_opt.products import Skip
 
 Sizes = tuple[int | None, ...]
 M = TypeVar("M", bound=Meaning)

@@ -7,10 +7,11 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
+from annc_opt.findings import Saved, Stored
 from annc_opt.ir.change import Change
 from annc_opt.ir.graph import View
 from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
-from annc_opt.products import Progress, Saved, Stored
+from annc_opt.progress import Progress
 
 
 class Model(Protocol):

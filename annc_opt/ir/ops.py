@@ -24,7 +24,7 @@ ANY_RANK = range(1, 64)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False)
-class _Record:
+class _WithAttributes:
     """Makes a dataclass of each subclass that has attributes."""
 
     def __init_subclass__(cls) -> None:
@@ -39,7 +39,7 @@ class _Operands:
     obstacle: str | None = field(default=None, kw_only=True)
 
 
-class Meaning(_Operands, _Record):
+class Meaning(_Operands, _WithAttributes):
     """The base of all ops."""
 
 

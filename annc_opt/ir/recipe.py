@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from annc_opt.findings import Finding, Fusion, Product
 from annc_opt.ir.constant import Constant
 from annc_opt.ir.graph import Node, Value
 from annc_opt.ir.ops import ANY_RANK
-from annc_opt.products import Finding, Fusion, Product
 from kpgemm._ops.algebra import StockKind
 
 

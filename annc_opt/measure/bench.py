@@ -11,7 +11,7 @@ from annc_opt import passes
 from annc_opt.check import inputs
 from annc_opt.check.host import ROUTED, STOCK, TRACED, LimitError, RemoteSession, started
 from annc_opt.check.inputs import decoder
-from annc_opt.formats import Source
+from annc_opt.formats import ModelFile
 from annc_opt.measure.sample import Sample, SampleOptions, samples
 from annc_opt.progress import Observer
 from annc_opt.report import Report
@@ -32,7 +32,9 @@ class BenchOptions:
     min_speedup: float | None = None
 
 
-def bench(original: Source, optimized: Source, options: BenchOptions, observer: Observer) -> Report:
+def bench(
+    original: ModelFile, optimized: ModelFile, options: BenchOptions, observer: Observer
+) -> Report:
     original.require_same_host(optimized)
     observer.step("Checking that KPGEMM runs")
     requests, kpgemm_calls, warnings = _prepare(optimized, options)
@@ -71,7 +73,7 @@ def bench(original: Source, optimized: Source, options: BenchOptions, observer: 
     }
 
 
-def _prepare(optimized: Source, options: BenchOptions) -> tuple[list[Sample], int, list[str]]:
+def _prepare(optimized: ModelFile, options: BenchOptions) -> tuple[list[Sample], int, list[str]]:
     """The requests, KPGEMM's calls for one, and warnings. Tracing is slow, so it has a process."""
     usual: Sequence[int | None] = (None,) if options.sampling.inputs else DEFAULT_BATCHES
     found, warnings = list[Sample](), list[str]()

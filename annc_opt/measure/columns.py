@@ -10,9 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from annc_opt.findings import Tagged
 from annc_opt.measure.roofline import Roof
-from annc_opt.products import Step, Tagged
 from annc_opt.report import Report
+from annc_opt.sessions import NodeProfile
 from kpgemm import _runtime
 from kpgemm._format import Format
 from kpgemm._ops.conv import Conv
@@ -24,7 +25,7 @@ _KEYS = (
 )
 
 
-def by_layer(steps: Iterable[Step], tagged: Sequence[Tagged]) -> Iterator[Step]:
+def by_layer(steps: Iterable[NodeProfile], tagged: Sequence[Tagged]) -> Iterator[NodeProfile]:
     """Split each chain's step among its layers, which share the time as they do the arithmetic."""
     chains = defaultdict(list)
     for layer in tagged:
@@ -51,7 +52,7 @@ def by_layer(steps: Iterable[Step], tagged: Sequence[Tagged]) -> Iterator[Step]:
             )
 
 
-def of_product(step: Step | None, stored: Format | None, roof: Roof) -> Report:
+def of_product(step: NodeProfile | None, stored: Format | None, roof: Roof) -> Report:
     """Give every key, with None where it is not known. `stored` is None if the op is not ours."""
     cost: Report = dict.fromkeys(_KEYS) | {"calls": step.calls if step else 0}
     k, n = (stored.k, stored.n) if stored else (step.depth, step.columns) if step else (0, 0)
@@ -75,7 +76,7 @@ def of_product(step: Step | None, stored: Format | None, roof: Roof) -> Report:
 
 
 def of_convolution(
-    op: Conv, step: Step, is_channels_first: bool, buffer_bytes: int, roof: Roof
+    op: Conv, step: NodeProfile, is_channels_first: bool, buffer_bytes: int, roof: Roof
 ) -> Report:
     """Give the keys that differ from a product's: none if the step's shapes do not fit this op.
 

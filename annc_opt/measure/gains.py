@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from annc_opt import cost, plan
+from annc_opt.findings import Product
 from annc_opt.measure.roofline import Machine
-from annc_opt.products import Product, Step
 from annc_opt.report import Report
+from annc_opt.sessions import NodeProfile
 from kpgemm._format import PRECISIONS, Format
 from kpgemm._ops.conv import Conv
 
@@ -17,7 +18,11 @@ _AROUND_ATTENTION = ("Softmax", "Transpose")
 
 
 def left_outside_products(
-    seconds: float, share: float, steps: Sequence[Step], attention: Collection[str], peak: float
+    seconds: float,
+    share: float,
+    steps: Sequence[NodeProfile],
+    attention: Collection[str],
+    peak: float,
 ) -> float:
     """The seconds of a call that stay outside our products, once a transformer's ops are fused.
 

@@ -10,13 +10,15 @@ from dataclasses import asdict, dataclass
 from annc_opt import passes, plan, report
 from annc_opt.check import inputs
 from annc_opt.check.host import ROUTED, started
-from annc_opt.formats import Source
+from annc_opt.errors import ModelError
+from annc_opt.findings import Finding, Fusion, Product, Tagged
+from annc_opt.formats import ModelFile
 from annc_opt.measure import columns, gains, roofline
 from annc_opt.measure.roofline import Device, Roof, Workload
 from annc_opt.measure.sample import Sample, SampleOptions, sample
-from annc_opt.products import Finding, Fusion, ModelError, Product, Step, Tagged
 from annc_opt.progress import Observer
 from annc_opt.report import Report
+from annc_opt.sessions import NodeProfile
 from kpgemm._format import Format
 from kpgemm._ops.conv import Conv
 
@@ -35,13 +37,13 @@ class InspectOptions:
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Profiled:
     request: Sample
-    steps: list[Step]
+    steps: list[NodeProfile]
     seconds: float
 
 
-def inspect(source: Source, options: InspectOptions, observer: Observer) -> Report:
+def inspect(source: ModelFile, options: InspectOptions, observer: Observer) -> Report:
     observer.step("Reading the model")
     findings, attention = _findings(source)
     packable = [finding for finding in findings if isinstance(finding, Product)]
@@ -115,7 +117,7 @@ def inspect(source: Source, options: InspectOptions, observer: Observer) -> Repo
     }
 
 
-def _findings(source: Source) -> tuple[list[Finding], set[str]]:
+def _findings(source: ModelFile) -> tuple[list[Finding], set[str]]:
     """Find what could be packed, and name the products that are part of a spelled-out attention."""
     model = source.load()
     fusions = passes.match(model, ["fuse_transformer"]).findings
@@ -124,14 +126,14 @@ def _findings(source: Source) -> tuple[list[Finding], set[str]]:
     return passes.match(model, passes.PACKING).findings, attention
 
 
-def _attention_flops(steps: Iterable[Step], products: Collection[str]) -> int:
+def _attention_flops(steps: Iterable[NodeProfile], products: Collection[str]) -> int:
     return sum(
         step.flops if step.product in products else 2 * step.outputs * step.attention_depth
         for step in steps
     )
 
 
-def _observe(source: Source, options: InspectOptions, widths: Sequence[int]) -> _Run:
+def _observe(source: ModelFile, options: InspectOptions, widths: Sequence[int]) -> _Profiled:
     """Shapes, branches and loop counts depend on the data, so we watch a real run."""
     with started(source, ROUTED) as host:
         session = host.open(source, threads=1)
@@ -139,14 +141,14 @@ def _observe(source: Source, options: InspectOptions, widths: Sequence[int]) -> 
         seconds = session.typical_time(request.signature, request.inputs, _TIMING_SECONDS)
         session.close()
         steps = host.profile(source, request.signature, request.inputs)
-    return _Run(request, steps, seconds)
+    return _Profiled(request, steps, seconds)
 
 
-def _assumed_step(name: str, stored: Format, batch: int) -> Step:
-    return Step("", name, calls=1, outputs=batch * math.prod(stored.stack) * stored.n)
+def _assumed_step(name: str, stored: Format, batch: int) -> NodeProfile:
+    return NodeProfile("", name, calls=1, outputs=batch * math.prod(stored.stack) * stored.n)
 
 
-def _other_work(steps: Sequence[Step]) -> list[Report]:
+def _other_work(steps: Sequence[NodeProfile]) -> list[Report]:
     flops: Counter[str] = Counter()
     for step in steps:
         flops[step.op] += step.flops
@@ -154,7 +156,10 @@ def _other_work(steps: Sequence[Step]) -> list[Report]:
 
 
 def _outlook(
-    rows: Sequence[Report], ours: Mapping[str, Step], others: Sequence[Step], run: _Run | None
+    rows: Sequence[Report],
+    ours: Mapping[str, NodeProfile],
+    others: Sequence[NodeProfile],
+    run: _Profiled | None,
 ) -> Report:
     """Amdahl's law, with the products' measured time falling to their roofline."""
     our_flops = sum(row["flops"] or 0 for row in rows)
@@ -171,7 +176,7 @@ def _outlook(
     return {"our_flops": our_flops, **dict(zip(keys, values, strict=True))}
 
 
-def _time_share(ours: Iterable[Step], run: _Run) -> float:
+def _time_share(ours: Iterable[NodeProfile], run: _Profiled) -> float:
     if any(step.is_stand_in for step in run.steps):
         return sum(step.seconds for step in ours) / sum(step.seconds for step in run.steps)
     # What the host and its profiler spend on the cheapest op, they spend on every op.
@@ -182,9 +187,9 @@ def _time_share(ours: Iterable[Step], run: _Run) -> float:
 def _offload(
     device: Device | None,
     rows: Sequence[Report],
-    others: Sequence[Step],
+    others: Sequence[NodeProfile],
     weight_bytes: int,
-    run: _Run | None,
+    run: _Profiled | None,
     cpu: Roof,
 ) -> Report | None:
     if device is None or run is None:

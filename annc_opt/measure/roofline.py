@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from annc_opt.products import ModelError
+from annc_opt.errors import ModelError
 from kpgemm import _runtime
 
 LEVELS = ("L1", "L2", "L3", "memory")

@@ -10,8 +10,9 @@ from annc_opt.check import inputs
 from annc_opt.check.host import HostError, LimitError, RemoteSession
 from annc_opt.check.inputs import Sizes, cache, decoder
 from annc_opt.check.requests import from_given
+from annc_opt.errors import ModelError
 from annc_opt.options import OptionError
-from annc_opt.products import Arrays, ModelError
+from annc_opt.sessions import Arrays
 
 DEFAULT_LENGTH = 16
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from annc_opt.formats import KINDS, SAVED_MODEL_FILES, Source
+from annc_opt.errors import ModelError
+from annc_opt.formats import KINDS, SAVED_MODEL_FILES, ModelFile
 from annc_opt.options import OptionError
 from annc_opt.output import manifest, switching
 from annc_opt.output.guard import Guard, real_path
 from annc_opt.output.manifest import REPORT_NAME, ROOM_SUFFIX, Manifest
-from annc_opt.products import ModelError
 
 _OVER_THE_INPUT = "the output would overwrite the input's folder; choose another -O"
 
@@ -125,7 +125,7 @@ class Occupants:
         return (is_our_name or name.startswith(".")) and bool(shared) and is_covered
 
 
-def for_model(output: Path, source: Source, inputs: Sequence[Path], force: bool) -> Destination:
+def for_model(output: Path, source: ModelFile, inputs: Sequence[Path], force: bool) -> Destination:
     """Apply the rules for OUT, and refuse a place that we may not write."""
     folder, entry, report = output, source.entry.name, REPORT_NAME
     if source.kind == "savedmodel" and output.name in SAVED_MODEL_FILES:
@@ -140,7 +140,7 @@ def for_model(output: Path, source: Source, inputs: Sequence[Path], force: bool)
 
 
 def for_folder(
-    output: Path, input: Path, sources: Sequence[Source], inputs: Sequence[Path], force: bool
+    output: Path, input: Path, sources: Sequence[ModelFile], inputs: Sequence[Path], force: bool
 ) -> Destination:
     """As `for_model`, for an output that mirrors the folder `input`."""
     models = tuple(source.entry.relative_to(input).as_posix() for source in sources)
@@ -161,7 +161,7 @@ def holds_files(folder: Path) -> bool:
     )
 
 
-def _vetted(destination: Destination, sources: Iterable[Source]) -> Destination:
+def _vetted(destination: Destination, sources: Iterable[ModelFile]) -> Destination:
     folder = destination.folder
     if os.path.lexists(folder) and not folder.is_dir():
         raise ModelError(f"{folder}: a file is in the way of the output folder")

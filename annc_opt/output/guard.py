@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from annc_opt.formats import KINDS, SAVED_MODEL_FILES, SAVED_MODEL_FOLDERS, Source
+from annc_opt.errors import ModelError
+from annc_opt.formats import KINDS, SAVED_MODEL_FILES, SAVED_MODEL_FOLDERS, ModelFile
 from annc_opt.output import manifest
-from annc_opt.products import ModelError
 
 _SAVED_MODEL_PARTS = (*SAVED_MODEL_FOLDERS, "fingerprint.pb")
 
@@ -89,7 +89,7 @@ def real_path(path: Path) -> Path:
 
 def _parts_of(model: Path) -> Iterable[Path]:
     if model.name not in SAVED_MODEL_FILES:
-        return Source.of(model).data_files().values()
+        return ModelFile.of(model).data_files().values()
     parts = [model.with_name(name) for name in _SAVED_MODEL_PARTS]
     return [*parts, *(file for part in parts for file in part.rglob("*"))]
 

@@ -13,14 +13,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from annc_opt.formats import SAVED_MODEL_FILES, SAVED_MODEL_FOLDERS, Source
+from annc_opt.errors import ModelError
+from annc_opt.formats import SAVED_MODEL_FILES, SAVED_MODEL_FOLDERS, ModelFile
 from annc_opt.output import manifest, switching
 from annc_opt.output.destination import Destination, Occupants
 from annc_opt.output.manifest import REPORT_NAME, FileEntry
 from annc_opt.output.placement import is_content_name
 from annc_opt.output.switching import flush, with_parent
 from annc_opt.output.versions import DraftFiles
-from annc_opt.products import ModelError
 from annc_opt.report import Report, json_text
 
 
@@ -58,7 +58,7 @@ class Draft:
             occupants = Occupants(destination)
             drafted.is_replacement = occupants.has_earlier_version
             for name in models:
-                Source.of(self.folder / name).tie_to_its_data(drafted)
+                ModelFile.of(self.folder / name).tie_to_its_data(drafted)
             for file, moved in drafted.moved.items():
                 if file.name == data_file:
                     report.setdefault("warnings", []).append(

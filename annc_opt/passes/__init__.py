@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
+from annc_opt.findings import Finding, Product, Tagged
 from annc_opt.ir import Replacement, View
 from annc_opt.ir.model import Model
 from annc_opt.passes import arithmetic, conv, matmul, transformer
 from annc_opt.passes.context import Context
 from annc_opt.passes.matches import Matches
-from annc_opt.products import Finding, Product, Tagged
 
 Pass = Callable[[View, Context], Iterable[Replacement | Finding]]
 

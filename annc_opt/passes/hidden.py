@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from annc_opt.findings import Skip
 from annc_opt.ir import Node, ops
-from annc_opt.products import Skip
 
 KIND = "hidden"
 _SMALLEST_WEIGHT = 256  # values; smaller tables are more likely an op's settings

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from annc_opt.findings import Finding, Fusion, Product, Skip, Tagged
 from annc_opt.ir import Node, Replacement, View, ops
 from annc_opt.ir.change import Change, Plan
 from annc_opt.passes import hidden
 from annc_opt.passes.context import Context
-from annc_opt.products import Finding, Fusion, Product, Skip, Tagged
 from kpgemm._ops.chain import Chain
 
 

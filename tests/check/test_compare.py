@@ -4,7 +4,8 @@ import pytest
 from annc_opt.check import inputs
 from annc_opt.check.compare import difference
 from annc_opt.check.limits import Limit, limit_for
-from annc_opt.products import ModelError, TensorSpec
+from annc_opt.errors import ModelError
+from annc_opt.sessions import TensorSpec
 
 NAN, INF = np.nan, np.inf
 

@@ -11,7 +11,7 @@ from annc_opt import CheckError, ModelError, optimize
 from annc_opt.check import inputs
 from annc_opt.check.inputs import Sizes, cache, decoder
 from annc_opt.check.messages import one_line
-from annc_opt.products import TensorSpec
+from annc_opt.sessions import TensorSpec
 
 INT64 = TensorProto.INT64
 

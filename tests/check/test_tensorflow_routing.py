@@ -5,7 +5,7 @@ from tool.models import weight
 
 from annc_opt import optimize
 from annc_opt.check.routing import not_run
-from annc_opt.products import Tagged
+from annc_opt.findings import Tagged
 from annc_opt.trace import parse_trace
 from kpgemm._format import Format
 from kpgemm._ops.matmul import Op

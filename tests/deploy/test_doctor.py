@@ -10,7 +10,7 @@ from support import annc_opt_command
 
 from annc_opt import doctor
 from annc_opt.cli import COMMANDS
-from annc_opt.doctor.trial import Trial, try_host
+from annc_opt.doctor.trial import Reach, try_host
 from kpgemm import _runtime
 from kpgemm._format import PRECISIONS
 
@@ -41,7 +41,7 @@ def report_and_status():
 
 @pytest.mark.parametrize(
     ("trial", "fix"),
-    [(Trial(False), "kpgemm.onnxruntime.register"), (Trial(False, "it crashed"), "it crashed")],
+    [(Reach(False), "kpgemm.onnxruntime.register"), (Reach(False, "it crashed"), "it crashed")],
 )
 def test_host_that_misses_kpgemm_fails_with_a_fix(monkeypatch, trial, fix):
     monkeypatch.setattr(doctor, "try_host", lambda _: trial)
@@ -58,7 +58,7 @@ def test_absent_host_is_no_fault(monkeypatch):
 
 
 def test_two_builds_of_onnxruntime_are_named(monkeypatch, tmp_path):
-    monkeypatch.setattr(doctor, "try_host", lambda _: Trial(True))
+    monkeypatch.setattr(doctor, "try_host", lambda _: Reach(True))
     assert report_and_status()[0]["warnings"] == []
     (record := tmp_path / "onnxruntime_gpu-1.22.0.dist-info").mkdir()
     (record / "METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.22.0\n")

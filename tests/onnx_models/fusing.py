@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx_models.harness import assert_close, is_valid, run_stock
 
-from annc_opt.products import Fusion, Skip
+from annc_opt.findings import Fusion, Skip
 
 BOTH = ("fuse_transformer", "layout_matmul")
 

@@ -16,9 +16,9 @@ import onnxruntime
 from onnx import numpy_helper
 from support import ROUTED, parse_trace, pipeline
 
+from annc_opt.findings import Product, Skip
 from annc_opt.formats.onnx import load
 from annc_opt.formats.onnx.io import overrides
-from annc_opt.products import Product, Skip
 
 BATCHES = (1, 5)
 

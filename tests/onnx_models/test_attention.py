@@ -10,7 +10,7 @@ from onnx_models.harness import assert_close, run_stock, unguarded
 from onnx_models.random_attention import FLAWS, Graph, RandomAttention
 from support import minilm
 
-from annc_opt.products import Skip
+from annc_opt.findings import Skip
 
 SEEDS = range(int(os.environ.get("ATTENTION_SEEDS", 40)))
 SIZES = [{"B": 2, "L": 5}, {"B": 3, "L": 3}, {"B": 1, "L": 1}]

@@ -12,8 +12,8 @@ from onnx_models.harness import build, dense, function, integers, normal
 from support import python, tree
 
 from annc_opt import passes
+from annc_opt.errors import ModelError
 from annc_opt.formats.onnx import load
-from annc_opt.products import ModelError
 
 EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
 

@@ -15,8 +15,8 @@ from support import ROUTED, parse_trace, python
 
 import annc_opt
 import kpgemm.onnxruntime
+from annc_opt.errors import ModelError
 from annc_opt.formats.onnx.legacy.named_types import named_type
-from annc_opt.products import ModelError
 from kpgemm import _ops
 from kpgemm._format import ACTIVATIONS, Format
 from kpgemm._ops.matmul import Op

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from annc_opt.trace import Call, parse_trace
+from annc_opt.trace import TracedCall, parse_trace
 
-__all__ = ["ROUTED", "Call", "annc_opt_command", "minilm", "parse_trace", "python", "tree"]
+__all__ = ["ROUTED", "TracedCall", "annc_opt_command", "minilm", "parse_trace", "python", "tree"]
 
 ROUTED = {"ANNC_FLAGS": "--layout-matmul", "KPGEMM_VERBOSE": "1"}
 

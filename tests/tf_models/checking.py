@@ -16,8 +16,8 @@ from tensorflow.python.saved_model import loader_impl
 from tf_models import serving
 
 from annc_opt import passes
+from annc_opt.findings import Product, Skip, Tagged
 from annc_opt.formats.tensorflow import load
-from annc_opt.products import Product, Skip, Tagged
 
 
 class Worker:

@@ -11,7 +11,7 @@ from tf_models import serving
 from tf_models.building import random
 from tf_models.checking import assert_same, optimize, unpack
 
-from annc_opt.products import Fusion, Skip
+from annc_opt.findings import Fusion, Skip
 
 pytestmark = pytest.mark.skipif(keras.__version__ < "3", reason="needs Keras 3")
 

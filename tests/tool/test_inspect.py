@@ -9,7 +9,7 @@ from tool.models import chain, node, save_graph, value, weight
 
 from annc_opt import optimize
 from annc_opt.measure import gains
-from annc_opt.products import Step
+from annc_opt.sessions import NodeProfile
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -42,7 +42,10 @@ def test_smaller_weights_are_predicted_to_gain_on_one_row(cli, tmp_path):
 
 
 def test_fused_attention_takes_its_host_ops_out_of_the_time():
-    steps = [Step("MatMul", "scores", 1, 0.3, 700, depth=50), Step("Softmax", None, 1, 0.2)]
+    steps = [
+        NodeProfile("MatMul", "scores", 1, 0.3, 700, depth=50),
+        NodeProfile("Softmax", None, 1, 0.2),
+    ]
     rest = gains.left_outside_products(1.0, 0.4, steps, {"scores"}, peak=1e6)
     assert rest == pytest.approx(0.1 + (0.6 - 0.5) / 2)
 

@@ -129,7 +129,7 @@ def test_a_full_disk_leaves_the_old_output(versions, served, monkeypatch, name):
 @pytest.fixture
 def publish(tmp_path):
     """Publishes files as a SavedModel made from the folder `saved`."""
-    source = formats.Source("savedmodel", tmp_path / "saved" / "saved_model.pb")
+    source = formats.ModelFile("savedmodel", tmp_path / "saved" / "saved_model.pb")
     source.path.mkdir()
     source.entry.write_bytes(b"input")
 

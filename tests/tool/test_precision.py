@@ -8,9 +8,9 @@ from tool.models import chain, node, save_graph, value, weight
 
 from annc_opt import ModelError, formats, optimize, passes, plan
 from annc_opt.check.auto import Group, Search
+from annc_opt.findings import Fusion, Product
 from annc_opt.ir import Call
 from annc_opt.ir.change import Change
-from annc_opt.products import Fusion, Product
 from kpgemm._format import PRECISIONS, Format
 
 

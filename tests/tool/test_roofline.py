@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from annc_opt.cli.units import si
-from annc_opt.formats.steps import einsum_depth
+from annc_opt.formats.profiles import einsum_depth
 from annc_opt.measure import roofline
 from annc_opt.measure.roofline import Device, Roof, Workload, amdahl
 from kpgemm import _runtime

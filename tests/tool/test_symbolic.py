@@ -10,7 +10,7 @@ from annc_opt.ir.symbolic import sizes
 from annc_opt.ir.symbolic.equations import Equations
 from annc_opt.ir.symbolic.strides import Strided
 
-A, B, C, D = (sizes.of(sizes.Unknown(key)) for key in range(4))
+A, B, C, D = (sizes.of(sizes.FreeSize(key)) for key in range(4))
 
 
 def test_formulas_have_one_form():

@@ -17,7 +17,7 @@ from annc_opt.check.inputs import decoder
 from annc_opt.check.inputs.shapes import Sizes
 from annc_opt.check.inputs.specs import Specs, dynamic_axes
 from annc_opt.check.inputs.values import guesses
-from annc_opt.products import Arrays
+from annc_opt.sessions import Arrays
 
 # Runs the model, and gives None if it refuses the inputs.
 Run = Callable[[Arrays], Arrays | None]

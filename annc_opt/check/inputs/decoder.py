@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from annc_opt.check.inputs.specs import Shapes, Specs, dynamic_axes
-from annc_opt.products import Arrays, TensorSpec
+from annc_opt.sessions import Arrays, TensorSpec
 
 POSITIONS = re.compile(r"pos(ition)?_ids|cache_position", re.I)
 MASK = re.compile(r"mask", re.I)

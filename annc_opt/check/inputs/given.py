@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from annc_opt.check.inputs.specs import MAX_VALUES, Specs, count_values
 from annc_opt.check.messages import one_line
+from annc_opt.errors import ModelError
 from annc_opt.formats import require_content
-from annc_opt.products import Arrays, ModelError, TensorSpec
+from annc_opt.sessions import Arrays, TensorSpec
 
 _HOW_TO_WRITE = "write one with numpy.savez(file, name=array)"
 

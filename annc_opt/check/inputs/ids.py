@@ -19,7 +19,7 @@ from annc_opt.check.host import LimitError
 from annc_opt.check.inputs.specs import Specs
 from annc_opt.check.inputs.values import has_known_role
 from annc_opt.ir import Sizes, View
-from annc_opt.products import Arrays
+from annc_opt.sessions import Arrays
 
 # The columns of a narrow input may each have a table of their own.
 _MAX_COLUMNS = 256
@@ -89,14 +89,14 @@ def find_ranges(
         if may_be_ids and array.ndim and array.size and not has_known_role(name):
             declared = spec.shape or ()
             columns = declared[-1] if len(declared) > 1 and isinstance(declared[-1], int) else 1
-            probe = _Probe(feed, name, table_sizes, accepts)
+            probe = _IdSearch(feed, name, table_sizes, accepts)
             with suppress(LimitError):  # the input is a size too, so it must stay small
                 bounds[name] = np.array(probe.bounds(columns if columns <= _MAX_COLUMNS else 1))
     return IdRanges(table_sizes, bounds)
 
 
 @dataclass(frozen=True)
-class _Probe:
+class _IdSearch:
     feed: Arrays
     name: str
     table_sizes: Sequence[int]

@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 
 from annc_opt.check.inputs.specs import Shape, dynamic_axes
-from annc_opt.products import TensorSpec
+from annc_opt.sessions import TensorSpec
 
 # Models with learned positions take one size only.
 _USUAL_IMAGES = tuple((side, side) for side in (224, 256, 384, 512, 640))

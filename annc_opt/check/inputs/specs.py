@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from annc_opt.products import TensorSpec
+from annc_opt.sessions import TensorSpec
 
 Specs = Mapping[str, TensorSpec]
 Shape = tuple[int, ...]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from annc_opt.check.inputs import decoder
 from annc_opt.check.inputs.shapes import Sizes, candidates
 from annc_opt.check.inputs.specs import Shape, Specs
-from annc_opt.products import Arrays, TensorSpec
+from annc_opt.sessions import Arrays, TensorSpec
 
 # A random value for one of these could ask for hours of speech, or for none.
 _FACTOR = re.compile(r"(?<!gr[ae]y)(?<!gr[ae]y_)scale(?!d)|speed|temperature|(?<!s)pace", re.I)

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from annc_opt.errors import ModelError
+from annc_opt.findings import Saved, Skip, Stored
 from annc_opt.formats.onnx.analysis import constants
 from annc_opt.formats.onnx.analysis.index import Index
 from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING, meaning_of, products, quantizing
@@ -20,7 +22,7 @@ from annc_opt.formats.onnx.ops import form
 from annc_opt.ir import View, ops
 from annc_opt.ir.change import Change
 from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
-from annc_opt.products import ModelError, Progress, Saved, Skip, Stored
+from annc_opt.progress import Progress
 
 _FIRST_ERF_OPSET = 9
 

@@ -11,6 +11,8 @@ from typing import cast
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from annc_opt.errors import ModelError
+from annc_opt.findings import Saved, Stored
 from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.formats.folders import walk
 from annc_opt.formats.tensorflow.analysis.graph import GraphError
@@ -27,7 +29,7 @@ from annc_opt.ir import View, ops
 from annc_opt.ir.change import Change
 from annc_opt.ir.model import Model
 from annc_opt.output.placement import DEFAULT_PLACEMENT, Placement
-from annc_opt.products import ModelError, Progress, Saved, Stored
+from annc_opt.progress import Progress
 
 # They describe the old graph. From the last, Keras 2 would rebuild layers around new weights.
 _OUTDATED = (*SAVED_MODEL_FILES, model_files.FINGERPRINT, "keras_metadata.pb")

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 
 from annc_opt.ir.symbolic import sizes
-from annc_opt.ir.symbolic.sizes import Atom, Broadcast, Formula, Least, Size, Sum, Unknown
+from annc_opt.ir.symbolic.sizes import Atom, Broadcast, Formula, FreeSize, Least, Size, Sum
 
 _MAX_COMPLEXITY = 200
 _MAX_IDENTITIES = 16
@@ -86,7 +86,7 @@ class Equations:
     def _value_of(self, atom: Atom, depth: int) -> Size:
         if atom in self._solved:
             return self._substituted(self._solved[atom], depth)
-        if isinstance(atom, Unknown):
+        if isinstance(atom, FreeSize):
             return sizes.of(atom)
         parts = [self._substituted(part, depth) for part in atom.parts]
         if isinstance(atom, Broadcast):

@@ -92,7 +92,7 @@ class Inference:
         number = self._numbers.setdefault(value, len(self._numbers))
 
         def unknown(*key: int) -> Size:
-            return sizes.of(sizes.Unknown((number, *key)))
+            return sizes.of(sizes.FreeSize((number, *key)))
 
         whole = tuple(
             size if size is not None and _is_simple(size) else unknown(axis)

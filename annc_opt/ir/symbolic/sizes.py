@@ -16,7 +16,7 @@ from typing import TypeAlias
 
 
 @dataclass(frozen=True)
-class Unknown:
+class FreeSize:
     """The length of one axis, about which nothing is known."""
 
     key: Hashable
@@ -39,7 +39,7 @@ class Least:
     parts: frozenset[Size]
 
 
-Atom: TypeAlias = Unknown | Sum | Broadcast | Least
+Atom: TypeAlias = FreeSize | Sum | Broadcast | Least
 Powers: TypeAlias = frozenset[tuple[Atom, int]]
 
 
@@ -73,7 +73,7 @@ class Formula:
     def complexity(self) -> int:
         """Roughly how long it is when written out."""
         return sum(
-            abs(exponent) + sum(map(complexity, () if isinstance(atom, Unknown) else atom.parts))
+            abs(exponent) + sum(map(complexity, () if isinstance(atom, FreeSize) else atom.parts))
             for atom, exponent in self.powers
         )
 
@@ -108,7 +108,7 @@ def atoms(size: Size) -> Iterator[Atom]:
     """Every atom in the size's formula, at any depth."""
     for atom, _ in split(size)[1]:
         yield atom
-        for part in () if isinstance(atom, Unknown) else atom.parts:
+        for part in () if isinstance(atom, FreeSize) else atom.parts:
             yield from atoms(part)
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from annc_opt.findings import Skip
 from annc_opt.ir import Constant, Graph, Node, Replacement, View, ops
 from annc_opt.ir.constant import Source
 from annc_opt.ir.symbolic.inference import Inference
@@ -15,7 +16,6 @@ from annc_opt.passes.conv.convolution import recognize
 from annc_opt.passes.conv.layer import KIND, Layer
 from annc_opt.passes.guesses import Guesses
 from annc_opt.passes.matmul import epilogue
-from annc_opt.products import Skip
 
 
 def find(view: View, context: Context) -> Iterator[Replacement | Skip]:

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 
 from annc_opt.ir import Value, ops
 from annc_opt.ir.symbolic.inference import Inference
-from annc_opt.passes.conv.channels_last.step import Step
+from annc_opt.passes.conv.channels_last.step import RegionOp
 from annc_opt.passes.conv.layer import Layer
 
 _PARTS = range(2, 6)  # that a call has inputs for
 
 
 def parts(
-    step: Step, readers: Sequence[Layer | Step], shapes: Inference
+    step: RegionOp, readers: Sequence[Layer | RegionOp], shapes: Inference
 ) -> tuple[tuple[Value, int], ...]:
     """Each part with its channel count, if the step is a join that no reader needs."""
     (node, *_), joined = step.nodes, step.outputs[0]

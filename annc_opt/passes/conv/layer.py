@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from annc_opt.findings import Product
 from annc_opt.ir import Call, Packed, Term, Value
 from annc_opt.passes.matmul.fused import Fused
-from annc_opt.products import Product
 from kpgemm._format import PRECISIONS, Format
 from kpgemm._ops.conv import Conv
 from kpgemm._ops.window import Window

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from annc_opt import cost
 from annc_opt.ir import Value, ops
 from annc_opt.passes.context import Context
-from annc_opt.passes.conv.channels_last.step import Role, Step
+from annc_opt.passes.conv.channels_last.step import RegionOp, RegionRole
 from annc_opt.passes.conv.layer import Layer
 from annc_opt.passes.conv.regions import Region
 from annc_opt.passes.guesses import Guesses, Image
@@ -35,7 +35,7 @@ def against_region(region: Region, sizes: Guesses, context: Context) -> str | No
     host = cost.passes_over(cost.REORDER * edges) if region.rank == 4 else 0
     ours = cost.passes_over(cost.TRANSPOSE * edges)
     for member in region.members:
-        if isinstance(member, Step):
+        if isinstance(member, RegionOp):
             times = _step_times(member, region, sizes)
         else:
             times = _layer_times(region.placed(member), sizes, context)
@@ -61,8 +61,8 @@ def _verdict(host: float, ours: float, context: Context, subject: str) -> str | 
     return None
 
 
-def _step_times(step: Step, region: Region, sizes: Guesses) -> _Times:
-    if step.role in (Role.EXIT, Role.QUERY):
+def _step_times(step: RegionOp, region: Region, sizes: Guesses) -> _Times:
+    if step.role in (RegionRole.EXIT, RegionRole.QUERY):
         return _Times(0, 0)
     one_pass = cost.passes_over(sum(sizes.image(value, region.rank).size for value in step.outputs))
     # The host leaves its blocked layout and enters it again to broadcast, as in squeeze-and-excite.
@@ -71,7 +71,7 @@ def _step_times(step: Step, region: Region, sizes: Guesses) -> _Times:
     if step.outputs[0] in region.unjoined:
         return _Times(host, 0)
     passes = 2 if step.nodes[0].is_a(ops.BatchNorm) else 1  # a product and a sum
-    slowdown = 1 if step.role is Role.WINDOW else cost.CHANNELS_LAST_STEP
+    slowdown = 1 if step.role is RegionRole.WINDOW else cost.CHANNELS_LAST_STEP
     return _Times(host, one_pass * passes * slowdown)
 
 

@@ -20,10 +20,10 @@ from annc_opt.ir.walks import reached
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv import channels_last, joins
 from annc_opt.passes.conv.channels_last.edges import entering
-from annc_opt.passes.conv.channels_last.step import Role, Step, to_first, transposed
+from annc_opt.passes.conv.channels_last.step import RegionOp, RegionRole, to_first, transposed
 from annc_opt.passes.conv.layer import Layer
 
-Member = Layer | Step
+Member = Layer | RegionOp
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Region:
     @cached_property
     def entries(self) -> dict[Value, Term]:
         """The images from outside that are needed channels-last, and that form of each."""
-        needed = [v for each in self.members if isinstance(each, Step) for v in each.inputs]
+        needed = [v for each in self.members if isinstance(each, RegionOp) for v in each.inputs]
         needed += [e.residual for e in self.layers if e.residual and e.result in self.inner]
         found = {value: entering(value, self.rank) for value in needed if value not in self.inner}
         for layer in self.layers:
@@ -80,7 +80,7 @@ class Region:
         for member in self.members:
             for value in _inputs(member):
                 readers[value].append(member)
-        steps = {e.outputs[0]: e for e in self.members if isinstance(e, Step)}
+        steps = {e.outputs[0]: e for e in self.members if isinstance(e, RegionOp)}
         return {
             value: parts
             for value, step in steps.items()
@@ -99,7 +99,7 @@ class Region:
     def replacement(self) -> Replacement:
         last, results, products = dict(self.entries), dict[Value, Term](), []
         for member in self.members:
-            if isinstance(member, Step):
+            if isinstance(member, RegionOp):
                 terms = member.build(*(last[value] for value in member.inputs))
                 given = last if _images(member) else results
                 given.update(zip(member.outputs, terms, strict=True))
@@ -156,15 +156,17 @@ def _grown(graph: Graph, layers: Sequence[Layer], context: Context) -> list[Memb
 def _useful(members: Sequence[Member]) -> list[Member]:
     """Without the ops that lead to no kernel of ours: the host may as well keep those."""
     makers = _makers(members)
-    roles = [Role.WINDOW if isinstance(each, Layer) else each.role for each in members]
+    roles = [RegionRole.WINDOW if isinstance(each, Layer) else each.role for each in members]
 
     def sources(at: int) -> list[int]:
         return [makers[value] for value in _inputs(members[at]) if value in makers]
 
-    ends = (at for at, role in enumerate(roles) if role in (Role.WINDOW, Role.EXIT))
+    ends = (at for at, role in enumerate(roles) if role in (RegionRole.WINDOW, RegionRole.EXIT))
     kept = set(reached(ends, sources))
     # A shape is asked of whatever is channels-last anyway, and is no reason to keep anything.
-    kept |= {at for at, role in enumerate(roles) if role is Role.QUERY and {*sources(at)} <= kept}
+    kept |= {
+        at for at, role in enumerate(roles) if role is RegionRole.QUERY and {*sources(at)} <= kept
+    }
     return [members[at] for at in sorted(kept)]
 
 
@@ -173,7 +175,7 @@ def _makers(members: Sequence[Member]) -> Mapping[Value, int]:
 
 
 def _inputs(member: Member) -> Sequence[Value]:
-    if isinstance(member, Step):
+    if isinstance(member, RegionOp):
         return member.inputs
     return [member.x, member.residual] if member.residual else [member.x]
 
@@ -182,4 +184,4 @@ def _images(member: Member) -> Sequence[Value]:
     """The results that it can give channels-last."""
     if isinstance(member, Layer):
         return [member.result]
-    return () if member.role in (Role.EXIT, Role.QUERY) else member.outputs
+    return () if member.role in (RegionRole.EXIT, RegionRole.QUERY) else member.outputs

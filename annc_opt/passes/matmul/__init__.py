@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
+from annc_opt.findings import Skip
 from annc_opt.ir import Constant, Replacement, View, ops
 from annc_opt.ir.constant import Source
 from annc_opt.passes.context import Context
 from annc_opt.passes.matmul import chain, epilogue, input_scale
 from annc_opt.passes.matmul.linear import Linear
 from annc_opt.passes.matmul.products import recognize
-from annc_opt.products import Skip
 
 __all__ = ["Linear", "extend", "find", "recognize"]
 

@@ -31,27 +31,27 @@ class _Unlike(Exception):
     """No activation is computed this way."""
 
 
-class _Call(NamedTuple):
+class _Application(NamedTuple):
     function: str
-    argument: _Formula
+    argument: _Polynomial
 
 
 class _Term(NamedTuple):
     """coefficient * x**power * calls"""
 
     power: int
-    calls: tuple[_Call, ...]
+    calls: tuple[_Application, ...]
     coefficient: float
 
 
 @dataclass(frozen=True, order=True)
-class _Formula:
+class _Polynomial:
     terms: tuple[_Term, ...]
 
     @staticmethod
-    def of(*terms: _Term) -> _Formula:
+    def of(*terms: _Term) -> _Polynomial:
         # Terms that cancel, and huge or tiny factors, could behave otherwise in float32.
-        sums: dict[tuple[int, tuple[_Call, ...]], float] = {}
+        sums: dict[tuple[int, tuple[_Application, ...]], float] = {}
         for power, calls, coefficient in terms:
             earlier = sums.get((power, calls), 0.0)
             if earlier * coefficient < 0 or len(calls) > 1 or not 1e-3 < abs(coefficient) < 1e3:
@@ -59,13 +59,13 @@ class _Formula:
             sums[power, calls] = earlier + coefficient
         if len(sums) > MAX_TERMS:
             raise _Unlike
-        return _Formula(tuple(sorted(_Term(*key, total) for key, total in sums.items())))
+        return _Polynomial(tuple(sorted(_Term(*key, total) for key, total in sums.items())))
 
-    def __add__(self, other: _Formula) -> _Formula:
-        return _Formula.of(*self.terms, *other.terms)
+    def __add__(self, other: _Polynomial) -> _Polynomial:
+        return _Polynomial.of(*self.terms, *other.terms)
 
-    def __mul__(self, other: _Formula) -> _Formula:
-        return _Formula.of(
+    def __mul__(self, other: _Polynomial) -> _Polynomial:
+        return _Polynomial.of(
             *(
                 _Term(a.power + b.power, a.calls + b.calls, a.coefficient * b.coefficient)
                 for a in self.terms
@@ -73,7 +73,7 @@ class _Formula:
             )
         )
 
-    def __neg__(self) -> _Formula:
+    def __neg__(self) -> _Polynomial:
         return self * _number(-1)
 
     def number(self) -> float:
@@ -81,7 +81,7 @@ class _Formula:
             raise _Unlike
         return self.terms[0].coefficient
 
-    def resembles(self, other: _Formula, tolerance: float) -> bool:
+    def resembles(self, other: _Polynomial, tolerance: float) -> bool:
         return len(self.terms) == len(other.terms) and all(
             a.power == b.power
             and math.isclose(a.coefficient, b.coefficient, rel_tol=tolerance)
@@ -94,17 +94,17 @@ class _Formula:
         )
 
 
-def _number(value: float) -> _Formula:
-    return _Formula.of(_Term(0, (), value))
+def _number(value: float) -> _Polynomial:
+    return _Polynomial.of(_Term(0, (), value))
 
 
-def _call(function: str, argument: _Formula) -> _Formula:
+def _call(function: str, argument: _Polynomial) -> _Polynomial:
     if function in ("erf", "tanh") and argument.terms[0].coefficient < 0:
         return -_call(function, -argument)
-    return _Formula.of(_Term(0, (_Call(function, argument),), 1))
+    return _Polynomial.of(_Term(0, (_Application(function, argument),), 1))
 
 
-def _gelu(x: _Formula, approximation: str = "none") -> _Formula:
+def _gelu(x: _Polynomial, approximation: str = "none") -> _Polynomial:
     if approximation == "none":
         step = _call("erf", x * _number(math.sqrt(0.5)))
     elif approximation == "tanh":
@@ -114,26 +114,26 @@ def _gelu(x: _Formula, approximation: str = "none") -> _Formula:
     return x * _number(0.5) * (_number(1) + step)
 
 
-def _swish(x: _Formula, alpha: float = 1) -> _Formula:
+def _swish(x: _Polynomial, alpha: float = 1) -> _Polynomial:
     return x * _call("sigmoid", x * _number(alpha))
 
 
-def _clipped(x: _Formula, height: float) -> _Formula:
+def _clipped(x: _Polynomial, height: float) -> _Polynomial:
     """x, limited to the range from 0 to `height`."""
     return _number(height) * _call("clip", x * _number(1 / height))
 
 
-def _hard_swish(x: _Formula) -> _Formula:
+def _hard_swish(x: _Polynomial) -> _Polynomial:
     return x * _clipped(x * _number(1 / 6) + _number(0.5), 1)
 
 
-def _power(x: _Formula, exponent: _Formula) -> _Formula:
+def _power(x: _Polynomial, exponent: _Polynomial) -> _Polynomial:
     if exponent.number() not in (2, 3):
         raise _Unlike
     return x * x * x if exponent.number() == 3 else x * x
 
 
-_X = _Formula.of(_Term(1, (), 1))
+_X = _Polynomial.of(_Term(1, (), 1))
 _KNOWN = {
     "relu": _call("relu", _X),
     "sigmoid": _call("sigmoid", _X),
@@ -150,7 +150,7 @@ _KNOWN_IN_IMAGES = {
     "leaky-relu": _call("leaky-relu", _X),
 }
 # The ops without attributes that an activation can be spelled with.
-_OPS: dict[type[Meaning], Callable[..., _Formula]] = {
+_OPS: dict[type[Meaning], Callable[..., _Polynomial]] = {
     ops.Add: lambda a, b: a + b,
     ops.Sub: lambda a, b: a + -b,
     ops.Mul: lambda a, b: a * b,
@@ -198,7 +198,7 @@ def match(x: Value, context: Context, scalar: Scalar, is_image: bool) -> Activat
     return None
 
 
-def _name_of(formula: _Formula, nodes: list[Node], is_image: bool) -> str | None:
+def _name_of(formula: _Polynomial, nodes: list[Node], is_image: bool) -> str | None:
     constants = (each.constant for node in nodes for each in node.operands)
     is_half = any(each and each.dtype == "float16" for each in constants)
     tolerance = _HALF_TOLERANCE if is_half else _TOLERANCE
@@ -210,7 +210,7 @@ def _only_read_by(value: Value, nodes: list[Node]) -> bool:
     return not value.is_output and all(reader in nodes for reader in value.readers)
 
 
-def _evaluate(node: Node, formulas: dict[Value, _Formula], scalar: Scalar) -> _Formula | None:
+def _evaluate(node: Node, formulas: dict[Value, _Polynomial], scalar: Scalar) -> _Polynomial | None:
     """None while an operand is not known."""
     operands = []
     for value in node.operands:

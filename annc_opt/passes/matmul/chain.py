@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from annc_opt import cost
+from annc_opt.findings import Product
 from annc_opt.ir import Call, Packed, Replacement, Term, Value, View
 from annc_opt.passes.matmul.linear import Linear
-from annc_opt.products import Product
 from kpgemm._format import Format
 from kpgemm._ops.chain import MOST_LAYERS, Chain
 from kpgemm._ops.matmul import Op

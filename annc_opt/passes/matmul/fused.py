@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from annc_opt.findings import Product
 from annc_opt.ir import Constant, Node, Shape, Stock, Term, Value
-from annc_opt.products import Product
 
 
 class Fold(NamedTuple):

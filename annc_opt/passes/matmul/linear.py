@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
+from annc_opt.findings import Product
 from annc_opt.ir import Call, Copy, Packed, Shape, Stock, Term, Value, ops
 from annc_opt.ir.constant import literal
 from annc_opt.ir.ops import ANY_RANK
 from annc_opt.passes.matmul.fused import Fused, reshape_end
-from annc_opt.products import Product
 from kpgemm._ops.matmul import Op
 
 

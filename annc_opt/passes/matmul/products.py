@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from annc_opt.findings import Skip
 from annc_opt.ir import Constant, Node, Value, View, ops
 from annc_opt.ir.constant import ARITHMETIC, last_axes_swapped, type_name
 from annc_opt.passes.context import Context, Refusal
@@ -17,7 +18,6 @@ from annc_opt.passes.matmul import einsum, scales
 from annc_opt.passes.matmul.einsum import UNKNOWN_RANK
 from annc_opt.passes.matmul.fused import Fold
 from annc_opt.passes.matmul.linear import Linear
-from annc_opt.products import Skip
 from kpgemm import _packing
 from kpgemm._format import ACTIVATIONS
 from kpgemm._ops.matmul import Op

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from annc_opt.findings import Skip
 from annc_opt.ir import Meaning, Node, Replacement, View, ops
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.symbolic.known import Unknowable
 from annc_opt.passes.context import Context, Refusal
 from annc_opt.passes.transformer import attention, attention_op, gate, measuring, norm, rotary
 from annc_opt.passes.transformer.scope import Scope
-from annc_opt.products import Skip
 
 _UNKNOWN_SHAPES = "the shapes of its operands cannot be worked out from those of the model's inputs"
 

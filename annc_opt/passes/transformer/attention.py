@@ -11,13 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from annc_opt.findings import Fusion
 from annc_opt.ir import Call, Node, Replacement, ops
 from annc_opt.passes.context import Refusal
 from annc_opt.passes.transformer import merge, scores
 from annc_opt.passes.transformer.layout import best_layout
 from annc_opt.passes.transformer.scope import Scope, numbered
-from annc_opt.passes.transformer.steps import Change
-from annc_opt.products import Fusion
+from annc_opt.passes.transformer.steps import ScoreChange
 from kpgemm import _ops
 from kpgemm._ops.attention import MAX_STEPS, Attention, Softmax, Step
 from kpgemm._ops.heads import Heads
@@ -73,7 +73,9 @@ def checked_scale(scale: float) -> float:
     return float(np.float32(scale))
 
 
-def checked_steps(changes: Sequence[Change], softmax: Softmax, scope: Scope) -> tuple[Step, ...]:
+def checked_steps(
+    changes: Sequence[ScoreChange], softmax: Softmax, scope: Scope
+) -> tuple[Step, ...]:
     """The steps, if the runtime takes them and the model's opset can spell them."""
     if len(changes) > MAX_STEPS:
         raise Refusal(f"its scores are changed in more than {MAX_STEPS} steps")

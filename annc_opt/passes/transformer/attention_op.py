@@ -14,6 +14,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from annc_opt.findings import Finding
 from annc_opt.ir import Call, Constant, Node, Replacement, Term, Value, ops
 from annc_opt.ir.symbolic.known import fixed
 from annc_opt.ir.symbolic.sizes import Size
@@ -23,13 +24,12 @@ from annc_opt.passes.transformer import attention, heads, merge, op_masks, outpu
 from annc_opt.passes.transformer.heads import Located
 from annc_opt.passes.transformer.scope import Scope, numbered
 from annc_opt.passes.transformer.steps import Stage
-from annc_opt.products import Finding
 from kpgemm._ops.attention import Attention, Softmax
 from kpgemm._ops.heads import Heads
 
 
 @dataclass(frozen=True)
-class _Sizes:
+class _HeadSizes:
     """Of the queries, the keys or the values."""
 
     batch: Size
@@ -43,11 +43,11 @@ class _Sizes:
 
 
 @dataclass
-class _Draft:
+class _Fusing:
     node: Node
     host: ops.HostAttention
     scope: Scope
-    sizes: list[_Sizes]
+    sizes: list[_HeadSizes]
     inputs: list[tuple[Term, Heads]] = field(default_factory=list)
     earlier: list[Replacement] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
@@ -83,7 +83,7 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
         else output.plan(result, whole, whole, (0, 1, 2, 3), scope.known, scope.terms)
     )
 
-    draft = _Draft(node, host, scope, sizes)
+    draft = _Fusing(node, host, scope, sizes)
     if host.weight:
         _project(draft, weight)
     elif host.bias:
@@ -110,14 +110,14 @@ def _operands(host: ops.HostAttention) -> tuple[Value, Value, Value]:
     return host.operands[0], host.key, host.value
 
 
-def _sizes(host: ops.HostAttention, scope: Scope) -> list[_Sizes]:
+def _sizes(host: ops.HostAttention, scope: Scope) -> list[_HeadSizes]:
     found = []
     for value, count in zip(
         _operands(host), (host.heads, host.kv_heads, host.kv_heads), strict=True
     ):
         shape = scope.known.shape(value)
         if len(shape) == 4:
-            found.append(_Sizes(shape[0], fixed(shape[1]), shape[2], fixed(shape[3])))
+            found.append(_HeadSizes(shape[0], fixed(shape[1]), shape[2], fixed(shape[3])))
         elif len(shape) == 3:
             found.append(_cut(shape[0], count, shape[1], fixed(shape[2])))
         else:
@@ -127,10 +127,10 @@ def _sizes(host: ops.HostAttention, scope: Scope) -> list[_Sizes]:
     return found
 
 
-def _cut(batch: Size, count: int, length: Size, width: int) -> _Sizes:
+def _cut(batch: Size, count: int, length: Size, width: int) -> _HeadSizes:
     if count <= 0 or width <= 0 or width % count:
         raise Refusal("its width does not divide into its heads")
-    return _Sizes(batch, count, length, width // count)
+    return _HeadSizes(batch, count, length, width // count)
 
 
 def _constant_weight(weight: Value, scope: Scope) -> Constant:
@@ -141,7 +141,7 @@ def _constant_weight(weight: Value, scope: Scope) -> Constant:
     return weight.constant
 
 
-def _sizes_with_weight(host: ops.HostAttention, weight: Constant, scope: Scope) -> list[_Sizes]:
+def _sizes_with_weight(host: ops.HostAttention, weight: Constant, scope: Scope) -> list[_HeadSizes]:
     shape, columns = scope.known.shape(host.operands[0]), weight.shape[1:]
     widths = host.widths or [sum(columns) // 3] * 3
     if len(shape) != 3 or len(widths) != 3 or columns != (sum(widths),):
@@ -149,7 +149,7 @@ def _sizes_with_weight(host: ops.HostAttention, weight: Constant, scope: Scope) 
     return [_cut(shape[0], host.heads, shape[1], width) for width in widths]
 
 
-def _project(draft: _Draft, weight: Constant) -> None:
+def _project(draft: _Fusing, weight: Constant) -> None:
     node = draft.node
     linear = Linear(
         name=f"{node.name}/qkv",
@@ -170,7 +170,7 @@ def _project(draft: _Draft, weight: Constant) -> None:
         start += each.width
 
 
-def _read_in_place(draft: _Draft) -> None:
+def _read_in_place(draft: _Fusing) -> None:
     node, scope = draft.node, draft.scope
     draft.earlier += merge.projections(_operands(draft.host), scope)
     q, k, v = draft.sizes
@@ -186,7 +186,7 @@ def _read_in_place(draft: _Draft) -> None:
         draft.nodes += scope.bypass(found.bypassed)
 
 
-def _places(value: Value, sizes: _Sizes, scope: Scope) -> list[Located]:
+def _places(value: Value, sizes: _HeadSizes, scope: Scope) -> list[Located]:
     """Where the operand can be read from. The last is the operand itself."""
     if len(scope.known.shape(value)) == 3:
         return [_flat(value, sizes)]
@@ -194,7 +194,7 @@ def _places(value: Value, sizes: _Sizes, scope: Scope) -> list[Located]:
     return [*earlier, Located(value, (), Heads(order="bhld"), sizes.heads, sizes.size)]
 
 
-def _flat(value: Value, sizes: _Sizes) -> Located:
+def _flat(value: Value, sizes: _HeadSizes) -> Located:
     return Located(
         value, (sizes.batch, sizes.length, sizes.width), Heads(), sizes.heads, sizes.size
     )
@@ -205,7 +205,7 @@ def _has_cache(host: ops.HostAttention) -> bool:
     return is_read or bool(host.past)
 
 
-def _add_biases(draft: _Draft, bias: Value) -> None:
+def _add_biases(draft: _Fusing, bias: Value) -> None:
     """ONNX Runtime's optimizer moved these out of the products, which can add them for free."""
     node, scope = draft.node, draft.scope
     operands, linears, start = _operands(draft.host), [], 0
@@ -227,7 +227,7 @@ def _add_biases(draft: _Draft, bias: Value) -> None:
         draft.inputs.append(added.get(position) or scope.read(_flat(value, sizes), node))
 
 
-def _extend_cache(draft: _Draft) -> None:
+def _extend_cache(draft: _Fusing) -> None:
     """The host appends the new keys and values, since the longer cache is an output."""
     host, terms = draft.host, draft.scope.terms
     past, present = host.past, host.present
@@ -252,7 +252,7 @@ def _extend_cache(draft: _Draft) -> None:
         draft.inputs[1:] = [(part, Heads(order="bhld")) for part in parts]
 
 
-def _by_head(draft: _Draft, position: int) -> Term:
+def _by_head(draft: _Fusing, position: int) -> Term:
     """The keys or the values as (batch, heads, length, size)."""
     (term, place), sizes, terms = draft.inputs[position], draft.sizes[position], draft.scope.terms
     if not draft.host.weight:

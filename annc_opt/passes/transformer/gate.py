@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from annc_opt.findings import Fusion
 from annc_opt.ir import Call, Node, Replacement, Value, ops
 from annc_opt.passes.matmul import Linear
 from annc_opt.passes.transformer import merge, walking
 from annc_opt.passes.transformer.scope import Scope
-from annc_opt.products import Fusion
 from kpgemm._ops.gate import Gate
 
 KIND = "gate"

@@ -19,7 +19,7 @@ from annc_opt.passes.transformer import heads, leading, output
 from annc_opt.passes.transformer.heads import Located
 from annc_opt.passes.transformer.scope import Scope
 from annc_opt.passes.transformer.scores import Scores
-from annc_opt.passes.transformer.steps import Change, Stage
+from annc_opt.passes.transformer.steps import ScoreChange, Stage
 from annc_opt.passes.transformer.walking import describe
 
 _NO_LAYOUT = (
@@ -41,7 +41,7 @@ class Layout:
     heads: int
     operands: tuple[Located, Located, Located]
     masks: list[Term]
-    output: output.Output
+    output: output.OutputLayout
 
     @property
     def saved_nodes(self) -> int:
@@ -139,7 +139,7 @@ def _locate(
     return [*found, *heads.transposed(operand.value, order, arrange, known)]
 
 
-def _mask(change: Change, count: int, before: Node, known: Known, scope: Scope) -> Term:
+def _mask(change: ScoreChange, count: int, before: Node, known: Known, scope: Scope) -> Term:
     """The step's input, with axes that broadcast to (batch, heads, queries, keys)."""
     assert change.given
     terms, stage = scope.terms, change.stage

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from annc_opt.findings import Finding, Fusion
 from annc_opt.ir import Constant, Node, Replacement, Term, Value, ops
 from annc_opt.ir.constant import concatenate, literal
 from annc_opt.passes import matmul
@@ -22,7 +23,6 @@ from annc_opt.passes.matmul.fused import reshape_end
 from annc_opt.passes.transformer import walking
 from annc_opt.passes.transformer.scope import Columns, Scope
 from annc_opt.passes.transformer.terms import Tensor
-from annc_opt.products import Finding, Fusion
 
 KIND = "merged products"
 _MAX_VISITED = 96

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from annc_opt.findings import Finding, Fusion
 from annc_opt.ir import Call, Node, Replacement, Term, Value, ops
 from annc_opt.ir.symbolic import shapes
 from annc_opt.ir.symbolic.known import Unknowable, from_front
@@ -19,7 +20,6 @@ from annc_opt.passes.matmul import Linear
 from annc_opt.passes.transformer import merge, spelled_norm, walking
 from annc_opt.passes.transformer.scope import Scope
 from annc_opt.passes.transformer.spelled_norm import Parts
-from annc_opt.products import Finding, Fusion
 from kpgemm._ops.norm import Norm
 
 KIND = "norm"

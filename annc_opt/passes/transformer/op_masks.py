@@ -12,7 +12,7 @@ from annc_opt.ir.constant import literal
 from annc_opt.ir.symbolic.sizes import Size
 from annc_opt.passes.context import Refusal
 from annc_opt.passes.transformer.scope import Scope
-from annc_opt.passes.transformer.steps import Change, Stage, adding, selecting
+from annc_opt.passes.transformer.steps import ScoreChange, Stage, adding, selecting
 from annc_opt.passes.transformer.terms import Tensor, integers
 from kpgemm._ops.attention import Step, StepKind
 
@@ -20,31 +20,31 @@ _LOWEST = float(np.finfo(np.float32).min)
 _LOST_IN_LOWEST = 1e30  # adding less than this to the lowest float changes nothing
 
 
-def changes_of(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Change]:
+def changes_of(node: Node, stage: Stage, past: Size, scope: Scope) -> list[ScoreChange]:
     """`past` is the number of keys that come from a cache."""
     op = node.expect(ops.HostAttention)
     return (_standard if op.is_standard else _of_runtime)(node, stage, past, scope)
 
 
-def _standard(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Change]:
+def _standard(node: Node, stage: Stage, past: Size, scope: Scope) -> list[ScoreChange]:
     op, changes = node.expect(ops.HostAttention), []
     if op.softcap:
-        changes.append(Change(Step("cap", op.softcap), stage))
+        changes.append(ScoreChange(Step("cap", op.softcap), stage))
     if op.mask:
         changes += _standard_mask(node, op.mask, stage, scope)
     if op.is_causal:
-        changes.append(Change(Step(_causal(stage, past, scope), -math.inf, adds=True), stage))
+        changes.append(ScoreChange(Step(_causal(stage, past, scope), -math.inf, adds=True), stage))
     return changes
 
 
-def _standard_mask(node: Node, mask: Value, stage: Stage, scope: Scope) -> list[Change]:
+def _standard_mask(node: Node, mask: Value, stage: Stage, scope: Scope) -> list[ScoreChange]:
     known, follows_schema = scope.known, node.expect(ops.HostAttention).follows_schema
     is_bool = known.dtype(mask) == "bool"
     scope.require_float32([] if is_bool else [mask])
     if follows_schema and not known.same(known.shape(mask)[-1:], (stage.keys,)):
         step = Step("keep", -math.inf, adds=True) if is_bool else Step("bias")
         filling = literal(np.False_ if is_bool else np.float32(-np.inf))
-        return [Change(step, stage, _lengthened(mask, filling, node, stage, scope))]
+        return [ScoreChange(step, stage, _lengthened(mask, filling, node, stage, scope))]
     if is_bool:
         found = selecting(mask, True, -math.inf, stage, scope.masks, known)
         return [replace(each, step=replace(each.step, adds=True)) for each in found]
@@ -62,7 +62,7 @@ def _lengthened(mask: Value, filling: Term, node: Node, stage: Stage, scope: Sco
     return Tensor(terms.stock("pad", mask, pads, filling), (*leading, stage.keys))
 
 
-def _lowest_as_hidden(change: Change, scope: Scope) -> Change:
+def _lowest_as_hidden(change: ScoreChange, scope: Scope) -> ScoreChange:
     """ONNX Runtime's kernel gives zeros for a row whose bias is all -inf or the lowest float."""
     if change.step.kind != "bias" or not change.given:
         value = -math.inf if change.step.value == _LOWEST else change.step.value
@@ -82,14 +82,14 @@ def _causal(stage: Stage, past: Size, scope: Scope) -> StepKind:
     raise Refusal("it is causal, and may have more new keys than queries, or fewer")
 
 
-def _of_runtime(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Change]:
+def _of_runtime(node: Node, stage: Stage, past: Size, scope: Scope) -> list[ScoreChange]:
     """The op adds its bias to the scores, and then one mask that holds padding and causality."""
     op = node.expect(ops.HostAttention)
     bias, filling = op.mask, op.padding_value
     changes = adding(bias, stage, scope.masks, scope.known) if bias else []
     if op.padding:
         seen = Tensor(_unpadded(node, op.padding, stage, scope), ())
-        changes.append(Change(Step("keep", filling, adds=True), stage, seen))
+        changes.append(ScoreChange(Step("keep", filling, adds=True), stage, seen))
     if op.is_causal:
         # ONNX Runtime's versions differ on where the diagonal lies for other lengths.
         if _causal(stage, past, scope) != "causal-end":
@@ -97,7 +97,7 @@ def _of_runtime(node: Node, stage: Stage, past: Size, scope: Scope) -> list[Chan
         # A later key that is also padding must come out as if it were only later.
         if bias and op.padding and not abs(filling) < _LOST_IN_LOWEST:
             raise Refusal("it is causal, and has both a bias and a very large mask_filter_value")
-        changes.append(Change(Step("causal-end", _LOWEST, adds=bool(bias)), stage))
+        changes.append(ScoreChange(Step("causal-end", _LOWEST, adds=bool(bias)), stage))
     return changes
 
 

@@ -27,7 +27,7 @@ _STORED: dict[Order, tuple[int, ...]] = {
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputLayout:
     order: Order
     values: tuple[Value, ...]  # from attention's own result to the one that is replaced
     finish: Callable[[Term], Term]  # turns the op's output into the last of them
@@ -35,7 +35,7 @@ class Output:
 
 def plan(
     result: Value, sizes: Shape, shape: Shape, axes: tuple[int, ...], known: Known, terms: Terms
-) -> Output:
+) -> OutputLayout:
     """`sizes` are (batch, heads, queries, size). Reshaped to `shape` and then transposed by `axes`,
     they are `result`."""
     chain = _chain(result)
@@ -58,7 +58,7 @@ def _output(
     shape: Shape,
     axes: tuple[int, ...],
     terms: Terms,
-) -> Output:
+) -> OutputLayout:
     first, second, *rest = (sizes[axis] for axis in _STORED[order])
     written = sizes if order == "bhld" else (first, second, rest[0] * rest[1])
     before = values[0].producer
@@ -68,7 +68,7 @@ def _output(
         return terms.transposed(terms.reshaped(Tensor(term, written), shape, before), axes).term
 
     finish(values[0])  # raises now if some size cannot be had
-    return Output(order, values, finish)
+    return OutputLayout(order, values, finish)
 
 
 def _written(order: Order, sizes: Shape, known: Known) -> Strided:

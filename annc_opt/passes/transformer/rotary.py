@@ -10,12 +10,12 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
+from annc_opt.findings import Fusion
 from annc_opt.ir import Call, Node, Replacement, Value, ops
 from annc_opt.ir.symbolic import indexing
 from annc_opt.ir.symbolic.known import Known, Unknowable, fixed, from_front
 from annc_opt.passes.transformer import heads, walking
 from annc_opt.passes.transformer.scope import Scope
-from annc_opt.products import Fusion
 from kpgemm._ops.rotary import Rotary
 
 KIND = "rotary"

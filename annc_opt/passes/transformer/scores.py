@@ -12,7 +12,7 @@ from annc_opt.ir.symbolic.known import Known, from_front
 from annc_opt.passes.context import Refusal
 from annc_opt.passes.transformer import leading, steps, walking
 from annc_opt.passes.transformer.masks import Masks
-from annc_opt.passes.transformer.steps import Change, Stage
+from annc_opt.passes.transformer.steps import ScoreChange, Stage
 from annc_opt.passes.transformer.walking import describe
 from kpgemm._ops.attention import Softmax, Step
 
@@ -77,7 +77,7 @@ class Scores:
     start: Stage
     stage: Stage  # the latest
     scale: float
-    changes: list[Change] = field(default_factory=list)
+    changes: list[ScoreChange] = field(default_factory=list)
     softmax: Softmax = "plain"
     nodes: list[Node] = field(default_factory=list)
 
@@ -168,11 +168,11 @@ class Follower:
         if scaled and scaled[0] is x and not scores.changes:
             scores.scale *= scaled[1]
         elif scaled and scaled[0] is x:
-            scores.changes.append(Change(Step("times", scaled[1]), scores.stage))
+            scores.changes.append(ScoreChange(Step("times", scaled[1]), scores.stage))
         elif node.is_a(ops.Tanh):
-            scores.changes.append(Change(Step("cap", 1.0), scores.stage))
+            scores.changes.append(ScoreChange(Step("cap", 1.0), scores.stage))
         elif node.is_a(ops.Maximum) and number and math.isfinite(number[1]):
-            scores.changes.append(Change(Step("floor", number[1]), scores.stage))
+            scores.changes.append(ScoreChange(Step("floor", number[1]), scores.stage))
         elif node.is_a(ops.Add):
             stage = self._meeting(others[0])
             changes = steps.adding(others[0], stage, self._masks, known, not scores.changes)
@@ -247,7 +247,7 @@ class Follower:
     def _meeting(self, mask: Value) -> Stage:
         return self._scores.stage.with_rank(len(self._known.shape(mask)))
 
-    def _masked(self, changes: list[Change], mask: Value, stage: Stage) -> None:
+    def _masked(self, changes: list[ScoreChange], mask: Value, stage: Stage) -> None:
         """A mask may add sequences or rows to the scores. The op fails rather than let it add
         keys or heads, so on the runs that give an answer the scores have as many as before."""
         equations = self._known.equations

@@ -50,7 +50,7 @@ class Stage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class ScoreChange:
     """A step, and its input in the axes that the scores have at that stage."""
 
     step: Step
@@ -60,7 +60,7 @@ class Change:
 
 def adding(
     bias: Value, stage: Stage, masks: Masks, known: Known, is_first: bool = False
-) -> list[Change]:
+) -> list[ScoreChange]:
     """The changes for scores + bias. `is_first` says that nothing has hidden any scores yet."""
     choice = masks.choice(bias)
     for form in choice.forms() if choice else ():
@@ -70,12 +70,12 @@ def adding(
         if form.passed == 0 and (is_once or (is_first and fill <= _SWAMPING)):
             with suppress(Unknowable):
                 changes = _of_tests(form, Step("keep", fill, adds=True), stage, known)
-                changes += [] if is_once else [Change(Step("floor", fill), stage)]
+                changes += [] if is_once else [ScoreChange(Step("floor", fill), stage)]
                 return _checked(changes, bias, stage, known)
     return _of_tensor(Step("bias"), bias, stage, masks, known)
 
 
-def subtracting(bias: Value, stage: Stage, masks: Masks, known: Known) -> list[Change]:
+def subtracting(bias: Value, stage: Stage, masks: Masks, known: Known) -> list[ScoreChange]:
     [change] = _of_tensor(Step("bias"), bias, stage, masks, known)
     assert change.given
     negated = Stock("mul", (change.given.term, literal(np.float32(-1))))
@@ -84,7 +84,7 @@ def subtracting(bias: Value, stage: Stage, masks: Masks, known: Known) -> list[C
 
 def selecting(
     condition: Value, keeps_true: bool, fill: float, stage: Stage, masks: Masks, known: Known
-) -> list[Change]:
+) -> list[ScoreChange]:
     """The changes for Where(condition, scores, fill), or with its branches swapped."""
     choice = masks.choice(condition)
     for form in choice.forms() if choice else ():
@@ -95,20 +95,22 @@ def selecting(
     return _of_tensor(Step("keep" if keeps_true else "drop", fill), condition, stage, masks, known)
 
 
-def _of_tensor(step: Step, value: Value, stage: Stage, masks: Masks, known: Known) -> list[Change]:
+def _of_tensor(
+    step: Step, value: Value, stage: Stage, masks: Masks, known: Known
+) -> list[ScoreChange]:
     with suppress(Unknowable):
-        return _checked([Change(step, stage, masks.narrowed(value))], value, stage, known)
-    return [Change(step, stage, Tensor(value, known.shape(value)))]
+        return _checked([ScoreChange(step, stage, masks.narrowed(value))], value, stage, known)
+    return [ScoreChange(step, stage, Tensor(value, known.shape(value)))]
 
 
-def _of_tests(choice: Choice, step: Step, stage: Stage, known: Known) -> list[Change]:
+def _of_tests(choice: Choice, step: Step, stage: Stage, known: Known) -> list[ScoreChange]:
     return [_of_test(test, step, stage, known) for test in choice.tests]
 
 
-def _of_test(test: Test, step: Step, stage: Stage, known: Known) -> Change:
+def _of_test(test: Test, step: Step, stage: Stage, known: Known) -> ScoreChange:
     if isinstance(test, Ramp):
-        return Change(replace(step, kind=_causal_kind(test, stage, known)), stage)
-    return Change(replace(step, kind="keep" if test.wanted else "drop"), stage, test.tensor)
+        return ScoreChange(replace(step, kind=_causal_kind(test, stage, known)), stage)
+    return ScoreChange(replace(step, kind="keep" if test.wanted else "drop"), stage, test.tensor)
 
 
 def _causal_kind(ramp: Ramp, stage: Stage, known: Known) -> StepKind:
@@ -129,7 +131,9 @@ def _causal_kind(ramp: Ramp, stage: Stage, known: Known) -> StepKind:
     raise Unknowable
 
 
-def _checked(changes: list[Change], mask: Value, stage: Stage, known: Known) -> list[Change]:
+def _checked(
+    changes: list[ScoreChange], mask: Value, stage: Stage, known: Known
+) -> list[ScoreChange]:
     """A smaller mask will do only if the axes that it lost did not make the scores larger."""
 
     def grown(others: Iterable[Shape]) -> list[Size]:

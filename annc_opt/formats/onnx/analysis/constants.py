@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
-from annc_opt.formats.onnx.analysis.index import Index, Node, Opaque, Origin, Value
+from annc_opt.formats.onnx.analysis.index import Blocked, Index, Node, Origin, Value
 from annc_opt.formats.onnx.analysis.integers import Integers
 from annc_opt.formats.onnx.analysis.views import INVALID, VIEWS, sequence_item
 from annc_opt.formats.onnx.io.tensors import STORED_TYPES, Store, element_name, stored_size
@@ -56,9 +56,9 @@ class _Tracer:
     def of_stored(self, value: Value) -> Origin:
         if value.is_input:
             reason = "callers can override its weight, which is also listed as a graph input"
-            return None if value.initializer is None else Opaque(reason, is_fixed=False)
+            return None if value.initializer is None else Blocked(reason, is_fixed=False)
         if value.initializer is None:
-            return Opaque("its weight is sparse")
+            return Blocked("its weight is sparse")
         return self._of_tensor(value.initializer, value)
 
     def of_node(self, node: Node) -> Sequence[Origin]:
@@ -67,20 +67,20 @@ class _Tracer:
         operands = [value.origin for value in node.inputs if value]
         if pieces := self._computed_pieces(node):
             reason = "its weight's sizes are only taken from a model with nothing packed yet"
-            return [Opaque(reason)] * len(pieces) if self._has_new_shapes else pieces
+            return [Blocked(reason)] * len(pieces) if self._has_new_shapes else pieces
         if node.op == "SequenceAt" and (item := _attempt(lambda: _sequence_item(node))):
             return item
         first = node.input(0)
         if node.op in _SIZED_VIEWS and None in operands and first and first.is_fixed:
             reason = f"its weight goes through a {node.op} whose sizes depend on the inputs"
-            return [Opaque(reason, is_fixed=False)] * len(node.outputs)
+            return [Blocked(reason, is_fixed=False)] * len(node.outputs)
         if not operands or None in operands or node.inner or node.op.startswith(_RANDOM_OPS):
             return []
 
-        opaque = [origin for origin in operands if isinstance(origin, Opaque)]
+        opaque = [origin for origin in operands if isinstance(origin, Blocked)]
         is_fixed = all(origin.is_fixed for origin in opaque)
         if node.op.endswith("DequantizeLinear"):
-            return [Opaque(QUANTIZED, is_fixed)]
+            return [Blocked(QUANTIZED, is_fixed)]
         if "." in node.op:
             return []
         if opaque:
@@ -89,13 +89,13 @@ class _Tracer:
         if view and first and (results := _attempt(lambda: view(node, *given))):
             return results
         reason = f"its weight is computed by {node.op}; fold constants when you export the model"
-        return [Opaque(reason)] * len(node.outputs)
+        return [Blocked(reason)] * len(node.outputs)
 
     def _of_tensor(self, tensor: TensorProto, value: Value) -> Origin:
         if stored_size(tensor) is None:
-            return Opaque(f"its weight is {element_name(tensor.data_type)}, not float32")
+            return Blocked(f"its weight is {element_name(tensor.data_type)}, not float32")
         if len(tensor.dims) > MAX_RANK:
-            return Opaque(f"its weight has more than {MAX_RANK} axes")
+            return Blocked(f"its weight has more than {MAX_RANK} axes")
         shape, dtype = tuple(tensor.dims), STORED_TYPES[tensor.data_type]
         source = Source(value.name, shape, dtype, partial(Store.array, self._store, tensor))
         if blob := self._store.blob(tensor):
@@ -107,7 +107,7 @@ class _Tracer:
         if literal.type == AttributeProto.TENSOR:
             return self._of_tensor(literal.t, value)
         if literal.type not in _LITERALS:
-            return Opaque("its weight is sparse")
+            return Blocked("its weight is sparse")
         items = helper.get_attribute_value(literal)
         tensor = helper.make_tensor("", _LITERALS[literal.type], np.shape(items), np.ravel(items))
         return self._of_tensor(tensor, value)

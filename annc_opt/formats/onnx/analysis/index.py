@@ -27,7 +27,7 @@ _MAX_SCALES = 16
 
 
 @dataclass(frozen=True)
-class Opaque:
+class Blocked:
     """A value that looks like a weight, but that we cannot take."""
 
     reason: str
@@ -35,13 +35,13 @@ class Opaque:
 
 
 # None for a value that depends on the inputs.
-Origin = Constant | Opaque | None
+Origin = Constant | Blocked | None
 
 
 @dataclass(eq=False, repr=False, slots=True)
 class Value(ir.Value):
     name: str
-    graph: Scope
+    graph: Graph
     producer: Node | None = None
     initializer: TensorProto | None = None
     is_input: bool = False  # whoever runs the graph gives it, or may override it
@@ -55,11 +55,11 @@ class Value(ir.Value):
 
     @property
     def is_fixed(self) -> bool:
-        return self.origin.is_fixed if isinstance(self.origin, Opaque) else bool(self.origin)
+        return self.origin.is_fixed if isinstance(self.origin, Blocked) else bool(self.origin)
 
     @property
     def why_not_constant(self) -> str | None:
-        return self.origin.reason if isinstance(self.origin, Opaque) else None
+        return self.origin.reason if isinstance(self.origin, Blocked) else None
 
     @property
     def dtype(self) -> str | None:
@@ -76,12 +76,12 @@ class Value(ir.Value):
 @dataclass(eq=False, repr=False, slots=True)
 class Node(ir.Node):
     proto: NodeProto
-    graph: Scope
+    graph: Graph
     op: str
     name: str = ""  # unique in the model
     inputs: tuple[Value | None, ...] = ()
     outputs: tuple[Value | None, ...] = ()
-    inner: tuple[Scope, ...] = ()
+    inner: tuple[Graph, ...] = ()
     _meaning: Meaning | None = None
 
     @property
@@ -102,10 +102,10 @@ class Node(ir.Node):
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Scope(ir.Graph):
+class Graph(ir.Graph):
     index: Index
     proto: GraphProto
-    parent: Scope | None
+    parent: Graph | None
     nodes: list[Node] = field(default_factory=list)
     values: dict[str, Value] = field(default_factory=dict)
     outputs: list[Value] = field(default_factory=list)
@@ -134,7 +134,7 @@ class Index:
         self.meaning_of = meaning_of
         self.opset = versions(model.opset_import).get("", 1)
         self.function_names = {f"{each.domain}.{each.name}" for each in model.functions}
-        self.scopes: list[Scope] = []  # outer before inner
+        self.scopes: list[Graph] = []  # outer before inner
         self.nodes: list[Node] = []  # as they stand in the file
         self.main = self._add_scope(model.graph, None, 0)
         self._name_nodes()
@@ -151,17 +151,17 @@ class Index:
         return self._types[value.graph].get(value.name, (TensorProto.UNDEFINED, None))
 
     @cached_property
-    def _types(self) -> dict[Scope, shapes.Types]:
+    def _types(self) -> dict[Graph, shapes.Types]:
         overridable = {name for name, value in self.main.values.items() if value.is_input}
         known = ([*_computed_weights(scope), *_scales(scope)] for scope in self.scopes)
         doubts = {node.proto.output[0]: doubt for node in self.nodes if (doubt := doubt_of(node))}
         types = shapes.infer(self.model, overridable, known, doubts)
         return dict(zip(self.scopes, types, strict=True))
 
-    def _add_scope(self, graph: GraphProto, owner: Node | None, depth: int) -> Scope:
+    def _add_scope(self, graph: GraphProto, owner: Node | None, depth: int) -> Graph:
         if depth > MAX_NESTING:
             raise Damage(f"its graphs are nested more than {MAX_NESTING} deep")
-        scope = Scope(self, graph, owner.graph if owner else None)
+        scope = Graph(self, graph, owner.graph if owner else None)
         self.scopes.append(scope)
         self._define_values(scope, owner)
         for node in scope.nodes:
@@ -177,7 +177,7 @@ class Index:
             value.is_output = True
         return scope
 
-    def _define_values(self, scope: Scope, owner: Node | None) -> None:
+    def _define_values(self, scope: Graph, owner: Node | None) -> None:
         graph = scope.proto
         for tensor in graph.initializer:
             scope.define(tensor.name).initializer = tensor
@@ -212,7 +212,7 @@ class Index:
             node.name = name
 
 
-def _scales(scope: Scope) -> list[TensorProto]:
+def _scales(scope: Graph) -> list[TensorProto]:
     """The graph holds no floats itself, and ONNX needs these to infer what a Resize gives."""
     return [
         numpy_helper.from_array(scales.evaluate(), value.name)
@@ -222,7 +222,7 @@ def _scales(scope: Scope) -> list[TensorProto]:
     ]
 
 
-def _computed_weights(scope: Scope) -> list[TensorProto]:
+def _computed_weights(scope: Graph) -> list[TensorProto]:
     """With their types and shapes, but no data."""
     return [
         TensorProto(

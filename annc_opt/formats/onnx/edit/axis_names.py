@@ -114,7 +114,7 @@ def _broadcast_pairs(index: Index, known: Known) -> Mapping[sizes.Size, list[siz
     pairs = defaultdict(list)
     for meeting in meetings:
         inside = (atom for size in meeting for atom in sizes.atoms(size))
-        unknowns = (sizes.of(atom) for atom in inside if isinstance(atom, sizes.Unknown))
+        unknowns = (sizes.of(atom) for atom in inside if isinstance(atom, sizes.FreeSize))
         for a, b in itertools.pairwise(map(known.equations.simplify, unknowns)):
             pairs[a].append(b)
             pairs[b].append(a)

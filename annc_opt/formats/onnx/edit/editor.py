@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from onnx import GraphProto, NodeProto, TensorProto
 
 from annc_opt import ir
-from annc_opt.formats.onnx.analysis.index import Index, Scope
+from annc_opt.formats.onnx.analysis.index import Graph, Index
 from annc_opt.formats.onnx.io.protos import all_nodes, assign, remove, subgraphs, value_names
 from annc_opt.ir.walks import ordered
 from annc_opt.names import Names
@@ -51,7 +51,7 @@ class Editor:
         self._index.model.graph.MergeFromString(bytes(self._initializers))
 
     def _rebuild(
-        self, scope: Scope, dead: Collection[ir.Node], replaced: Collection[ir.Value]
+        self, scope: Graph, dead: Collection[ir.Node], replaced: Collection[ir.Value]
     ) -> None:
         graph = scope.proto
         del graph.node[:]
@@ -65,7 +65,7 @@ class Editor:
         _sort(graph)
 
 
-def _forget(scope: Scope, gone: Collection[ir.Value]) -> None:
+def _forget(scope: Graph, gone: Collection[ir.Value]) -> None:
     graph = scope.proto
     remove(graph.initializer, lambda tensor: scope.values[tensor.name] in gone)
     remove(graph.sparse_initializer, lambda pair: scope.values[pair.values.name] in gone)

@@ -9,6 +9,7 @@ from typing import cast
 from onnx import NodeProto, helper
 
 from annc_opt import ir
+from annc_opt.findings import Stored
 from annc_opt.formats.onnx.analysis.constants import Holders
 from annc_opt.formats.onnx.analysis.index import Index, Node
 from annc_opt.formats.onnx.edit import scales
@@ -22,7 +23,6 @@ from annc_opt.ir.change import Change, Liveness, Weight
 from annc_opt.ir.constant import type_name
 from annc_opt.ir.recipe import operands_of
 from annc_opt.ir.walks import ordered, reached
-from annc_opt.products import Stored
 from kpgemm import _packing
 
 

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from annc_opt.findings import Product
 from annc_opt.ir import Copy, Node, Replacement, Stock, Term, Value, ops
 from annc_opt.ir.change import Change
 from annc_opt.ir.constant import literal
 from annc_opt.ir.walks import reached
-from annc_opt.products import Product
 
 _FIRST_MERGING_OPSET = 9
 _SCALES = ("Mul", "Div")

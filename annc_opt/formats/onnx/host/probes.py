@@ -10,7 +10,7 @@ from typing import cast
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from annc_opt.formats.onnx.analysis.index import Node, Scope, Value
+from annc_opt.formats.onnx.analysis.index import Graph, Node, Value
 from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING
 from annc_opt.formats.onnx.analysis.views import VIEWS
 from annc_opt.formats.onnx.edit import functions
@@ -21,7 +21,7 @@ from annc_opt.formats.probes import SEED, Probe, Traits, tap_key, tap_number
 from annc_opt.ir import View
 from annc_opt.ir.walks import reached
 from annc_opt.output.placement import Placement
-from annc_opt.products import Arrays, Session, TensorSpec
+from annc_opt.sessions import Arrays, Session, TensorSpec
 
 _RANDOM_OPS = ("Bernoulli", "Multinomial", "Random")
 # Their results are sizes or features, so what they read is no id.
@@ -30,7 +30,7 @@ _GIVEN = "given/"
 
 
 def traits(path: Path, view: View) -> Traits:
-    index = cast(Scope, view.graphs[0]).index
+    index = cast(Graph, view.graphs[0]).index
     owners = {scope: node for node in index.nodes for scope in node.inner}
 
     def operands(value: Value) -> Iterator[Value]:

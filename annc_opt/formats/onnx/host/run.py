@@ -11,7 +11,8 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from annc_opt.products import Arrays, ModelError, Session, TensorSpec
+from annc_opt.errors import ModelError
+from annc_opt.sessions import Arrays, Session, TensorSpec
 
 SIGNATURE = "main"
 _NUMPY_NAMES = {"float": "float32", "string": "object"}

@@ -12,7 +12,7 @@ from typing import Any
 
 import onnxruntime
 
-from annc_opt.formats import steps
+from annc_opt.formats import profiles
 from annc_opt.formats.onnx.analysis.index import Index, Node
 from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING
 from annc_opt.formats.onnx.analysis.meanings.products import ROWS as PRODUCT_OPS
@@ -22,9 +22,9 @@ from annc_opt.formats.onnx.host.run import session_options
 from annc_opt.formats.onnx.io import reading, writing
 from annc_opt.formats.onnx.io.protos import attribute
 from annc_opt.formats.onnx.ops import form
-from annc_opt.formats.steps import Shape
+from annc_opt.formats.profiles import Shape
 from annc_opt.output.placement import Placement
-from annc_opt.products import Arrays, Step
+from annc_opt.sessions import Arrays, NodeProfile
 
 # They give a tensor another shape, or describe it, without touching its values.
 _FREE = ("Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze")
@@ -33,7 +33,7 @@ _ATTENTION_WITH_WEIGHT = "com.microsoft.Attention"
 _WEIGHT_POSITION = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "FusedConv": 1}
 
 
-def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
+def profile(path: Path, signature: str, inputs: Arrays) -> list[NodeProfile]:
     # The profiler knows nodes by name only, so it runs a copy in which they have their findings'.
     loaded = reading.read(path)
     functions.inline(loaded.proto, WORTH_INLINING, {"Constant", *VIEWS})
@@ -48,14 +48,16 @@ def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder, "profile"))
         session = onnxruntime.InferenceSession(copy, options, providers=["CPUExecutionProvider"])
-        for _ in range(steps.PROFILED_RUNS):
+        for _ in range(profiles.PROFILED_RUNS):
             session.run(None, inputs)
         events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
-    return steps.fastest(_runs(events, nodes))
+    return profiles.fastest(_runs(events, nodes))
 
 
-def _runs(events: Iterable[Any], nodes: Mapping[str, Node]) -> Iterator[list[tuple[str, Step]]]:
-    run: list[tuple[str, Step]] = []
+def _runs(
+    events: Iterable[Any], nodes: Mapping[str, Node]
+) -> Iterator[list[tuple[str, NodeProfile]]]:
+    run: list[tuple[str, NodeProfile]] = []
     for event in events:
         name, is_kernel, _ = event["name"].rpartition("_kernel_time")
         if event["name"] == "model_run":
@@ -65,7 +67,7 @@ def _runs(events: Iterable[Any], nodes: Mapping[str, Node]) -> Iterator[list[tup
             run.append((name, _step(event, nodes.get(name))))
 
 
-def _step(event: Any, node: Node | None) -> Step:
+def _step(event: Any, node: Node | None) -> NodeProfile:
     details = event["args"]
     op = details["op_name"]
     operands, results = (
@@ -88,7 +90,9 @@ def _step(event: Any, node: Node | None) -> Step:
         is_conv or depth or node.op in PRODUCT_OPS or node.proto.domain == form.DOMAIN
     )
     name = node.name if node and is_product else None
-    step = Step(op, name, 1, event["dur"] * 1e-6, outputs, 4 * (read + outputs), depth, columns)
+    step = NodeProfile(
+        op, name, 1, event["dur"] * 1e-6, outputs, 4 * (read + outputs), depth, columns
+    )
     return replace(
         step, attention_depth=attention, shapes=(operands[0] if operands else (), result)
     )
@@ -101,7 +105,7 @@ def _depth(op: str, node: Node, operands: list[Shape], result: Shape) -> int:
     if op == "ConvTranspose":
         return math.prod(x) * math.prod(_operand(node, operands, 1)[1:]) // math.prod(result)
     if op == "Einsum":
-        return steps.einsum_depth(attribute(node.proto, "equation", ""), operands)
+        return profiles.einsum_depth(attribute(node.proto, "equation", ""), operands)
     if op in ("LSTM", "GRU", "RNN"):
         return {"LSTM": 4, "GRU": 3, "RNN": 1}[op] * (
             x[-1] + attribute(node.proto, "hidden_size", 0)
@@ -115,7 +119,7 @@ def _depth(op: str, node: Node, operands: list[Shape], result: Shape) -> int:
 
 def _attention_depth(node: Node, operands: list[Shape], results: list[Shape]) -> int:
     if node.proto.domain == form.DOMAIN:
-        return steps.attention_depth(form.read_tags(node.proto), operands)
+        return profiles.attention_depth(form.read_tags(node.proto), operands)
     if not node.op.endswith("Attention") or node.op not in WORTH_INLINING:
         return 0
     has_keys = node.op != _ATTENTION_WITH_WEIGHT and node.input(1)

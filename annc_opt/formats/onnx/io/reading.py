@@ -11,13 +11,13 @@ from pathlib import Path, PurePath
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
+from annc_opt.errors import ModelError
 from annc_opt.formats import require_content
 from annc_opt.formats.onnx.io import overrides
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, copy_of, defined_names, nested_graphs
 from annc_opt.formats.onnx.io.tensors import FLOAT_TYPES, FileRange, Store, all_tensors, stored_size
 from annc_opt.formats.onnx.legacy import compact
 from annc_opt.output.manifest import stays_inside
-from annc_opt.products import ModelError
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 _LOCATION_KEY = b"\n\x08location"  # as protobuf encodes it

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, numpy_helper
 
+from annc_opt.errors import ModelError
 from annc_opt.formats.onnx.io.protos import Damage, all_graphs, all_nodes, nested_graphs, op_of
-from annc_opt.products import ModelError
 
 Bytes = NDArray[np.uint8]
 

@@ -10,13 +10,15 @@ from pathlib import Path
 
 from onnx import TensorProto
 
+from annc_opt.errors import OutputError
+from annc_opt.findings import Saved
 from annc_opt.formats.onnx.io import overrides
 from annc_opt.formats.onnx.io.protos import Damage, copy_of
 from annc_opt.formats.onnx.io.reading import MAX_FILE_BYTES, Loaded
 from annc_opt.formats.onnx.io.tensors import Blob, FileRange, all_tensors
 from annc_opt.output.manifest import FileEntry
 from annc_opt.output.placement import Placement, content_name
-from annc_opt.products import OutputError, Progress, Saved
+from annc_opt.progress import Progress
 
 ALIGNMENT = 64
 # Shape inference reads small tensors, and cannot read external ones.

@@ -23,7 +23,7 @@ from annc_opt.formats.tensorflow.analysis.graph import (
     VARIABLE_OPS,
     Frame,
     GraphError,
-    Node,
+    Linked,
     Output,
     Role,
     function_names,
@@ -58,7 +58,7 @@ class Use(NamedTuple):
     """A place where a weight is needed as it is stored."""
 
     value: Constant | Handle
-    node: Node | None  # None where the model returns it
+    node: Linked | None  # None where the model returns it
 
     @property
     def may_write(self) -> bool:
@@ -82,8 +82,8 @@ class Analysis:
     def __init__(
         self,
         library: Mapping[str, FunctionDef],
-        stored: Callable[[Frame, Node], Sequence[Value]],
-        fed: Collection[Node],
+        stored: Callable[[Frame, Linked], Sequence[Value]],
+        fed: Collection[Linked],
     ) -> None:
         self._library = library
         self._stored = stored
@@ -128,7 +128,7 @@ class Analysis:
             varying |= changing
 
     def frame(
-        self, name: str, arguments: Sequence[Value], caller: Node | None = None, device: str = ""
+        self, name: str, arguments: Sequence[Value], caller: Linked | None = None, device: str = ""
     ) -> Frame:
         """Analyse a function whose last arguments have these values, or reuse an earlier frame."""
         role = caller.role if caller else Role.SERVING
@@ -162,7 +162,7 @@ class Analysis:
         if len(self._calling) + below > MAX_NESTING:
             raise GraphError(f"functions are nested more than {MAX_NESTING} deep")
 
-    def _outputs(self, frame: Frame, node: Node) -> Sequence[Value]:
+    def _outputs(self, frame: Frame, node: Linked) -> Sequence[Value]:
         if node.op == "Const":
             key = frame.name, node.name
             if key not in self._constants:
@@ -182,7 +182,7 @@ class Analysis:
         frame.height = max(frame.height, *(each.height + 1 for each in node.callees.values()))
         return results
 
-    def _call(self, caller: Frame, node: Node, names: Sequence[str]) -> Sequence[Value]:
+    def _call(self, caller: Frame, node: Linked, names: Sequence[str]) -> Sequence[Value]:
         def enter(arguments: Sequence[Value]) -> None:
             device = accelerator(caller, node)
             node.callees = {name: self.frame(name, arguments, node, device) for name in names}
@@ -206,7 +206,7 @@ class Analysis:
                 return kept
             arguments = kept
 
-    def _understands(self, node: Node, names: Sequence[str]) -> bool:
+    def _understands(self, node: Linked, names: Sequence[str]) -> bool:
         """Whether the op hands its inputs to functions one for one, and returns their results."""
         kind = DIRECT if node.op in self._library else CALL_KINDS.get(node.op)
         if kind is None or not all(name in self._library for name in names):
@@ -227,14 +227,14 @@ class Analysis:
         return len({len(each.output_arg) for each in signatures}) == 1
 
 
-def tagged_op(node: Node) -> TaggedOp | None:
+def tagged_op(node: Linked) -> TaggedOp | None:
     try:
         return read_call(node.proto) if node.op == "PartitionedCall" else None
     except ValueError as error:
         raise GraphError(f"{node.name!r}: {error}") from error
 
 
-def accelerator(frame: Frame, node: Node) -> str:
+def accelerator(frame: Frame, node: Linked) -> str:
     """Return "GPU" or "TPU" if the node is placed on one, and otherwise ""."""
     if "_tpu_replicate" in node.proto.attr:
         return "TPU"
@@ -244,7 +244,7 @@ def accelerator(frame: Frame, node: Node) -> str:
     return match[1].upper() if match else frame.device
 
 
-def returning(call: Node) -> list[Frame]:
+def returning(call: Linked) -> list[Frame]:
     """The callees whose results are the call's outputs."""
     if call.kind is LOOP:
         return [call.callees[call.attr("body").func.name]]
@@ -259,7 +259,7 @@ def reachable(entries: Iterable[Frame]) -> list[Frame]:
 def uses(frames: Iterable[Frame]) -> Iterator[Use]:
     """Every place where a weight goes that the analysis does not follow."""
     for frame in frames:
-        ends: list[tuple[Output, Node | None]] = [
+        ends: list[tuple[Output, Linked | None]] = [
             (each, node)
             for node in frame.nodes
             if node.role is not Role.IDLE
@@ -273,7 +273,7 @@ def uses(frames: Iterable[Frame]) -> Iterator[Use]:
                 yield Use(value, node)
 
 
-def _ends(node: Node) -> list[Output]:
+def _ends(node: Linked) -> list[Output]:
     """The node's inputs, and its callees' results, that it does not simply pass on."""
     if node.callees:
         return _ends_at_call(node)
@@ -286,7 +286,7 @@ def _ends(node: Node) -> list[Output]:
     return node.inputs[1:] if node.flow_op in ("Switch", "_SwitchN") else []
 
 
-def _ends_at_call(node: Node) -> list[Output]:
+def _ends_at_call(node: Linked) -> list[Output]:
     first = node.kind.first_argument if node.kind else len(node.inputs)
     ends = node.inputs[:first]
     for callee in node.callees.values():
@@ -298,7 +298,7 @@ def _ends_at_call(node: Node) -> list[Output]:
     return ends
 
 
-def _only_saves_or_restores(node: Node) -> bool:
+def _only_saves_or_restores(node: Linked) -> bool:
     values = [each.value for each in node.inputs]
     if node.op in ASSIGN_OPS and len(values) == 2:
         return isinstance(values[0], Handle) and values[0].source.value == values[1]

@@ -60,7 +60,7 @@ CALL_KINDS = {
 
 
 class Output(NamedTuple):
-    node: Node
+    node: Linked
     position: int = 0
     port: str = ""  # inside a function, the name of the op's output that `position` counts within
 
@@ -81,7 +81,7 @@ class Output(NamedTuple):
         return value if isinstance(value, Constant) and not value.obstacle else None
 
 
-class Node:
+class Linked:
     """An op, linked to its inputs.
 
     Frames share `proto`, so call `edit` to change it. The name and inputs in it are ignored.
@@ -94,7 +94,7 @@ class Node:
         self.name: str = proto.name
         self.op: str = proto.op
         self.inputs = list(inputs)
-        self.controls: list[Node] = []
+        self.controls: list[Linked] = []
         self.role = Role.SERVING
         self.values: dict[int, Value] = {}
         self.callees: dict[str, Frame] = {}  # by the function's name
@@ -109,7 +109,7 @@ class Node:
         return op if op in FLOW_OPS else None
 
     @property
-    def predecessors(self) -> list[Node]:
+    def predecessors(self) -> list[Linked]:
         return [each.node for each in self.inputs] + self.controls
 
     def attr(self, name: str) -> AttrValue:
@@ -125,14 +125,14 @@ class Node:
 class Frame:
     # None for the main graph. It has the signature and attributes, but neither body nor results.
     function: FunctionDef | None
-    nodes: list[Node]
+    nodes: list[Linked]
     # Its inputs are the results, or the tensors that signatures name; its controls must run.
-    exit: Node
-    parameters: list[Node] = field(default_factory=list)
+    exit: Linked
+    parameters: list[Linked] = field(default_factory=list)
     device: str = ""  # an accelerator that a caller placed the whole frame on
     is_entry: bool = False  # called from outside the model
     height: int = 0  # of the calls below it
-    added: set[Node] = field(default_factory=set)  # their names yield to those already there
+    added: set[Linked] = field(default_factory=set)  # their names yield to those already there
 
     @property
     def name(self) -> str:
@@ -143,7 +143,7 @@ class Frame:
     def has_flow_ops(self) -> bool:
         return any(node.flow_op for node in self.nodes)
 
-    def consumers(self) -> defaultdict[Node, list[Node]]:
+    def consumers(self) -> defaultdict[Linked, list[Linked]]:
         """For each node, the nodes that read it or wait for it, once for each edge."""
         consumers = defaultdict(list)
         for node in (*self.nodes, self.exit):
@@ -181,18 +181,18 @@ def tensor_name(text: str) -> tuple[str, int]:
 
 
 def parse_graph(protos: Sequence[NodeDef]) -> Frame:
-    nodes = [Node(proto) for proto in protos]
+    nodes = [Linked(proto) for proto in protos]
     _link(nodes, _by_name(nodes), {})
-    return Frame(None, _in_order(nodes), Node(NodeDef()), is_entry=True)
+    return Frame(None, _in_order(nodes), Linked(NodeDef()), is_entry=True)
 
 
 def parse_function(function: FunctionDef, library: Mapping[str, FunctionDef]) -> Frame:
     signature = function.signature
     parameters = [_parameter(function, at) for at in range(len(signature.input_arg))]
-    nodes = [Node(proto) for proto in function.node_def]
+    nodes = [Linked(proto) for proto in function.node_def]
     results = [function.ret.get(arg.name, "") for arg in signature.output_arg]
     effects = [f"^{function.control_ret.get(name, '')}" for name in signature.control_output]
-    end = Node(NodeDef(name=signature.name, input=results + effects))
+    end = Linked(NodeDef(name=signature.name, input=results + effects))
     _link([*nodes, end], _by_name(parameters + nodes), library)
     header = FunctionDef(
         signature=signature,
@@ -203,28 +203,30 @@ def parse_function(function: FunctionDef, library: Mapping[str, FunctionDef]) ->
     return Frame(header, _in_order(nodes), end, parameters)
 
 
-def ancestors(roots: Iterable[Node]) -> set[Node]:
+def ancestors(roots: Iterable[Linked]) -> set[Linked]:
     """These nodes and all that they need."""
     return set(reached(roots, lambda node: node.predecessors))
 
 
-def descendants(roots: Iterable[Node], consumers: Mapping[Node, Sequence[Node]]) -> set[Node]:
+def descendants(
+    roots: Iterable[Linked], consumers: Mapping[Linked, Sequence[Linked]]
+) -> set[Linked]:
     """These nodes and all that need them."""
     return set(reached(roots, lambda node: consumers.get(node, ())))
 
 
-def is_back_edge(predecessor: Node, node: Node) -> bool:
+def is_back_edge(predecessor: Linked, node: Linked) -> bool:
     return predecessor.op.endswith("NextIteration") and node.flow_op == "Merge"
 
 
-def _parameter(function: FunctionDef, position: int) -> Node:
+def _parameter(function: FunctionDef, position: int) -> Linked:
     arg = function.signature.input_arg[position]
     noted = function.arg_attr[position].attr if position in function.arg_attr else {}
-    return Node(NodeDef(name=arg.name, op="_Arg", attr={**noted, "T": AttrValue(type=arg.type)}))
+    return Linked(NodeDef(name=arg.name, op="_Arg", attr={**noted, "T": AttrValue(type=arg.type)}))
 
 
-def _by_name(nodes: Sequence[Node]) -> dict[str, Node]:
-    named: dict[str, Node] = {}
+def _by_name(nodes: Sequence[Linked]) -> dict[str, Linked]:
+    named: dict[str, Linked] = {}
     for node in nodes:
         if named.setdefault(node.name, node) is not node:
             raise GraphError(f"two nodes are named {node.name!r}")
@@ -232,7 +234,7 @@ def _by_name(nodes: Sequence[Node]) -> dict[str, Node]:
 
 
 def _link(
-    nodes: Sequence[Node], named: Mapping[str, Node], library: Mapping[str, FunctionDef]
+    nodes: Sequence[Linked], named: Mapping[str, Linked], library: Mapping[str, FunctionDef]
 ) -> None:
     for node in nodes:
         for text in node.proto.input:
@@ -251,10 +253,10 @@ def _link(
             node.inputs.append(Output(producer, position, port))
 
 
-def _in_order(nodes: Sequence[Node]) -> list[Node]:
+def _in_order(nodes: Sequence[Linked]) -> list[Linked]:
     """Each node after its predecessors, and otherwise in the given order."""
 
-    def needs(node: Node) -> list[Node]:
+    def needs(node: Linked) -> list[Linked]:
         return [e for e in node.predecessors if e.op != "_Arg" and not is_back_edge(e, node)]
 
     try:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from annc_opt.formats.tensorflow.analysis.constants import Blocked, Handle, Value
-from annc_opt.formats.tensorflow.analysis.graph import GraphError, Node
+from annc_opt.formats.tensorflow.analysis.graph import GraphError, Linked
 from annc_opt.ir.constant import Array, Constant, Source, compute, concatenate, literal
 
 QUANTIZED = "its weight is quantized"
@@ -36,7 +36,7 @@ def numeric_dtype(code: int) -> np.dtype[Any] | None:
     return np.dtype(dtype.as_numpy_dtype) if dtype.is_floating or dtype.is_integer else None
 
 
-def stored_constant(node: Node) -> Constant | None:
+def stored_constant(node: Linked) -> Constant | None:
     """The value of a Const node. Scalars and short lists of integers are never weights."""
     tensor = node.attr("value").tensor
     dtype = numeric_dtype(tensor.dtype)
@@ -61,7 +61,7 @@ def stored_constant(node: Node) -> Constant | None:
     return source.value
 
 
-def evaluate(node: Node) -> Sequence[Value]:
+def evaluate(node: Linked) -> Sequence[Value]:
     """The outputs of an op that calls no function and is no source."""
     op = node.op
     if op in ("RefIdentity", "RefEnter", "RefExit", "RefNextIteration", "RefSwitch"):
@@ -84,7 +84,7 @@ def evaluate(node: Node) -> Sequence[Value]:
     return _folded(node, operands)
 
 
-def _folded(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+def _folded(node: Linked, operands: Sequence[Value]) -> Sequence[Value]:
     constants = [each for each in operands if isinstance(each, Constant)]
     if len(constants) < len(operands):
         return [next(each for each in operands if isinstance(each, Blocked))]
@@ -101,7 +101,7 @@ def _folded(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
         return [Blocked(reason)] if has_weights else ()
 
 
-def _apply(node: Node, operands: Sequence[Constant]) -> list[Constant]:
+def _apply(node: Linked, operands: Sequence[Constant]) -> list[Constant]:
     """Compute an op on constants. Raises if the op is unknown, or TensorFlow would refuse it."""
     match node.op, operands:
         case "Reshape", [x, shape]:
@@ -176,7 +176,7 @@ def _split(x: Constant, axis: int, sizes: Sequence[int]) -> list[Constant]:
 
 
 def _strided_slice(
-    node: Node, x: Constant, begin: Sequence[int], end: Sequence[int], strides: Sequence[int]
+    node: Linked, x: Constant, begin: Sequence[int], end: Sequence[int], strides: Sequence[int]
 ) -> Constant:
     def masked(name: str, position: int) -> bool:
         return bool(node.attr(f"{name}_mask").i >> position & 1)

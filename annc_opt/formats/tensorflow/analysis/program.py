@@ -17,7 +17,7 @@ from annc_opt.formats.tensorflow.analysis.graph import (
     VARIABLE_OPS,
     Frame,
     GraphError,
-    Node,
+    Linked,
     Output,
     Role,
     ancestors,
@@ -80,7 +80,7 @@ class Program:
         for source, reason in self._obstacles(fed):
             source.obstacle = source.obstacle or reason
 
-    def nodes(self, names: Iterable[str]) -> list[Node]:
+    def nodes(self, names: Iterable[str]) -> list[Linked]:
         """The main graph's nodes for these names of nodes or tensors, where they exist."""
         return [each.node for each in self._outputs(names)]
 
@@ -101,7 +101,7 @@ class Program:
         parsed = map(tensor_name, names)
         return [Output(self.named[name], at) for name, at in parsed if name in self.named]
 
-    def _assign_roles(self) -> set[Node]:
+    def _assign_roles(self) -> set[Linked]:
         """Mark each node as serving, saver or idle, and return those that callers feed."""
         meta, main = self.meta, self.main
         inputs = self._outputs(metagraph.signature_names(meta, "inputs"))
@@ -117,7 +117,7 @@ class Program:
                 node.role = Role.SAVER if node in saver else Role.IDLE
         return {each.node for each in inputs}
 
-    def _sinks(self, saver: set[Node]) -> list[Output]:
+    def _sinks(self, saver: set[Linked]) -> list[Output]:
         """The outputs that nothing reads, which callers fetch by name if there is no signature."""
         consumers = self.main.consumers()
         initializers = [each.initializer_name for each in metagraph.variable_defs(self.meta)]
@@ -141,7 +141,7 @@ class Program:
             slots.setdefault(_resource(variable), slot)
         return slots
 
-    def _stored(self, frame: Frame, node: Node) -> Sequence[Value]:
+    def _stored(self, frame: Frame, node: Linked) -> Sequence[Value]:
         if node.op == "RestoreV2":
             slots = listed_slots(node) if node.role is Role.SAVER else []
             sources = map(self._source, slots)
@@ -174,7 +174,7 @@ class Program:
                 captures[number] = self.named[saved.constant.operation].values.get(0)
         return captures
 
-    def _obstacles(self, fed: set[Node]) -> Iterator[tuple[Source, str]]:
+    def _obstacles(self, fed: set[Linked]) -> Iterator[tuple[Source, str]]:
         for use in uses(self.frames):
             who = f"{use.node.name} ({use.node.op})" if use.node else "a caller"
             for source in use.value.sources if use.may_write else ():
@@ -183,7 +183,7 @@ class Program:
         # These reach a variable by its name, behind the back of the analysis.
         inner = (proto for function in self.library.values() for proto in function.node_def)
         named = [node for node in self.main.nodes if node in fed and node.op in VARIABLE_OPS]
-        named += [Node(proto) for proto in inner if proto.op in VARIABLE_OPS]
+        named += [Linked(proto) for proto in inner if proto.op in VARIABLE_OPS]
         restored = {name: self._source(slot) for name, slot in self._slots.items()}
         for node in named:
             if variable := restored.get(_resource(node)):
@@ -205,7 +205,7 @@ class Program:
                     yield source, "the graph takes gradients of its functions while it runs"
 
 
-def listed_slots(node: Node) -> list[Slot]:
+def listed_slots(node: Linked) -> list[Slot]:
     """The checkpoint slots that a SaveV2 writes or a RestoreV2 reads, if they are constants."""
     lists = [each.node for each in node.inputs[1:3] if each.node.op == "Const"]
     count = len(node.attr("dtypes").list.type)
@@ -215,7 +215,7 @@ def listed_slots(node: Node) -> list[Slot]:
     return [Slot(key, part) for key, part in zip(*texts, strict=True)]
 
 
-def _strings(const: Node, count: int) -> list[str]:
+def _strings(const: Linked, count: int) -> list[str]:
     """Read `count` strings from a Const node, which repeats its last one if it lists too few."""
     texts = [each.decode(errors="replace") for each in const.attr("value").tensor.string_val] or [
         ""
@@ -223,24 +223,24 @@ def _strings(const: Node, count: int) -> list[str]:
     return texts + texts[-1:] * (count - len(texts))
 
 
-def _may_hold(variable: Node, shape: Shape) -> bool:
+def _may_hold(variable: Linked, shape: Shape) -> bool:
     """Whether a variable can have this shape. Old graphs declare an unknown shape as a scalar's."""
     declared = [dim.size for dim in variable.attr("shape").shape.dim]
     pairs = zip(declared, shape, strict=False)
     return not declared or (len(declared) == len(shape) and all(a in (-1, b) for a, b in pairs))
 
 
-def _resource(variable: Node) -> tuple[bytes, bytes]:
+def _resource(variable: Linked) -> tuple[bytes, bytes]:
     """The container and the shared name, which together identify a variable."""
     return variable.attr("container").s, variable.attr("shared_name").s or variable.name.encode()
 
 
 def _restores(
-    nodes: Sequence[Node],
-    arguments: Mapping[Node, Output],
+    nodes: Sequence[Linked],
+    arguments: Mapping[Linked, Output],
     library: Mapping[str, FunctionDef],
     depth: int,
-) -> Iterator[tuple[Node, Slot]]:
+) -> Iterator[tuple[Linked, Slot]]:
     """Each variable that these nodes, or their callees, assign straight from the checkpoint."""
 
     def origin(output: Output) -> Output:

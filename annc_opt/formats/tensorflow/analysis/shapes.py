@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from annc_opt.formats.tensorflow.analysis.graph import Frame, Node
+from annc_opt.formats.tensorflow.analysis.graph import Frame, Linked
 
 # Only these need more than a rank: the width of the input tells whether a convolution has groups.
 _IN_NEED = ("Conv2D", "DepthwiseConv2dNative")
@@ -29,7 +29,7 @@ def infer(frame: Frame) -> Mapping[str, Sequence[Any]]:
     return {op.name: [out.shape.as_proto() for out in op.outputs] for op in graph.get_operations()}
 
 
-def _outline(node: Node) -> NodeDef:
+def _outline(node: Linked) -> NodeDef:
     """The node without what inference has no use for. A weight becomes a placeholder."""
     tensor = node.attr("value").tensor
     if node.op == "Const" and tf.TensorShape(tensor.tensor_shape).num_elements() > _LARGEST_LIST:

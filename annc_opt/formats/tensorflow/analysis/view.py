@@ -14,8 +14,7 @@ from tensorflow.python.framework import op_def_registry
 from annc_opt import ir
 from annc_opt.formats.tensorflow.analysis.constants import Blocked, sources_of
 from annc_opt.formats.tensorflow.analysis.dataflow import tagged_op
-from annc_opt.formats.tensorflow.analysis.graph import Frame, Output, Role
-from annc_opt.formats.tensorflow.analysis.graph import Node as Linked
+from annc_opt.formats.tensorflow.analysis.graph import Frame, Linked, Output, Role
 from annc_opt.formats.tensorflow.analysis.shapes import infer
 from annc_opt.formats.tensorflow.ops.call import is_barrier
 from annc_opt.ir import Constant, Meaning, Sizes

@@ -11,7 +11,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.framework import op_def_registry
 
-from annc_opt.formats.tensorflow.analysis.graph import Frame, Node, Output
+from annc_opt.formats.tensorflow.analysis.graph import Frame, Linked, Output
 from annc_opt.formats.tensorflow.analysis.view import dtype_of
 from annc_opt.ir.constant import Shape
 
@@ -40,7 +40,12 @@ class Builder:
     """Adds nodes to a frame, named under `scope`. Each method returns the new node's output."""
 
     def __init__(
-        self, frame: Frame, scope: str, device: str = "", beside: Node | None = None, mark: str = ""
+        self,
+        frame: Frame,
+        scope: str,
+        device: str = "",
+        beside: Linked | None = None,
+        mark: str = "",
     ) -> None:
         """In a TensorFlow 1 loop, a node with no input must wait for one `beside` it.
 
@@ -75,7 +80,7 @@ class Builder:
         return self.add("Const", dtype=AttrValue(type=tensor.dtype), value=AttrValue(tensor=tensor))
 
     def _insert(self, proto: NodeDef, inputs: Iterable[Output]) -> Output:
-        node = Node(proto, inputs)
+        node = Linked(proto, inputs)
         node.controls = [] if node.inputs else list(self._beside)
         self._frame.nodes.append(node)
         self._frame.added.add(node)

@@ -11,7 +11,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from annc_opt.formats.tensorflow.analysis import metagraph
 from annc_opt.formats.tensorflow.analysis.constants import sources_of
-from annc_opt.formats.tensorflow.analysis.graph import Node, Output, Role
+from annc_opt.formats.tensorflow.analysis.graph import Linked, Output, Role
 from annc_opt.formats.tensorflow.analysis.objects import Objects
 from annc_opt.formats.tensorflow.analysis.program import Program
 from annc_opt.formats.tensorflow.edit import saver
@@ -22,13 +22,13 @@ from annc_opt.formats.tensorflow.io.streaming import LargeConst
 from annc_opt.ir.constant import Source
 
 
-class Draft:
+class FrameDraft:
     def __init__(self, program: Program, supplier: Supplier) -> None:
         self.program = program
         self.supplier = supplier
         self.objects: Objects | None = None
-        self._constants: dict[int, Node] = {}  # objects that stand for a new Const node
-        self._described: list[tuple[Node, Node, Node, Node]] = []
+        self._constants: dict[int, Linked] = {}  # objects that stand for a new Const node
+        self._described: list[tuple[Linked, Linked, Linked, Linked]] = []
 
     def bind_objects(self, objects: Objects, dropped: Collection[Source]) -> None:
         """Add an object for each new tensor, and make the entry points capture it."""

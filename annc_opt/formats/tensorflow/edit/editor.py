@@ -11,13 +11,13 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from annc_opt.formats.tensorflow.analysis.dataflow import Use, uses
-from annc_opt.formats.tensorflow.analysis.graph import Frame, Node, Output
+from annc_opt.formats.tensorflow.analysis.graph import Frame, Linked, Output
 from annc_opt.formats.tensorflow.analysis.objects import Objects
 from annc_opt.formats.tensorflow.analysis.program import Program, Variables
 from annc_opt.formats.tensorflow.analysis.view import gradient_only_inputs
 from annc_opt.formats.tensorflow.edit import saver, signatures
 from annc_opt.formats.tensorflow.edit.builder import type_attr
-from annc_opt.formats.tensorflow.edit.draft import Draft
+from annc_opt.formats.tensorflow.edit.draft import FrameDraft
 from annc_opt.formats.tensorflow.edit.emit import settle_names
 from annc_opt.formats.tensorflow.edit.supply import NewTensor, Supplier, holders
 from annc_opt.formats.tensorflow.edit.sweep import Sweeper
@@ -27,8 +27,8 @@ from annc_opt.ir.constant import Slot, Source
 from annc_opt.names import Names
 
 
-class _Request(NamedTuple):
-    stand_in: Node
+class _Wanted(NamedTuple):
+    stand_in: Linked
     via: Output
     tensor: NewTensor
 
@@ -46,10 +46,10 @@ class Edit:
         self._once_read = {
             each.node for frame in self._frames for node in frame.nodes for each in node.inputs
         }
-        self._requests: dict[Frame, list[_Request]] = defaultdict(list)
-        self._removed: dict[Frame, set[Node]] = defaultdict(set)
+        self._requests: dict[Frame, list[_Wanted]] = defaultdict(list)
+        self._removed: dict[Frame, set[Linked]] = defaultdict(set)
         self._results: dict[Frame, dict[Output, Output]] = defaultdict(dict)
-        self._drafts: list[Draft] = []
+        self._drafts: list[FrameDraft] = []
         self._packed: set[Source] = set()
         self._dropped: set[Source] = set()
         self._tensors: list[NewTensor] = []
@@ -58,8 +58,8 @@ class Edit:
 
     def request(self, frame: Frame, via: Output, tensor: NewTensor) -> Output:
         """Ask for a new tensor at the place in a frame where its anchor arrives, which is `via`."""
-        stand_in = Node(NodeDef(op="_Arg", attr={"T": type_attr(tensor.dtype)}))
-        self._requests[frame].append(_Request(stand_in, via, tensor))
+        stand_in = Linked(NodeDef(op="_Arg", attr={"T": type_attr(tensor.dtype)}))
+        self._requests[frame].append(_Wanted(stand_in, via, tensor))
         return Output(stand_in)
 
     def replace(self, frame: Frame, old: Output, new: Output, takes_name: bool) -> None:
@@ -69,7 +69,7 @@ class Edit:
             frame.added.remove(new.node)
         self._results[frame][old] = new
 
-    def remove(self, frame: Frame, nodes: Iterable[Node]) -> None:
+    def remove(self, frame: Frame, nodes: Iterable[Linked]) -> None:
         self._removed[frame].update(nodes)
 
     def finish(self) -> None:
@@ -144,7 +144,7 @@ class Edit:
         needed = {slot.key for slot, source in sources if source not in self._dropped}
         return {slot.key for slot, _ in sources} - needed
 
-    def _apply(self, program: Program, supplier: Supplier) -> Draft:
+    def _apply(self, program: Program, supplier: Supplier) -> FrameDraft:
         sweeper = Sweeper(self._dropped)
         supplier.thread(program.frames)
         for frame in program.frames:
@@ -152,7 +152,7 @@ class Edit:
             saver.add_variables(frame, supplier)
             if frame.has_flow_ops:
                 supplier.replace_gates(frame, sweeper.is_going)
-        draft = Draft(program, supplier)
+        draft = FrameDraft(program, supplier)
         checkpoint = self._variables.checkpoint
         if checkpoint and program.meta.object_graph_def.nodes:
             draft.bind_objects(Objects(program.meta, checkpoint), self._dropped)
@@ -177,7 +177,7 @@ class Edit:
             frame.substitute(self._results[frame])
 
 
-def _drop_gradient_inputs(frame: Frame, replaced: Collection[Node]) -> None:
+def _drop_gradient_inputs(frame: Frame, replaced: Collection[Linked]) -> None:
     consumers = frame.consumers()
     for node in frame.nodes:
         spare = gradient_only_inputs(node, consumers)

@@ -10,7 +10,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from annc_opt.formats.tensorflow.analysis.graph import Frame, Node, Output, function_names
+from annc_opt.formats.tensorflow.analysis.graph import Frame, Linked, Output, function_names
 from annc_opt.formats.tensorflow.edit.builder import shape_proto, type_code
 from annc_opt.formats.tensorflow.edit.supply import NewTensor
 from annc_opt.formats.tensorflow.io.streaming import LargeConst
@@ -60,7 +60,7 @@ class Emitter:
 
     def __init__(
         self,
-        contents: Mapping[Node, NewTensor],
+        contents: Mapping[Linked, NewTensor],
         library: Mapping[str, FunctionDef],
         aside: list[LargeConst] | None,
     ) -> None:
@@ -136,7 +136,7 @@ class Emitter:
                 else:
                     self._aside.append(LargeConst(protos.pop(), tensor.nbytes, tensor.compute))
 
-    def _rename_callees(self, node: Node, proto: NodeDef) -> None:
+    def _rename_callees(self, node: Linked, proto: NodeDef) -> None:
         names = {old: self._names[frame] for old, frame in node.callees.items()}
         proto.op = names.get(proto.op, proto.op)
         for value in proto.attr.values():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from annc_opt.formats.tensorflow.analysis.graph import GraphError, Node
+from annc_opt.formats.tensorflow.analysis.graph import GraphError, Linked
 from annc_opt.formats.tensorflow.edit.builder import numpy_dtype
 from annc_opt.ir.constant import FLOAT32, Array, Constant, Source
 
@@ -38,7 +38,7 @@ class Origin:
         return cls(stock_op, list(base.shape), base.dtype.name, views, copy)
 
     @classmethod
-    def read(cls, call: Node, op: Any, layer: int = 0) -> Origin:
+    def read(cls, call: Linked, op: Any, layer: int = 0) -> Origin:
         name = _attr_name(layer)
         if name not in call.proto.attr:
             takes_vectors = not (
@@ -54,7 +54,7 @@ class Origin:
             pass
         raise GraphError(f"{call.name!r}: the attribute {name} is damaged")
 
-    def write(self, call: Node, layer: int) -> None:
+    def write(self, call: Linked, layer: int) -> None:
         call.proto.attr[_attr_name(layer)].s = self.text
 
     @property

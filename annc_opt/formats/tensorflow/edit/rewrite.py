@@ -8,9 +8,9 @@ from typing import cast
 
 from tensorflow.python.framework import op_def_registry
 
+from annc_opt.findings import Stored
 from annc_opt.formats.tensorflow.analysis.constants import Handle
-from annc_opt.formats.tensorflow.analysis.graph import Node as Linked
-from annc_opt.formats.tensorflow.analysis.graph import Output
+from annc_opt.formats.tensorflow.analysis.graph import Linked, Output
 from annc_opt.formats.tensorflow.analysis.view import Graph, Node, Value, output_types
 from annc_opt.formats.tensorflow.edit.builder import Builder, numpy_dtype
 from annc_opt.formats.tensorflow.edit.editor import Edit
@@ -24,7 +24,6 @@ from annc_opt.ir.change import Change, Liveness, Weight
 from annc_opt.ir.constant import Source
 from annc_opt.ir.recipe import operands_of
 from annc_opt.ir.walks import ordered, reached
-from annc_opt.products import Stored
 from kpgemm import _packing
 
 PACKED_SUFFIX = "/packed"

@@ -12,7 +12,7 @@ from annc_opt.formats.tensorflow.analysis.graph import (
     ASSIGN_OPS,
     Frame,
     GraphError,
-    Node,
+    Linked,
     Output,
     Role,
     attr,
@@ -37,8 +37,8 @@ def add_variables(frame: Frame, supplier: Supplier) -> None:
         done.update(tensors)
         return tensors
 
-    assigns: dict[Node, list[Node]] = {}
-    appended: dict[Node, list[NewTensor]] = {}
+    assigns: dict[Linked, list[Linked]] = {}
+    appended: dict[Linked, list[NewTensor]] = {}
     for node in nodes:
         if node.op == "SaveV2":
             pairs = [(each, t) for each in node.inputs[_FIRST_SAVED:] for t in fresh(each, saved)]
@@ -64,13 +64,13 @@ def add_variables(frame: Frame, supplier: Supplier) -> None:
     frame.exit.controls += [new for each in assigns.values() for new in each if frame.function]
 
 
-def keep_restored(frame: Frame, restore: Node, outputs: Sequence[int]) -> None:
+def keep_restored(frame: Frame, restore: Linked, outputs: Sequence[int]) -> None:
     slots = _slots(restore)
     signatures.keep_outputs(restore, outputs, "dtypes")
     _set_slots(frame, restore, [slots[at] for at in outputs])
 
 
-def keep_saved(frame: Frame, save: Node, inputs: Sequence[int]) -> None:
+def keep_saved(frame: Frame, save: Linked, inputs: Sequence[int]) -> None:
     listed = _slots(save)
     slots = [listed[at - _FIRST_SAVED] for at in inputs[_FIRST_SAVED:]]
     signatures.keep_inputs(save, inputs, "dtypes", _FIRST_SAVED)
@@ -81,14 +81,14 @@ def keep_saved(frame: Frame, save: Node, inputs: Sequence[int]) -> None:
     _set_slots(frame, save, slots)
 
 
-def describe(frame: Frame, variable: Node, tensor: NewTensor) -> tuple[Node, Node]:
+def describe(frame: Frame, variable: Linked, tensor: NewTensor) -> tuple[Linked, Linked]:
     """The snapshot and the initializer that TensorFlow 1's collections need for a variable."""
     builder = Builder(frame, variable.name)
     snapshot = builder.add("ReadVariableOp", Output(variable), dtype=type_attr(tensor.dtype))
     return snapshot.node, builder.add("NoOp").node
 
 
-def variable_def(variable: Node, snapshot: Node, initializer: Node) -> VariableDef:
+def variable_def(variable: Linked, snapshot: Linked, initializer: Linked) -> VariableDef:
     return VariableDef(
         variable_name=f"{variable.name}:0",
         snapshot_name=f"{snapshot.name}:0",
@@ -97,7 +97,7 @@ def variable_def(variable: Node, snapshot: Node, initializer: Node) -> VariableD
     )
 
 
-def _restore_op(assign: Node) -> Node:
+def _restore_op(assign: Linked) -> Linked:
     node = assign.inputs[1].node
     while node.op == "Identity":
         node = node.inputs[0].node
@@ -106,14 +106,14 @@ def _restore_op(assign: Node) -> Node:
     return node
 
 
-def _slots(node: Node) -> list[Slot]:
+def _slots(node: Linked) -> list[Slot]:
     slots = listed_slots(node)
     if not slots:
         raise GraphError(f"{node.name!r} does not list the variables that it saves")
     return slots
 
 
-def _append(frame: Frame, node: Node, tensors: Sequence[NewTensor]) -> None:
+def _append(frame: Frame, node: Linked, tensors: Sequence[NewTensor]) -> None:
     slots = _slots(node) + [tensor.slot for tensor in tensors if tensor.slot]
     proto = node.edit()
     proto.attr["dtypes"].list.type.extend(type_code(tensor.dtype) for tensor in tensors)
@@ -122,7 +122,7 @@ def _append(frame: Frame, node: Node, tensors: Sequence[NewTensor]) -> None:
     _set_slots(frame, node, slots)
 
 
-def _set_slots(frame: Frame, node: Node, slots: Sequence[Slot]) -> None:
+def _set_slots(frame: Frame, node: Linked, slots: Sequence[Slot]) -> None:
     builder = Builder(frame, node.name, node.proto.device)
     lists = [slot.key for slot in slots], [slot.part for slot in slots]
     node.inputs[1:_FIRST_SAVED] = [builder.constant(each, tf.string) for each in lists]

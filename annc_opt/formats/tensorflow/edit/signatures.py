@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from annc_opt.formats.tensorflow.analysis.graph import LOOP, Frame, Node, Output, attr
+from annc_opt.formats.tensorflow.analysis.graph import LOOP, Frame, Linked, Output, attr
 from annc_opt.formats.tensorflow.edit.builder import RESOURCE, shape_proto, type_code
 from annc_opt.ir.constant import Shape
 
@@ -21,7 +21,7 @@ _READ_ONLY = "_read_only_resource_inputs"
 _HINTS = ("_handle_dtypes", "_handle_shapes", "_num_original_outputs")
 
 
-def add_parameter(frame: Frame, dtype: np.dtype[Any], shape: Shape, is_handle: bool) -> Node:
+def add_parameter(frame: Frame, dtype: np.dtype[Any], shape: Shape, is_handle: bool) -> Linked:
     assert frame.function
     function = frame.function
     arg = function.signature.input_arg.add(type=RESOURCE if is_handle else type_code(dtype))
@@ -32,7 +32,7 @@ def add_parameter(frame: Frame, dtype: np.dtype[Any], shape: Shape, is_handle: b
     if "_input_shapes" in function.attr:
         function.attr["_input_shapes"].list.shape.append(own_shape)
     # Named by position alone, so that frames which differ only in their weights stay one function.
-    node = Node(NodeDef(name=f"stored_{len(frame.parameters)}", op="_Arg"))
+    node = Linked(NodeDef(name=f"stored_{len(frame.parameters)}", op="_Arg"))
     frame.parameters.append(node)
     frame.added.add(node)
     return node
@@ -77,7 +77,7 @@ def keep_results(frame: Frame, kept: Sequence[int]) -> None:
 
 
 def add_inputs(
-    call: Node, inputs: Sequence[Output], types: Sequence[int], shapes: Sequence[Shape]
+    call: Linked, inputs: Sequence[Output], types: Sequence[int], shapes: Sequence[Shape]
 ) -> None:
     """Pass more arguments to a call. A loop also returns them."""
     assert call.kind
@@ -93,7 +93,7 @@ def add_inputs(
             proto.attr[name].list.shape.extend(map(shape_proto, shapes))
 
 
-def keep_inputs(node: Node, kept: Sequence[int], types: str, first_listed: int = 0) -> None:
+def keep_inputs(node: Linked, kept: Sequence[int], types: str, first_listed: int = 0) -> None:
     """Keep only these inputs. The attribute `types` lists them from position `first_listed`."""
     proto = _without_hints(node)
     node.inputs = [node.inputs[at] for at in kept]
@@ -104,7 +104,7 @@ def keep_inputs(node: Node, kept: Sequence[int], types: str, first_listed: int =
         proto.attr[_READ_ONLY].list.i[:] = [now for now, at in enumerate(kept) if at in read_only]
 
 
-def keep_outputs(node: Node, kept: Sequence[int], types: str) -> None:
+def keep_outputs(node: Linked, kept: Sequence[int], types: str) -> None:
     """Keep only these outputs, which the attribute `types` lists. Consumers are not renumbered."""
     proto = _without_hints(node)
     if types:
@@ -114,7 +114,7 @@ def keep_outputs(node: Node, kept: Sequence[int], types: str) -> None:
             _keep(proto.attr[name].list.shape, kept)
 
 
-def _without_hints(node: Node) -> NodeDef:
+def _without_hints(node: Linked) -> NodeDef:
     proto = node.edit()
     proto.ClearField("experimental_type")
     for name in _HINTS:

@@ -18,7 +18,7 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from annc_opt.formats.tensorflow.analysis.constants import Handle, sources_of
-from annc_opt.formats.tensorflow.analysis.graph import LOOP, VARIABLE_OPS, Frame, Node, Output
+from annc_opt.formats.tensorflow.analysis.graph import LOOP, VARIABLE_OPS, Frame, Linked, Output
 from annc_opt.formats.tensorflow.edit import signatures
 from annc_opt.formats.tensorflow.edit.builder import (
     RESOURCE,
@@ -76,11 +76,11 @@ class Supplier:
     heirs: dict[Source, list[NewTensor]]
     parameters: dict[Frame, list[Parameter]] = field(default_factory=lambda: defaultdict(list))
     # In the main graph: each new variable's node, and its anchor's.
-    variables: dict[NewTensor, tuple[Node, Node]] = field(default_factory=dict)
-    contents: dict[Node, NewTensor] = field(default_factory=dict)  # Const nodes, still empty
+    variables: dict[NewTensor, tuple[Linked, Linked]] = field(default_factory=dict)
+    contents: dict[Linked, NewTensor] = field(default_factory=dict)  # Const nodes, still empty
     _held: dict[tuple[Frame, NewTensor], Held] = field(default_factory=dict)
     _reads: dict[tuple[Frame, NewTensor], Output] = field(default_factory=dict)
-    _clones: dict[Node, dict[tuple[NewTensor, bool], Node]] = field(
+    _clones: dict[Linked, dict[tuple[NewTensor, bool], Linked]] = field(
         default_factory=lambda: defaultdict(dict)
     )
 
@@ -101,7 +101,7 @@ class Supplier:
 
     def carry(self, frame: Frame, via: Output, tensor: NewTensor, handle: bool = False) -> Output:
         """The tensor, or its handle, at the place in the frame where `via` is."""
-        unfinished: list[tuple[Node, Node]] = []
+        unfinished: list[tuple[Linked, Linked]] = []
         result = self._trace(frame, via, tensor, handle, unfinished)
         for original, clone in unfinished:
             data = original.inputs if original.flow_op == "Merge" else original.inputs[:1]
@@ -109,12 +109,12 @@ class Supplier:
             clone.inputs += original.inputs[len(data) :]
         return result
 
-    def replace_gates(self, frame: Frame, is_going: Callable[[Node], bool]) -> None:
+    def replace_gates(self, frame: Frame, is_going: Callable[[Linked], bool]) -> None:
         """Give a new control input to each node that waits for a weight that is being removed.
 
         That edge can be all that places the node in a TensorFlow 1 loop or branch.
         """
-        gates: dict[Node, Node] = {}
+        gates: dict[Linked, Linked] = {}
         for node in frame.nodes:  # which grows: the nodes added for a gate may wait for one too
             for at, control in enumerate(node.controls):
                 is_weight = control.values and control.op != "RestoreV2"
@@ -123,7 +123,7 @@ class Supplier:
                         gates[control] = self._gate(frame, control)
                     node.controls[at] = gates[control]
 
-    def _gate(self, frame: Frame, control: Node) -> Node:
+    def _gate(self, frame: Frame, control: Linked) -> Linked:
         anchors = list(sources_of(next(iter(control.values.values()))))
         token = NewTensor("kpgemm_gate", (), FLOAT32, lambda: np.zeros((), FLOAT32), anchors, ())
         end, _ = _walk_back(Output(control), token)
@@ -150,7 +150,7 @@ class Supplier:
             self.lend(frame, tensor, Held(Output(node), is_handle))
         self.parameters[frame] = list(wanted.values())
 
-    def _pass_arguments(self, frame: Frame, call: Node, bodies: set[Frame]) -> None:
+    def _pass_arguments(self, frame: Frame, call: Linked, bodies: set[Frame]) -> None:
         assert call.kind
         added = self.parameters[next(iter(call.callees.values()))]
         if not added:
@@ -170,7 +170,7 @@ class Supplier:
         via: Output,
         tensor: NewTensor,
         handle: bool,
-        unfinished: list[tuple[Node, Node]],
+        unfinished: list[tuple[Linked, Linked]],
     ) -> Output:
         end, controls = _walk_back(via, tensor)
         if flow_op := end.node.flow_op:
@@ -192,7 +192,7 @@ class Supplier:
             result.node.controls = controls
         return result
 
-    def _start(self, frame: Frame, origin: Node, tensor: NewTensor, handle: bool) -> Output:
+    def _start(self, frame: Frame, origin: Linked, tensor: NewTensor, handle: bool) -> Output:
         """The new tensor at the parameter, node or call by which its anchor enters the frame."""
         key = frame, tensor
         if key not in self._held:
@@ -213,7 +213,7 @@ class Supplier:
                 keep_out_of_clusters(self._reads[key].node.proto)
         return self._reads[key]
 
-    def _variable(self, frame: Frame, anchor: Node, tensor: NewTensor) -> Output:
+    def _variable(self, frame: Frame, anchor: Linked, tensor: NewTensor) -> Output:
         takes_name = tensor.replaces in sources_of(anchor.values.get(0))
         name = anchor.name if takes_name else tensor.name
         handle = Builder(frame, name, anchor.proto.device).add(
@@ -226,7 +226,7 @@ class Supplier:
         self.variables[tensor] = handle.node, anchor
         return handle
 
-    def _constant(self, frame: Frame, origin: Node, tensor: NewTensor) -> Output:
+    def _constant(self, frame: Frame, origin: Linked, tensor: NewTensor) -> Output:
         const = Builder(frame, tensor.name).add("Const", dtype=type_attr(tensor.dtype))
         const.node.name = tensor.name
         if frame.has_flow_ops:
@@ -249,12 +249,12 @@ def holders(frame: Frame) -> dict[Source, Held]:
     return found
 
 
-def _walk_back(output: Output, tensor: NewTensor) -> tuple[Output, list[Node]]:
+def _walk_back(output: Output, tensor: NewTensor) -> tuple[Output, list[Linked]]:
     """Follow a tensor's anchor back to a control-flow op or to its start.
 
     Also returns the control inputs that were met on the way.
     """
-    controls: list[Node] = []
+    controls: list[Linked] = []
     while not (node := output.node).flow_op:
         is_junction = bool(node.callees) or node.op == "IdentityN"
         controls += [node] if is_junction else node.controls

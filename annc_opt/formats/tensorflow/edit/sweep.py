@@ -13,7 +13,7 @@ from annc_opt.formats.tensorflow.analysis.graph import (
     DIRECT,
     VARIABLE_OPS,
     Frame,
-    Node,
+    Linked,
     Output,
     Role,
     descendants,
@@ -31,7 +31,7 @@ class Sweeper:
     def is_dropped(self, value: Value) -> bool:
         return any(source in self._dropped for source in sources_of(value))
 
-    def is_going(self, node: Node) -> bool:
+    def is_going(self, node: Linked) -> bool:
         """Whether to remove the node. A call, an IdentityN or a saver op may just be narrowed."""
         if node.role is Role.IDLE and not node.values:
             return False
@@ -41,7 +41,7 @@ class Sweeper:
             return False
         return any(map(self.is_dropped, (*node.values.values(), *(e.value for e in node.inputs))))
 
-    def sweep(self, frame: Frame, once_read: set[Node], idle_rules: IdleRules | None) -> None:
+    def sweep(self, frame: Frame, once_read: set[Linked], idle_rules: IdleRules | None) -> None:
         """Clean one frame. Constants in `once_read` had consumers, and go if they now have none."""
         going = {node for node in (*frame.parameters, *frame.nodes) if self.is_going(node)}
         moved = {
@@ -65,7 +65,7 @@ class Sweeper:
         going |= _orphans(frame, going, once_read | frame.added, idle_rules)
         _remove(frame, going)
 
-    def _narrow(self, frame: Frame, node: Node) -> dict[int, int] | None:
+    def _narrow(self, frame: Frame, node: Linked) -> dict[int, int] | None:
         """Drop the inputs and outputs that carry removed tensors, and map old outputs to new."""
         if node.role is Role.IDLE:
             return None
@@ -90,7 +90,7 @@ class Sweeper:
             signatures.keep_outputs(node, outputs, "" if results == given else results)
         return {old: new for new, old in enumerate(outputs)}
 
-    def _narrow_signature(self, frame: Frame, going: Collection[Node]) -> None:
+    def _narrow_signature(self, frame: Frame, going: Collection[Linked]) -> None:
         parameters = [at for at, node in enumerate(frame.parameters) if node not in going]
         if len(parameters) < len(frame.parameters):
             signatures.keep_parameters(frame, parameters)
@@ -106,13 +106,13 @@ class IdleRules:
     """
 
     packed: Collection[Source]
-    stale: set[Node]
-    initializers: Collection[Node]
-    protected: Collection[Node]
+    stale: set[Linked]
+    initializers: Collection[Linked]
+    protected: Collection[Linked]
 
     def stranded(
-        self, frame: Frame, going: set[Node], moved: Mapping[Node, Mapping[int, int]]
-    ) -> set[Node]:
+        self, frame: Frame, going: set[Linked], moved: Mapping[Linked, Mapping[int, int]]
+    ) -> set[Linked]:
         """Find the training-only nodes that read a removed tensor.
 
         Variable initializers are kept as no-ops, because loaders look them up by name.
@@ -139,22 +139,22 @@ class IdleRules:
         return stranded.difference(self.initializers)
 
 
-def _output_count(node: Node) -> int:
+def _output_count(node: Linked) -> int:
     if node.kind is DIRECT:
         return len(node.callees[node.op].exit.proto.input)  # which narrowing leaves as it was
     types = node.kind.output_types if node.kind else "T" if node.op == "IdentityN" else "dtypes"
     return len(node.attr(types).list.type)
 
 
-def _renumbered(output: Output, moved: Mapping[Node, Mapping[int, int]]) -> Output:
+def _renumbered(output: Output, moved: Mapping[Linked, Mapping[int, int]]) -> Output:
     if output.node not in moved:
         return output
     return output._replace(position=moved[output.node].get(output.position, 0))
 
 
 def _orphans(
-    frame: Frame, going: set[Node], candidates: set[Node], idle_rules: IdleRules | None
-) -> set[Node]:
+    frame: Frame, going: set[Linked], candidates: set[Linked], idle_rules: IdleRules | None
+) -> set[Linked]:
     staying = [node for node in (*frame.nodes, frame.exit) if node not in going]
     readers = Counter(each.node for node in staying for each in node.inputs)
     # Here, waiting for a node can be what places another in a loop or a branch.
@@ -162,7 +162,7 @@ def _orphans(
         readers.update(control for node in staying for control in node.controls)
     protected = idle_rules.protected if idle_rules else ()
 
-    def is_orphan(node: Node) -> bool:
+    def is_orphan(node: Linked) -> bool:
         if readers[node] or node not in candidates or node in protected or node in going:
             return False
         if node.callees or node.op in ("_Arg", "IdentityN", "RestoreV2", *VARIABLE_OPS):
@@ -178,7 +178,7 @@ def _orphans(
     return set(orphans)
 
 
-def _remove(frame: Frame, going: set[Node]) -> None:
+def _remove(frame: Frame, going: set[Linked]) -> None:
     """Remove nodes. A node that waited for one of them inherits its control inputs."""
     frame.nodes = [node for node in frame.nodes if node not in going]
     present = {*frame.parameters, *frame.nodes}
@@ -187,7 +187,7 @@ def _remove(frame: Frame, going: set[Node]) -> None:
             node.controls = _inherited(node.controls, present)
 
 
-def _inherited(controls: Sequence[Node], present: Collection[Node]) -> list[Node]:
+def _inherited(controls: Sequence[Linked], present: Collection[Linked]) -> list[Linked]:
     found = list(dict.fromkeys(controls))
     seen = set(found)
     for node in found:

@@ -29,7 +29,7 @@ from kpgemm._ops.matmul import Op
 
 
 @dataclass(frozen=True, eq=False)
-class _Call:
+class _PackedOp:
     """An op with a packed weight: a whole tagged call, or one layer of a chain."""
 
     node: Node
@@ -39,7 +39,7 @@ class _Call:
     inputs: Sequence[Output]  # the weight, and those after it
 
     @classmethod
-    def of(cls, node: Node, layer: int, op: Any, own: slice) -> _Call:
+    def of(cls, node: Node, layer: int, op: Any, own: slice) -> _PackedOp:
         packed, inputs = node.inputs[own][0].constant, [e.output for e in node.inputs[own]]
         if packed is None or not packed.sources:
             raise GraphError(f"the packed weight of {node.name!r} is no longer a constant")
@@ -59,7 +59,7 @@ def unpack(edit: Edit, frames: Sequence[Frame], nodes: Sequence[Node]) -> None:
     """Replace these tagged calls with stock ops, and their packed weights with plain ones."""
     by_node = {
         node: [
-            _Call.of(node, layer, op, own)
+            _PackedOp.of(node, layer, op, own)
             for layer, (op, own) in enumerate(layers_of(node.expect(ops.TaggedCall).op))
             if hasattr(op, "format")
         ]
@@ -79,13 +79,13 @@ def unpack(edit: Edit, frames: Sequence[Frame], nodes: Sequence[Node]) -> None:
     edit.finish()
 
 
-def _plain_tensors(calls: Sequence[_Call]) -> dict[_Call, NewTensor]:
+def _plain_tensors(calls: Sequence[_PackedOp]) -> dict[_PackedOp, NewTensor]:
     by_weight = defaultdict(list)
     for call in calls:
         origin = call.origin
         key = call.packed, call.op.format, repr((origin.shape, origin.dtype, origin.views))
         by_weight[key].append(call)
-    tensors, found = _Tensors(), dict[_Call, NewTensor]()
+    tensors, found = _Tensors(), dict[_PackedOp, NewTensor]()
     for sharing in sorted(by_weight.values(), key=lambda sharing: sharing[0].origin.copy):
         found.update(dict.fromkeys(sharing, tensors.plain(sharing)))
     return found
@@ -107,7 +107,7 @@ class _Tensors:
         self._holders = functools.cache(holders)
         self._digest = functools.cache(_digest)
 
-    def plain(self, calls: Sequence[_Call]) -> NewTensor:
+    def plain(self, calls: Sequence[_PackedOp]) -> NewTensor:
         first = calls[0]
         anchor = first.packed.main_source
         tensor = NewTensor(
@@ -131,7 +131,7 @@ class _Tensors:
             alike.append(tensor)
         return tensor
 
-    def _twin(self, tensor: NewTensor, calls: Sequence[_Call]) -> Source | None:
+    def _twin(self, tensor: NewTensor, calls: Sequence[_PackedOp]) -> Source | None:
         for source in self._holders(calls[0].frame):
             if (
                 (source.shape, source.dtype, source.obstacle) == (tensor.shape, tensor.dtype, None)
@@ -165,7 +165,7 @@ class _InPlace(TensorFlowAlgebra):
 class _PlainLayer(_InPlace):
     """Writes an op whose weight is the tensor from before packing, as the original spelt it."""
 
-    def __init__(self, call: _Call, under_control_flow: bool) -> None:
+    def __init__(self, call: _PackedOp, under_control_flow: bool) -> None:
         super().__init__(call.node)
         op, self._steps = call.op, view_steps(call.origin.operand())
         # A product's own flag does a last transposition of its weight.

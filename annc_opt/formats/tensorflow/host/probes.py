@@ -26,7 +26,7 @@ from annc_opt.formats.tensorflow.io import model_files
 from annc_opt.formats.tensorflow.legacy import compact
 from annc_opt.ir import Array, View
 from annc_opt.ir.walks import reached
-from annc_opt.products import Arrays, Session, TensorSpec
+from annc_opt.sessions import Arrays, Session, TensorSpec
 
 # Their results are sizes or features, so what they read is no id.
 _NOT_PASSING_IDS = ("Shape", "Size", "Range", "MatMul", "BatchMatMulV2", "Conv2D")

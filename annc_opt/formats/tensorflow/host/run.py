@@ -14,7 +14,7 @@ from tensorflow.core.protobuf import meta_graph_pb2
 from tensorflow.python.saved_model import loader_impl
 
 from annc_opt.formats.tensorflow.io import model_files
-from annc_opt.products import Arrays, Session, TensorSpec
+from annc_opt.sessions import Arrays, Session, TensorSpec
 
 GRAPH_SIGNATURE = "main"
 _NOT_ENTRY_POINTS = ("__saved_model_init_op", "__saved_model_train_op")
@@ -22,14 +22,14 @@ _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Signature:
     specs: Mapping[str, TensorSpec]
     call: Callable[[Arrays], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
 class _Session:
-    entries: Mapping[str, _Entry]
+    entries: Mapping[str, _Signature]
     owner: object = None  # a loaded model's variables live only as long as its root
 
     @property
@@ -73,7 +73,7 @@ def _functions(root: Any) -> list[tuple[str, Any]]:
     ]
 
 
-def _function_entry(function: Any) -> _Entry:
+def _function_entry(function: Any) -> _Signature:
     structure = function.structured_input_signature
     leaves = tf.nest.flatten(structure, expand_composites=True)
     names: dict[int, str] = {}
@@ -88,7 +88,7 @@ def _function_entry(function: Any) -> _Entry:
         args, kwargs = tf.nest.pack_sequence_as(structure, flat, expand_composites=True)
         return dict(_named_outputs(function(*args, **kwargs)))
 
-    return _Entry({name: _spec(leaves[index]) for index, name in names.items()}, call)
+    return _Signature({name: _spec(leaves[index]) for index, name in names.items()}, call)
 
 
 def _named_outputs(result: Any) -> Iterator[tuple[str, Any]]:
@@ -98,7 +98,9 @@ def _named_outputs(result: Any) -> Iterator[tuple[str, Any]]:
             yield (f"{name}_{index}" if len(parts) > 1 else name), part
 
 
-def _v1_entries(path: Path, meta_graphs: Any, threads: int | None) -> Iterator[tuple[str, _Entry]]:
+def _v1_entries(
+    path: Path, meta_graphs: Any, threads: int | None
+) -> Iterator[tuple[str, _Signature]]:
     """Load a TensorFlow 1 SavedModel, with one session for each of its tag sets."""
 
     @functools.cache
@@ -172,7 +174,7 @@ def tensor_names(infos: Mapping[str, Any]) -> dict[str, str]:
     return names
 
 
-def _session_entry(session: Any, signature: Any) -> _Entry:
+def _session_entry(session: Any, signature: Any) -> _Signature:
     element = session.graph.as_graph_element
     feeds = {key: element(name) for key, name in tensor_names(signature.inputs).items()}
     fetches = {key: element(name) for key, name in tensor_names(signature.outputs).items()}
@@ -181,7 +183,7 @@ def _session_entry(session: Any, signature: Any) -> _Entry:
         outputs = session.run(fetches, {tensor: inputs[key] for key, tensor in feeds.items()})
         return {name: value for name, value in outputs.items() if value is not None}
 
-    return _Entry({key: _spec(tensor) for key, tensor in feeds.items()}, call)
+    return _Signature({key: _spec(tensor) for key, tensor in feeds.items()}, call)
 
 
 def _spec(tensor: Any) -> TensorSpec:

@@ -13,15 +13,16 @@ import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from annc_opt import passes
-from annc_opt.formats import steps
-from annc_opt.formats.steps import Shape
+from annc_opt.findings import Finding, Product
+from annc_opt.formats import profiles
+from annc_opt.formats.profiles import Shape
 from annc_opt.formats.tensorflow.analysis.graph import attr, tensor_name
 from annc_opt.formats.tensorflow.host import run
 from annc_opt.formats.tensorflow.io import model_files
 from annc_opt.formats.tensorflow.legacy import compact
 from annc_opt.formats.tensorflow.model import load
 from annc_opt.formats.tensorflow.ops.call import read_call
-from annc_opt.products import Arrays, Finding, Product, Step
+from annc_opt.sessions import Arrays, NodeProfile
 
 # Inlining renames a node, but keeps its private attributes.
 _SITE = "_annc_site"
@@ -34,7 +35,7 @@ _FREE = {
 }
 
 
-def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
+def profile(path: Path, signature: str, inputs: Arrays) -> list[NodeProfile]:
     sites = _product_sites(path)
     session, signature_def, is_compiled = _open(path, signature, list(sites))
     feeds = {name: inputs[key] for key, name in run.tensor_names(signature_def.inputs).items()}
@@ -42,13 +43,13 @@ def profile(path: Path, signature: str, inputs: Arrays) -> list[Step]:
     options = tf.compat.v1.RunOptions(trace_level="SOFTWARE_TRACE", output_partition_graphs=True)
     findings, numbers = list(sites.values()), _numbers_by_name(session.graph)
 
-    def traced_run() -> Iterator[tuple[str, Step]]:
+    def traced_run() -> Iterator[tuple[str, NodeProfile]]:
         metadata = tf.compat.v1.RunMetadata()
         session.run(fetches, feeds, options=options, run_metadata=metadata)
         _mark_again(metadata, numbers)
         return _steps(metadata, findings)
 
-    fastest = steps.fastest(traced_run() for _ in range(steps.PROFILED_RUNS))
+    fastest = profiles.fastest(traced_run() for _ in range(profiles.PROFILED_RUNS))
     return [replace(step, is_stand_in=is_compiled) for step in fastest]
 
 
@@ -123,7 +124,9 @@ def _mark_again(metadata: Any, numbers: Mapping[str, int]) -> None:
                 node.attr[_SITE].i = numbers[name]
 
 
-def _steps(metadata: Any, findings: Sequence[Sequence[Finding]]) -> Iterator[tuple[str, Step]]:
+def _steps(
+    metadata: Any, findings: Sequence[Sequence[Finding]]
+) -> Iterator[tuple[str, NodeProfile]]:
     nodes = {node.name: node for graph in metadata.partition_graphs for node in graph.node}
     shapes: dict[tuple[str, int], Shape] = {}
     for device in metadata.step_stats.dev_stats:
@@ -141,7 +144,7 @@ def _step(
     stats: Any,
     shapes: Mapping[tuple[str, int], Shape],
     findings: Sequence[Sequence[Finding]],
-) -> Step | None:
+) -> NodeProfile | None:
     op = node.op.removeprefix("_Mkl").removeprefix("Native")
     if op in _FREE or not stats.output:  # which includes a branch that was not taken
         return None
@@ -150,7 +153,7 @@ def _step(
     outputs, columns = math.prod(result), result[-1] if result else 1
     depth = _depth(op, node, operands, result) if outputs and all(operands[:2]) else 0
     tagged = read_call(node)
-    attention = steps.attention_depth(tagged, operands) if outputs and all(operands[:1]) else 0
+    attention = profiles.attention_depth(tagged, operands) if outputs and all(operands[:1]) else 0
     depth += attention
     op = tagged.kind.capitalize() if tagged and not hasattr(tagged, "format") else op
     read = sum(map(math.prod, operands[:2])) if depth else outputs
@@ -158,7 +161,7 @@ def _step(
     if _SITE in node.attr:
         name = _finding(findings[node.attr[_SITE].i], depth, operands).name
     seconds = (stats.op_end_rel_nanos - stats.op_start_rel_nanos) * 1e-9
-    step = Step(op, name, 1, seconds, outputs, 4 * (read + outputs), depth, columns)
+    step = NodeProfile(op, name, 1, seconds, outputs, 4 * (read + outputs), depth, columns)
     return replace(
         step, attention_depth=attention, shapes=(operands[0] if operands else (), result)
     )
@@ -182,7 +185,7 @@ def _depth(op: str, node: Any, operands: Sequence[Shape], result: Shape) -> int:
         is_flipped = attr(node, "transpose_a").b or attr(node, "adj_x").b
         return operands[0][-2 if is_flipped else -1]
     if op == "Einsum":
-        return steps.einsum_depth(attr(node, "equation").s.decode(), operands)
+        return profiles.einsum_depth(attr(node, "equation").s.decode(), operands)
     if op in ("Conv", "Conv2D", "Conv3D"):
         return math.prod(operands[1][:-1])
     if op == "DepthwiseConv2dNative":

@@ -14,9 +14,9 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObject
 from tensorflow.python.eager import context
 
+from annc_opt.errors import ModelError
 from annc_opt.formats import require_content
 from annc_opt.ir.constant import Array, Shape, Slot
-from annc_opt.products import ModelError
 from kpgemm._arrays import CACHE_LINE, aligned_empty
 
 OBJECT_GRAPH = Slot("_CHECKPOINTABLE_OBJECT_GRAPH")

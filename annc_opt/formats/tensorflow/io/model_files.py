@@ -14,8 +14,8 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.fingerprint_pb2 import FingerprintDef
 from tensorflow.python.saved_model.pywrap_saved_model import fingerprinting
 
+from annc_opt.errors import ModelError
 from annc_opt.formats.tensorflow.analysis.graph import PERMUTED
-from annc_opt.products import ModelError
 
 MAX_PROTO_BYTES = 2**31 - 1
 FINGERPRINT = "fingerprint.pb"

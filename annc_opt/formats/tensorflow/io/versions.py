@@ -23,13 +23,13 @@ from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from annc_opt.errors import ModelError
 from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.formats.tensorflow.io import checkpoint, model_files
 from annc_opt.formats.tensorflow.io.checkpoint import OBJECT_GRAPH, Checkpoint, Entry
 from annc_opt.ir.constant import Slot
 from annc_opt.ir.walks import reached
 from annc_opt.output.versions import DraftFiles
-from annc_opt.products import ModelError
 
 _ASSETS_COLLECTION = "saved_model_assets"
 _ATTRIBUTES = "/.ATTRIBUTES/"

@@ -15,7 +15,7 @@ from annc_opt.formats.tensorflow.analysis.dataflow import MAX_STEPS
 from annc_opt.formats.tensorflow.analysis.graph import GraphError, attr
 from annc_opt.formats.tensorflow.io.model_files import MAX_PROTO_BYTES
 from annc_opt.formats.tensorflow.legacy.protos import (
-    Scope,
+    NodeOwner,
     is_selected,
     library_of,
     producer,
@@ -57,7 +57,7 @@ def inline(graph: GraphDef) -> None:
             scope.respell(node for node, _ in found)
 
 
-def _spell_out(scope: Scope, call: NodeDef, alias: FunctionDef) -> list[NodeDef]:
+def _spell_out(scope: NodeOwner, call: NodeDef, alias: FunctionDef) -> list[NodeDef]:
     """Turn `call` into the alias's last node, and return the others."""
     data, controls = split_inputs(call)
     if len(data) != len(alias.signature.input_arg):
@@ -95,7 +95,7 @@ def _is_alias(function: FunctionDef) -> bool:
     known = names | {arg.name for arg in function.signature.input_arg}
     return (
         len(known) == len(nodes) + len(function.signature.input_arg)
-        and known.issuperset(Scope(nodes, function).references())
+        and known.issuperset(NodeOwner(nodes, function).references())
         and [producer(text) in names for text in function.ret.values()] == [True]
     )
 

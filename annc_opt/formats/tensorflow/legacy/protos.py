@@ -19,7 +19,7 @@ from annc_opt.names import Names
 
 
 @dataclass
-class Scope:
+class NodeOwner:
     """The main graph, or a function."""
 
     nodes: Any
@@ -64,8 +64,11 @@ class Scope:
             del self.nodes[-count:]
 
 
-def scopes(graph: GraphDef) -> list[Scope]:
-    return [Scope(graph.node), *(Scope(each.node_def, each) for each in graph.library.function)]
+def scopes(graph: GraphDef) -> list[NodeOwner]:
+    return [
+        NodeOwner(graph.node),
+        *(NodeOwner(each.node_def, each) for each in graph.library.function),
+    ]
 
 
 def producer(text: str) -> str:

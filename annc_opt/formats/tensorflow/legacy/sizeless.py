@@ -14,7 +14,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from annc_opt.formats.tensorflow.analysis.graph import attr
 from annc_opt.formats.tensorflow.edit.origin import ORIGIN_ATTR, Origin
 from annc_opt.formats.tensorflow.legacy.protos import (
-    Scope,
+    NodeOwner,
     is_selected,
     library_of,
     producer,
@@ -50,7 +50,7 @@ def tag_sizes(graph: GraphDef) -> None:
     graph.library.function.extend(body.reference_function(named[name]) for name in missing)
 
 
-def _take_sizes(scope: Scope, node: NodeDef) -> tuple[Op, tuple[str, str]] | None:
+def _take_sizes(scope: NodeOwner, node: NodeDef) -> tuple[Op, tuple[str, str]] | None:
     """Turn one call into version 1. Return its op, and the two nodes that gave its sizes."""
     data, controls = split_inputs(node)
     barrier = scope.named.get(producer(data[-1])) if data else None

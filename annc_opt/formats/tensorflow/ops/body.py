@@ -7,7 +7,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from annc_opt.formats.tensorflow.analysis.graph import Frame, Node, Output
+from annc_opt.formats.tensorflow.analysis.graph import Frame, Linked, Output
 from annc_opt.formats.tensorflow.edit.builder import type_code
 from annc_opt.formats.tensorflow.ops.algebra import TensorFlowAlgebra
 from annc_opt.formats.tensorflow.ops.call import function_name, input_types, tags
@@ -19,10 +19,10 @@ _FLOAT = type_code(np.float32)
 def reference_function(op: TaggedOp) -> FunctionDef:
     """Equal ops give equal functions, under the same name."""
     name, types = function_name(op), input_types(op)
-    frame = Frame(None, [], Node(NodeDef()))
+    frame = Frame(None, [], Linked(NodeDef()))
     ops = TensorFlowAlgebra(frame, name)
     inputs = [
-        Output(Node(NodeDef(name=key, op="_Arg", attr={"T": AttrValue(type=code)})))
+        Output(Linked(NodeDef(name=key, op="_Arg", attr={"T": AttrValue(type=code)})))
         for key, code in types.items()
     ]
     y = op.body(ops, inputs)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 
 from annc_opt.ir import Node, Value
 from annc_opt.passes.conv.channels_last import axes, batch_norm, edges, elementwise, pools, resize
-from annc_opt.passes.conv.channels_last.step import Step
+from annc_opt.passes.conv.channels_last.step import RegionOp
 
 # A rule gets a node, the rank of its images, and the rank of each value that is channels-last.
-Rule = Callable[[Node, int, Mapping[Value, int]], Step | None]
+Rule = Callable[[Node, int, Mapping[Value, int]], RegionOp | None]
 
 _RULES: dict[str, tuple[Rule, ...]] = {
     **dict.fromkeys(elementwise.OPS, (elementwise.match,)),
@@ -26,7 +26,7 @@ _RULES: dict[str, tuple[Rule, ...]] = {
 }
 
 
-def match(node: Node, ranks: Mapping[Value, int]) -> Step | None:
+def match(node: Node, ranks: Mapping[Value, int]) -> RegionOp | None:
     """How this node would run channels-last, if it reads a value that already is."""
     found = {ranks[value] for value in node.inputs if value and value in ranks}
     if len(found) != 1:

@@ -11,25 +11,27 @@ from typing import Any
 
 from annc_opt.ir import Copy, Node, Part, Term, Value, ops
 from annc_opt.ir.constant import literal
-from annc_opt.passes.conv.channels_last.step import Step, moved, to_last
+from annc_opt.passes.conv.channels_last.step import RegionOp, moved, to_last
 
 REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2")
 
 
-def concat(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+def concat(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     parts = list(filter(None, node.inputs))
     axis = moved([node.attribute("axis", rank)], rank)
     if not axis or not node.result:
         return None
-    return Step([node], parts, [node.result], lambda *terms: [Copy(node, terms, {"axis": axis[0]})])
+    return RegionOp(
+        [node], parts, [node.result], lambda *terms: [Copy(node, terms, {"axis": axis[0]})]
+    )
 
 
-def split(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+def split(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     axis = moved([node.attribute("axis", 0)], rank)
     return _on_first_input(node, ranks, node.inputs[1:], axis=axis[0]) if axis else None
 
 
-def along_axes(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+def along_axes(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     """A Slice or a reduction. Its axes are an attribute in old opsets, and an input in new ones."""
     if not node.attribute("keepdims", 1):
         return None
@@ -44,7 +46,7 @@ def along_axes(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None
     return _on_first_input(node, ranks, rest)
 
 
-def pad(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+def pad(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     if not (op := node.means(ops.Pad)) or len(op.pads) != 2 * rank:
         return None
     pads = [op.pads[side + axis] for side in (0, rank) for axis in to_last(rank)]
@@ -55,7 +57,7 @@ def pad(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
 
 def _on_first_input(
     node: Node, ranks: Mapping[Value, int], rest: Sequence[Term | None], **attrs: Any
-) -> Step | None:
+) -> RegionOp | None:
     x, outputs = node.inputs[0], list(filter(None, node.outputs))
     if x is None or x not in ranks or len(outputs) < len(node.outputs):
         return None
@@ -64,4 +66,4 @@ def _on_first_input(
         whole = Copy(node, [image, *rest], attrs)
         return [whole, *(Part(whole, position) for position in range(1, len(outputs)))]
 
-    return Step([node], [x], outputs, build)
+    return RegionOp([node], [x], outputs, build)

@@ -12,10 +12,10 @@ import numpy as np
 
 from annc_opt.ir import Node, Stock, Term, Value, ops
 from annc_opt.ir.constant import FLOAT32, compute, literal
-from annc_opt.passes.conv.channels_last.step import Step
+from annc_opt.passes.conv.channels_last.step import RegionOp
 
 
-def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     if not (op := node.means(ops.BatchNorm)) or op.obstacle or not node.result:
         return None
     x, *others = node.operands
@@ -32,4 +32,4 @@ def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
     def build(image: Term) -> list[Term]:
         return [Stock("add", [Stock("mul", [image, scale]), shift])]
 
-    return Step([node], [x], [node.result], build)
+    return RegionOp([node], [x], [node.result], build)

@@ -10,17 +10,25 @@ from collections.abc import Mapping
 
 from annc_opt.ir import Node, Shape, Stock, Term, Value, ops
 from annc_opt.ir.constant import literal
-from annc_opt.passes.conv.channels_last.step import Role, Step, to_first, to_last, transposed
+from annc_opt.passes.conv.channels_last.step import (
+    RegionOp,
+    RegionRole,
+    to_first,
+    to_last,
+    transposed,
+)
 
 
-def transpose(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+def transpose(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     if not (order := _order(node, rank)) or not node.result:
         return None
     merged = [to_first(rank)[axis] for axis in order]
-    return Step([node], node.operands, [node.result], lambda x: [transposed(x, merged)], Role.EXIT)
+    return RegionOp(
+        [node], node.operands, [node.result], lambda x: [transposed(x, merged)], RegionRole.EXIT
+    )
 
 
-def shape(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+def shape(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     x, axes = (
         node.inputs[0],
         to_first(rank)[node.attribute("start", 0) : node.attribute("end", rank)],
@@ -31,7 +39,7 @@ def shape(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
     def build(image: Term) -> list[Term]:
         return [Stock("gather", [Stock("shape", [image]), literal(axes)], {"axis": 0})]
 
-    return Step([node], [x], [node.result], build, Role.QUERY)
+    return RegionOp([node], [x], [node.result], build, RegionRole.QUERY)
 
 
 def entering(value: Value, rank: int) -> Term:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from annc_opt.ir import Copy, Node, Stock, Term, Value
 from annc_opt.ir.constant import literal
-from annc_opt.passes.conv.channels_last.step import Step, to_last, transposed
+from annc_opt.passes.conv.channels_last.step import RegionOp, to_last, transposed
 
 OPS = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean", "PRelu", "Clip"),
@@ -21,7 +21,7 @@ OPS = (
 )
 
 
-def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     images: list[Value] = []
     others: dict[Value | None, Term | None] = {None: None}
     for value in filter(None, node.inputs):
@@ -36,7 +36,7 @@ def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
         given = others | dict(zip(images, terms, strict=True))
         return [Copy(node, [given[value] for value in node.inputs])]
 
-    return Step([node], images, [node.result], build) if node.result else None
+    return RegionOp([node], images, [node.result], build) if node.result else None
 
 
 def _small_operand(value: Value, rank: int) -> Term | None:

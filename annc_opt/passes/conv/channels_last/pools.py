@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from annc_opt.ir import Call, Node, Stock, Term, Value, ops
-from annc_opt.passes.conv.channels_last.step import Role, Step, moved
+from annc_opt.passes.conv.channels_last.step import RegionOp, RegionRole, moved
 from kpgemm._ops.pool import Pool
 from kpgemm._ops.tags import compiled
 
@@ -17,7 +17,7 @@ OPS = ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 _REDUCTIONS = {"ReduceMean": "average", "ReduceMax": "max"}
 
 
-def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     if not node.is_a(ops.Pooling) or not node.result:
         return None
     op = node.expect(ops.Pooling).op
@@ -27,12 +27,16 @@ def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
         compiled(op.tags)
     except ValueError:
         return None
-    return Step(
-        [node], node.operands, [node.result], lambda x: [_call(node, op, x, rank)], Role.WINDOW
+    return RegionOp(
+        [node],
+        node.operands,
+        [node.result],
+        lambda x: [_call(node, op, x, rank)],
+        RegionRole.WINDOW,
     )
 
 
-def reduction(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
+def reduction(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     """A mean or a maximum over the whole image."""
     x, listed = (*node.inputs, None)[:2]
     axes = moved(listed.integers if listed else node.attribute("axes", ()), rank) or ()
@@ -48,7 +52,9 @@ def reduction(node: Node, rank: int, ranks: Mapping[Value, int]) -> Step | None:
             y = Stock("squeeze", [y], {"axis": 1})
         return [y]
 
-    return Step([node], [x], [node.result], build, Role.WINDOW if keeps_axes else Role.EXIT)
+    return RegionOp(
+        [node], [x], [node.result], build, RegionRole.WINDOW if keeps_axes else RegionRole.EXIT
+    )
 
 
 def _call(node: Node, op: Pool, x: Term, rank: int) -> Term:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from annc_opt.ir import Node, Shape, Stock, Term, Value
 
 
-class Role(Enum):
+class RegionRole(Enum):
     WINDOW = auto()  # one of our kernels, which is faster channels-last
     CARRIED = auto()  # the host's op, which works in either layout
     EXIT = auto()  # gives the old result itself, and so saves a conversion
@@ -17,14 +17,14 @@ class Role(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class RegionOp:
     """`build` takes the channels-last form of each input, and gives that of each output."""
 
     nodes: Sequence[Node]
     inputs: Sequence[Value]
     outputs: Sequence[Value]
     build: Callable[..., Sequence[Term]]
-    role: Role = Role.CARRIED
+    role: RegionRole = RegionRole.CARRIED
 
 
 def to_last(rank: int) -> Shape:

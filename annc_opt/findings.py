@@ -1,29 +1,16 @@
-"""What a model format hands over, and what it is told in return."""
+"""What the passes find in a model, and what becomes of its weights."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from annc_opt.output.manifest import FileEntry
 from kpgemm._format import Format
-
-Arrays = Mapping[str, NDArray[Any]]
-# Called with the bytes written so far and their total.
-Progress = Callable[[int, int], None]
-
-
-class ModelError(Exception):
-    """Input that cannot be used. The message is one line that names the file and the cause."""
-
-
-class OutputError(ModelError):
-    """The model is sound, but cannot be written in the way that was asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,44 +91,3 @@ class Saved:
     """What became of a model that was written."""
 
     hashed: Mapping[Path, FileEntry] = field(default_factory=dict)  # as the files were written
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    dtype: np.dtype[Any]  # object for strings
-    # A str names a dynamic axis, and None is an unnamed one. The whole is None for unknown rank.
-    shape: tuple[int | str | None, ...] | None
-
-
-class Session(Protocol):
-    """A model in its host. Each format's `run` module has
-    `open_session(path: Path, threads: int | None) -> Session`."""
-
-    @property
-    def signatures(self) -> Mapping[str, Mapping[str, TensorSpec]]:
-        """The inputs of each entry point."""
-
-    def run(self, signature: str, inputs: Arrays) -> Arrays: ...
-
-
-@dataclass(frozen=True)
-class Step:
-    """One node in one run of a model, summed over its calls. Each format's `work` module has
-    `profile(path: Path, signature: str, inputs: Arrays) -> list[Step]`."""
-
-    op: str
-    product: str | None  # its name among the findings
-    calls: int = 0
-    seconds: float = 0.0
-    outputs: int = 0  # values written
-    nbytes: int = 0
-    depth: int = 0  # of a product or a convolution: the terms summed for each output
-    columns: int = 0  # the output's last axis
-    attention_depth: int = 0  # the part of `depth` that is for scores and for weighing values
-    is_stand_in: bool = False  # XLA really runs it, and shows no nodes; this is the plain kernel
-    shapes: tuple[Sequence[int], Sequence[int]] = ((), ())  # of the first operand and the result
-
-    @property
-    def flops(self) -> int:
-        """An op that sums nothing counts one for each value that it writes."""
-        return self.outputs * (2 * self.depth or 1)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from annc_opt.products import Step
+from annc_opt.sessions import NodeProfile
 from kpgemm._ops.attention import Attention
 
 # The first run allocates memory, and noise only ever adds time.
@@ -15,11 +15,11 @@ PROFILED_RUNS = 6
 Shape = Sequence[int]
 
 
-def fastest(runs: Iterable[Iterable[tuple[str, Step]]]) -> list[Step]:
+def fastest(runs: Iterable[Iterable[tuple[str, NodeProfile]]]) -> list[NodeProfile]:
     """Sum each key's executions within a run, and keep the run in which that was fastest."""
-    best: dict[str, Step] = {}
+    best: dict[str, NodeProfile] = {}
     for run in runs:
-        totals: dict[str, Step] = {}
+        totals: dict[str, NodeProfile] = {}
         for key, step in run:
             totals[key] = _sum(totals[key], step) if key in totals else step
         for key, step in totals.items():
@@ -48,7 +48,7 @@ def attention_depth(op: object, shapes: Sequence[Shape]) -> int:
     return round(keys * (op.size + op.value_size) / op.value_size)
 
 
-def _sum(first: Step, second: Step) -> Step:
+def _sum(first: NodeProfile, second: NodeProfile) -> NodeProfile:
     return replace(
         first,
         calls=first.calls + second.calls,
