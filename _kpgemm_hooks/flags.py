@@ -8,9 +8,9 @@ import sys
 def routing_enabled() -> bool:
     if not os.environ.get("ANNC_FLAGS"):
         return False
-    from kpgemm import _runtime
+    from kpgemm.shared import runtime
 
-    return _runtime.routing_enabled()
+    return runtime.routing_enabled()
 
 
 def is_forgotten() -> bool:
@@ -18,7 +18,7 @@ def is_forgotten() -> bool:
     text = os.environ.get("ANNC_FLAGS")
     if not text:
         return True
-    from kpgemm._runtime import parse_flags
+    from kpgemm.shared.runtime import parse_flags
 
     # Only a flag that is given as false outranks one that comes before it.
     return not parse_flags(text)[0] and parse_flags(f"--gemm-opt {text}")[0]

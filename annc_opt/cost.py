@@ -10,9 +10,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kpgemm import _runtime
-from kpgemm._format import Format
-from kpgemm._ops.conv import Conv
+from kpgemm.shared import runtime
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops.conv import Conv
 
 # The share of a core's limit that our kernels reach.
 _PRODUCT_EFFICIENCY = 0.9  # also of a 1×1 convolution
@@ -90,8 +90,8 @@ class Core:
         """How much faster than float32 the kernel for this weight multiplies."""
         if self.is_reference:
             return _REFERENCE_INTEGER_GAIN if stored.is_integer else 1
-        ran = _runtime.blocking(stored, m)
-        return _AVX2_FAST_GAIN if (ran.kernel, _runtime.isa()) == ("winograd", "avx2") else ran.gain
+        ran = runtime.blocking(stored, m)
+        return _AVX2_FAST_GAIN if (ran.kernel, runtime.isa()) == ("winograd", "avx2") else ran.gain
 
 
 REFERENCE = Core(is_reference=True)

@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from annc_opt.output.manifest import FileEntry
-from kpgemm._format import Format
+from kpgemm.shared.format import Format
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class Product:
     kind: str = "matmul"  # or "convolution"
     panel: int | None = None  # where the op needs this width, whatever the options say
     exact: str = "f32"  # the precision to use when no lossy one is asked for
-    op: Any = None  # of a convolution: its description in kpgemm._ops, in float32
+    op: Any = None  # of a convolution: its description in kpgemm.shared.ops, in float32
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Tagged:
 
     name: str
     weights: tuple[str, ...]
-    op: Any  # one of kpgemm._ops; it has a `format` if it has weights
+    op: Any  # one of kpgemm.shared.ops; it has a `format` if it has weights
     within: str | None = None  # for a layer of a chain, the name of the chain's call
 
     @property

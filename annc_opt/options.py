@@ -10,7 +10,7 @@ from annc_opt.formats import KINDS
 from annc_opt.output.manifest import REPORT_NAME
 from annc_opt.output.placement import Placement
 from annc_opt.passes import ALL, DEFAULT, PASSES
-from kpgemm._format import PRECISIONS
+from kpgemm.shared.format import PRECISIONS
 
 PASS_NAMES = (*PASSES, ALL)
 PANELS = (4, 16)

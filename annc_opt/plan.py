@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 
 from annc_opt.findings import Finding, Fusion, Product
 from annc_opt.ir.change import Plan
-from kpgemm import _limits
-from kpgemm._format import Format
+from kpgemm.shared import limits
+from kpgemm.shared.format import Format
 
 # On fewer columns, quantizing x takes longer than the float32 product.
 _LEAST_INTEGER_COLUMNS = 16
@@ -87,4 +87,4 @@ def obstacle(group: Sequence[Product], precision: str) -> str | None:
         if stored.is_integer and not (is_smaller and stored.n >= _LEAST_INTEGER_COLUMNS):
             return f"its weight is too small to gain from {precision}"
     weights = (weight for product in group for weight in product.values)
-    return next(filter(None, (_limits.objection(read(), precision) for read in weights)), None)
+    return next(filter(None, (limits.objection(read(), precision) for read in weights)), None)

@@ -16,9 +16,9 @@ from annc_opt.findings import Finding, Fusion, Product, Skip, Stored, Tagged
 from annc_opt.ir.change import Plan
 from annc_opt.options import Options
 from annc_opt.passes import hidden
-from kpgemm._format import VERSION, Format
-from kpgemm._ops.conv import Conv
-from kpgemm._ops.matmul import Op
+from kpgemm.shared.format import VERSION, Format
+from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.matmul import Op
 
 Report = dict[str, Any]
 

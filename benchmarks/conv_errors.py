@@ -5,9 +5,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks import convnets
 from benchmarks.markdown import table
-from kpgemm import _ops
-from kpgemm._ops.conv import Conv
-from kpgemm._ops.window import Window
+from kpgemm.shared import ops as tagged
+from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.window import Window
 
 CHANNELS = (64, 512)
 # The image's side and the stride of a 3x3 layer that takes each form.
@@ -23,7 +23,7 @@ def _measure(side: int, stride: int, channels: int) -> tuple[str, float]:
     )
     windows = sliding_window_view(x, (3, 3), axis=(1, 2))[:, ::stride, ::stride]
     exact = np.einsum("nhwcrs,rscm->nhwm", windows, w.astype(np.float64), optimize=True)
-    return op.tiling(x.shape).form, convnets.error(_ops.run(op, x, op.pack(w)), exact)
+    return op.tiling(x.shape).form, convnets.error(tagged.run(op, x, op.pack(w)), exact)
 
 
 def main() -> None:

@@ -11,8 +11,8 @@ import annc_opt
 from benchmarks import convnets, hosts
 from benchmarks.builders import OnnxBuilder
 from benchmarks.timing import race
-from kpgemm._ops.conv import Conv
-from kpgemm._ops.window import Window
+from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.window import Window
 
 LAYERS = 6
 # (side, channels): the stages of ResNet, and of detectors and VGG.

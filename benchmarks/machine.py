@@ -9,7 +9,7 @@ from pathlib import Path
 
 import threadpoolctl
 
-from kpgemm import _runtime
+from kpgemm.shared import runtime
 
 PACKAGES = ("numpy", "onnxruntime", "openvino", "tensorflow")
 
@@ -18,8 +18,8 @@ class Roofline:
     """One core's measured limits."""
 
     def __init__(self) -> None:
-        self.peak = _runtime.measure_fma_peak()
-        self.bandwidth = cache(_runtime.measure_bandwidth)
+        self.peak = runtime.measure_fma_peak()
+        self.bandwidth = cache(runtime.measure_bandwidth)
 
     def limits(self, m: int, k: int, n: int, footprint: int) -> dict[str, float]:
         """The least seconds for the arithmetic, and for reading a weight that is one of
@@ -37,7 +37,7 @@ def _onednn_is_default() -> bool:
 
 def describe() -> dict:
     roofline = Roofline()
-    caches = dict(zip(("L1", "L2", "L3"), _runtime.cache_sizes(), strict=True))
+    caches = dict(zip(("L1", "L2", "L3"), runtime.cache_sizes(), strict=True))
     footprints = {level: size // 2 for level, size in caches.items()}
     footprints["memory"] = 8 * caches["L3"]
     cpu = dict(
@@ -50,7 +50,7 @@ def describe() -> dict:
     return {
         "cpu": f"{cpu.get('model name')} ({numbers})",
         "cores": len(os.sched_getaffinity(0)),
-        "isa": _runtime.isa(),
+        "isa": runtime.isa(),
         "openblas_kernel": next(
             (
                 library["architecture"]

@@ -9,7 +9,7 @@ from benchmarks import embeddings, exports, hosts, models, transformer_models
 from benchmarks.hosts import Feeds
 from benchmarks.integer_models import error_in_norm
 from benchmarks.timing import race
-from kpgemm._format import PRECISIONS
+from kpgemm.shared.format import PRECISIONS
 
 RANKER, ROWS = "Wide & Deep", 64
 TOKENS, PROMPT = 128, 32

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from benchmarks import plot
 from benchmarks.markdown import table
 from benchmarks.ratios import Case, over
-from kpgemm._format import PRECISIONS
+from kpgemm.shared.format import PRECISIONS
 
 PEERS = {
     "ort-twin": "ONNX Runtime, float32",

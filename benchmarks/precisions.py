@@ -10,8 +10,8 @@ import kpgemm
 from benchmarks import hosts
 from benchmarks.products import Hosted, in_turn
 from benchmarks.timing import race
-from kpgemm import _runtime
-from kpgemm._format import PRECISIONS, Format
+from kpgemm.shared import runtime
+from kpgemm.shared.format import PRECISIONS, Format
 
 # (m, k, n, whether the weights are more than the cache holds)
 CASES = (
@@ -37,7 +37,7 @@ def run(threads: int, folder: Path) -> Iterator[dict]:
     random = np.random.default_rng(0)
     for m, k, n, streamed in CASES:
         # Enough that even the half-size copies are twice the cache.
-        copies = math.ceil(_runtime.cache_sizes()[2] / (k * n)) if streamed else 1
+        copies = math.ceil(runtime.cache_sizes()[2] / (k * n)) if streamed else 1
         x, w = (
             random.standard_normal((m, k), np.float32),
             random.standard_normal((k, n), np.float32),
@@ -48,7 +48,7 @@ def run(threads: int, folder: Path) -> Iterator[dict]:
         if hosts.openvino_has_bf16() and not streamed:
             graph = Hosted([w], False, folder / "product.onnx", threads).model
             calls["openvino-bf16"] = hosts.openvino_call(graph, {"x0": x}, threads, "bf16")
-        ways = {p: _runtime.blocking(Format("kn16", k, n, p), m) for p in PRECISIONS}
+        ways = {p: runtime.blocking(Format("kn16", k, n, p), m) for p in PRECISIONS}
         yield {
             "m": m,
             "k": k,

@@ -15,7 +15,7 @@ from benchmarks.builders import OnnxBuilder
 from benchmarks.machine import Roofline
 from benchmarks.models import save_graph
 from benchmarks.timing import Call, race
-from kpgemm._runtime import cache_sizes
+from kpgemm.shared.runtime import cache_sizes
 
 WEIGHTS = ((64, 64), (256, 256), (512, 1), (333, 1001), (768, 768), (1536, 384), (4096, 4096))
 ROWS = (1, 8, 19, 32, 128, 512)

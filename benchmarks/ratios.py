@@ -5,7 +5,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from benchmarks.networks import RANKERS, SMALL_MLPS
-from kpgemm._format import PRECISIONS
+from kpgemm.shared.format import PRECISIONS
 
 Case = dict
 Ratio = Callable[[Case], float]

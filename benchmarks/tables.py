@@ -13,7 +13,7 @@ from benchmarks import (
 )
 from benchmarks.markdown import table, targets_table
 from benchmarks.ratios import Case, over, where
-from kpgemm._format import PRECISIONS
+from kpgemm.shared.format import PRECISIONS
 
 
 def _machine(about: dict) -> str:

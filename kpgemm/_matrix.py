@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kpgemm import _limits, _native, _packing
-from kpgemm._arrays import aligned_empty, as_float32
-from kpgemm._format import ACTIVATIONS, Format
-from kpgemm._ops.matmul import Op
-from kpgemm._ops.tags import compiled
+from kpgemm import _native
+from kpgemm.shared import limits, packing
+from kpgemm.shared.arrays import aligned_empty, as_float32
+from kpgemm.shared.format import ACTIVATIONS, Format
+from kpgemm.shared.ops.matmul import Op
+from kpgemm.shared.ops.tags import compiled
 
 
 class _Ops(dict[tuple[bool, str | None], "_native.OpHandle"]):
@@ -93,8 +94,8 @@ def pack_rhs(w: ArrayLike, panel: int = 4, precision: str = "f32") -> PackedMatr
     w = _as_matrix(w)
     k, n = w.shape
     format = Format("kn4" if panel == 4 and precision == "f32" else "kn16", k, n, precision)
-    data = _packing.pack(w, format)  # which raises for a weight that overflows
-    if reason := _limits.objection(w, precision):
+    data = packing.pack(w, format)  # which raises for a weight that overflows
+    if reason := limits.objection(w, precision):
         warnings.warn(f"kept in f32, not {precision}: {reason}", RuntimeWarning, stacklevel=2)
         return pack_rhs(w, panel)
     return PackedMatrix(data, format)
@@ -105,14 +106,14 @@ def pack_lhs(w: ArrayLike) -> PackedMatrix:
     w = _as_matrix(w)
     rows, k = w.shape
     format = Format("k4m4", k, rows)
-    return PackedMatrix(_packing.pack(w, format), format)
+    return PackedMatrix(packing.pack(w, format), format)
 
 
 def unpack(packed: PackedMatrix) -> NDArray[np.float32]:
     """The plain matrix: bit for bit the one packed, unless the precision rounded it."""
     if not isinstance(packed, PackedMatrix):
         raise TypeError("unpack takes the result of pack_rhs or pack_lhs")
-    return _packing.unpack(packed._data, packed._format)
+    return packing.unpack(packed._data, packed._format)
 
 
 def _as_matrix(w: ArrayLike) -> NDArray[np.float32]:

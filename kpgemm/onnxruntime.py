@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kpgemm._runtime import library_dir
+from kpgemm.shared.runtime import library_dir
 
 if TYPE_CHECKING:
     from onnxruntime import SessionOptions

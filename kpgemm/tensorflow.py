@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kpgemm._runtime import library_dir
+from kpgemm.shared.runtime import library_dir
 
 __all__ = ["plugin_path"]
 

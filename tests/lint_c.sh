@@ -12,7 +12,7 @@ flags_for() {
       echo "$core $flags"
       ;;
     */python/*) echo "$core -isystem$python_headers -DPy_LIMITED_API=0x030B0000" ;;
-    */xla/*) python -P -c 'from kpgemm._xla import compile_flags; print(*compile_flags())' ;;
+    */xla/*) python -P -c 'from kpgemm.shared.xla import compile_flags; print(*compile_flags())' ;;
     *.cc) echo "$core -std=c++17 -DKP_XLA_STAMP=\"\" -DKP_PLUGIN_SONAME=\"\"" ;;
     *) echo "$core" ;;
   esac

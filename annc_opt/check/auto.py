@@ -26,7 +26,7 @@ from annc_opt.formats import ModelFile
 from annc_opt.options import Options
 from annc_opt.progress import Observer
 from annc_opt.report import Report
-from kpgemm._format import PRECISIONS, Format
+from kpgemm.shared.format import PRECISIONS, Format
 
 # A mode must beat the one before it by this factor to be worth its error.
 _WORTHWHILE = 1.02

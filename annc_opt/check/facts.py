@@ -13,7 +13,7 @@ from annc_opt.check.requests import Hints
 from annc_opt.findings import Tagged
 from annc_opt.formats import ModelFile
 from annc_opt.formats.probes import Traits
-from kpgemm._format import Format
+from kpgemm.shared.format import Format
 
 
 @dataclass(frozen=True)

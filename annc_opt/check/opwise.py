@@ -20,7 +20,7 @@ from annc_opt.formats import ModelFile
 from annc_opt.formats.probes import Probe, Tap, tap_number
 from annc_opt.ir import Node, Value, View
 from annc_opt.ir.ops import TaggedCall, Unknown
-from kpgemm._ops.chain import layers_of
+from kpgemm.shared.ops.chain import layers_of
 
 # About as much as two sound float32 products differ.
 _ROUNDING = 2.0**-20

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from annc_opt.findings import Tagged
 from annc_opt.trace import TracedCall
-from kpgemm._ops import matmul
+from kpgemm.shared.ops import matmul
 
 # A call in the trace, with the signature that made it.
 Traced = tuple[str, TracedCall]

@@ -24,9 +24,9 @@ from annc_opt.check.provenance import Provenance
 from annc_opt.ir import Array, Call, Constant, Node, Packed, Replacement, Shape, Value, View, ops
 from annc_opt.ir.constant import Source, literal
 from annc_opt.ir.model import Model
-from kpgemm import _packing
-from kpgemm._format import Format
-from kpgemm._ops.chain import layers_of
+from kpgemm.shared import packing
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops.chain import layers_of
 
 # Both editors put this in the name of a tensor that they compute.
 _FOLDED = "/folded"
@@ -52,7 +52,7 @@ class _Made(NamedTuple):
     def plain(self) -> Constant:
         if not (stored := self.format):
             return self.value
-        return self.value.apply(_packing.unpack, stored, shape=stored.shape, dtype=np.float32)
+        return self.value.apply(packing.unpack, stored, shape=stored.shape, dtype=np.float32)
 
 
 @dataclass
@@ -222,12 +222,12 @@ def _holds(held: _Made, expected: Constant) -> bool:
     with np.errstate(invalid="ignore", over="ignore"):
         if stored := held.format:
             try:
-                packed = _packing.pack(wanted.astype(np.float32, copy=False), stored)
+                packed = packing.pack(wanted.astype(np.float32, copy=False), stored)
             except OverflowError:
                 return False
             if np.array_equal(_bytes(packed), _bytes(held.value.evaluate())):
                 return True
-            error = np.nan_to_num(np.abs(_packing.unpack(packed, stored) - wanted))
+            error = np.nan_to_num(np.abs(packing.unpack(packed, stored) - wanted))
             rounding = _PACKING_SLACK * error.max(axis=-2, keepdims=True)
         is_near = np.isclose(held.plain.evaluate(), wanted, _FOLDING_ERROR, rounding, True)
     return bool(is_near.all())

@@ -7,7 +7,7 @@ import click
 from annc_opt.cli.console import fail, say, working
 from annc_opt.cli.parameters import HELP
 from annc_opt.doctor.xla import build_extension
-from kpgemm._xla import BuildError
+from kpgemm.shared.xla import BuildError
 
 
 @click.command("build-xla", context_settings=HELP)

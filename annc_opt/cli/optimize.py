@@ -14,7 +14,7 @@ from annc_opt.cli.console import fail, show, working
 from annc_opt.cli.outcome import print_ops, print_outcome
 from annc_opt.cli.parameters import HELP, PATH
 from annc_opt.options import AUTO, PANELS, PASS_NAMES, CheckOptions, Options
-from kpgemm._format import PRECISIONS
+from kpgemm.shared.format import PRECISIONS
 
 
 def _check_passes(

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from annc_opt.doctor.trial import FLAG, try_host
-from kpgemm import _runtime
-from kpgemm._format import PRECISIONS, Format
 from kpgemm.onnxruntime import library_path
+from kpgemm.shared import runtime
+from kpgemm.shared.format import PRECISIONS, Format
 from kpgemm.tensorflow import plugin_path
 
 
@@ -41,7 +41,7 @@ def examine() -> dict[str, Any]:
     """The report of `annc-opt doctor`. `ok` is false for a fault, but not for a step not yet taken:
     a flag that is unset, a host that is absent, or an XLA extension that is not built."""
     text = os.environ.get("ANNC_FLAGS")
-    routing, ignored = _runtime.parse_flags(text or "")
+    routing, ignored = runtime.parse_flags(text or "")
     cpu = _cpu()
     # A distribution such as tensorflow-cpu goes by another name than its package.
     providers = metadata.packages_distributions()
@@ -53,8 +53,8 @@ def examine() -> dict[str, Any]:
         "hosts": hosts,
         "warnings": _clashes(providers.get("onnxruntime", [])),
         "paths": {
-            "header": str(_runtime.include_dir() / "kpgemm.h"),
-            "library": str(_runtime.library_dir() / "libkpgemm.so"),
+            "header": str(runtime.include_dir() / "kpgemm.h"),
+            "library": str(runtime.library_dir() / "libkpgemm.so"),
             "onnxruntime": str(library_path()),
             "tensorflow": str(plugin_path()),
         },
@@ -65,7 +65,7 @@ def _cpu() -> dict[str, Any]:
     cpuinfo = _CPUINFO.read_text()
     name = re.search(r"^model name\s*: (.*)", cpuinfo, re.MULTILINE)
     try:
-        kernel, error = _runtime.isa(), None
+        kernel, error = runtime.isa(), None
     except RuntimeError as refusal:
         kernel, error = None, str(refusal)
     kernels = _kernels() if kernel else {}
@@ -73,7 +73,7 @@ def _cpu() -> dict[str, Any]:
     return {
         "name": name[1] if name else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
-        "cache_bytes": list(_runtime.cache_sizes()),
+        "cache_bytes": list(runtime.cache_sizes()),
         "kernel": kernel,
         "kernels": kernels,
         "amx": "in use" if "AMX" in kernels.values() else "unused" if has_amx else "absent",
@@ -84,7 +84,7 @@ def _cpu() -> dict[str, Any]:
 def _kernels() -> dict[str, str]:
     """The kernel that each precision gets for a product large enough to suit them all."""
     return {
-        precision: _runtime.blocking(Format("kn16", 768, 768, precision), 128).kernel
+        precision: runtime.blocking(Format("kn16", 768, 768, precision), 128).kernel
         for precision in PRECISIONS
     }
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from annc_opt.sessions import NodeProfile
-from kpgemm._ops.attention import Attention
+from kpgemm.shared.ops.attention import Attention
 
 # The first run allocates memory, and noise only ever adds time.
 PROFILED_RUNS = 6

@@ -12,7 +12,7 @@ from annc_opt.ir.constant import Constant, Source, type_name
 from annc_opt.ir.graph import Node, Value
 from annc_opt.ir.recipe import Call, Packed, Replacement, Term, operands_of
 from annc_opt.ir.walks import ordered, reached
-from kpgemm._format import VERSION, Format
+from kpgemm.shared.format import VERSION, Format
 
 Weight = tuple[Constant, Format]
 

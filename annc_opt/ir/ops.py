@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias, dataclass_transform
 
 from annc_opt.ir.constant import Array, Shape, Source
-from kpgemm._ops import TaggedOp
-from kpgemm._ops.pool import Pool
-from kpgemm._ops.resize import Resize
+from kpgemm.shared.ops import TaggedOp
+from kpgemm.shared.ops.pool import Pool
+from kpgemm.shared.ops.resize import Resize
 
 if TYPE_CHECKING:
     from annc_opt.ir.graph import Value

@@ -14,12 +14,12 @@ from annc_opt.findings import Finding, Fusion, Product
 from annc_opt.ir.constant import Constant
 from annc_opt.ir.graph import Node, Value
 from annc_opt.ir.ops import ANY_RANK
-from kpgemm._ops.algebra import StockKind
+from kpgemm.shared.ops.algebra import StockKind
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Stock:
-    """An op of the host's own, by the name of its primitive in `kpgemm._ops.algebra`."""
+    """An op of the host's own, by the name of its primitive in `kpgemm.shared.ops.algebra`."""
 
     kind: StockKind
     operands: Sequence[Term]
@@ -56,7 +56,7 @@ class Call:
     """A tagged call."""
 
     name: str
-    # One of kpgemm._ops. If operands are Packed, a function from their Formats to the op.
+    # One of kpgemm.shared.ops. If operands are Packed, a function from their Formats to the op.
     op: Any
     operands: Sequence[Term]
     ranks: range = ANY_RANK  # that the first operand may have, for `unpack` to choose an op

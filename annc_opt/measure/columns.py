@@ -14,10 +14,10 @@ from annc_opt.findings import Tagged
 from annc_opt.measure.roofline import Roof
 from annc_opt.report import Report
 from annc_opt.sessions import NodeProfile
-from kpgemm import _runtime
-from kpgemm._format import Format
-from kpgemm._ops.conv import Conv
-from kpgemm._ops.window import Window
+from kpgemm.shared import runtime
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.window import Window
 
 _KEYS = (
     *("calls", "m", "k", "n", "flops", "bytes", "intensity", "bound", "roofline_seconds"),
@@ -64,7 +64,7 @@ def of_product(step: NodeProfile | None, stored: Format | None, roof: Roof) -> R
         x_bytes, y_bytes, w_bytes = 4 * rows * k, 4 * rows * n, step.calls * stored.nbytes
         nbytes = x_bytes + y_bytes + w_bytes
         m = max(m // math.prod(stored.stack), 1)  # a stack's matrices share the rows
-        blocks = _runtime.blocking(stored, m)
+        blocks = runtime.blocking(stored, m)
         cost["blocks"] = {"m": blocks.rows, "k": blocks.depth, "n": blocks.columns}
         cost["traffic_bytes"] = (
             w_bytes * math.ceil(m / blocks.rows)

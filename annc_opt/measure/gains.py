@@ -10,8 +10,8 @@ from annc_opt.findings import Product
 from annc_opt.measure.roofline import Machine
 from annc_opt.report import Report
 from annc_opt.sessions import NodeProfile
-from kpgemm._format import PRECISIONS, Format
-from kpgemm._ops.conv import Conv
+from kpgemm.shared.format import PRECISIONS, Format
+from kpgemm.shared.ops.conv import Conv
 
 # What attention's call does in passing, beside its two products.
 _AROUND_ATTENTION = ("Softmax", "Transpose")

@@ -19,8 +19,8 @@ from annc_opt.measure.sample import Sample, SampleOptions, sample
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 from annc_opt.sessions import NodeProfile
-from kpgemm._format import Format
-from kpgemm._ops.conv import Conv
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops.conv import Conv
 
 # A smaller gain, even at best, does not repay a second model file and a runtime.
 WORTHWHILE_GAIN = 1.1

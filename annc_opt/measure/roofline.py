@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from annc_opt.errors import ModelError
-from kpgemm import _runtime
+from kpgemm.shared import runtime
 
 LEVELS = ("L1", "L2", "L3", "memory")
 LARGEST_BATCH = 2**20
@@ -101,10 +101,10 @@ def amdahl(share: float, gain: float) -> float:
 def this_machine(remeasure: bool = False) -> Machine:
     """Measured once for each kind of CPU, since one home folder may serve several."""
     try:
-        cpu, isa = _cpu_name(), _runtime.isa()
+        cpu, isa = _cpu_name(), runtime.isa()
     except RuntimeError as error:  # KPGEMM_ISA cannot be met
         raise ModelError(str(error)) from error
-    caches = dict(zip(LEVELS, _runtime.cache_sizes(), strict=False))
+    caches = dict(zip(LEVELS, runtime.cache_sizes(), strict=False))
     key = hashlib.sha256(repr((cpu, isa, caches)).encode()).hexdigest()[:16]
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     file = home / "annc-opt" / f"roofline-{key}.json"
@@ -117,8 +117,8 @@ def this_machine(remeasure: bool = False) -> Machine:
     # A quarter of L3, which other cores share; and well past it for memory.
     sizes = [caches["L1"] // 2, caches["L2"] // 2, caches["L3"] // 4]
     sizes.append(min(max(8 * caches["L3"], 2**27), 2**30))
-    bandwidth = dict(zip(LEVELS, map(_runtime.measure_bandwidth, sizes), strict=True))
-    machine = Machine(cpu, isa, caches, _runtime.measure_fma_peak(), bandwidth)
+    bandwidth = dict(zip(LEVELS, map(runtime.measure_bandwidth, sizes), strict=True))
+    machine = Machine(cpu, isa, caches, runtime.measure_fma_peak(), bandwidth)
     with suppress(OSError):  # a read-only home only costs the next run a second
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(asdict(machine), indent=2))

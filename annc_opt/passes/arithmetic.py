@@ -14,7 +14,7 @@ from annc_opt.ir.symbolic import contraction
 from annc_opt.ir.symbolic.known import Known, Unknowable
 from annc_opt.passes import hidden
 from annc_opt.passes.guesses import Guesses, data_input
-from kpgemm._ops.matmul import Op
+from kpgemm.shared.ops.matmul import Op
 
 # The size of each free axis of an input, after the batch.
 _LENGTH = 128

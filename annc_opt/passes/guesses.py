@@ -10,8 +10,8 @@ from annc_opt.ir import Node, Shape, Value, View, ops
 from annc_opt.ir.symbolic import shapes
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.symbolic.known import Record
-from kpgemm._ops.pool import Pool
-from kpgemm._ops.window import Window
+from kpgemm.shared.ops.pool import Pool
+from kpgemm.shared.ops.window import Window
 
 
 class Image(NamedTuple):

@@ -13,7 +13,7 @@ from annc_opt.ir import Node, Replacement, View, ops
 from annc_opt.ir.change import Change, Plan
 from annc_opt.passes import hidden
 from annc_opt.passes.context import Context
-from kpgemm._ops.chain import Chain
+from kpgemm.shared.ops.chain import Chain
 
 
 @dataclass

@@ -8,7 +8,7 @@ from annc_opt.check.auto import Group, Search
 from annc_opt.check.limits import BY_EXACTNESS
 from annc_opt.options import CheckOptions, Options
 from annc_opt.progress import Observer
-from kpgemm._format import PRECISIONS
+from kpgemm.shared.format import PRECISIONS
 
 
 def test_every_mode_is_offered_from_the_most_exact_to_the_least():

@@ -7,9 +7,9 @@ from annc_opt import optimize
 from annc_opt.check.routing import not_run
 from annc_opt.findings import Tagged
 from annc_opt.trace import parse_trace
-from kpgemm._format import Format
-from kpgemm._ops.matmul import Op
-from kpgemm._ops.norm import Norm
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops.matmul import Op
+from kpgemm.shared.ops.norm import Norm
 
 PRODUCT = Op(Format("kn4", 6, 7))
 

@@ -13,7 +13,7 @@ from annc_opt import formats, optimize, passes
 from annc_opt.check import folds, weights
 from annc_opt.check.provenance import Provenance
 from annc_opt.passes.matmul import epilogue
-from kpgemm._format import PRECISIONS
+from kpgemm.shared.format import PRECISIONS
 
 CONSTANTS = {
     "w": weight(128, 128),

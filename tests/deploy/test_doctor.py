@@ -11,15 +11,15 @@ from support import annc_opt_command
 from annc_opt import doctor
 from annc_opt.cli import COMMANDS
 from annc_opt.doctor.trial import Reach, try_host
-from kpgemm import _runtime
-from kpgemm._format import PRECISIONS
+from kpgemm.shared import runtime
+from kpgemm.shared.format import PRECISIONS
 
 
 @pytest.mark.routing
 def test_fresh_installation_is_told_its_next_steps(tmp_path):
     result = annc_opt_command("doctor", env={"KPGEMM_XLA_DIR": str(tmp_path)})
     assert result.returncode == 0, result.stdout
-    assert re.search(rf"Kernel +{_runtime.isa()}\n", result.stdout)
+    assert re.search(rf"Kernel +{runtime.isa()}\n", result.stdout)
     assert "unset: routing is off" in result.stdout
     for host in ("ONNX Runtime", "TensorFlow"):
         assert re.search(rf"{host} \d\S+ +does not .* flag is set\n +export ANNC_", result.stdout)

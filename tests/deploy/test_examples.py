@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import ROUTED, minilm, parse_trace, python
 
-from kpgemm import _runtime
+from kpgemm.shared import runtime
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -59,10 +59,10 @@ def test_ci_step_publishes_only_past_the_gate(mlp, tmp_path, min_speedup, passes
 
 
 def test_c_program(tmp_path):
-    library, program = _runtime.library_dir(), tmp_path / "dense_layer"
-    flags = [f"-I{_runtime.include_dir()}", f"-L{library}", "-lkpgemm", f"-Wl,-rpath,{library}"]
+    library, program = runtime.library_dir(), tmp_path / "dense_layer"
+    flags = [f"-I{runtime.include_dir()}", f"-L{library}", "-lkpgemm", f"-Wl,-rpath,{library}"]
     source = EXAMPLES / "dense_layer.c"
     subprocess.run(["cc", "-Wall", "-Werror", source, *flags, "-o", program], check=True)
     heading, *rows = subprocess.check_output([program], text=True).splitlines()
-    assert _runtime.isa() in heading
+    assert runtime.isa() in heading
     assert np.loadtxt(rows).tolist() == [[4, 15, 1, 5, 8], [10, 21, 0, 14, 20]]

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import kpgemm
-from kpgemm import _packing
-from kpgemm._format import Format
+from kpgemm.shared import packing
+from kpgemm.shared.format import Format
 
 PACKERS = {
     "kn4": kpgemm.pack_rhs,
@@ -56,4 +56,4 @@ def guarded(array):
 def pack_regardless(w, precision):
     """As pack_rhs, but a weight that the precision holds badly does not stay float32."""
     format = Format("kn16", *w.shape, precision)
-    return kpgemm.PackedMatrix(_packing.pack(w, format), format)
+    return kpgemm.PackedMatrix(packing.pack(w, format), format)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from kpgemm._ops.window import Window
+from kpgemm.shared.ops.window import Window
 
 ACTIVATIONS = {
     None: lambda y: y,

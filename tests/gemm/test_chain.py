@@ -6,10 +6,10 @@ import pytest
 from gemm.arrays import normal
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kpgemm import _ops, _packing
-from kpgemm._format import PRECISIONS, Format
-from kpgemm._ops.chain import Chain, layers_of
-from kpgemm._ops.matmul import Op
+from kpgemm.shared import ops, packing
+from kpgemm.shared.format import PRECISIONS, Format
+from kpgemm.shared.ops.chain import Chain, layers_of
+from kpgemm.shared.ops.matmul import Op
 
 
 def chain(widths, precision="f32", layout="kn4"):
@@ -18,14 +18,14 @@ def chain(widths, precision="f32", layout="kn4"):
     for at, (k, n) in enumerate(itertools.pairwise(widths)):
         stored = Format(layout, k, n, precision)
         layers.append(Op(stored, bias=at != 1, activation=("relu", None, "tanh")[at % 3]))
-        constants += [_packing.pack(normal(k, n) / k**0.5, stored), normal(n)][: 1 + (at != 1)]
+        constants += [packing.pack(normal(k, n) / k**0.5, stored), normal(n)][: 1 + (at != 1)]
     return Chain(tuple(layers)), constants
 
 
 def one_by_one(op, *inputs):
     x = inputs[0]
     for layer, own in layers_of(op):
-        x = _ops.run(layer, x, *inputs[own])
+        x = ops.run(layer, x, *inputs[own])
     return x
 
 
@@ -34,17 +34,17 @@ def one_by_one(op, *inputs):
 def test_it_gives_what_its_layers_give_on_any_number_of_threads(widths, rows):
     op, constants = chain(widths)
     x = normal(*rows, widths[0])
-    y = _ops.run(op, x, *constants, threads=1)
+    y = ops.run(op, x, *constants, threads=1)
     assert_allclose(y, one_by_one(op, x, *constants), atol=1e-5)
-    assert_array_equal(_ops.run(op, x, *constants, threads=3), y)
+    assert_array_equal(ops.run(op, x, *constants, threads=3), y)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_every_precision(precision):
     op, constants = chain((70, 64, 33), precision, "kn16")
-    assert _ops.parse(op.tags) == op
+    assert ops.parse(op.tags) == op
     x = normal(150, 70)
-    assert_allclose(_ops.run(op, x, *constants), one_by_one(op, x, *constants), atol=3e-2)
+    assert_allclose(ops.run(op, x, *constants), one_by_one(op, x, *constants), atol=3e-2)
 
 
 @pytest.mark.parametrize("position", range(4))
@@ -53,7 +53,7 @@ def test_an_input_of_the_wrong_size_is_refused(position):
     inputs = [normal(5), *constants]
     inputs[position] = inputs[position][:-1]
     with pytest.raises(ValueError, match="must"):
-        _ops.run(op, *inputs)
+        ops.run(op, *inputs)
 
 
 @pytest.mark.parametrize(
@@ -71,4 +71,4 @@ def test_an_input_of_the_wrong_size_is_refused(position):
 def test_a_damaged_tag_is_refused(good, bad):
     spec = chain((5, 7, 3))[0].tags["spec"]
     with pytest.raises(ValueError, match="damaged"):
-        _ops.parse({"spec": spec.replace(good, bad)})
+        ops.parse({"spec": spec.replace(good, bad)})

@@ -9,10 +9,10 @@ from gemm.arrays import guarded, normal, small_integers
 from gemm.convolutions import ACTIVATIONS, convolve, random_window, square
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kpgemm import _ops
-from kpgemm._format import PRECISIONS
-from kpgemm._ops.conv import Conv
-from kpgemm._ops.window import Window
+from kpgemm.shared import ops
+from kpgemm.shared.format import PRECISIONS
+from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.window import Window
 
 # A layer for each form, with the shape of its input.
 LAYERS = {
@@ -27,7 +27,7 @@ LAYERS = {
 
 
 def run(op, x, w, *addends, threads=0):
-    return _ops.run(op, *map(guarded, (x, op.pack(w), *addends)), threads=threads)
+    return ops.run(op, *map(guarded, (x, op.pack(w), *addends)), threads=threads)
 
 
 def error(got, expected):
@@ -52,7 +52,7 @@ def test_random_layer_agrees_with_numpy(seed):
         activation,
         0.1 if activation == "leaky-relu" else 0,
     )
-    assert _ops.parse(op.tags) == op
+    assert ops.parse(op.tags) == op
     x, w = normal(2, *rng.integers(13, 24, rank).tolist(), op.channels), normal(*op.filter_shape)
     x = np.moveaxis(x, -1, 1) if op.reads_channels_first else x
     plain = convolve(dataclasses.replace(op, bias=False, residual=False), x, w)
@@ -152,7 +152,7 @@ def test_one_by_one_has_every_precision(precision, stride, turned):
 )
 def test_x_may_come_in_parts(parts, window, precision):
     op = Conv(window, 96, 40, precision=precision, bias=True, parts=parts)
-    assert _ops.parse(op.tags) == op
+    assert ops.parse(op.tags) == op
     x, w, bias = small_integers(2, 12, 13, 96), small_integers(*op.filter_shape), normal(40)
     first, *others = np.split(x, np.cumsum(parts[:-1]), axis=-1)
     assert error(run(op, first, w, bias, *others), convolve(op, x, w, bias)) < 4e-6
@@ -166,7 +166,7 @@ def test_residual_broadcasts_both_ways(added):
     op = Conv(square(2), 3, 5, residual=True, activation="relu6")
     x, w = small_integers(1, 4, 6, 3), small_integers(*op.filter_shape)
     residual = np.asarray(small_integers(*added))
-    assert_array_equal(_ops.run(op, x, op.pack(w), residual), convolve(op, x, w, residual))
+    assert_array_equal(ops.run(op, x, op.pack(w), residual), convolve(op, x, w, residual))
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_output_may_be_empty(shape, result, stride):
     op = Conv(square(3, stride, padding=(0, 0, 0, 0)), 3, 4)
     if stride == 2:  # as in TensorFlow, the image may be short by less than two strides
         shape, result = (shape[0], 0, 5, 3), (shape[0], 0, 2, 4)
-    assert _ops.run(op, normal(*shape), op.pack(normal(*op.filter_shape))).shape == result
+    assert ops.run(op, normal(*shape), op.pack(normal(*op.filter_shape))).shape == result
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_sizes_that_disagree_with_the_tag_are_refused(position, shape, message):
     inputs = [normal(1, 8, 8, 4), normal(216), normal(6), normal(1, 6, 6, 6)]
     inputs[position] = normal(*shape)
     with pytest.raises(ValueError, match=message):
-        _ops.run(op, *inputs)
+        ops.run(op, *inputs)
 
 
 @pytest.mark.parametrize(
@@ -224,7 +224,7 @@ def test_sizes_that_disagree_with_the_tag_are_refused(position, shape, message):
 )
 def test_damaged_tag_is_refused(old, new):
     with pytest.raises(ValueError, match="damaged"):
-        _ops.parse({"spec": Conv(square(3), 4, 6).tags["spec"].replace(old, new)})
+        ops.parse({"spec": Conv(square(3), 4, 6).tags["spec"].replace(old, new)})
 
 
 @pytest.mark.parametrize("form", LAYERS)

@@ -4,9 +4,10 @@ import pytest
 from gemm.arrays import machine_isas
 from support import parse_trace, python
 
-from kpgemm import _native, _ops, _runtime
-from kpgemm._format import ACTIVATIONS, PRECISIONS, Format
-from kpgemm._ops.matmul import Op
+from kpgemm import _native
+from kpgemm.shared import ops, runtime
+from kpgemm.shared.format import ACTIVATIONS, PRECISIONS, Format
+from kpgemm.shared.ops.matmul import Op
 
 PRODUCTS = """
 import kpgemm, numpy as np
@@ -63,11 +64,11 @@ def test_the_other_instruction_sets_pass_too(isa):
     ],
 )
 def test_flags(text, enabled, ignored):
-    assert _runtime.parse_flags(text) == (enabled, ignored)
+    assert runtime.parse_flags(text) == (enabled, ignored)
 
 
 def test_an_unknown_flag_draws_one_warning():
-    script = "from kpgemm._runtime import routing_enabled as on; print(on(), on())"
+    script = "from kpgemm.shared.runtime import routing_enabled as on; print(on(), on())"
     result = python("-c", script, env={"ANNC_FLAGS": "--graph-opt --gemm-opt"})
     assert result.stdout == "True True\n"
     assert result.stderr.count("--graph-opt") == 1
@@ -77,7 +78,7 @@ def test_python_and_c_read_the_same_tags():
     for precision in PRECISIONS:
         for activation in ACTIVATIONS:
             op = Op(Format("kn16", 3, 5, precision, (2, 1)), True, True, True, activation)
-            assert _ops.parse(op.tags) == op
+            assert ops.parse(op.tags) == op
             assert _native.parse_op("kn16", None, op.spec)
 
 
@@ -97,6 +98,6 @@ def test_python_and_c_read_the_same_tags():
 )
 def test_python_and_c_refuse_the_same_tags(layout, spec):
     with pytest.raises(ValueError, match=r"tag|layout|activation"):
-        _ops.parse({"rhs_format": layout, "spec": spec})
+        ops.parse({"rhs_format": layout, "spec": spec})
     with pytest.raises(ValueError, match=r"tag|layout|activation"):
         _native.parse_op(layout, None, spec)

@@ -9,8 +9,8 @@ from gemm.arrays import PACKERS, normal, pack_regardless
 from numpy.testing import assert_array_equal
 
 import kpgemm
-from kpgemm import _packing
-from kpgemm._format import Format
+from kpgemm.shared import packing
+from kpgemm.shared.format import Format
 
 SHAPES = [(k, n) for k in (1, 2, 3, 4, 7, 16, 33) for n in (*range(1, 36), 64, 95)]
 
@@ -77,9 +77,9 @@ def test_any_strides_pack_alike():
 
 def test_a_stack_is_its_matrices_in_turn():
     w, stored = normal(2, 3, 5, 7), Format("kn4", 5, 7, stack=(2, 3))
-    flat = _packing.pack(w, stored)
+    flat = packing.pack(w, stored)
     assert_array_equal(flat, np.hstack([kpgemm.pack_rhs(m).data for m in w.reshape(6, 5, 7)]))
-    assert_array_equal(_packing.unpack(flat, stored), w)
+    assert_array_equal(packing.unpack(flat, stored), w)
 
 
 @pytest.mark.parametrize(

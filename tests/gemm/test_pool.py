@@ -8,10 +8,10 @@ from gemm.arrays import guarded, normal
 from gemm.convolutions import random_window, square, taps
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kpgemm import _ops
-from kpgemm._ops.pool import Pool
-from kpgemm._ops.resize import Resize
-from kpgemm._ops.window import Window
+from kpgemm.shared import ops as tagged
+from kpgemm.shared.ops.pool import Pool
+from kpgemm.shared.ops.resize import Resize
+from kpgemm.shared.ops.window import Window
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -24,10 +24,10 @@ def test_random_pool_agrees_with_numpy(seed):
         (Pool("average", window), np.nan, np.nanmean),
         (Pool("average", window, counts_padding=True), 0, np.mean),
     ]:
-        assert _ops.parse(op.tags) == op
+        assert tagged.parse(op.tags) == op
         with warnings.catch_warnings(action="error"):
             expected = reduce(list(taps(x, window, fill)), axis=0)
-        assert_allclose(_ops.run(op, guarded(x), threads=3), expected, atol=1e-6)
+        assert_allclose(tagged.run(op, guarded(x), threads=3), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_random_pool_agrees_with_numpy(seed):
 def test_last_window_may_hang_over_the_padding(size, padding, counts_padding, expected):
     op = Pool("average", Window((size,), (2,), (1,), padding), True, counts_padding)
     x = np.arange(1, 6, dtype=np.float32).reshape(1, 5, 1)
-    assert_allclose(_ops.run(op, x).ravel(), expected, rtol=1e-6)
+    assert_allclose(tagged.run(op, x).ravel(), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -57,13 +57,13 @@ def test_last_window_may_hang_over_the_padding(size, padding, counts_padding, ex
 def test_only_window_may_be_larger_than_the_image(mode, counts_window, length, expected):
     op = Pool(mode, Window((8,), (5,), (1,), (0, 0)), counts_window=counts_window)
     x = np.arange(1, length + 1, dtype=np.float32).reshape(1, -1, 1)
-    assert (_ops.parse(op.tags), op.version) == (op, 4 if counts_window else 3)
-    assert_array_equal(_ops.run(op, guarded(x)).ravel(), expected)
+    assert (tagged.parse(op.tags), op.version) == (op, 4 if counts_window else 3)
+    assert_array_equal(tagged.run(op, guarded(x)).ravel(), expected)
 
 
 @pytest.mark.parametrize(("mode", "expected"), [("max", -np.inf), ("average", 0)])
 def test_global_pool_of_an_empty_image(mode, expected):
-    assert_array_equal(_ops.run(Pool(mode, None), normal(1, 0, 2)), [[[expected] * 2]])
+    assert_array_equal(tagged.run(Pool(mode, None), normal(1, 0, 2)), [[[expected] * 2]])
 
 
 @pytest.mark.parametrize("shape", [(3, 50, 21), (2, 7, 9, 130)])
@@ -71,14 +71,14 @@ def test_global_pool_of_an_empty_image(mode, expected):
 def test_global_pool(shape, mode, reduce):
     x = normal(*shape)
     expected = reduce(x, axis=tuple(range(1, x.ndim - 1)), keepdims=True)
-    assert_allclose(_ops.run(Pool(mode, None), guarded(x)), expected, atol=1e-6)
+    assert_allclose(tagged.run(Pool(mode, None), guarded(x)), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("place", range(4))
 def test_largest_of_a_window_with_a_nan_is_nan(place):
     x = normal(1, 2, 2, 2)
     x[0, place // 2, place % 2, 0] = np.nan
-    assert_array_equal(_ops.run(Pool("max", square(2, 2)), x).ravel(), x.max(axis=(0, 1, 2)))
+    assert_array_equal(tagged.run(Pool("max", square(2, 2)), x).ravel(), x.max(axis=(0, 1, 2)))
 
 
 def resized_axis(x, axis, scale, mode):
@@ -97,11 +97,11 @@ def resized_axis(x, axis, scale, mode):
 )
 def test_resize_agrees_with_numpy(mode, shape, scales):
     op, x = Resize(mode, scales), normal(*shape)
-    assert _ops.parse(op.tags) == op
+    assert tagged.parse(op.tags) == op
     expected = x
     for axis, scale in enumerate(scales, 1):
         expected = resized_axis(expected, axis, scale, mode)
-    assert_allclose(_ops.run(op, guarded(x), threads=3), expected, atol=1e-6)
+    assert_allclose(tagged.run(op, guarded(x), threads=3), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -117,4 +117,4 @@ def test_resize_agrees_with_numpy(mode, shape, scales):
 )
 def test_bad_input_is_refused(op, shape, message):
     with pytest.raises(ValueError, match=message):
-        _ops.run(op, normal(*shape))
+        tagged.run(op, normal(*shape))

@@ -8,20 +8,20 @@ import pytest
 from gemm.arrays import normal
 from support.transformer_ops import CASES, MERGED, assert_same
 
-from kpgemm import _ops
-from kpgemm._ops.attention import Attention, Step
-from kpgemm._ops.gate import Gate
-from kpgemm._ops.heads import Heads
-from kpgemm._ops.norm import Norm
-from kpgemm._ops.rotary import Rotary
+from kpgemm.shared import ops as tagged
+from kpgemm.shared.ops.attention import Attention, Step
+from kpgemm.shared.ops.gate import Gate
+from kpgemm.shared.ops.heads import Heads
+from kpgemm.shared.ops.norm import Norm
+from kpgemm.shared.ops.rotary import Rotary
 
 APART = Attention(2, 1, 4, 4, Heads(0), Heads(1, "bhld"), Heads(2), steps=(Step("bias"),))
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_op_gives_its_formula(case):
-    assert _ops.parse(case.op.tags) == case.op
-    assert_same(_ops.run(case.op, *case.inputs), case.expected)
+    assert tagged.parse(case.op.tags) == case.op
+    assert_same(tagged.run(case.op, *case.inputs), case.expected)
 
 
 def test_released_tags_keep_their_spelling():
@@ -40,7 +40,7 @@ def test_released_tags_keep_their_spelling():
 def test_bits_do_not_depend_on_the_threads():
     op = replace(MERGED, steps=(Step("causal", -np.inf),))
     x = normal(3, 301, 64)
-    assert _ops.run(op, x, threads=1).tobytes() == _ops.run(op, x, threads=5).tobytes()
+    assert tagged.run(op, x, threads=1).tobytes() == tagged.run(op, x, threads=5).tobytes()
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_bits_do_not_depend_on_the_threads():
 )
 def test_impossible_tag_is_refused(op):
     with pytest.raises(ValueError, match="damaged"):
-        _ops.parse(op.tags)
+        tagged.parse(op.tags)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_impossible_tag_is_refused(op):
 )
 def test_inputs_that_do_not_fit_are_refused(op, shapes, message):
     with pytest.raises(ValueError, match=re.escape(message)):
-        _ops.run(op, *(normal(*shape) for shape in shapes))
+        tagged.run(op, *(normal(*shape) for shape in shapes))
 
 
 @pytest.mark.parametrize("queries", [1, 37])
@@ -96,4 +96,4 @@ def test_attention_averages_values_near_the_largest_float(queries):
     v = np.broadcast_to(np.float32([3e38, -1e36, 1e33, 1]), k.shape).copy()
     steps = (Step("causal-end", -np.inf),)
     op = Attention(1, 1, 4, 4, Heads(0), Heads(1), Heads(2), steps=steps)
-    np.testing.assert_allclose(_ops.run(op, q, k, v), v[:, :queries], rtol=1e-5)
+    np.testing.assert_allclose(tagged.run(op, q, k, v), v[:, :queries], rtol=1e-5)

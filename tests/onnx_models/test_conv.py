@@ -7,7 +7,7 @@ from onnx_models.harness import build, feeds_for, function, integers, normal, we
 from onnx_models.random_convnets import Network
 
 from annc_opt.passes.conv import payoff
-from kpgemm._format import PRECISIONS
+from kpgemm.shared.format import PRECISIONS
 
 IMAGE = "float[N,8,9,10] x"
 FILTER = normal(8, 8, 3, 3) / 8

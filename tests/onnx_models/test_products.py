@@ -20,7 +20,7 @@ from onnx_models.harness import (
     weights_of,
 )
 
-from kpgemm._format import PRECISIONS
+from kpgemm.shared.format import PRECISIONS
 
 OPSETS = (7, 8, 9, 10, 11, 12, 13, 18, 21)
 TOLERANCES = {"f32": 1e-5, "f32-fast": 1e-5, "f16-weights": 3e-3} | dict.fromkeys(

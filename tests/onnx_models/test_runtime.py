@@ -17,9 +17,9 @@ import annc_opt
 import kpgemm.onnxruntime
 from annc_opt.errors import ModelError
 from annc_opt.formats.onnx.legacy.named_types import named_type
-from kpgemm import _ops
-from kpgemm._format import ACTIVATIONS, Format
-from kpgemm._ops.matmul import Op
+from kpgemm.shared import ops as tagged
+from kpgemm.shared.format import ACTIVATIONS, Format
+from kpgemm.shared.ops.matmul import Op
 
 pytestmark = pytest.mark.routing
 
@@ -214,7 +214,7 @@ def test_library_has_every_named_type_of_version_1(bench):
         model.graph.output.append(
             helper.make_tensor_value_info(f"y{i}", onnx.TensorProto.FLOAT, None)
         )
-        expected.append(_ops.run(op, *map(values.get, names)))
+        expected.append(tagged.run(op, *map(values.get, names)))
     assert len({node.op_type for node in model.graph.node}) == 224
     (answers,), _ = bench.routed.run(bench.save(model), [{"x": values["x"]}])
     np.testing.assert_array_equal(answers, expected)

@@ -11,7 +11,7 @@ import pytest
 from releases import programs
 
 import kpgemm
-from kpgemm import _runtime
+from kpgemm.shared import runtime
 
 pytestmark = pytest.mark.parametrize("release", programs.RECORDED, ids=lambda folder: folder.name)
 
@@ -49,12 +49,12 @@ def test_pickled_matrices_load_and_multiply(release):
 @pytest.mark.parametrize("header", ["released", "current"])
 def test_c_program_runs_on_this_library(release, header, tmp_path):
     """With the released header this is an old binary, and with the current one a rebuilt one."""
-    include = release if header == "released" else _runtime.include_dir()
-    source, folder = Path(__file__).with_name("program.c"), _runtime.library_dir()
+    include = release if header == "released" else runtime.include_dir()
+    source, folder = Path(__file__).with_name("program.c"), runtime.library_dir()
     options = [f"-I{include}", f"-L{folder}", "-lkpgemm", f"-Wl,-rpath,{folder}", "-lm"]
     subprocess.run(["cc", "-Wall", "-Werror", source, *options, "-o", tmp_path / "a"], check=True)
     result = subprocess.run(tmp_path / "a", capture_output=True, text=True, check=False)
-    assert (result.returncode, result.stderr, result.stdout) == (0, "", f"{_runtime.isa()}\n")
+    assert (result.returncode, result.stderr, result.stdout) == (0, "", f"{runtime.isa()}\n")
 
 
 def test_help_lists_every_flag(release):

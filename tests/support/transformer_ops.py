@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpgemm._ops.attention import Attention, Step
-from kpgemm._ops.gate import Gate
-from kpgemm._ops.heads import Heads
-from kpgemm._ops.norm import Norm
-from kpgemm._ops.rotary import Rotary
+from kpgemm.shared.ops.attention import Attention, Step
+from kpgemm.shared.ops.gate import Gate
+from kpgemm.shared.ops.heads import Heads
+from kpgemm.shared.ops.norm import Norm
+from kpgemm.shared.ops.rotary import Rotary
 
 LOWEST = float(np.finfo(np.float32).min)
 MERGED = Attention(4, 2, 8, 8, Heads(), Heads(start=32), Heads(start=48), scale=0.25)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.testing import assert_allclose
 
-from kpgemm import _packing
-from kpgemm._format import ACTIVATIONS, PRECISIONS, Format
-from kpgemm._ops.matmul import Op
+from kpgemm.shared import packing
+from kpgemm.shared.format import ACTIVATIONS, PRECISIONS, Format
+from kpgemm.shared.ops.matmul import Op
 
 _ACTIVATE = {
     None: lambda y: y,
@@ -50,7 +50,7 @@ class Case:
         """The inputs after x."""
         stored = self.op.format
         return [
-            _packing.pack(values(*stored.shape), stored),
+            packing.pack(values(*stored.shape), stored),
             *[values(stored.n)] * self.op.bias,
             *[values(*self.residual_shape)] * self.op.residual,
         ]

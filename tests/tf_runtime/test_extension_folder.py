@@ -2,7 +2,7 @@
 
 import pytest
 
-from kpgemm import _xla
+from kpgemm.shared import xla
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def unwritable(tmp_path):
 
 def test_a_folder_that_cannot_be_written_is_passed_over(tmp_path, unwritable):
     cached = tmp_path / "cache/kpgemm/extension.so"
-    with _xla.draft_of([unwritable, cached]) as (draft, path):
+    with xla.draft_of([unwritable, cached]) as (draft, path):
         draft.write_text("new")
         assert not cached.exists()
     assert (path, path.read_text()) == (cached, "new")
@@ -22,5 +22,5 @@ def test_a_folder_that_cannot_be_written_is_passed_over(tmp_path, unwritable):
 
 
 def test_no_folder_can_be_written(unwritable):
-    with pytest.raises(_xla.BuildError, match="set KPGEMM_XLA_DIR"), _xla.draft_of([unwritable]):
+    with pytest.raises(xla.BuildError, match="set KPGEMM_XLA_DIR"), xla.draft_of([unwritable]):
         pass

@@ -13,8 +13,8 @@ from support import ROUTED, python, transformer_ops
 from tf_runtime.cases import COMPACT, DENSE, EVERY_KIND, LARGE, SQUARE, Case, assert_close, values
 from tf_runtime.hosts import HAS_XLA, Host
 
-from kpgemm._format import Format
-from kpgemm._ops.matmul import Op
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops.matmul import Op
 from kpgemm.tensorflow import plugin_path
 
 pytestmark = pytest.mark.routing

@@ -21,9 +21,9 @@ from tf_runtime.cases import (
 )
 from tf_runtime.hosts import HAS_XLA, Host
 
-from kpgemm._format import Format
-from kpgemm._ops.conv import Conv
-from kpgemm._ops.matmul import Op
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.matmul import Op
 
 pytestmark = [pytest.mark.routing, pytest.mark.skipif(not HAS_XLA, reason="TensorFlow is too old")]
 

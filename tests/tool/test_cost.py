@@ -9,13 +9,13 @@ import pytest
 from gemm.convolutions import square
 
 from annc_opt import cost
-from kpgemm._format import Format
-from kpgemm._ops.conv import Conv
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops.conv import Conv
 
 ESTIMATES = """
 from annc_opt.cost import REFERENCE
-from kpgemm._ops.conv import Conv
-from kpgemm._ops.window import Window
+from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.window import Window
 for size, precision in ((1, "int8"), (3, "f32"), (5, "f32")):
     window = Window((size, size), (1, 1), (1, 1), "same-upper")
     for width in (4, 8, 20, 64):

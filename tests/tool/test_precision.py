@@ -11,7 +11,7 @@ from annc_opt.check.auto import Group, Search
 from annc_opt.findings import Fusion, Product
 from annc_opt.ir import Call
 from annc_opt.ir.change import Change
-from kpgemm._format import PRECISIONS, Format
+from kpgemm.shared.format import PRECISIONS, Format
 
 
 def product(name, *weights, largest=1.0, is_left=False, **others):

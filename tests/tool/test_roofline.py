@@ -5,7 +5,7 @@ from annc_opt.cli.units import si
 from annc_opt.formats.profiles import einsum_depth
 from annc_opt.measure import roofline
 from annc_opt.measure.roofline import Device, Roof, Workload, amdahl
-from kpgemm import _runtime
+from kpgemm.shared import runtime
 
 CORE = Roof(peak=66.9e9, bandwidth=24e9)
 DEVICE = Device(peak=67e12, bandwidth=3.35e12, link=128e9, launch=10e-6)
@@ -32,8 +32,8 @@ def test_an_early_win_that_does_not_last_is_no_break_even():
 def test_the_machine_is_measured_once(tmp_path, monkeypatch):
     peaks = iter([1e9, 2e9, 3e9])
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(_runtime, "measure_fma_peak", lambda: next(peaks))
-    monkeypatch.setattr(_runtime, "measure_bandwidth", lambda nbytes: 1e15 / nbytes)
+    monkeypatch.setattr(runtime, "measure_fma_peak", lambda: next(peaks))
+    monkeypatch.setattr(runtime, "measure_bandwidth", lambda nbytes: 1e15 / nbytes)
     first = roofline.this_machine()
     assert roofline.this_machine() == first
     assert first.roof("L2").bandwidth == approx(2e15 / first.cache_bytes["L2"])

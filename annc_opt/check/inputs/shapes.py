@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from annc_opt.check.inputs import decoder, media
 from annc_opt.check.inputs.specs import MAX_VALUES, Shape, Shapes, Specs, count_values
-from kpgemm._format import Format
+from kpgemm.shared.format import Format
 
 _MAX_FALLBACK_VALUES = 2**23
 _SMALLEST_IMAGES = (64, 224)

@@ -8,7 +8,7 @@ from annc_opt.ir import Meaning, Value, ops
 from annc_opt.ir.symbolic import contraction, indexing, items, sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable, fixed, from_front
 from annc_opt.ir.symbolic.sizes import Shape, Size
-from kpgemm._ops.matmul import Op
+from kpgemm.shared.ops.matmul import Op
 
 # None is a size with no formula.
 Partial = Sequence[Size | None]

@@ -13,8 +13,8 @@ from annc_opt.ir.constant import type_name
 from annc_opt.passes.context import Refusal
 from annc_opt.passes.conv.layer import Layer
 from annc_opt.passes.matmul.products import folds_behind
-from kpgemm._ops.tags import compiled
-from kpgemm._ops.window import Window
+from kpgemm.shared.ops.tags import compiled
+from kpgemm.shared.ops.window import Window
 
 
 def recognize(node: Node) -> Layer:

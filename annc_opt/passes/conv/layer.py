@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from annc_opt.findings import Product
 from annc_opt.ir import Call, Packed, Term, Value
 from annc_opt.passes.matmul.fused import Fused
-from kpgemm._format import PRECISIONS, Format
-from kpgemm._ops.conv import Conv
-from kpgemm._ops.window import Window
+from kpgemm.shared.format import PRECISIONS, Format
+from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.window import Window
 
 KIND = "convolution"
 _PANEL = 16

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv.layer import Layer
-from kpgemm._ops.window import Window
+from kpgemm.shared.ops.window import Window
 
 _ROWS = ((1,), (-3,))
 

@@ -15,9 +15,9 @@ from annc_opt import cost
 from annc_opt.findings import Product
 from annc_opt.ir import Call, Packed, Replacement, Term, Value, View
 from annc_opt.passes.matmul.linear import Linear
-from kpgemm._format import Format
-from kpgemm._ops.chain import MOST_LAYERS, Chain
-from kpgemm._ops.matmul import Op
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops.chain import MOST_LAYERS, Chain
+from kpgemm.shared.ops.matmul import Op
 
 CANNOT_WIN = "the model's products are all so small that a call costs more than it saves"
 

@@ -12,7 +12,7 @@ from annc_opt.ir import Call, Copy, Packed, Shape, Stock, Term, Value, ops
 from annc_opt.ir.constant import literal
 from annc_opt.ir.ops import ANY_RANK
 from annc_opt.passes.matmul.fused import Fused, reshape_end
-from kpgemm._ops.matmul import Op
+from kpgemm.shared.ops.matmul import Op
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -18,9 +18,9 @@ from annc_opt.passes.matmul import einsum, scales
 from annc_opt.passes.matmul.einsum import UNKNOWN_RANK
 from annc_opt.passes.matmul.fused import Fold
 from annc_opt.passes.matmul.linear import Linear
-from kpgemm import _packing
-from kpgemm._format import ACTIVATIONS
-from kpgemm._ops.matmul import Op
+from kpgemm.shared import packing
+from kpgemm.shared.format import ACTIVATIONS
+from kpgemm.shared.ops.matmul import Op
 
 
 def recognize(node: Node, view: View, context: Context) -> Linear | Skip:
@@ -149,7 +149,7 @@ def _tagged(node: Node) -> Linear:
         weights=call.weights,
         nodes=(node,),
         result=node.result,
-        weight=flat.apply(_packing.unpack, stored, shape=stored.shape, dtype=np.float32),
+        weight=flat.apply(packing.unpack, stored, shape=stored.shape, dtype=np.float32),
         features=None,
         ranks=range(0),
         is_left=stored.is_left,

@@ -18,9 +18,9 @@ from annc_opt.passes.transformer import merge, scores
 from annc_opt.passes.transformer.layout import best_layout
 from annc_opt.passes.transformer.scope import Scope, numbered
 from annc_opt.passes.transformer.steps import ScoreChange
-from kpgemm import _ops
-from kpgemm._ops.attention import MAX_STEPS, Attention, Softmax, Step
-from kpgemm._ops.heads import Heads
+from kpgemm.shared import ops as tagged
+from kpgemm.shared.ops.attention import MAX_STEPS, Attention, Softmax, Step
+from kpgemm.shared.ops.heads import Heads
 
 KIND = "attention"
 # ONNX's Where came in opset 9, and Range in 11.
@@ -82,7 +82,7 @@ def checked_steps(
     with np.errstate(over="ignore"):
         steps = tuple(replace(c.step, value=float(np.float32(c.step.value))) for c in changes)
     try:
-        _ops.parse(Attention(1, 1, 1, 1, Heads(), Heads(), Heads(), steps=steps).tags)
+        tagged.parse(Attention(1, 1, 1, 1, Heads(), Heads(), Heads(), steps=steps).tags)
     except ValueError:
         raise Refusal("its scores meet a NaN, +inf or a factor out of range") from None
     needs = [_FIRST_OPSET.get(step.kind, 0) for step in steps]

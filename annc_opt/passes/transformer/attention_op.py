@@ -24,8 +24,8 @@ from annc_opt.passes.transformer import attention, heads, merge, op_masks, outpu
 from annc_opt.passes.transformer.heads import Located
 from annc_opt.passes.transformer.scope import Scope, numbered
 from annc_opt.passes.transformer.steps import Stage
-from kpgemm._ops.attention import Attention, Softmax
-from kpgemm._ops.heads import Heads
+from kpgemm.shared.ops.attention import Attention, Softmax
+from kpgemm.shared.ops.heads import Heads
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from annc_opt.ir import Call, Node, Replacement, Value, ops
 from annc_opt.passes.matmul import Linear
 from annc_opt.passes.transformer import merge, walking
 from annc_opt.passes.transformer.scope import Scope
-from kpgemm._ops.gate import Gate
+from kpgemm.shared.ops.gate import Gate
 
 KIND = "gate"
 

@@ -16,7 +16,7 @@ from annc_opt.ir.symbolic.sizes import Shape
 from annc_opt.ir.symbolic.strides import Strided
 from annc_opt.passes.transformer import walking
 from annc_opt.passes.transformer.terms import Tensor, Terms
-from kpgemm._ops.heads import Heads
+from kpgemm.shared.ops.heads import Heads
 
 # Turns an operand into (batch, heads, length, size).
 Arrange = Callable[[Strided], Strided | None]

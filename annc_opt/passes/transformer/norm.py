@@ -20,7 +20,7 @@ from annc_opt.passes.matmul import Linear
 from annc_opt.passes.transformer import merge, spelled_norm, walking
 from annc_opt.passes.transformer.scope import Scope
 from annc_opt.passes.transformer.spelled_norm import Parts
-from kpgemm._ops.norm import Norm
+from kpgemm.shared.ops.norm import Norm
 
 KIND = "norm"
 

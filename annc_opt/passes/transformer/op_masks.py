@@ -14,7 +14,7 @@ from annc_opt.passes.context import Refusal
 from annc_opt.passes.transformer.scope import Scope
 from annc_opt.passes.transformer.steps import ScoreChange, Stage, adding, selecting
 from annc_opt.passes.transformer.terms import Tensor, integers
-from kpgemm._ops.attention import Step, StepKind
+from kpgemm.shared.ops.attention import Step, StepKind
 
 _LOWEST = float(np.finfo(np.float32).min)
 _LOST_IN_LOWEST = 1e30  # adding less than this to the lowest float changes nothing

@@ -16,7 +16,7 @@ from annc_opt.ir.symbolic.sizes import Shape
 from annc_opt.ir.symbolic.strides import Strided
 from annc_opt.passes.transformer import walking
 from annc_opt.passes.transformer.terms import Tensor, Terms
-from kpgemm._ops.heads import Order
+from kpgemm.shared.ops.heads import Order
 
 # How each layout stores the axes (batch, heads, queries, size).
 _STORED: dict[Order, tuple[int, ...]] = {

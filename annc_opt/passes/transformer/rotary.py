@@ -16,7 +16,7 @@ from annc_opt.ir.symbolic import indexing
 from annc_opt.ir.symbolic.known import Known, Unknowable, fixed, from_front
 from annc_opt.passes.transformer import heads, walking
 from annc_opt.passes.transformer.scope import Scope
-from kpgemm._ops.rotary import Rotary
+from kpgemm.shared.ops.rotary import Rotary
 
 KIND = "rotary"
 

@@ -15,7 +15,7 @@ from annc_opt.passes.transformer.heads import Located
 from annc_opt.passes.transformer.masks import Masks
 from annc_opt.passes.transformer.terms import Tensor, Terms
 from annc_opt.passes.transformer.walking import describe
-from kpgemm._ops.heads import Heads
+from kpgemm.shared.ops.heads import Heads
 
 
 class Columns(NamedTuple):

@@ -14,7 +14,7 @@ from annc_opt.passes.transformer import leading, steps, walking
 from annc_opt.passes.transformer.masks import Masks
 from annc_opt.passes.transformer.steps import ScoreChange, Stage
 from annc_opt.passes.transformer.walking import describe
-from kpgemm._ops.attention import Softmax, Step
+from kpgemm.shared.ops.attention import Softmax, Step
 
 # The kinds of op that a search passes through. Not all of their uses can be fused.
 _BETWEEN = (ops.Elementwise, ops.Reshaping, ops.Transpose, ops.Dropout)

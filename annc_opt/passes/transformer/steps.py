@@ -18,7 +18,7 @@ from annc_opt.ir.symbolic.sizes import Shape, Size
 from annc_opt.passes.transformer.masks import Choice, Masks, Test
 from annc_opt.passes.transformer.ramps import Ramp, Slope
 from annc_opt.passes.transformer.terms import Tensor
-from kpgemm._ops.attention import Step, StepKind
+from kpgemm.shared.ops.attention import Step, StepKind
 
 # In float32, adding this or less to any score below 1e27 gives the same sum.
 _SWAMPING = -1e35

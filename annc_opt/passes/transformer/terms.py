@@ -15,7 +15,7 @@ from annc_opt.ir.constant import literal
 from annc_opt.ir.symbolic import shapes, sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable
 from annc_opt.ir.symbolic.sizes import Formula, Shape, Size
-from kpgemm._ops.algebra import StockKind
+from kpgemm.shared.ops.algebra import StockKind
 
 _FOLDED = (
     ops.Multiplying,

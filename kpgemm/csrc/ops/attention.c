@@ -1,4 +1,4 @@
-/* Attention; kpgemm/_ops/attention.py says what it computes. */
+/* Attention; kpgemm/shared/ops/attention.py says what it computes. */
 #include <math.h>
 #include <string.h>
 

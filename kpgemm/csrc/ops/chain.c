@@ -1,5 +1,5 @@
 /* Several small dense layers as one call. Each block of rows goes through all of them while it is
- * in cache. kpgemm/_ops/chain.py describes the inputs and the tag. */
+ * in cache. kpgemm/shared/ops/chain.py describes the inputs and the tag. */
 #include "driver/product.h"
 #include "driver/tasks.h"
 #include "formats/format.h"

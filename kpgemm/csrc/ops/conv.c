@@ -1,6 +1,6 @@
 /* activation(convolution + bias + residual), on the inputs (x, filter[, bias][, residual]),
  * which any further parts of x follow.
- * kpgemm/_ops/conv.py describes the tag. */
+ * kpgemm/shared/ops/conv.py describes the tag. */
 #include "ops/conv.h"
 
 #include <string.h>

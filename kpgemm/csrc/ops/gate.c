@@ -1,4 +1,4 @@
-/* The gate of a feed-forward layer; kpgemm/_ops/gate.py says what it computes. */
+/* The gate of a feed-forward layer; kpgemm/shared/ops/gate.py says what it computes. */
 #include "driver/tasks.h"
 #include "kernels/rowwise/rowwise.h"
 #include "ops/heads.h"

@@ -1,4 +1,4 @@
-/* LayerNorm and RMSNorm; kpgemm/_ops/norm.py says what they compute. */
+/* LayerNorm and RMSNorm; kpgemm/shared/ops/norm.py says what they compute. */
 #include <math.h>
 
 #include "driver/tasks.h"

@@ -32,7 +32,7 @@ typedef struct {
   const void *data;
 } kp_tensor;
 
-/* Each ends in a zero byte, and is NULL if absent. kpgemm/_ops/ writes them. */
+/* Each ends in a zero byte, and is NULL if absent. kpgemm/shared/ops/ writes them. */
 typedef struct {
   const char *rhs_format, *lhs_format, *spec;
 } kp_tags;

@@ -1,4 +1,4 @@
-/* The largest or the average of each window of a channels-last image. kpgemm/_ops/pool.py describes
+/* The largest or the average of each window of a channels-last image. kpgemm/shared/ops/pool.py describes
  * the tag. */
 #include "kernels/pool/pool.h"
 

@@ -1,4 +1,4 @@
-/* Rotary positions; kpgemm/_ops/rotary.py says what they compute. */
+/* Rotary positions; kpgemm/shared/ops/rotary.py says what they compute. */
 #include "driver/tasks.h"
 #include "kernels/rowwise/rowwise.h"
 #include "ops/heads.h"

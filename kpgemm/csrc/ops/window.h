@@ -1,5 +1,5 @@
 /* What the tags of convolutions, pools and resizes say about an image's axes, and the shapes that
- * follow. kpgemm/_ops/window.py writes them. */
+ * follow. kpgemm/shared/ops/window.py writes them. */
 #ifndef KPGEMM_OPS_WINDOW_H
 #define KPGEMM_OPS_WINDOW_H
 

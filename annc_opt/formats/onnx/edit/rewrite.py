@@ -23,7 +23,7 @@ from annc_opt.ir.change import Change, Liveness, Weight
 from annc_opt.ir.constant import type_name
 from annc_opt.ir.recipe import operands_of
 from annc_opt.ir.walks import ordered, reached
-from kpgemm import _packing
+from kpgemm.shared import packing
 
 
 def rewrite(
@@ -137,7 +137,7 @@ class _Writer:
                 self._editor.names.fresh(origins.packed_name(weight, stored.layout)),
                 element_named(stored.dtype.name),  # bfloat16 is uint16, which every opset has
                 (stored.size,),
-                lambda: _packing.pack(weight.evaluate(), stored),
+                lambda: packing.pack(weight.evaluate(), stored),
             )
             origins.write_note(tensor, weight, stored)
             self._initializers[key] = self._editor.add_initializer(tensor)

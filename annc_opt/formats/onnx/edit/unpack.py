@@ -15,8 +15,8 @@ from annc_opt.formats.onnx.ops import form, origins
 from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
 from annc_opt.ir import Constant, Shape, ops
 from annc_opt.ir.constant import FLOAT32
-from kpgemm import _packing
-from kpgemm._format import Format
+from kpgemm.shared import packing
+from kpgemm.shared.format import Format
 
 # Bounds the comparisons for a weight that was packed in very many pieces.
 _MAX_CANDIDATES = 4
@@ -59,7 +59,7 @@ class _PlainCall(OnnxAlgebra):
         flat = value.constant
         if not flat or (flat.dtype, flat.shape) != (stored.dtype, (stored.size,)):
             raise Damage(f"the packed weight of {self._call.name!r} does not match its tags")
-        weight = flat.apply(_packing.unpack, stored, shape=stored.shape, dtype=FLOAT32)
+        weight = flat.apply(packing.unpack, stored, shape=stored.shape, dtype=FLOAT32)
         weight = weight.reshape(shape or stored.shape)
         weight = weight.transpose(axes) if axes else weight
         order, dtype = origins.read_note(value.initializer or TensorProto(), len(weight.shape))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kpgemm._ops.matmul import Op
+from kpgemm.shared.ops.matmul import Op
 
 _OPERANDS = {"float32": "", "float16": "F16", "bfloat16": "Bf16"}
 

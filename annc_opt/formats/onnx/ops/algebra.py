@@ -10,13 +10,13 @@ import numpy as np
 from annc_opt.formats.onnx.io.tensors import element_named
 from annc_opt.formats.onnx.ops.builder import Builder
 from annc_opt.formats.onnx.ops.pauses import RoundPauses
-from kpgemm._ops.algebra import Algebra, Elementwise, Shape
-from kpgemm._ops.conv import Conv
-from kpgemm._ops.matmul import Op
-from kpgemm._ops.pool import Pool
-from kpgemm._ops.resize import Resize
-from kpgemm._ops.weights import Pauses, Same
-from kpgemm._ops.window import Window
+from kpgemm.shared.ops.algebra import Algebra, Elementwise, Shape
+from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.matmul import Op
+from kpgemm.shared.ops.pool import Pool
+from kpgemm.shared.ops.resize import Resize
+from kpgemm.shared.ops.weights import Pauses, Same
+from kpgemm.shared.ops.window import Window
 
 _END = 2**31 - 1
 

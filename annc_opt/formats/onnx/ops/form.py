@@ -20,10 +20,10 @@ from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
 from annc_opt.formats.onnx.ops.builder import Builder
 from annc_opt.formats.onnx.ops.pauses import LEAST_WEIGHT_SIZE
 from annc_opt.names import Names
-from kpgemm import _ops
-from kpgemm._ops import TAG_NAMES, TaggedOp
-from kpgemm._ops.chain import layers_of
-from kpgemm._ops.matmul import Op
+from kpgemm.shared import ops as tagged
+from kpgemm.shared.ops import TAG_NAMES, TaggedOp
+from kpgemm.shared.ops.chain import layers_of
+from kpgemm.shared.ops.matmul import Op
 
 DOMAIN = "kpgemm"
 MIN_OPSET = 7
@@ -43,7 +43,7 @@ def add_call(builder: Builder, op: TaggedOp, name: str, *inputs: str) -> str:
 
 def read_tags(node: NodeProto) -> TaggedOp:
     try:
-        op = _ops.parse({tag: text for tag in TAG_NAMES if (text := attribute(node, tag, ""))})
+        op = tagged.parse({tag: text for tag in TAG_NAMES if (text := attribute(node, tag, ""))})
     except ValueError as error:
         raise Damage(f"the packed op {node.name!r} cannot be read: {error}") from None
     op_type = _NUMBERED + r"\d*"

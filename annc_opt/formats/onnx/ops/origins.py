@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from annc_opt.ir import Constant, Shape
-from kpgemm._format import LAYOUTS, Format
+from kpgemm.shared.format import LAYOUTS, Format
 
 _WITH_LAYOUT = re.compile(rf":({'|'.join(LAYOUTS)})$")
 _NOTE = re.compile(r"(?:transposed((?: \d\d?)+))? ?(float16)?", re.ASCII)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from onnx import GraphProto, TensorProto, helper
 
-from kpgemm._ops.weights import Pauses
+from kpgemm.shared.ops.weights import Pauses
 
 if TYPE_CHECKING:
     from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra

@@ -33,7 +33,7 @@ from annc_opt.formats.tensorflow.analysis.graph import (
 from annc_opt.formats.tensorflow.ops.call import read_call
 from annc_opt.ir.constant import Constant
 from annc_opt.ir.walks import reached
-from kpgemm._ops import TaggedOp
+from kpgemm.shared.ops import TaggedOp
 
 MAX_NESTING = 64
 MAX_STEPS = 2_000_000

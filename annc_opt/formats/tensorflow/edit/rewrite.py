@@ -24,7 +24,7 @@ from annc_opt.ir.change import Change, Liveness, Weight
 from annc_opt.ir.constant import Source
 from annc_opt.ir.recipe import operands_of
 from annc_opt.ir.walks import ordered, reached
-from kpgemm import _packing
+from kpgemm.shared import packing
 
 PACKED_SUFFIX = "/packed"
 
@@ -167,7 +167,7 @@ def _packed(key: Weight) -> NewTensor:
         name=_base_name(weight.main_source).removesuffix(PACKED_SUFFIX) + PACKED_SUFFIX,
         shape=(stored.size,),
         dtype=dtype,
-        compute=lambda: _packing.pack(weight.evaluate(), stored).view(dtype),
+        compute=lambda: packing.pack(weight.evaluate(), stored).view(dtype),
         anchors=[weight.main_source],
         made_from=weight.sources,
         is_packed=True,

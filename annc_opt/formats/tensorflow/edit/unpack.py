@@ -22,10 +22,10 @@ from annc_opt.formats.tensorflow.ops.algebra import TensorFlowAlgebra
 from annc_opt.formats.tensorflow.ops.call import STEM
 from annc_opt.ir import ops
 from annc_opt.ir.constant import Array, Constant, Shape, Source, last_axes_swapped
-from kpgemm import _packing
-from kpgemm._format import Format
-from kpgemm._ops.chain import layers_of
-from kpgemm._ops.matmul import Op
+from kpgemm.shared import packing
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops.chain import layers_of
+from kpgemm.shared.ops.matmul import Op
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class _PackedOp:
         return self.node.graph.frame
 
     def plain(self) -> Array:
-        return self.origin.restore(_packing.unpack(self.packed.evaluate(), self.op.format))
+        return self.origin.restore(packing.unpack(self.packed.evaluate(), self.op.format))
 
 
 def unpack(edit: Edit, frames: Sequence[Frame], nodes: Sequence[Node]) -> None:

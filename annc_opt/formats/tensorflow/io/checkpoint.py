@@ -17,7 +17,7 @@ from tensorflow.python.eager import context
 from annc_opt.errors import ModelError
 from annc_opt.formats import require_content
 from annc_opt.ir.constant import Array, Shape, Slot
-from kpgemm._arrays import CACHE_LINE, aligned_empty
+from kpgemm.shared.arrays import CACHE_LINE, aligned_empty
 
 OBJECT_GRAPH = Slot("_CHECKPOINTABLE_OBJECT_GRAPH")
 # An object of no particular class, which holds no value of its own.

@@ -6,7 +6,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from annc_opt.formats.tensorflow.legacy import aliases, sizeless
 from annc_opt.formats.tensorflow.legacy.protos import scopes
-from kpgemm._format import VERSION
+from kpgemm.shared.format import VERSION
 
 
 def expand(graph: GraphDef) -> None:

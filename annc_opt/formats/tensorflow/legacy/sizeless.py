@@ -22,8 +22,8 @@ from annc_opt.formats.tensorflow.legacy.protos import (
     split_inputs,
 )
 from annc_opt.formats.tensorflow.ops import body, call
-from kpgemm import _ops
-from kpgemm._ops.matmul import Op
+from kpgemm.shared import ops as tagged
+from kpgemm.shared.ops.matmul import Op
 
 VERSION = 2
 _PREFIX = f"v{VERSION},"
@@ -82,4 +82,4 @@ def _parse(tags: dict[str, str], shape: list[int]) -> Op:
         raise ValueError("the sizes are damaged")
     stacked = ["stack=" + "x".join(map(str, stack))] if stack else []
     sized = ",".join(["v1", f"k={k}", f"n={n}", precision, *stacked, *flags])
-    return cast(Op, _ops.parse(tags | {"spec": sized}))
+    return cast(Op, tagged.parse(tags | {"spec": sized}))

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from annc_opt.formats.tensorflow.analysis.graph import GraphError, Output
 from annc_opt.formats.tensorflow.analysis.view import dtype_of
 from annc_opt.formats.tensorflow.edit.builder import Builder, type_attr
-from kpgemm._ops.algebra import Algebra, Elementwise, Shape
-from kpgemm._ops.conv import Conv
-from kpgemm._ops.matmul import Op
-from kpgemm._ops.pool import Pool
-from kpgemm._ops.resize import Resize
+from kpgemm.shared.ops.algebra import Algebra, Elementwise, Shape
+from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.matmul import Op
+from kpgemm.shared.ops.pool import Pool
+from kpgemm.shared.ops.resize import Resize
 
 _RENAMED = {
     "add": "AddV2",

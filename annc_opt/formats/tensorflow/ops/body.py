@@ -11,7 +11,7 @@ from annc_opt.formats.tensorflow.analysis.graph import Frame, Linked, Output
 from annc_opt.formats.tensorflow.edit.builder import type_code
 from annc_opt.formats.tensorflow.ops.algebra import TensorFlowAlgebra
 from annc_opt.formats.tensorflow.ops.call import function_name, input_types, tags
-from kpgemm._ops import TaggedOp
+from kpgemm.shared.ops import TaggedOp
 
 _FLOAT = type_code(np.float32)
 

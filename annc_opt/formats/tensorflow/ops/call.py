@@ -11,8 +11,8 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.config_pb2 import ConfigProto
 
 from annc_opt.formats.tensorflow.analysis.graph import attr
-from kpgemm import _ops
-from kpgemm._ops import TAG_NAMES, TaggedOp
+from kpgemm.shared import ops
+from kpgemm.shared.ops import TAG_NAMES, TaggedOp
 
 # The plugin's kernel is registered for exactly these bytes.
 SELECTOR: bytes = ConfigProto(
@@ -72,7 +72,7 @@ def read_call(node: NodeDef) -> TaggedOp | None:
     present = tags_on(node)
     if not present and attr(node, "config_proto").s != SELECTOR:
         return None
-    op = _ops.parse(present)
+    op = ops.parse(present)
     if sum(not source.startswith("^") for source in node.input) != len(input_types(op)):
         raise ValueError(f"the call's inputs do not match its tag {present['spec']!r}")
     return op

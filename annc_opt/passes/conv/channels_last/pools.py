@@ -10,8 +10,8 @@ from collections.abc import Mapping
 
 from annc_opt.ir import Call, Node, Stock, Term, Value, ops
 from annc_opt.passes.conv.channels_last.step import RegionOp, RegionRole, moved
-from kpgemm._ops.pool import Pool
-from kpgemm._ops.tags import compiled
+from kpgemm.shared.ops.pool import Pool
+from kpgemm.shared.ops.tags import compiled
 
 OPS = ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 _REDUCTIONS = {"ReduceMean": "average", "ReduceMax": "max"}

@@ -12,7 +12,7 @@
 
 #include "kernels/family.h"
 
-/* kpgemm/_ops/attention.py says what each one does to the scores. */
+/* kpgemm/shared/ops/attention.py says what each one does to the scores. */
 typedef enum {
   KP_STEP_BIAS,
   KP_STEP_KEEP,

@@ -1,4 +1,4 @@
-/* A transformer's steps that work on one row at a time. kpgemm/_ops/ defines each of them. */
+/* A transformer's steps that work on one row at a time. kpgemm/shared/ops/ defines each of them. */
 #ifndef KPGEMM_KERNELS_ROWWISE_ROWWISE_H
 #define KPGEMM_KERNELS_ROWWISE_ROWWISE_H
 

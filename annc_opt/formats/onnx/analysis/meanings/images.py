@@ -12,8 +12,8 @@ from annc_opt.formats.onnx.analysis.integers import Integers
 from annc_opt.formats.onnx.analysis.meanings.basic import Row, on_inputs, row
 from annc_opt.ir import Meaning, Shape, ops
 from annc_opt.ir.ops import UNKNOWN
-from kpgemm._ops.pool import Pool
-from kpgemm._ops.window import Window
+from kpgemm.shared.ops.pool import Pool
+from kpgemm.shared.ops.window import Window
 
 _AUTOMATIC: dict[str, Shape | str] = {
     "SAME_UPPER": "same-upper",

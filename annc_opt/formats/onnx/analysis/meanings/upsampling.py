@@ -9,7 +9,7 @@ from annc_opt.formats.onnx.analysis.meanings.basic import Row
 from annc_opt.formats.onnx.analysis.meanings.images import known_integers
 from annc_opt.ir import Meaning, ops
 from annc_opt.ir.ops import UNKNOWN
-from kpgemm._ops.resize import Resize
+from kpgemm.shared.ops.resize import Resize
 
 _MOST = 64
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from kpgemm._format import Format
-from kpgemm._ops import weights
+from kpgemm.shared.format import Format
+from kpgemm.shared.ops import weights
 
 if TYPE_CHECKING:
-    from kpgemm._ops.conv import Conv
-    from kpgemm._ops.matmul import Op
-    from kpgemm._ops.pool import Pool
-    from kpgemm._ops.resize import Resize
+    from kpgemm.shared.ops.conv import Conv
+    from kpgemm.shared.ops.matmul import Op
+    from kpgemm.shared.ops.pool import Pool
+    from kpgemm.shared.ops.resize import Resize
 
 V = TypeVar("V")  # how a format refers to a tensor
 Shape = tuple[int, ...]

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from kpgemm._ops.algebra import Algebra, V
-from kpgemm._ops.tags import Fields, TaggedOp
-from kpgemm._ops.window import Window
+from kpgemm.shared.ops.algebra import Algebra, V
+from kpgemm.shared.ops.tags import Fields, TaggedOp
+from kpgemm.shared.ops.window import Window
 
 
 @dataclass(frozen=True)

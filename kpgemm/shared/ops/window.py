@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from kpgemm._ops.tags import Fields, Spelt, read_sizes, write_sizes
+from kpgemm.shared.ops.tags import Fields, Spelt, read_sizes, write_sizes
 
 SAME_PADDINGS = ("same-upper", "same-lower")
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kpgemm import _native
-from kpgemm._ops import attention, chain, conv, gate, matmul, norm, pool, resize, rotary
-from kpgemm._ops.tags import TAG_NAMES, TaggedOp, compiled, read_fields
+from kpgemm.shared.ops import attention, chain, conv, gate, matmul, norm, pool, resize, rotary
+from kpgemm.shared.ops.tags import TAG_NAMES, TaggedOp, compiled, read_fields
 
 __all__ = ["TAG_NAMES", "TaggedOp", "parse", "run"]
 

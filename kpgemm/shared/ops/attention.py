@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 
-from kpgemm._ops.algebra import Algebra, V
-from kpgemm._ops.heads import Heads, Order
-from kpgemm._ops.tags import Fields, TaggedOp, read_float, write_float
+from kpgemm.shared.ops.algebra import Algebra, V
+from kpgemm.shared.ops.heads import Heads, Order
+from kpgemm.shared.ops.tags import Fields, TaggedOp, read_float, write_float
 
 StepKind = Literal["bias", "keep", "drop", "causal", "causal-end", "times", "floor", "cap"]
 Softmax = Literal["plain", "nan-to-zero", "empty-to-zero"]

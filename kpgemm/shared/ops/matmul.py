@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from kpgemm._format import ACTIVATIONS, Format
-from kpgemm._ops.algebra import Algebra, V
-from kpgemm._ops.tags import Fields, TaggedOp, read_sizes, write_sizes
+from kpgemm.shared.format import ACTIVATIONS, Format
+from kpgemm.shared.ops.algebra import Algebra, V
+from kpgemm.shared.ops.tags import Fields, TaggedOp, read_sizes, write_sizes
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from kpgemm._runtime import library_dir
+from kpgemm.shared.runtime import library_dir
 from kpgemm.tensorflow import plugin_path
 
 

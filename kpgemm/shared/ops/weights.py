@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import numpy as np
 
 from kpgemm import _native
-from kpgemm._format import Format
+from kpgemm.shared.format import Format
 
 if TYPE_CHECKING:
-    from kpgemm._ops.algebra import Algebra
+    from kpgemm.shared.ops.algebra import Algebra
 
 V = TypeVar("V")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, cast
 
-from kpgemm._ops.algebra import Algebra, V
+from kpgemm.shared.ops.algebra import Algebra, V
 
 # b is the batch, l the length, h the heads, d a head's size, and w a width that holds the heads.
 Order = Literal["blw", "lbw", "bhld"]

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kpgemm import _native
-from kpgemm._arrays import aligned_empty
-from kpgemm._format import Format
 from kpgemm._native import cache_sizes, isa, routing_enabled
+from kpgemm.shared.arrays import aligned_empty
+from kpgemm.shared.format import Format
 
 __all__ = ["cache_sizes", "isa", "routing_enabled"]
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from kpgemm._ops.algebra import Algebra, V
-from kpgemm._ops.heads import Heads
-from kpgemm._ops.tags import Fields, TaggedOp
+from kpgemm.shared.ops.algebra import Algebra, V
+from kpgemm.shared.ops.heads import Heads
+from kpgemm.shared.ops.tags import Fields, TaggedOp
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, get_type_hints
 
 from kpgemm import _native
-from kpgemm._ops.algebra import Algebra, V
+from kpgemm.shared.ops.algebra import Algebra, V
 
 TAG_NAMES = ("rhs_format", "lhs_format", "spec")
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from kpgemm._ops.algebra import Algebra, V
-from kpgemm._ops.tags import Fields, TaggedOp
+from kpgemm.shared.ops.algebra import Algebra, V
+from kpgemm.shared.ops.tags import Fields, TaggedOp
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kpgemm import _native
-from kpgemm._arrays import aligned_empty, as_float32
-from kpgemm._format import Format
+from kpgemm.shared.arrays import aligned_empty, as_float32
+from kpgemm.shared.format import Format
 
 
 def pack(w: ArrayLike, format: Format) -> NDArray[Any]:

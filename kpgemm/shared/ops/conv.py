@@ -10,11 +10,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from kpgemm import _native, _packing
-from kpgemm._format import ACTIVATIONS, Format
-from kpgemm._ops.algebra import Algebra, V
-from kpgemm._ops.tags import Fields, TaggedOp, read_float, write_float
-from kpgemm._ops.window import Window
+from kpgemm import _native
+from kpgemm.shared import packing
+from kpgemm.shared.format import ACTIVATIONS, Format
+from kpgemm.shared.ops.algebra import Algebra, V
+from kpgemm.shared.ops.tags import Fields, TaggedOp, read_float, write_float
+from kpgemm.shared.ops.window import Window
 
 CONV_ACTIVATIONS = (*ACTIVATIONS, "relu6", "hard-swish", "leaky-relu")
 
@@ -98,10 +99,10 @@ class Conv(TaggedOp):
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
         if weights.shape != self.filter_shape:
             raise ValueError(f"the filter has shape {weights.shape}, not {self.filter_shape}")
-        return _packing.pack(weights.reshape(self.format.shape), self.format)
+        return packing.pack(weights.reshape(self.format.shape), self.format)
 
     def unpack(self, flat: NDArray[Any]) -> NDArray[np.float32]:
-        return _packing.unpack(flat, self.format).reshape(self.filter_shape)
+        return packing.unpack(flat, self.format).reshape(self.filter_shape)
 
     def tiling(
         self, x_shape: Sequence[int], buffer_bytes: int | None = None, lanes: int | None = None

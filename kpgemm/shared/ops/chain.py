@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from kpgemm._format import ACTIVATIONS, PRECISIONS, Format
-from kpgemm._ops.algebra import Algebra, V
-from kpgemm._ops.matmul import Op
-from kpgemm._ops.tags import Fields, TaggedOp, read_sizes, write_sizes
+from kpgemm.shared.format import ACTIVATIONS, PRECISIONS, Format
+from kpgemm.shared.ops.algebra import Algebra, V
+from kpgemm.shared.ops.matmul import Op
+from kpgemm.shared.ops.tags import Fields, TaggedOp, read_sizes, write_sizes
 
 MOST_LAYERS = 6
 
