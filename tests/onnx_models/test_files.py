@@ -59,7 +59,7 @@ def test_small_model_stays_one_file(bench):
 
 
 def test_same_input_gives_the_same_bytes_and_other_data_another_name(bench):
-    first, second, other = (tree(bench.optimize(wide(), panel).path.parent) for panel in (4, 4, 16))
+    first, second, other = (tree(bench.optimize(wide(), panel=n).path.parent) for n in (4, 4, 16))
     assert first == second
     assert set(first) & set(other) == {"model.onnx"}
 

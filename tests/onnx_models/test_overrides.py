@@ -78,7 +78,7 @@ def run_without_hooks(path, feed, name, array, how, is_routed):
 @pytest.mark.parametrize("case", MODELS)
 def test_an_override_works_or_fails(bench, case, is_routed):
     model, replaceable = MODELS[case]
-    result = bench.optimize(model, names=passes.ALL)
+    result = bench.optimize(model, names=[passes.ALL])
     assert result.products
     (feed,) = feeds_for(model, (2,))
     for name, old in weights_of(result.source).items():
