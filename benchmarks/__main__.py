@@ -13,7 +13,7 @@ import click
 
 from benchmarks import cache, machine, page
 
-# Each suite, and whether it runs again on all cores, as those with targets for two threads do.
+# Each suite, and whether it runs again on all cores.
 SUITES = {
     "overview": (),
     "products": (),
@@ -49,6 +49,7 @@ ENVIRONMENTS = {
     "keras_cnn": ROUTED,
     "auto_jit": {**ROUTED, "TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"},
 }
+# ONNX Runtime has no such switch, so it sits out. XLA's large products keep their AVX-512 speed.
 HOLD_TO_AVX2 = {
     "KPGEMM_ISA": "avx2",
     "OPENBLAS_CORETYPE": "Haswell",
@@ -102,7 +103,7 @@ def _measure(suite: str, about: dict, reruns: bool) -> Iterator[dict]:
 def main(suites: tuple[str, ...], output: Path, report_only: bool, reruns: bool) -> None:
     """Run SUITES, or all of them. Suites that are left out keep their last results.
 
-    Once every suite has results, the tables and plots of docs/benchmarks.md are replaced.
+    Once every suite has results, the tables and the plot of docs/benchmarks.md are replaced.
     """
     output.mkdir(parents=True, exist_ok=True)
     file = output / "results.json"

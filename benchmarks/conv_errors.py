@@ -1,4 +1,4 @@
-"""Prints the table of each form's rounding error, for docs/reference/image-ops.md."""
+"""Prints the table of each form's rounding error, for docs/reference/ops.md."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from benchmarks.markdown import table, targets_table
-from benchmarks.ratios import Case, Target, over, where
+from benchmarks.markdown import table
+from benchmarks.ratios import Case, over, where
 
 _OVER_ORT, _OVER_OPENVINO = over(["ort"], "ours"), over(["openvino"], "ours")
 
@@ -19,13 +19,6 @@ def tables(cases: list[Case]) -> Iterator[str]:
         rows.append([_name(first), f"`{first['form']}`", *speeds, f"{first['error']:.0e}"])
     title = "Six 3×3 layers: our speed over ONNX Runtime / over OpenVINO"
     yield table(title, ["Image × channels", "Form", *names.values(), "Error"], rows)
-
-    large = [case for case in layers if case["side"] >= 14]
-    targets = [
-        Target(f"From 14×14 up, {name}", where(large, threads=count), _OVER_ORT, 1.8, 1.3)
-        for count, name in names.items()
-    ]
-    yield targets_table("3×3 layers over ONNX Runtime: targets", targets)
 
     header = ["Image × channels", "ns for each pixel", "Over ONNX Runtime", "Buffer in use, KiB"]
     rows = [

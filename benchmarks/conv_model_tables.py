@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from benchmarks.markdown import table, targets_table
-from benchmarks.ratios import Case, Target, over, where
+from benchmarks.markdown import table
+from benchmarks.ratios import Case, where
 
 _HOSTS = ("ort", "tensorflow")
 
@@ -15,11 +15,6 @@ def tables(results: dict) -> Iterator[str]:
         title = f"Convolutional networks on {threads} thread{'s' * (threads > 1)}"
         header = ["Model", "Original, ms", "Over the original", "Over OpenVINO", "Error"]
         yield table(title, header, map(_row, own + theirs))
-        targets = [
-            Target("Networks, over ONNX Runtime", own, over(_HOSTS, "ours"), 1.3, 0.97),
-            Target("The Keras CNN, over TensorFlow", theirs, over(_HOSTS, "ours"), 1.3),
-        ]
-        yield targets_table(f"{title}: targets", [each for each in targets if each.cases])
 
 
 def _row(case: Case) -> list[str]:

@@ -11,7 +11,7 @@ import threadpoolctl
 
 from kpgemm.shared import runtime
 
-PACKAGES = ("numpy", "onnxruntime", "openvino", "tensorflow")
+PACKAGES = ("annc-opt", "numpy", "onnxruntime", "openvino", "tensorflow")
 
 
 class Roofline:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from benchmarks import plot
 from benchmarks.markdown import table
 from benchmarks.ratios import Case, over
 from kpgemm.shared.format import PRECISIONS
@@ -53,4 +53,6 @@ def save_plot(cases: list[Case], cpu: str, path: Path) -> None:
     panels[0].set(ylabel="speed over ONNX Runtime's float32", ylim=0)
     legend = panels[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=6, frameon=False)
-    plot.write_svg(figure, path)
+    # Without a date or random ids, the same results give the same bytes.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "annc-opt"}):
+        figure.savefig(path, metadata={"Date": None})

@@ -60,5 +60,4 @@ def run(threads: int, folder: Path) -> Iterator[dict]:
                 for p, ws in packed.items()
             },
             "ran": {p: way.precision for p, way in ways.items()},
-            "kernel": {p: way.kernel for p, way in ways.items()},
         }

@@ -85,9 +85,6 @@ def _cases(left: bool, k: int, n: int, evicted: bool, threads: int, folder: Path
         out = np.empty((n, m) if left else (m, n), np.float32)
         calls = {name: in_turn(kpgemm.matmul, x, ws, left, out) for name, ws in packed.items()}
         calls["openblas"] = in_turn(np.matmul, x, weights, left, out)
-        if threads > 1:
-            alone = partial(kpgemm.matmul, threads=1)
-            calls["ours-alone"] = in_turn(alone, x, packed["ours"], left, out)
         yield {"m": m, "copies": count, "seconds": race(calls | hosted.calls(x), threads)}
 
 

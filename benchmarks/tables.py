@@ -1,4 +1,4 @@
-"""The results as Markdown."""
+"""Every case of every suite, as Markdown."""
 
 from collections.abc import Iterator
 from statistics import geometric_mean
@@ -11,7 +11,7 @@ from benchmarks import (
     tool_tables,
     transformer_tables,
 )
-from benchmarks.markdown import table, targets_table
+from benchmarks.markdown import table
 from benchmarks.ratios import Case, over, where
 from kpgemm.shared.format import PRECISIONS
 
@@ -28,11 +28,6 @@ def _machine(about: dict) -> str:
         ("oneDNN in TensorFlow as installed", "on" if about["onednn"] else "off"),
     ]
     return table("Machine", ["", ""], rows)
-
-
-def _targets(results: dict, threads: int, isa: str) -> str:
-    title = f"Targets: {threads} thread{'s' * (threads > 1)}, {isa}"
-    return targets_table(title, ratios.targets(results, threads, isa))
 
 
 def _products(cases: list[Case]) -> str:
@@ -128,26 +123,33 @@ def _precisions(products: list[Case]) -> Iterator[str]:
         yield f"Lossy: `bf16` runs at {gain:.2f}× OpenVINO's bf16.\n"
 
 
-def _overheads(call: Case, load: Case) -> Iterator[str]:
+def loading(load: Case) -> str:
+    names = {
+        "ort": "ONNX Runtime",
+        "ort-unpacked": "Without its prepacking",
+        "ort-saved": "With its packed weights saved",
+        "ours": "Ours",
+    }
     rows = [
-        (host, f"{seconds * 1e3:.1f}", f"{load['bytes'][host] / 1e6:.0f}")
+        (names[host], f"{seconds * 1e3:.1f}", f"{load['bytes'][host] / 1e6:.0f}")
         for host, seconds in load["seconds"].items()
     ]
-    yield table(
-        "A 403 MB ONNX model", ["", "Session creation, ms", "Four workers' memory, MB"], rows
-    )
+    header = ["", "Session creation, ms", "Four workers' memory, MB"]
+    return table("Loading a 403 MB ONNX model", header, rows)
+
+
+def _call_overhead(call: Case) -> str:
     ours, numpy = (call["seconds"][name] * 1e6 for name in ("ours", "numpy"))
-    yield f"A 1×8×8 product takes {ours:.2f} µs in `kpgemm.matmul` and {numpy:.2f} µs in NumPy.\n"
+    return f"A 1×8×8 product takes {ours:.2f} µs in `kpgemm.matmul` and {numpy:.2f} µs in NumPy.\n"
 
 
 def markdown(results: dict) -> str:
     about = results["machine"]
     suites = [results.get(name, []) for name in ("products", "onnx_models", "tensorflow_models")]
-    settings = dict.fromkeys((case["threads"], case["isa"]) for suite in suites for case in suite)
     products, onnx, tensorflow = (where(suite, threads=1, isa=about["isa"]) for suite in suites)
-    parts = [_machine(about), *(_targets(results, *setting) for setting in settings)]
+    parts = [_machine(about)]
     if products:
-        parts += [_products(products), "![GFLOP/s by row count](products.svg)\n"]
+        parts.append(_products(products))
     if onnx or tensorflow:
         parts.append(_models(onnx, tensorflow, about["onednn"]))
     if ranker := results.get("keras_ranker"):
@@ -158,7 +160,7 @@ def markdown(results: dict) -> str:
     if "auto_jit" in results:
         parts.append(_auto_jit(results["auto_jit"]))
     if "overheads" in results:
-        parts += _overheads(*results["overheads"])
+        parts.append(_call_overhead(results["overheads"][0]))
     if "precisions" in results:
         parts += _precisions(where(results["precisions"], threads=1))
     parts += integer_tables.tables(results)
@@ -167,5 +169,6 @@ def markdown(results: dict) -> str:
     parts += conv_model_tables.tables(results)
     if "transformer_models" in results:
         parts += transformer_tables.tables(results["transformer_models"])
-    parts += tool_tables.tables(results)
+    if "predictions" in results:
+        parts.append(tool_tables.predictions(results["predictions"]))
     return "\n".join(parts)

@@ -1,13 +1,12 @@
 """The tool's own cost, and the accuracy of its predictions, as Markdown."""
 
-from collections.abc import Iterator
 from statistics import geometric_mean
 
 from benchmarks.markdown import table
 from benchmarks.ratios import Case, where
 
 
-def _scaling(cases: list[Case]) -> str:
+def scaling(cases: list[Case]) -> str:
     def cell(found: list[Case]) -> str:
         return "".join(f"{c['cpu_seconds']:.1f} s, {c['peak_bytes'] / 1e6:,.0f} MB" for c in found)
 
@@ -19,7 +18,7 @@ def _scaling(cases: list[Case]) -> str:
     return table("The tool's CPU time and peak memory", ["Model", *kinds], rows)
 
 
-def _predictions(cases: list[Case]) -> Iterator[str]:
+def predictions(cases: list[Case]) -> str:
     modes = list(cases[0]["predicted"])
     rows = [
         [
@@ -30,14 +29,7 @@ def _predictions(cases: list[Case]) -> Iterator[str]:
         for case in cases
     ]
     header = ["Model", "Batch or tokens", *(f"`{mode}`" for mode in modes)]
-    yield table("Predicted and measured gains", header, rows)
     ratios = [case["predicted"][mode] / case["measured"][mode] for case in cases for mode in modes]
-    spread = f"from {min(ratios):.2f} to {max(ratios):.2f}"
-    yield f"A prediction is {geometric_mean(ratios):.2f}× the measured gain on average, {spread}.\n"
-
-
-def tables(results: dict) -> Iterator[str]:
-    if cases := results.get("predictions"):
-        yield from _predictions(cases)
-    if cases := results.get("scaling"):
-        yield _scaling(cases)
+    mean, spread = geometric_mean(ratios), f"from {min(ratios):.2f} to {max(ratios):.2f}"
+    verdict = f"A prediction is {mean:.2f}× the measured gain on average, {spread}.\n"
+    return f"{table('Predicted and measured gains', header, rows)}\n{verdict}"

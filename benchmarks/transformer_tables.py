@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from benchmarks.markdown import table, targets_table
-from benchmarks.ratios import Case, Target, over, where
+from benchmarks.markdown import table
+from benchmarks.ratios import Case, over, where
 
 _NAMES = {
     "ort": "ONNX Runtime",
@@ -14,25 +14,6 @@ _NAMES = {
     "openvino-bf16": "OpenVINO bf16",
 }
 _EXACT = ("ort", "f32", "openvino")
-
-
-def _targets(encoders: list[Case], decoders: list[Case]) -> list[Target]:
-    over_quantized = over(["ort-int8"], "int8")
-    headline = {16: 4, 128: 3}
-    return [
-        Target("Encoders, `f32` over ONNX Runtime", encoders, over(["ort"], "f32"), 1.25, 1.0),
-        Target("Encoders, `int8` over `quantize_dynamic`", encoders, over_quantized, 1.35, 1.1),
-        Target("SmolLM2, `int8` over `quantize_dynamic`", decoders, over_quantized, 1.2, 1.0),
-        *(
-            Target(
-                f"MiniLM at {tokens} tokens, `int8` over ONNX Runtime",
-                where(encoders, model="MiniLM", batch=1, tokens=tokens),
-                over(["ort"], "int8"),
-                goal,
-            )
-            for tokens, goal in headline.items()
-        ),
-    ]
 
 
 def _hosts(cases: list[Case]) -> list[str]:
@@ -85,9 +66,6 @@ def tables(cases: list[Case]) -> Iterator[str]:
     encoders, decoders, memory = (
         [case for case in cases if key in case] for key in ("tokens", "prompt", "length")
     )
-    for threads in dict.fromkeys(case["threads"] for case in cases):
-        targets = _targets(where(encoders, threads=threads), where(decoders, threads=threads))
-        yield targets_table(f"Transformer targets: {threads} thread{'s' * (threads > 1)}", targets)
     yield _encoders(where(encoders, threads=1))
     yield _decoders(decoders)
     yield _memory(memory)
