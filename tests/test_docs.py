@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
-PAGES = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SOURCE_FOLDERS = ("_kpgemm_hooks", "annc_opt", "benchmarks", "examples", "kpgemm", "tests")
 SOURCE_SUFFIXES = {".c", ".cc", ".h", ".inc", ".py", ".sh", ".txt"}
 

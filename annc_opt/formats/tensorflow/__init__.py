@@ -1,4 +1,4 @@
-"""SavedModels and frozen GraphDefs. docs/internals/tensorflow.md maps this package."""
+"""SavedModels and frozen GraphDefs. docs/internals/architecture.md maps this package."""
 
 from annc_opt.formats.tensorflow.model import load
 

@@ -1,4 +1,4 @@
-"""The nodes of a tagged op; docs/internals/tensorflow-plugin.md explains them."""
+"""The nodes of a tagged op; docs/internals/hosts.md#tensorflow explains them."""
 
 from __future__ import annotations
 

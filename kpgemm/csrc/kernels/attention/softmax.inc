@@ -1,7 +1,7 @@
 /* The steps that change scores, and the softmax. */
 
 /* Every weight, and so the total that divides it, is this many times too large. Otherwise the least
- * weights give subnormal products, which made a sharply peaked attention seven times slower. */
+ * weights give subnormal products, which are very slow on x86. */
 static const float WEIGHT_GAIN = 0x1p16F;
 
 /* gain * exp(x) for x <= 0, with a relative error of 2e-7 near 0. It is 0 where exp(x) is below the
