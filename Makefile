@@ -18,16 +18,18 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 export ORT_DISABLE_TELEMETRY := 1
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: demo test test-large bench lint fuzz compat wheel install install-editable install-wheel optional models clean
+.PHONY: demo test test-slow test-large bench lint fuzz compat wheel install install-editable install-wheel optional models clean
 .NOTPARALLEL:
 
 demo: install $(VENV)/group-demo
 	$(VENV)/bin/python examples/demo.py
 
 # Tests of real models skip where the download fails.
-test: install $(VENV)/group-test $(VENV)/other-host $(HOST_HEADERS)
+test: SELECT := not slow and not large
+test-slow: SELECT := slow and not large
+test test-slow: install $(VENV)/group-test $(VENV)/other-host $(HOST_HEADERS)
 	-$(MAKE) --no-print-directory models
-	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile -m "$(SELECT)" $(ARGS)
 
 test-large: install $(VENV)/group-test $(VENV)/group-exporters $(VENV)/libraries/ready $(VENV)/transformers/ready
 	$(VENV)/bin/pytest -m large $(ARGS)

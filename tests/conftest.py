@@ -1,5 +1,6 @@
 """Every test, and every process that it starts, runs quietly and reports to nobody."""
 
+import gc
 import os
 
 os.environ.update(
@@ -12,3 +13,8 @@ os.environ.update(
 # A test that wants these sets them itself.
 for name in ("ANNC_FLAGS", "KPGEMM_VERBOSE"):
     os.environ.pop(name, None)
+
+
+def pytest_collection_finish():
+    """Saving a model collects garbage, which takes 0.2 s if it must walk the frameworks too."""
+    gc.freeze()

@@ -11,6 +11,8 @@ from support import ROUTED, minilm, parse_trace, python
 
 from kpgemm.shared import runtime
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

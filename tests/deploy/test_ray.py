@@ -15,6 +15,8 @@ from support import parse_trace
 
 import annc_opt
 
+pytestmark = pytest.mark.slow
+
 # The process namespace ends every Ray process when the script does.
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
 # Ray's workers would otherwise give way to every other test, and starve.

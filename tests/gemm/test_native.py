@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from gemm.arrays import machine_isas
 
+pytestmark = pytest.mark.slow
+
 SOURCE = Path(__file__).parents[1] / "c"
 SANITIZED = ["-DCMAKE_BUILD_TYPE=MinSizeRel", "-DSANITIZERS=address,undefined"]
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates from x86-64")

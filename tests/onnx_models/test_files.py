@@ -139,7 +139,7 @@ def test_many_nodes_take_about_the_memory_of_a_session(bench):
     ours = added_memory("annc_opt.formats.onnx", "annc_opt.optimize(*sys.argv[1:])", source, output)
     hosts = added_memory("onnxruntime", "onnxruntime.InferenceSession(sys.argv[1])", source)
     assert output.exists()
-    assert ours < 1.3 * hosts  # they are level, but allocators differ
+    assert ours < 1.5 * hosts  # 1.3 with glibc, and allocators differ
 
 
 def with_entry(bench, **changes):

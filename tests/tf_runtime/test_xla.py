@@ -25,7 +25,11 @@ from kpgemm.shared.format import Format
 from kpgemm.shared.ops.conv import Conv
 from kpgemm.shared.ops.matmul import Op
 
-pytestmark = [pytest.mark.routing, pytest.mark.skipif(not HAS_XLA, reason="TensorFlow is too old")]
+pytestmark = [
+    pytest.mark.routing,
+    pytest.mark.slow,
+    pytest.mark.skipif(not HAS_XLA, reason="TensorFlow is too old"),
+]
 
 
 @pytest.fixture(scope="module")

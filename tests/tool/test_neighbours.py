@@ -164,6 +164,7 @@ def visible(folder):
         pytest.param(signal.SIGKILL, ".", ".", "out", "none", id="the working directory, SIGKILL"),
     ],
 )
+@pytest.mark.slow
 def test_a_stop_at_any_step(tmp_path, monkeypatch, number, input, output, cwd, exclude):
     old, new, newer = (tmp_path / f"v{seed}" for seed in range(3))
     answers = []
