@@ -1,4 +1,5 @@
-/* Where the heads of a query, key or value lie in a tensor; kpgemm/shared/ops/heads.py has the forms. */
+/* Where the heads of a query, key or value lie in a tensor; kpgemm/shared/ops/heads.py has the
+ * forms. */
 #ifndef KPGEMM_OPS_HEADS_H
 #define KPGEMM_OPS_HEADS_H
 

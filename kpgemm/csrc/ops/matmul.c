@@ -1,5 +1,6 @@
 /* activation(x @ w + bias + residual), or the same with w on the left, with NumPy's broadcasting.
- * The inputs are (x, weight[, bias][, residual]); kpgemm/shared/ops/matmul.py describes the tags. */
+ * The inputs are (x, weight[, bias][, residual]); kpgemm/shared/ops/matmul.py describes the tags.
+ */
 #include "ops/matmul.h"
 
 #include "driver/product.h"

@@ -1,5 +1,5 @@
-/* The largest or the average of each window of a channels-last image. kpgemm/shared/ops/pool.py describes
- * the tag. */
+/* The largest or the average of each window of a channels-last image. kpgemm/shared/ops/pool.py
+ * describes the tag. */
 #include "kernels/pool/pool.h"
 
 #include "driver/tasks.h"

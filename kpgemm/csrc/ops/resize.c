@@ -1,4 +1,5 @@
-/* Enlarges a channels-last image by whole factors. kpgemm/shared/ops/resize.py describes the tag. */
+/* Enlarges a channels-last image by whole factors. kpgemm/shared/ops/resize.py describes the tag.
+ */
 #include <string.h>
 
 #include "driver/tasks.h"
