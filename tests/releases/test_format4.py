@@ -1,0 +1,25 @@
+"""A model with the pool of format version 4 loads, routes and unpacks.
+
+Its original, of opset 17, is a convolution and a 7×7 average that counts its padding. The recorded
+image is 5×5, so the divisor decides the answer. `make compat` leaves this test out, because ONNX
+Runtime 1.18 crashes on the original with such an image.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from releases.programs import annc_opt_main
+from releases.serve import answer, routed_answers
+
+MODEL = Path(__file__).with_name("format4") / "pool.onnx"
+RECORDED = np.load(MODEL.with_name("answers.npz"))
+
+
+def test_a_pool_counts_its_whole_window(tmp_path):
+    x, plain = RECORDED["x"], tmp_path / "plain.onnx"
+    ((_, routed, calls),) = routed_answers([MODEL], x, tmp_path)
+    assert [call.layout.partition("-")[0] for call in calls] == ["conv", "pool"]
+    assert annc_opt_main("unpack", "-I", str(MODEL), "-O", str(plain))[0] == 0
+    assert [b"v4,op=pool" in each.read_bytes() for each in (MODEL, plain)] == [True, False]
+    for y in (routed, answer(MODEL, x), answer(plain, x)):
+        np.testing.assert_allclose(y, RECORDED["original"], rtol=0, atol=1e-5)
