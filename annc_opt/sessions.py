@@ -33,7 +33,7 @@ class Session(Protocol):
 @dataclass(frozen=True)
 class NodeProfile:
     """One node in one run of a model, summed over its calls. Each format's `work` module has
-    `profile(path: Path, signature: str, inputs: Arrays) -> list[Step]`."""
+    `profile(path: Path, signature: str, inputs: Arrays) -> list[NodeProfile]`."""
 
     op: str
     product: str | None  # its name among the findings

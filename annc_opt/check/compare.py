@@ -148,7 +148,7 @@ def why_uninformative(runs: Sequence[Array]) -> str | None:
     numbers = values[np.isfinite(values)]
     if not numbers.size:
         return "is NaN or infinite throughout"
-    if not numbers.any() or (numbers.size > 1 and (numbers == numbers[0]).all()):
+    if _is_uniform(numbers):
         return f"is {numbers[0]:g} throughout" if numbers.dtype.kind != "b" else "never changes"
     if values.dtype.kind == "f" and len(runs) > 1:
         rows = _as_rows(runs)
@@ -162,7 +162,11 @@ def is_blank(runs: Sequence[Array]) -> bool:
     values = np.concatenate(runs, axis=None)
     if values.dtype.kind != "f":
         return not values.size
-    numbers = values[np.isfinite(values)]
+    return _is_uniform(values[np.isfinite(values)])
+
+
+def _is_uniform(numbers: Array) -> bool:
+    """A lone number counts only if it is zero."""
     return not numbers.any() or (numbers.size > 1 and bool((numbers == numbers[0]).all()))
 
 

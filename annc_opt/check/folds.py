@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from annc_opt.ir import Call, Constant, Packed, Replacement, Shape, Term
+from annc_opt.ir import Call, Constant, Packed, Replacement, Shape
 from annc_opt.ir import constant as algebra
-from annc_opt.ir.recipe import operands_of
-from annc_opt.ir.walks import reached
+from annc_opt.ir.recipe import operands_of, terms_of
 from annc_opt.report import Report
 
 # The original's tensors, by name and shape.
@@ -31,10 +30,6 @@ class Made(NamedTuple):
 
     op: str  # the name of the op that reads it, or empty if that is a stock op
     value: Constant
-
-
-def terms_of(replacements: Iterable[Replacement]) -> list[Term]:
-    return reached((term for each in replacements for term in each.results.values()), operands_of)
 
 
 def made_by(replacements: Iterable[Replacement]) -> Iterator[Made]:

@@ -24,6 +24,7 @@ from annc_opt.check.provenance import Provenance
 from annc_opt.ir import Array, Call, Constant, Node, Packed, Replacement, Shape, Value, View, ops
 from annc_opt.ir.constant import Source, literal
 from annc_opt.ir.model import Model
+from annc_opt.ir.recipe import terms_of
 from kpgemm.shared import packing
 from kpgemm.shared.format import Format
 from kpgemm.shared.ops.chain import layers_of
@@ -69,7 +70,7 @@ class OpNames:
         # In TensorFlow, a call is named after the last node that it replaces.
         results = (pair for each in replacements for pair in each.results.items())
         last_nodes = {new: old.producer.name for old, new in results if old.producer}
-        for call in (term for term in folds.terms_of(replacements) if isinstance(term, Call)):
+        for call in (term for term in terms_of(replacements) if isinstance(term, Call)):
             layers = [each.product.name for each in call.operands if isinstance(each, Packed)]
             for name in {call.name, last_nodes.get(call, call.name)}:
                 for layer, op in enumerate(layers or [call.name]):
@@ -128,7 +129,7 @@ class _Expected:
 
     def learn(self, replacements: Sequence[Replacement]) -> None:
         self.names.learn(replacements)
-        for call in (term for term in folds.terms_of(replacements) if isinstance(term, Call)):
+        for call in (term for term in terms_of(replacements) if isinstance(term, Call)):
             if numbers := _numbers_in(call.op):
                 self.add(call.name, numbers)
         for op, value in folds.made_by(replacements):

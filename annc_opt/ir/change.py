@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from annc_opt.findings import Fusion, Product, Stored
 from annc_opt.ir.constant import Constant, Source, type_name
 from annc_opt.ir.graph import Node, Value
-from annc_opt.ir.recipe import Call, Packed, Replacement, Term, operands_of
-from annc_opt.ir.walks import ordered, reached
+from annc_opt.ir.recipe import Call, Packed, Replacement, Term, operands_of, terms_of
+from annc_opt.ir.walks import ordered
 from kpgemm.shared.format import VERSION, Format
 
 Weight = tuple[Constant, Format]
@@ -52,13 +52,9 @@ class Change:
         formats = [self.weight_of(each)[1] for each in call.operands if isinstance(each, Packed)]
         return call.op(*formats) if formats else call.op
 
-    def terms(self) -> list[Term]:
-        results = (term for each in self.replacements for term in each.results.values())
-        return reached(results, operands_of)
-
     def format_version(self) -> int:
         """The oldest that has every new call."""
-        calls = (term for term in self.terms() if isinstance(term, Call))
+        calls = (term for term in terms_of(self.replacements) if isinstance(term, Call))
         return max((self.op_of(call).version for call in calls), default=VERSION)
 
     def liveness(self, may_remove: Callable[[Node], bool]) -> Liveness:

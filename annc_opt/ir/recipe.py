@@ -6,7 +6,7 @@ read any old value, also one that is itself replaced. Nodes that nothing then re
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from annc_opt.findings import Finding, Fusion, Product
 from annc_opt.ir.constant import Constant
 from annc_opt.ir.graph import Node, Value
 from annc_opt.ir.ops import ANY_RANK
+from annc_opt.ir.walks import reached
 from kpgemm.shared.ops.algebra import StockKind
 
 
@@ -82,3 +83,7 @@ def operands_of(term: Term) -> Sequence[Term]:
     if isinstance(term, Stock | Copy | Call):
         return [each for each in term.operands if each is not None]
     return ()
+
+
+def terms_of(replacements: Iterable[Replacement]) -> list[Term]:
+    return reached((term for each in replacements for term in each.results.values()), operands_of)

@@ -11,8 +11,7 @@ from annc_opt.errors import ModelError
 from annc_opt.findings import Saved, Skip, Stored
 from annc_opt.formats.onnx.analysis import constants
 from annc_opt.formats.onnx.analysis.index import Index
-from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING, meaning_of, products, quantizing
-from annc_opt.formats.onnx.analysis.views import VIEWS
+from annc_opt.formats.onnx.analysis.meanings import meaning_of, products, quantizing
 from annc_opt.formats.onnx.edit import axis_names, functions, widening
 from annc_opt.formats.onnx.edit.rewrite import rewrite
 from annc_opt.formats.onnx.edit.unpack import unpack
@@ -34,7 +33,7 @@ class OnnxModel:
         with self._naming_the_file():
             self._loaded = reading.read(path)
             proto = self._loaded.proto
-            self._kept_functions = functions.inline(proto, WORTH_INLINING, {"Constant", *VIEWS})
+            self._kept_functions = functions.inline(proto)
             self._index = Index(proto, meaning_of)
             calls = (node for node in self._index.nodes if node.proto.domain == form.DOMAIN)
             self._has_new_shapes = any(

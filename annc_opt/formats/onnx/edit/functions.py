@@ -6,12 +6,14 @@ Each call then has products of its own, whatever weights, shapes and attributes 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import onnx.defs
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
 
+from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING
+from annc_opt.formats.onnx.analysis.views import VIEWS
 from annc_opt.formats.onnx.io.protos import (
     Damage,
     all_nodes,
@@ -32,6 +34,7 @@ from annc_opt.ir.walks import reached
 MAX_CALL_DEPTH = 32
 MAX_INLINED_NODES = 1_000_000
 MAX_INLINED_BYTES = 1 << 29
+_VIEWS = {"Constant", *VIEWS}
 
 Key = tuple[str, str, str]
 
@@ -46,10 +49,8 @@ class _Summary:
     ops: frozenset[str]
 
 
-def inline(
-    model: ModelProto, products: Collection[str], views: Collection[str]
-) -> list[tuple[FunctionProto, str]]:
-    """Inline each function that has one of `products`, or nothing but `views`.
+def inline(model: ModelProto) -> list[tuple[FunctionProto, str]]:
+    """Inline each function that has an op that we may take, or nothing but constants and views.
 
     Returns the functions that had to stay, each with the reason.
     """
@@ -58,7 +59,7 @@ def inline(
     chosen, kept = {}, []
     for key, function in functions.items():
         ops = summaries[key].ops
-        if function.domain != DOMAIN and (ops.intersection(products) or ops.issubset(views)):
+        if function.domain != DOMAIN and (ops.intersection(WORTH_INLINING) or ops.issubset(_VIEWS)):
             if reason := _obstacle(function, model):
                 kept.append((function, reason))
             else:

@@ -26,6 +26,7 @@ from annc_opt.formats.onnx.io.protos import (
 from annc_opt.formats.onnx.ops import form
 from annc_opt.ir import Stock
 from annc_opt.ir.change import Change
+from annc_opt.ir.recipe import terms_of
 
 _HALF = TensorProto.FLOAT16
 _DOMAINS = ("", "com.microsoft", form.DOMAIN)
@@ -51,7 +52,8 @@ def is_possible(model: ModelProto) -> bool:
 
 def is_needed(change: Change) -> bool:
     """Whether the change rounds the result of one of our calls to float16."""
-    casts = (term for term in change.terms() if isinstance(term, Stock) and term.kind == "cast")
+    terms = terms_of(change.replacements)
+    casts = (term for term in terms if isinstance(term, Stock) and term.kind == "cast")
     return any(cast.attrs["to"] == "float16" for cast in casts)
 
 

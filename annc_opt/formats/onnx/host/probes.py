@@ -11,8 +11,6 @@ from typing import cast
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from annc_opt.formats.onnx.analysis.index import Graph, Node, Value
-from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING
-from annc_opt.formats.onnx.analysis.views import VIEWS
 from annc_opt.formats.onnx.edit import functions
 from annc_opt.formats.onnx.host.run import open_session
 from annc_opt.formats.onnx.io import reading, writing
@@ -86,7 +84,7 @@ def _random_nodes(model: ModelProto) -> Iterator[NodeProto]:
 def _write_probed(path: Path, copy: Path, probe: Probe) -> None:
     loaded = reading.read(path)
     # The taps are named as in the view, which has these functions inlined.
-    functions.inline(loaded.proto, WORTH_INLINING, {"Constant", *VIEWS})
+    functions.inline(loaded.proto)
     for node in _random_nodes(loaded.proto):
         remove(node.attribute, lambda found: found.name == "seed")
         seed = SEED if node.op_type == "Dropout" else float(SEED)

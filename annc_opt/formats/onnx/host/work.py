@@ -16,7 +16,6 @@ from annc_opt.formats import profiles
 from annc_opt.formats.onnx.analysis.index import Index, Node
 from annc_opt.formats.onnx.analysis.meanings import WORTH_INLINING
 from annc_opt.formats.onnx.analysis.meanings.products import ROWS as PRODUCT_OPS
-from annc_opt.formats.onnx.analysis.views import VIEWS
 from annc_opt.formats.onnx.edit import functions
 from annc_opt.formats.onnx.host.run import session_options
 from annc_opt.formats.onnx.io import reading, writing
@@ -36,7 +35,7 @@ _WEIGHT_POSITION = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "FusedConv": 
 def profile(path: Path, signature: str, inputs: Arrays) -> list[NodeProfile]:
     # The profiler knows nodes by name only, so it runs a copy in which they have their findings'.
     loaded = reading.read(path)
-    functions.inline(loaded.proto, WORTH_INLINING, {"Constant", *VIEWS})
+    functions.inline(loaded.proto)
     nodes = {node.name: node for node in Index(loaded.proto).nodes}
     for name, node in nodes.items():
         node.proto.name = name
