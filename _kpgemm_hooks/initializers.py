@@ -1,7 +1,6 @@
 """Refuses SessionOptions.add_initializer for a weight that an optimized model would not replace.
 
-A model of this release refuses by itself, but only when it runs, and without the weight's name.
-Models of earlier releases have no such guard.
+A model's own guard names the weight only if KPGEMM is on, and the models of release 0.1 have none.
 """
 
 from __future__ import annotations
@@ -11,9 +10,6 @@ from collections.abc import Iterator
 
 import onnx
 
-# How the name of that guard starts, in annc_opt/formats/onnx/io/overrides.py.
-_GUARD = "annc-opt packed or folded"
-
 
 def check_overrides(model: bytes | str | os.PathLike[str], names: set[str]) -> None:
     if isinstance(model, bytes):
@@ -22,7 +18,7 @@ def check_overrides(model: bytes | str | os.PathLike[str], names: set[str]) -> N
         proto = onnx.load(model, "protobuf", load_external_data=False)
     stored = set(_constant_names(proto.graph))
     packed = {weight for name in stored for weight in _packed_weights(name)}
-    guards = (node for node in proto.graph.node if node.name.startswith(_GUARD))
+    guards = (node for node in proto.graph.node if node.domain == "kpgemm.guard")
     stored.difference_update(name for node in guards for name in node.input)
     for name in sorted(names):
         if name in packed:

@@ -1,8 +1,7 @@
 """The integer modes in ONNX Runtime, with and without KPGEMM."""
 
-import onnx
 import pytest
-from onnx_models.harness import build
+from onnx_models.harness import build, unguarded
 
 TOLERANCES = {"int8": 4e-2, "int16": 2e-3}
 pytestmark = [pytest.mark.routing, pytest.mark.parametrize("precision", TOLERANCES)]
@@ -21,7 +20,7 @@ def test_one_body_serves_weights_with_different_padding(bench, opset, precision)
     )
     result = bench.check(model, 3, precision=precision, tolerance=TOLERANCES[precision])
     assert [stored.format.precision for stored in result.stored] == [precision] * 3
-    bodies = [function.name for function in onnx.load(result.path).functions]
+    bodies = [function.name for function in unguarded(result.path).functions]
     assert bodies == ["Call0", "Call1"]  # the second is for a weight of several segments
 
 

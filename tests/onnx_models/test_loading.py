@@ -30,7 +30,7 @@ def ops_after_loading(bench, path):
     options.optimized_model_filepath = str(loaded := bench.new_path())
     onnxruntime.InferenceSession(str(path), options)
     nodes = onnx.load(loaded, load_external_data=False).graph.node
-    return [node.op_type for node in nodes if not node.output[0].startswith("annc/")]
+    return [node.op_type for node in nodes if "Guard" not in node.output[0]]
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)

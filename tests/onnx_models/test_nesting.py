@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx_models.harness import build, function, normal, weights_of
+from onnx_models.harness import build, function, normal, unguarded, weights_of
 
 pytestmark = pytest.mark.routing
 
@@ -101,7 +101,7 @@ def test_constant_in_a_function_is_packed_once(bench):
     twice = function("Twice (x) => (y)", "h = local.Layer(x) y = local.Layer(h)")
     result = bench.check(build("y = local.Twice(x)", functions=layer + twice), 2)
     assert len(result.stored) == 1
-    assert [f.domain for f in onnx.load(result.path).functions] == ["kpgemm"]
+    assert [f.domain for f in unguarded(result.path).functions] == ["kpgemm"]
 
 
 def test_function_attributes_defaults_and_omitted_inputs(bench):

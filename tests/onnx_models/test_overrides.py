@@ -108,6 +108,30 @@ def test_the_guard_works_in_every_opset(bench, opset):
         run_without_hooks(result.path, feed, "w", normal(7, 5), "add_initializer", False)
 
 
+def test_kpgemm_refuses_at_the_start_and_adds_no_stock_node_to_a_run(bench):
+    path = bench.optimize(build("y = MatMul(x, w)", w=(7, 5))).path
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(kpgemm.onnxruntime.library_path()))
+    options.optimized_model_filepath = str(loaded := bench.new_path())
+    options.log_severity_level = 4
+    onnxruntime.InferenceSession(path, options)
+    assert {node.op_type for node in onnx.load(loaded).graph.node} == {"Call0", "Guard"}
+    with pytest.raises(Exception, match=r"initialization.*packed or folded w:"):
+        run_without_hooks(path, {}, "w", normal(7, 5), "add_initializer", is_routed=True)
+
+
+@pytest.mark.parametrize("is_routed", [True, False], ids=["on", "off"])
+def test_a_weight_that_stays_in_a_branch_is_guarded_too(bench, is_routed):
+    tied = "then_branch = a () => (float[] t) { p = MatMul(x, w) s = ReduceSum(p) t = Mul(s, w) }"
+    other = "else_branch = b () => (float[] e) { e = Neg(x) }"
+    model = build(f"y = If<{tied}, {other}>(c)", "float[N,7] x, bool c")
+    weight = normal(7, 5)
+    model.graph.node[0].attribute[0].g.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    result, (_, feed) = bench.check(model, calls=None), feeds_for(model)
+    with pytest.raises(Exception, match="optimize with --exclude"):
+        run_without_hooks(result.path, feed, "w", weight, "add_initializer", is_routed)
+
+
 def test_a_second_pass_keeps_the_first_one_s_guard(bench):
     model = build("p = MatMul(x, u) q = Tanh(p) y = MatMul(q, v)", u=(7, 6), v=(6, 5))
     twice = bench.optimize(bench.optimize(model, exclude=("y",)).path)

@@ -230,7 +230,7 @@ def test_backend_case(bench, case, positions):
     # The cases may use a newer opset than ONNX Runtime knows, which only Gemm itself needed.
     packed = onnx.load(result.path)
     packed.ir_version = 8
-    for entry in (*packed.opset_import, *packed.functions[0].opset_import):
+    for entry in (e for holder in (packed, *packed.functions) for e in holder.opset_import):
         entry.version = min(entry.version, 21)
     answers, calls = bench.routed.run(path := bench.save(packed), [feed])
     assert len(calls) == 1

@@ -1,11 +1,12 @@
 """Makes the host fail if a program overrides a tensor whose values we have built into another.
 
 ONNX Runtime's AddInitializer ignores a name that the model lacks, or that it has folded away. So
-each such name stays in the file as an empty bool placeholder, and one Concat reads them all. A real
-tensor in a placeholder's place has the wrong type, which fails that node on every run.
+each such name stays in the file as an empty bool placeholder, and one guard node reads them all:
 
-    _, mask = Dropout(empty)       # the host never folds a Dropout, so the Concat stays too
-    unused = Concat(mask, fc.weight, bn.scale)
+    unused = kpgemm.guard.Guard(fc.weight, bn.scale)
+
+Our library checks them once, as the session starts. Without it the guard's body runs, and a real
+tensor in a placeholder's place fails its Concat.
 
 The guard is added as a model is written and removed as it is read, so no other code sees it.
 """
@@ -13,24 +14,20 @@ The guard is added as a model is written and removed as it is read, so no other 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, helper
 
 from annc_opt.formats.onnx.io.protos import (
     all_graphs,
     all_nodes,
-    defined_names,
     remove,
-    rename_reads,
     value_names,
     versions,
 )
 
-# It starts the name of each of the guard's nodes, which the host quotes when one fails.
-# _kpgemm_hooks/initializers.py looks for it too.
-GUARD = "annc-opt packed or folded an overridden weight: optimize with --exclude to keep it"
-_FIRST_BOOL_MASK_OPSET = 10
+_DOMAIN = "kpgemm.guard"
+# The host quotes the name of a node that fails.
+_ADVICE = "annc-opt packed or folded an overridden weight: optimize with --exclude to keep it"
 # In 1.22 and earlier, Concat ends the process if an empty input has fewer axes than the override.
 _EMPTY = (0,) * 5
 _KEPT = ":kept"
@@ -45,57 +42,61 @@ def widened_names(model: ModelProto) -> set[str]:
 
 def add_guard(model: ModelProto, names: Collection[str]) -> None:
     """A tensor that nodes still read gives up its name, or an override would reach only those."""
-    graph, graphs = model.graph, all_graphs(model.graph)
-    taken = value_names(model)
-    # These names cannot change, and a subgraph may not reuse a name of the main graph.
-    fixed = {value.name for each in graphs for value in (*each.input, *each.output)}
-    fixed.update(name for inner in graphs[1:] for name in defined_names(inner))
-    guarded = sorted(set(names) - fixed)
+    graph, taken = model.graph, value_names(model)
+    guarded = sorted(set(names) - _ends(graph))
     if not guarded:
         return
-    defined = set(defined_names(graph))
-    _rename(graph, {name: taken.fresh(name + _KEPT) for name in guarded if name in defined})
+    _rename(graph, {name: taken.fresh(name + _KEPT) for name in guarded})
     graph.initializer.extend(
         helper.make_tensor(name, TensorProto.BOOL, _EMPTY, []) for name in guarded
     )
-
-    def add(op_type: str, inputs: list[str], outputs: int = 1, **attributes: Any) -> str:
-        results = [taken.fresh(f"annc/{op_type}") for _ in range(outputs)]
-        name = f"{GUARD} ({op_type})"
-        graph.node.append(helper.make_node(op_type, inputs, results, name, **attributes))
-        return results[-1]
-
-    empty = add("Constant", [], value=helper.make_tensor("", TensorProto.FLOAT, _EMPTY, []))
-    mask = add("Dropout", [empty], outputs=2)
-    if versions(model.opset_import).get("", 0) < _FIRST_BOOL_MASK_OPSET:
-        mask = add("Cast", [mask], to=TensorProto.BOOL)
-    add("Concat", [mask, *guarded], axis=0)
+    graph.node.append(
+        helper.make_node("Guard", guarded, [taken.fresh("annc/Guard")], domain=_DOMAIN)
+    )
+    model.functions.append(_body(len(guarded), versions(model.opset_import).get("", 1)))
+    model.opset_import.add(domain=_DOMAIN, version=1)
 
 
 def remove_guard(model: ModelProto) -> set[str]:
     """Undo `add_guard`, and return the names that it was given."""
     graph = model.graph
-    names = {name for node in filter(_is_guard, graph.node) for name in node.input[1:]}
+    names = {name for node in graph.node if node.domain == _DOMAIN for name in node.input}
     if not names:
         return names
-    remove(graph.node, _is_guard)
+    for field in (graph.node, model.functions, model.opset_import):
+        remove(field, lambda each: each.domain == _DOMAIN)
     remove(graph.initializer, lambda tensor: tensor.name in names)
     remove(graph.value_info, lambda declared: declared.name in names)
-    defined = set(defined_names(graph))
-    _rename(graph, {name + _KEPT: name for name in names - defined if name + _KEPT in defined})
+    kept = {name + _KEPT for name in names} - _ends(graph)
+    _rename(graph, {name: name.removesuffix(_KEPT) for name in kept})
     return names
 
 
-def _is_guard(node: NodeProto) -> bool:
-    return node.name.startswith(GUARD)
+def _body(count: int, opset: int) -> FunctionProto:
+    """The host never folds a Dropout, so the Concat stays too."""
+    inputs = [f"x{position}" for position in range(count)]
+    empty = helper.make_tensor("", TensorProto.FLOAT, _EMPTY, [])
+    nodes = [
+        helper.make_node("Constant", [], ["empty"], value=empty),
+        helper.make_node("Dropout", ["empty"], ["dropped", "mask"], "Dropout"),
+        helper.make_node("Cast", ["mask"], ["bools"], "Cast", to=TensorProto.BOOL),  # for opset 9
+        helper.make_node("Concat", ["bools", *inputs], ["joined"], _ADVICE, axis=0),
+    ]
+    return helper.make_function(
+        _DOMAIN, "Guard", inputs, ["joined"], nodes, [helper.make_opsetid("", opset)]
+    )
 
 
-def _rename(graph: GraphProto, new: Mapping[str, str]) -> None:
-    if not new:
-        return
-    rename_reads(graph, new)
-    for node in graph.node:
-        node.output[:] = [new.get(name, name) for name in node.output]
-    for tensor in graph.initializer:
-        tensor.name = new.get(tensor.name, tensor.name)
-    remove(graph.value_info, lambda declared: declared.name in new)
+def _ends(main: GraphProto) -> set[str]:
+    """The names of inputs and outputs, which cannot change."""
+    return {value.name for graph in all_graphs(main) for value in (*graph.input, *graph.output)}
+
+
+def _rename(main: GraphProto, new: Mapping[str, str]) -> None:
+    for graph in all_graphs(main):
+        for names in (each for node in graph.node for each in (node.input, node.output)):
+            if not new.keys().isdisjoint(names):
+                names[:] = [new.get(name, name) for name in names]
+        for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer)):
+            tensor.name = new.get(tensor.name, tensor.name)
+        remove(graph.value_info, lambda declared: declared.name in new)

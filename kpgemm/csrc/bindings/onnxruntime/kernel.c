@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/error.h"
 #include "base/scratch.h"
 #include "pool.h"
 #include "types.h"
@@ -55,6 +56,14 @@ static OrtStatus *borrow_type(const kp_ort *ort, const OrtValue *value, const vo
   return NULL;
 }
 
+/* NULL if the input is no constant, or if the node has no such input. */
+static const OrtValue *constant_input(const kp_ort *ort, const OrtKernelInfo *info, size_t index) {
+  int is_constant = 0;
+  const OrtValue *value;
+  OrtStatus *status = ort->KernelInfoGetConstantInput_tensor(info, index, &is_constant, &value);
+  return succeeded(ort, status) && is_constant ? value : NULL;
+}
+
 static bool read_tag(const kp_ort *ort, const void *info, const char *name, char *text,
                      size_t size) {
   return succeeded(ort, ort->KernelInfoGetAttribute_string(info, name, text, &size));
@@ -78,13 +87,29 @@ OrtStatus *kp_ort_create_kernel(const OrtCustomOp *type, const OrtApi *api,
   self->op = op;
   (void)succeeded(ort, ort->KernelInfo_GetNodeName(info, self->name, &name_size));
   for (size_t i = 0; i < op->input_count; i++) {
-    int is_constant = 0;
-    const OrtValue *value;
-    self->is_constant[i] =
-        succeeded(ort, ort->KernelInfoGetConstantInput_tensor(info, i, &is_constant, &value)) &&
-        is_constant && succeeded(ort, read_type(ort, value, &self->constant_types[i]));
+    const OrtValue *value = constant_input(ort, info, i);
+    self->is_constant[i] = value && succeeded(ort, read_type(ort, value, &self->constant_types[i]));
   }
   *created = self;
+  return NULL;
+}
+
+OrtStatus *kp_ort_check_guard(const OrtCustomOp *type, const OrtApi *api, const OrtKernelInfo *info,
+                              void **created) {
+  (void)api;
+  const kp_ort *ort = ((const kp_ort_type *)type)->ort;
+  *created = NULL;
+  for (size_t i = 0; constant_input(ort, info, i); i++) {
+    tensor_type given;
+    RETURN_IF_FAILED(read_type(ort, constant_input(ort, info, i), &given));
+    if (given.shape.rank && !given.shape.dims[0]) continue;
+    char name[128] = "a weight"; /* which stays if its name is longer */
+    (void)succeeded(ort, ort->KernelInfo_GetInputName(info, i, name, &(size_t){sizeof name}));
+    kp_error error;
+    kp_describe(&error, "annc-opt packed or folded %s: optimize with --exclude to override it",
+                name);
+    return refuse(ort, error.text);
+  }
   return NULL;
 }
 

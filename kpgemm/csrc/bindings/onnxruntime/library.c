@@ -22,8 +22,8 @@ enum { FEW_TYPES = KP_ORT_NAMED_TYPES + 64 };
  */
 typedef struct host {
   kp_ort ort;
-  OrtCustomOpDomain *all_types, *few_types;
-  kp_ort_type types[TYPES];
+  OrtCustomOpDomain *all_types, *few_types, *guards;
+  kp_ort_type types[TYPES], guard;
   struct host *next;
 } host;
 
@@ -106,6 +106,21 @@ static void define(size_t index, kp_ort_type *type) {
   };
 }
 
+static OrtStatus *do_nothing(void *kernel, OrtKernelContext *context) {
+  (void)kernel, (void)context;
+  return NULL;
+}
+
+/* Like a numbered type, the guard takes any inputs. Nothing reads its output, so it makes none. */
+static OrtStatus *add_guard(host *own) {
+  own->guard = (kp_ort_type){own->types[TYPES - 1].base, &own->ort, .name = "Guard"};
+  OrtCustomOp *guard = &own->guard.base;
+  guard->CreateKernelV2 = kp_ort_check_guard;
+  guard->KernelComputeV2 = do_nothing;
+  RETURN_IF_FAILED(own->ort.CreateCustomOpDomain(DOMAIN ".guard", &own->guards));
+  return own->ort.CustomOpDomain_Add(own->guards, guard);
+}
+
 /* Asking for a version that is missing prints a complaint, so the release's number is read first.
  */
 static void find_functions(const OrtApiBase *base, kp_ort *ort) {
@@ -132,12 +147,12 @@ static OrtStatus *create_domains(host *own) {
     if (i < FEW_TYPES)
       RETURN_IF_FAILED(ort->CustomOpDomain_Add(own->few_types, &own->types[i].base));
   }
-  return NULL;
+  return add_guard(own);
 }
 
 /* A host is known by all its functions, since another release may be loaded where one was before.
  */
-static OrtStatus *find_domain(const kp_ort *ort, bool few_will_do, OrtCustomOpDomain **domain) {
+static OrtStatus *find_host(const kp_ort *ort, const host **found) {
   static host *hosts;
   host *own = hosts;
   while (own && memcmp(&own->ort, ort, sizeof *ort) != 0) own = own->next;
@@ -153,15 +168,15 @@ static OrtStatus *find_domain(const kp_ort *ort, bool few_will_do, OrtCustomOpDo
     own->next = hosts;
     hosts = own;
   }
-  *domain = few_will_do ? own->few_types : own->all_types;
+  *found = own;
   return NULL;
 }
 
 /* A domain that is added twice fails the session, so options that have ours are marked. Python's
  * copies of them keep the mark but lose the domain: _kpgemm_hooks/options.py counts those copies,
  * and the mark holds the count. */
-static OrtStatus *add_once(const kp_ort *ort, OrtSessionOptions *options,
-                           OrtCustomOpDomain *domain) {
+static OrtStatus *add_once(const host *own, OrtSessionOptions *options) {
+  const kp_ort *ort = &own->ort;
   char key[48];
   int found;
   size_t copies = 0;
@@ -173,7 +188,10 @@ static OrtStatus *add_once(const kp_ort *ort, OrtSessionOptions *options,
   (void)snprintf(key, sizeof key, "kpgemm.registered.%zu", copies);
   RETURN_IF_FAILED(ort->HasSessionConfigEntry(options, key, &found));
   if (found) return NULL;
-  RETURN_IF_FAILED(ort->AddCustomOpDomain(options, domain));
+  int few_will_do;
+  RETURN_IF_FAILED(ort->HasSessionConfigEntry(options, FEW_BODIES_KEY, &few_will_do));
+  RETURN_IF_FAILED(ort->AddCustomOpDomain(options, few_will_do ? own->few_types : own->all_types));
+  RETURN_IF_FAILED(ort->AddCustomOpDomain(options, own->guards));
   return ort->AddSessionConfigEntry(options, key, "1");
 }
 
@@ -183,12 +201,10 @@ KP_API OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase
 
   kp_ort ort = {0};
   find_functions(base, &ort);
-  int few_will_do = 0;
-  RETURN_IF_FAILED(ort.HasSessionConfigEntry(options, FEW_BODIES_KEY, &few_will_do));
-  OrtCustomOpDomain *domain = NULL;
+  const host *own = NULL;
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_lock(&lock);
-  OrtStatus *status = find_domain(&ort, few_will_do, &domain);
+  OrtStatus *status = find_host(&ort, &own);
   pthread_mutex_unlock(&lock);
-  return status ? status : add_once(&ort, options, domain);
+  return own ? add_once(own, options) : status;
 }

@@ -25,6 +25,7 @@ SLOT(91, OrtStatus *, KernelContext_GetOutput, OrtKernelContext *, size_t, const
 SLOT(93, void, ReleaseStatus, OrtStatus *)
 SLOT(99, void, ReleaseTensorTypeAndShapeInfo, OrtTensorTypeAndShapeInfo *)
 SLOT(130, OrtStatus *, AddSessionConfigEntry, OrtSessionOptions *, const char *, const char *)
+SLOT(232, OrtStatus *, KernelInfo_GetInputName, const OrtKernelInfo *, size_t, char *, size_t *)
 SLOT(237, OrtStatus *, HasSessionConfigEntry, const OrtSessionOptions *, const char *, int *)
 SLOT(244, OrtStatus *, KernelInfo_GetNodeName, const OrtKernelInfo *, char *, size_t *)
 SLOT(249, OrtStatus *, KernelInfoGetConstantInput_tensor, const OrtKernelInfo *, size_t, int *,
