@@ -22,6 +22,8 @@ _ATTENTION_EFFICIENCY = 0.7  # there are exponentials between its products
 LEFT_BY_FUSION = 0.5  # of a transformer's time in norms, sums and activations
 _FINDING_A_WINDOW = 200  # multiply-adds, for each output pixel of the direct form
 _DEPTHWISE_SETUP = 6  # multiply-adds for each output value, in any depthwise kernel
+# What a transposed layer's sums take, in multiply-adds: for each vector of products, and each one.
+_SUMMING_A_VECTOR, _SUMMING_A_VALUE = 100, 10
 _PLANNING = 2e-6  # seconds to choose a form and a tiling, and to lay out the scratch
 # With AVX2's 16 registers, the tile of f32-fast is too small to gain as much as the runtime says.
 _AVX2_FAST_GAIN = 1.05
@@ -37,6 +39,7 @@ CHANNELS_LAST_STEP = 1.3  # a stock op on channels-last images, such as an Add
 _ACTIVATION_PASSES = {None: 0, "relu": 0, "relu6": 1, "leaky-relu": 1, "hard-swish": 1}
 _OTHER_ACTIVATION_PASSES = 2
 _UNFOLDED_SLOWDOWN = 1.25  # of ONNX Runtime's product, on windows that it has copied
+_SPREADING_PASSES = 4  # over a transposed layer's products, which ONNX Runtime adds one by one
 _TENSORFLOW_SLOWDOWN = 1.3  # of its convolution, against ONNX Runtime's
 _TENSORFLOW_CALL = 20e-6
 # The sizes of k and n at which ONNX Runtime's product is done in less time than a call takes.
@@ -63,9 +66,12 @@ class Core:
         return self.seconds(work, nbytes) / _PRODUCT_EFFICIENCY
 
     def convolution(self, op: Conv, out: Sequence[int], images: int = 1) -> float:
-        """For an output with these sides. It is infinite if the runtime would refuse the layer."""
+        """For an output with these sides, or in a transposed layer for such an input.
+
+        It is infinite if the runtime would refuse the layer.
+        """
         # Padding costs nothing, and this kind gives the output from an input of a plain size.
-        padded = replace(op, window=replace(op.window, padding="same-upper"))
+        padded = replace(op, window=replace(op.window, padding="same-upper"), spread=None)
         sides = [side * stride for side, stride in zip(out, op.window.strides, strict=True)]
         lanes = _REFERENCE_LANES if self.is_reference else None
         try:
@@ -74,6 +80,11 @@ class Core:
             return math.inf
         pixels = images * math.prod(out)
         work, nbytes = tiling.work / self._gain(op.format, pixels), _bytes_moved(op, pixels)
+        if op.spread:
+            work = 0 if op.groups == op.channels == op.output_channels > 1 else work
+            return (
+                _PLANNING + self.seconds(work + _summing(op, pixels), nbytes) / _PRODUCT_EFFICIENCY
+            )
         if op.is_product:
             return self.seconds(work, nbytes) / _PRODUCT_EFFICIENCY
         if tiling.form == "depthwise":
@@ -124,6 +135,13 @@ def onnxruntime_convolution(op: Conv, pixels: int, edge_values: int) -> float:
     return CALL + REFERENCE.seconds(work, _bytes_moved(op, pixels)) + passes_over(moved)
 
 
+def onnxruntime_transposed(op: Conv, pixels: int, inner_values: int) -> float:
+    """For so many input pixels. It has no blocked layout, which `inner_values` leave or enter."""
+    moved = _SPREADING_PASSES * pixels * op.filters + bool(op.activation) * _outputs(op, pixels)
+    running = REFERENCE.seconds(_whole(pixels) * op.format.k * op.filters, _bytes_moved(op, pixels))
+    return CALL + running + passes_over(moved + REORDER * inner_values * (op.window.rank == 2))
+
+
 def tensorflow_convolution(op: Conv, pixels: int) -> float:
     """For so many output pixels. TensorFlow reorders the filter on each call."""
     running = REFERENCE.seconds(_direct_work(op, pixels), _bytes_moved(op, pixels))
@@ -138,6 +156,8 @@ def onnxruntime_wins_product(k: int, n: int, activation: str | None) -> bool:
 
 def _direct_work(op: Conv, pixels: int) -> int:
     """The multiply-adds of a host's direct convolution, whose vectors run over the filters."""
+    if op.spread:
+        return pixels * op.format.k * op.spread.taps * _whole(op.output_channels)
     if op.groups == op.channels > 1:
         return pixels * (op.format.k + _DEPTHWISE_SETUP) * _whole(op.filters)
     return pixels * op.format.k * _whole(op.filters // op.groups) * op.groups
@@ -146,7 +166,20 @@ def _direct_work(op: Conv, pixels: int) -> int:
 def _bytes_moved(op: Conv, pixels: int) -> int:
     """The inputs that a window touches, the output and the filter, each moved once."""
     inputs = math.prod(map(min, op.window.strides, op.window.size)) * op.channels
-    return 4 * pixels * (inputs + op.filters * (1 + op.residual)) + op.format.nbytes
+    return 4 * (pixels * inputs + _outputs(op, pixels) * (1 + op.residual)) + op.format.nbytes
+
+
+def _outputs(op: Conv, pixels: int) -> int:
+    """The values that come of so many windows."""
+    return pixels * op.output_channels * math.prod(op.spread.window.strides if op.spread else ())
+
+
+def _summing(op: Conv, pixels: int) -> int:
+    """The multiply-adds that a transposed layer's sums are worth. A vector holds one group."""
+    is_depthwise = op.groups == op.channels == op.output_channels
+    width = op.output_channels // (1 if is_depthwise else op.groups)
+    vectors = op.filters // width * math.ceil(width / _REFERENCE_LANES)
+    return pixels * (_SUMMING_A_VECTOR * vectors + _SUMMING_A_VALUE * op.filters)
 
 
 def _whole(count: int) -> int:

@@ -131,8 +131,12 @@ def _storage(stored: Format) -> Report:
 
 
 def _convolution(op: Conv) -> Report:
-    window = {key: v if isinstance(v, str) else list(v) for key, v in asdict(op.window).items()}
-    return window | {"channels": op.channels, "filters": op.filters, "groups": op.groups}
+    window = asdict(op.spread.window if op.spread else op.window)
+    row: Report = {key: v if isinstance(v, str) else list(v) for key, v in window.items()}
+    row |= {"channels": op.channels, "filters": op.output_channels, "groups": op.groups}
+    if op.spread:
+        row |= {"transposed": True, "output_padding": list(op.spread.output_padding)}
+    return row
 
 
 def _fused(op: Product | Op) -> list[str]:

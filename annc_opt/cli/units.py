@@ -52,12 +52,16 @@ def dimensions(sizes: Iterable[int] | None) -> str:
 
 
 def weight_text(row: Mapping[str, Any]) -> str:
-    """A report row's weight. A filter reads "3×3/2 64→128 g4", with stride and groups."""
+    """A report row's weight. A filter reads "3×3/2 64→128 g4", with stride and groups.
+
+    A transposed one has ↑ before its stride.
+    """
     if not (layer := row.get("convolution")):
         return dimensions(row["shape"])
     strides, groups = layer["strides"], layer["groups"]
     stride = dimensions(strides if len(set(strides)) > 1 else strides[:1])
-    window = dimensions(layer["size"]) + (f"/{stride}" if max(strides) > 1 else "")
+    step = f"↑{stride}" if "transposed" in layer else f"/{stride}" if max(strides) > 1 else ""
+    window = dimensions(layer["size"]) + step
     return f"{window} {layer['channels']}→{layer['filters']}" + (
         f" g{groups}" if groups > 1 else ""
     )

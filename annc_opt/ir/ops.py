@@ -310,6 +310,13 @@ class Convolution(Meaning):
     is_channels_first: bool = False
 
 
+class TransposedConvolution(Convolution):
+    """Its padding is cut off the output."""
+
+    output_padding: Shape = ()
+    output_shape: Integers = ()  # as the format lists it: the image's sides, or maybe every axis
+
+
 class Pooling(Meaning):
     op: Pool  # that does the same to a channels-last image
 

@@ -89,7 +89,9 @@ def of_convolution(
     batch = y_shape[0]
     out = _sides(y_shape, rank, is_channels_first or op.writes_channels_first)
     sides = _sides(x_shape, rank, is_channels_first or op.reads_channels_first)
-    if op.window.output_sizes(sides) != out:  # the host's op is given an image already padded
+    if op.spread:  # its products are made for the pixels of x
+        out = sides
+    elif op.window.output_sizes(sides) != out:  # the host's op is given an image already padded
         sides = _largest_input(op.window, out)
     try:
         tiling = op.tiling(op.input_shape(batch, sides), buffer_bytes)
@@ -97,7 +99,8 @@ def of_convolution(
         return {}
 
     pixels, stored = batch * math.prod(out), op.format
-    values = batch * math.prod(sides) * op.channels + pixels * op.filters * (1 + op.residual)
+    outputs = math.prod(y_shape) if op.spread else pixels * op.filters
+    values = batch * math.prod(sides) * op.channels + outputs * (1 + op.residual)
     moved = tiling.bytes_moved * step.calls
     return {
         "m": pixels,

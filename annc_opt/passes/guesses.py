@@ -84,6 +84,9 @@ class Guesses(Inference):
             return ()
         sizes, first = list(self.shape(x)), 2 if self._is_channels_first else 1
         match node.meaning:
+            case ops.TransposedConvolution(strides=strides):
+                for axis, stride in zip(range(first, len(sizes)), strides, strict=False):
+                    sizes[axis] *= max(stride, 1)
             case (
                 ops.Convolution(strides=strides)
                 | ops.Pooling(op=Pool(window=Window(strides=strides)))

@@ -25,8 +25,8 @@ if(EMULATED_AVX512)
     PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
 endif()
 
-foreach(name test_activations test_api test_attention test_conv test_products test_rowwise
-        test_staged)
+foreach(name test_activations test_api test_attention test_conv test_conv_transposed
+        test_products test_rowwise test_staged)
   add_executable(${name} ${name}.c)
 endforeach()
 target_link_options(test_attention PRIVATE LINKER:--wrap=kp_apply_steps)

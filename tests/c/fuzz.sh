@@ -34,6 +34,8 @@ conv direct 2x5 2x1 1x2 same-lower 16 filters=6,groups=2,precision=f32,writes-ch
 conv depthwise 3x3 2x2 1x1 same-upper 16 filters=32,groups=16,precision=f32
 conv product 1x1 2x2 1x1 0x0x0x0 16 filters=5,groups=1,precision=int8,activation=leaky-relu,slope=3e000000
 conv parts 1x3 1x1 1x1 0x1x0x1 32 filters=20,groups=1,precision=f32,parts=16x16
+image transposed v4,op=conv,size=3x4,strides=2x3,dilations=1x2,padding=1x0x1x2,channels=16,filters=6,\
+groups=2,precision=f32,writes-channels-first,activation=silu,transposed,output-padding=1x0
 image pool v3,op=pool,mode=average,size=3x2,strides=2x2,dilations=1x2,padding=1x0x1x1,ceil,counts-padding
 image global v3,op=pool,mode=max,global
 image resize v3,op=resize,mode=linear-corners,scales=2x3

@@ -207,7 +207,6 @@ def test_an_excluded_convolution_splits_its_region(bench):
 @pytest.mark.parametrize(
     ("body", "options", "reason"),
     [
-        ("y = ConvTranspose(x, w)", {}, "it is transposed"),
         ("y = Conv(x, f)", {"inputs": f"{IMAGE}, float[8,8,3,3] f"}, "its filter is not constant"),
         ("y = Conv(x, w)", {"inputs": "float[N,2,3,3,3] x", "w": (4, 2, 2, 2, 2)}, "only 1-D and"),
         ("y = Conv(x, w)", {"inputs": "float16[N,8,5,5] x", "w": np.float16(FILTER)}, "float16"),

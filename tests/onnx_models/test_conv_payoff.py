@@ -35,6 +35,17 @@ def test_what_is_taken(bench, model, under_all, when_named):
         assert (result.path.read_bytes() != result.source.read_bytes()) == is_taken
 
 
+@pytest.mark.parametrize(
+    ("filter_shape", "groups", "is_taken"),
+    [((128, 64, 4, 4), 1, True), ((64, 1, 4, 4), 64, True), ((24, 1, 2, 2), 1, False)],
+    ids=["wide", "depthwise", "idle lanes"],
+)
+def test_which_transposed_layers_are_taken(bench, filter_shape, groups, is_taken):
+    body = f"y = ConvTranspose<strides=[2,2], group={groups}>(x, w)"
+    model = build(body, f"float[N,{filter_shape[0]},H,W] x", w=filter_shape)
+    assert bench.optimize(model, names=["all"]).reasons == ([] if is_taken else [REASON])
+
+
 def test_each_region_is_judged_alone(bench):
     body = "y = Conv(x, large) z = Conv(signal, small)"
     inputs = "float[1,64,20,20] x, float[1,1,4000] signal"

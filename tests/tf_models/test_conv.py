@@ -102,7 +102,6 @@ def test_refusals(tmp_path):
     def network():
         x, w = placeholder(None, 6, 6, 4), random(3, 3, 4, 4)
         return [
-            tf.nn.conv2d_transpose(x, w, [1, 12, 12, 4], 2),
             tf.nn.conv3d(x[None], w[None], [1] * 5, "SAME"),
             tf.nn.conv2d(x, placeholder(3, 3, 4, 4, name="w"), 1, "SAME"),
             tf.nn.conv2d(placeholder(1, 4, 6, 6), w, 1, "SAME", data_format="NCHW"),
@@ -111,7 +110,6 @@ def test_refusals(tmp_path):
 
     source = freeze(tmp_path / "m.pb", network)
     assert sorted(checking.optimize(source, tmp_path / "o.pb", names=["layout_conv"]).reasons) == [
-        "it is transposed",
         "its filter is not constant",
         "its images are channels-first",
         "only 1-D and 2-D convolutions are packed",

@@ -36,9 +36,13 @@ def test_the_report_lists_each_convolution(cli, model, out):
     }
     assert (wide["fused"], wide["precision"], narrow["precision"]) == (["relu"], "f32", "int16")
     assert "only 1×1 convolutions" in wide["precision_reason"]
-    assert (back["status"], back["reason"]) == ("skipped", "it is transposed")
-    assert (report["format_version"], report["check"]["warnings"]) == (3, [])
-    assert "1×1/2 64→32" in cli("-I", model, "--dry-run", "--verbose", "layout_conv").stdout
+    assert back["convolution"] == {
+        **{"size": [2, 2], "strides": [1, 1], "dilations": [1, 1], "padding": [0, 0, 0, 0]},
+        **{"channels": 32, "filters": 2, "groups": 1, "transposed": True, "output_padding": [0, 0]},
+    }
+    assert (report["format_version"], report["check"]["warnings"]) == (4, [])
+    printed = cli("-I", model, "--dry-run", "--verbose", "layout_conv").stdout
+    assert all(layer in printed for layer in ("1×1/2 64→32", "2×2↑1 32→2"))
 
 
 def test_inspect_gives_the_same_tiling_before_and_after(cli, model, out):
@@ -46,7 +50,13 @@ def test_inspect_gives_the_same_tiling_before_and_after(cli, model, out):
     before, after = (cli("inspect", path, "--batch", 2, "--json").json for path in (model, out))
     for result in (before, after):
         wide, narrow, back = result["products"]
-        assert (wide["image"], narrow["image"], back["tiling"]) == ([2, 40, 32], [2, 20, 16], None)
+        assert (wide["image"], narrow["image"], back["image"]) == (
+            [2, 40, 32],
+            [2, 20, 16],
+            [2, 10, 8],
+        )
+        assert back["flops"] == 2 * (2 * 10 * 8) * 32 * (4 * 2)
+        assert back["bytes"] == 4 * (2 * 10 * 8 * 32 + 2 * 11 * 9 * 2 + 32 * 4 * 2)
         assert wide["flops"] == 2 * (2 * 40 * 32) * (9 * 48) * 64
         assert wide["bytes"] == 4 * (2 * 40 * 32 * (48 + 64) + 9 * 48 * 64)
         tiling = wide["tiling"]

@@ -52,12 +52,12 @@ def test_fused_attention_takes_its_host_ops_out_of_the_time():
 
 def test_a_model_of_other_work_is_not_worth_it(cli, tmp_path):
     nodes = [
-        node("ConvTranspose", ["x", "filter"], ["c"], pads=[1] * 4),
-        node("ReduceMean", ["c"], ["h"], axes=[2, 3], keepdims=0),
+        node("ConvTranspose", ["x", "filter"], ["c"], pads=[0, 1, 1] * 2),
+        node("ReduceMean", ["c"], ["h"], axes=[2, 3, 4], keepdims=0),
         node("Gemm", ["h", "w"], ["y"]),
     ]
-    constants = {"filter": weight(32, 64, 3, 3), "w": weight(64, 10)}
-    inputs, outputs = [value("x", [1, 32, 64, 64])], [value("y", None)]
+    constants = {"filter": weight(32, 64, 1, 3, 3), "w": weight(64, 10)}
+    inputs, outputs = [value("x", [1, 32, 1, 64, 64])], [value("y", None)]
     path = save_graph(tmp_path / "m.onnx", nodes, inputs, outputs, constants)
     result = cli("inspect", path, "--json", "--batch", 4).json
     assert result["other_work"][0] == {"op": "ConvTranspose", "flops": 2 * 64**3 * 32 * 9}

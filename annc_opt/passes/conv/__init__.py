@@ -11,7 +11,7 @@ from annc_opt.ir import Constant, Graph, Node, Replacement, View, ops
 from annc_opt.ir.constant import Source
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.passes.context import Context, Refusal
-from annc_opt.passes.conv import dilation, one_dimension, padding, payoff, regions
+from annc_opt.passes.conv import dilation, one_dimension, padding, payoff, regions, transposed
 from annc_opt.passes.conv.convolution import recognize
 from annc_opt.passes.conv.layer import KIND, Layer
 from annc_opt.passes.guesses import Guesses
@@ -19,11 +19,11 @@ from annc_opt.passes.matmul import epilogue
 
 
 def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
-    plain = []
+    plain, shapes = [], Inference(view)
     for node in view.nodes:
         if node.is_a(ops.Convolution) and not context.is_claimed(node):
             try:
-                plain.append(_layer(node, context))
+                plain.append(_layer(node, context, shapes))
             except Refusal as refusal:
                 yield Skip(node.name, str(refusal), KIND, node.site)
 
@@ -40,16 +40,19 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
     for layer in layers:
         taken.claim(layer.nodes)
         by_graph[layer.result.graph].append(layer)
-    shapes, sizes = Inference(view), Guesses(view, payoff.usual_size)
+    sizes = Guesses(view, payoff.usual_size)
     for graph, own in by_graph.items():
         yield from _replace(graph, own, taken, shapes, sizes)
 
 
-def _layer(node: Node, context: Context) -> Layer:
+def _layer(node: Node, context: Context, shapes: Inference) -> Layer:
     """The convolution, with the ops around it that are only its spelling."""
-    layer = recognize(node)
+    is_transposed = node.is_a(ops.TransposedConvolution)
+    layer = transposed.recognize(node, shapes) if is_transposed else recognize(node)
     if reason := context.excluded(layer.name, *layer.weights):
         raise Refusal(reason)
+    if isinstance(layer, transposed.TransposedLayer):
+        return transposed.unwrap(layer, context)
     for rule in (one_dimension.unwrap, dilation.unwrap, padding.fold):
         layer = rule(layer, context)
     return layer

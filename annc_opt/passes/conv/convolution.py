@@ -22,7 +22,7 @@ def recognize(node: Node) -> Layer:
     if node.meaning.obstacle or node.result is None:
         raise Refusal(node.meaning.obstacle or "it has no result")
     x, operand, *bias = node.operands
-    stored, op = _filter(x, operand), node.expect(ops.Convolution)
+    stored, op = filter_of(x, operand), node.expect(ops.Convolution)
     is_channels_first = op.is_channels_first
     rank = len(stored.shape) - 2
     if is_channels_first:
@@ -57,7 +57,8 @@ def recognize(node: Node) -> Layer:
     return layer
 
 
-def _filter(x: Value, operand: Value) -> Constant:
+def filter_of(x: Value, operand: Value) -> Constant:
+    """Raises Refusal if it cannot be packed."""
     if (stored := operand.constant) is None:
         raise Refusal(operand.why_not_constant or "its filter is not constant")
     if x.is_fixed:

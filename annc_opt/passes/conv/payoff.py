@@ -50,8 +50,9 @@ def against_layer(layer: Layer, sizes: Guesses, context: Context) -> str | None:
     passes = sum(
         not node.is_a(ops.Convolution, ops.Identity, ops.Unknown) for node in layer.nodes[2:]
     )
-    host = cost.tensorflow_convolution(layer.op, y.pixels) + cost.passes_over(passes * y.size)
-    return _verdict(host, _ours(layer, y, context), context, "it")
+    steps = sizes.image(layer.x, layer.rank) if layer.op.spread else y
+    host = cost.tensorflow_convolution(layer.op, steps.pixels) + cost.passes_over(passes * y.size)
+    return _verdict(host, _ours(layer, steps, context), context, "it")
 
 
 def _verdict(host: float, ours: float, context: Context, subject: str) -> str | None:
@@ -78,7 +79,12 @@ def _step_times(step: RegionOp, region: Region, sizes: Guesses) -> _Times:
 def _layer_times(layer: Layer, sizes: Guesses, context: Context) -> _Times:
     x, y = sizes.image(layer.x, layer.rank), sizes.image(layer.result, layer.rank)
     edges = x.size * layer.reads_channels_first + y.size * layer.writes_channels_first
-    ours = _ours(layer, y, context) + cost.passes_over(cost.TRANSPOSE * edges)
+    ours = _ours(layer, x if layer.op.spread else y, context)
+    ours += cost.passes_over(cost.TRANSPOSE * edges)
+    if layer.op.spread:
+        return _Times(
+            cost.onnxruntime_transposed(layer.op, x.pixels, x.size + y.size - edges), ours
+        )
     return _Times(cost.onnxruntime_convolution(layer.op, y.pixels, edges), ours)
 
 

@@ -8,7 +8,7 @@
 #include "driver/conv/conv.h"
 #include "formats/format.h"
 #include "ops/residual.h"
-#include "ops/window.h"
+#include "ops/spread.h"
 
 typedef struct {
   kp_window window;
@@ -18,7 +18,14 @@ typedef struct {
   size_t filter_bytes;
   bool reads_channels_first, writes_channels_first, has_bias, has_residual;
   kp_nonlinearity activation;
+  kp_spread_tag spread; /* of a transposed layer, whose window and format are a 1 x 1 layer's */
 } convolution;
+
+static bool is_transposed(const convolution *op) { return op->spread.window.rank; }
+
+static size_t output_channels(const convolution *op) {
+  return kp_div(op->format.n, kp_spread_taps(&op->spread));
+}
 
 static bool take_activation(const char **text, kp_nonlinearity *activation) {
   if (!kp_take_activation(text, KP_LEAKY_RELU + 1, activation)) return false;
@@ -38,7 +45,7 @@ static bool describe_filter(convolution *op) {
   kp_format *format = &op->format;
   const bool takes_any_window = kp_precisions[format->precision].conv_forms >> KP_DIRECT & 1;
   if (!op->channels || !format->n || !op->groups || op->channels % op->groups ||
-      format->n % op->groups || !(takes_any_window || is_product(op))) {
+      output_channels(op) % op->groups || !(takes_any_window || is_product(op))) {
     return false;
   }
   format->layout = KP_KN16;
@@ -79,7 +86,8 @@ static bool parse(const char **text, kp_op *op) {
   if (self->has_residual) kp_add_input(op, KP_FLOAT32);
   if (!take_activation(text, &self->activation) || !take_parts(text, self)) return false;
   for (size_t i = 1; i < self->part_count; i++) kp_add_input(op, KP_FLOAT32);
-  return describe_filter(self);
+  return kp_take_spread(text, op->version, &self->window, &self->format.n, &self->spread) &&
+         describe_filter(self);
 }
 
 static size_t residual_index(const convolution *op) { return 2 + (size_t)op->has_bias; }
@@ -97,9 +105,12 @@ static void convolved_shape(const convolution *op, kp_axes x, kp_shape *output) 
   const size_t first_image_axis = op->writes_channels_first ? 2 : 1;
   output->rank = x.rank;
   output->dims[0] = x.dims[0];
-  output->dims[op->writes_channels_first ? 1 : x.rank - 1] = (int64_t)op->format.n;
+  output->dims[op->writes_channels_first ? 1 : x.rank - 1] = (int64_t)output_channels(op);
   for (size_t i = 0; i < op->window.rank; i++) {
-    output->dims[first_image_axis + i] = kp_window_outputs(&op->window, i, image_dims(op, x)[i]);
+    const int64_t input = image_dims(op, x)[i];
+    output->dims[first_image_axis + i] = is_transposed(op)
+                                             ? kp_spread_outputs(&op->spread, i, input)
+                                             : kp_window_outputs(&op->window, i, input);
   }
 }
 
@@ -114,6 +125,7 @@ static bool check_image(const convolution *op, kp_axes x, kp_shape *convolved, k
                    op->parts[0]);
   }
   if (!kp_check_window(&op->window, image_dims(op, x), error)) return false;
+  if (!kp_check_spread(&op->spread, image_dims(op, x), error)) return false;
   convolved_shape(op, x, convolved);
   size_t size = 0;
   return kp_count_values(kp_axes_of(convolved), &size) ||
@@ -141,8 +153,8 @@ static bool plan(const void *state, kp_call *call, kp_error *error) {
   if (!kp_is_vector(&call->inputs[1], values)) {
     return kp_fail(error, "the packed filter must be a flat array of %zu values", values);
   }
-  if (op->has_bias && !kp_is_vector(&call->inputs[2], op->format.n)) {
-    return kp_fail(error, "the bias must have shape (%zu,)", op->format.n);
+  if (op->has_bias && !kp_is_vector(&call->inputs[2], output_channels(op))) {
+    return kp_fail(error, "the bias must have shape (%zu,)", output_channels(op));
   }
   kp_shape convolved;
   if (!check_image(op, kp_tensor_axes(call->inputs),
@@ -181,6 +193,17 @@ static kp_conv layer_of(const convolution *op, kp_axes x) {
   return conv;
 }
 
+static kp_status convolve(const convolution *op, const kp_conv *conv, const kp_call *call,
+                          kp_trace *trace) {
+  if (is_transposed(op)) {
+    const int64_t *sides = image_dims(op, kp_tensor_axes(call->inputs));
+    const kp_spread spread = kp_place_spread(&op->spread, sides);
+    return kp_convolve_transposed(conv, &spread, call->executor, trace);
+  }
+  const kp_tiling tiling = kp_plan_tiling(conv, kp_choose_form(conv), kp_this_machine()->l2);
+  return kp_convolve(conv, &tiling, call->executor, trace);
+}
+
 static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
   const convolution *op = state;
   const kp_tensor *inputs = call->inputs;
@@ -201,8 +224,7 @@ static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
   const size_t pixels = conv.images * conv.rows.output * conv.columns.output;
   *trace = (kp_trace){"conv", NULL, pixels, op->format.k, op->format.n};
   if (kp_values(kp_axes_of(&call->outputs->shape)) == 0) return KP_OK;
-  const kp_tiling tiling = kp_plan_tiling(&conv, kp_choose_form(&conv), kp_this_machine()->l2);
-  const kp_status status = kp_convolve(&conv, &tiling, call->executor, trace);
+  const kp_status status = convolve(op, &conv, call, trace);
   if (adds_later && status == KP_OK) {
     kp_shape convolved;
     convolved_shape(op, kp_tensor_axes(inputs), &convolved);
@@ -221,7 +243,7 @@ bool kp_plan_conv(const kp_op *op, const kp_shape *x, size_t buffer_bytes, size_
   size_t size = 0;
   if (!kp_count_values(kp_axes_of(x), &size)) return kp_fail(error, "the input is too large");
   if (!check_image(self, kp_axes_of(x), &convolved, error)) return false;
-  if (kp_values(kp_axes_of(&convolved)) == 0) return kp_fail(error, "the output is empty");
+  if (!size || !kp_values(kp_axes_of(&convolved))) return kp_fail(error, "the image is empty");
   kp_conv conv = layer_of(self, kp_axes_of(x));
   if (lanes) conv.lanes = lanes;
   const kp_tiling tiling = kp_plan_tiling(&conv, kp_choose_form(&conv), buffer_bytes);

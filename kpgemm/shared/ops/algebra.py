@@ -229,6 +229,10 @@ class Algebra(ABC, Generic[V]):
         """The convolution and its bias. The filter comes from `weight`, in the format's order."""
 
     @abstractmethod
+    def convolve_transposed(self, op: Conv, image: V, packed: V, bias: V | None) -> V:
+        """The same for an op that has a spread."""
+
+    @abstractmethod
     def pool(self, op: Pool, image: V) -> V:
         """The op has a window."""
 

@@ -14,6 +14,7 @@ from kpgemm import _native
 from kpgemm.shared import packing
 from kpgemm.shared.format import ACTIVATIONS, Format
 from kpgemm.shared.ops.algebra import Algebra, V
+from kpgemm.shared.ops.spread import Spread
 from kpgemm.shared.ops.tags import Fields, TaggedOp, read_float, write_float
 from kpgemm.shared.ops.window import Window
 
@@ -46,10 +47,12 @@ class Conv(TaggedOp):
 
     With `parts`, x is two to five channels-last tensors joined along their channels, of which they
     have so many each. The first is the input x, and the others follow the rest of the inputs.
+
+    With `spread`, it is a transposed convolution. `window` and `filters` then describe the 1×1
+    layer that multiplies each pixel by every tap, and `transposed` makes one from its own sizes.
     """
 
     kind: ClassVar[str] = "conv"
-    version: ClassVar[int] = 3
 
     window: Window
     channels: int
@@ -63,6 +66,7 @@ class Conv(TaggedOp):
     activation: str | None = None
     slope: float = 0.0
     parts: tuple[int, ...] = ()
+    spread: Spread | None = None
 
     def __post_init__(self) -> None:
         if self.activation not in CONV_ACTIVATIONS:
@@ -73,6 +77,19 @@ class Conv(TaggedOp):
             )
         # The tag holds a float32, and an op equals the one that is read back from its tag.
         object.__setattr__(self, "slope", read_float(write_float(self.slope)))
+
+    @classmethod
+    def transposed(cls, spread: Spread, channels: int, filters: int, **others: Any) -> Self:
+        """Its stored filters are in the order (group, *taps, output channel)."""
+        return cls(spread.pointwise, channels, filters * spread.taps, spread=spread, **others)
+
+    @property
+    def version(self) -> int:
+        return 4 if self.spread else 3
+
+    @property
+    def output_channels(self) -> int:
+        return self.filters // self.spread.taps if self.spread else self.filters
 
     @property
     def is_product(self) -> bool:
@@ -123,7 +140,8 @@ class Conv(TaggedOp):
     @property
     def fields(self) -> Fields:
         slope = write_float(self.slope) if self.activation == "leaky-relu" else None
-        return self.window.fields | super().fields | {"window": None, "slope": slope}
+        own = self.window.fields | super().fields | {"window": None, "slope": slope, "spread": None}
+        return own | self.spread.fields(self.filters) if self.spread else own
 
     @property
     def inputs(self) -> Mapping[str, str]:
@@ -137,7 +155,8 @@ class Conv(TaggedOp):
         addends, parts = others[:count], others[count:]
         x = ops.concat(x, *parts, axis=rank - 1) if parts else x
         x = ops.to_host_order(x, rank, self.reads_channels_first)
-        y = ops.convolve(self, x, packed, addends[0] if self.bias else None)
+        convolve = ops.convolve_transposed if self.spread else ops.convolve
+        y = convolve(self, x, packed, addends[0] if self.bias else None)
         if self.residual:
             residual = ops.to_host_order(addends[-1], rank, self.writes_channels_first)
             y = ops.apply("add", y, residual)
@@ -147,4 +166,8 @@ class Conv(TaggedOp):
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, str], /, **given: Any) -> Self:
-        return super().from_fields(fields, window=Window.from_fields(fields))
+        if "transposed" not in fields:
+            return super().from_fields(fields, window=Window.from_fields(fields))
+        spread = Spread.from_fields(fields)
+        filters = int(fields["filters"]) * spread.taps
+        return super().from_fields(fields, window=spread.pointwise, filters=filters, spread=spread)

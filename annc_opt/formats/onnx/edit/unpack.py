@@ -20,6 +20,7 @@ from kpgemm.shared.format import Format
 
 # Bounds the comparisons for a weight that was packed in very many pieces.
 _MAX_CANDIDATES = 4
+_MULTIPLYING = ("MatMul", "Conv", "ConvTranspose")
 
 
 def unpack(index: Index, store: Store) -> int:
@@ -33,7 +34,7 @@ def unpack(index: Index, store: Store) -> int:
         body = _PlainCall(call, editor, tensors)
         call.expect(ops.TaggedCall).op.body(body, call.proto.input)
         added = body.finish(call.proto.output[0])
-        next((e for e in added if e.op_type in ("MatMul", "Conv")), added[-1]).name = call.name
+        next((e for e in added if e.op_type in _MULTIPLYING), added[-1]).name = call.name
         editor.insert(call, added)
         packed += body.packed
     dead = set(calls)

@@ -159,6 +159,22 @@ class OnnxAlgebra(Builder, Algebra[str]):
         inputs = [image, plain, bias] if bias else [image, plain]
         return self.add("Conv", *inputs, group=op.groups, **_window_attributes(op.window))
 
+    def convolve_transposed(self, op: Conv, image: str, packed: str, bias: str | None) -> str:
+        """ONNX's filter is (channels, filters / groups, *size)."""
+        assert op.spread
+        window, width = op.spread.window, op.output_channels // op.groups
+        depth, rank = op.channels // op.groups, window.rank
+        if 1 in (op.groups, depth):
+            shape, axes = (op.channels, *window.size, width), (0, rank + 1, *range(1, rank + 1))
+            plain = self.weight(packed, op.format, shape, axes)
+        else:
+            shape, axes = (depth, op.groups, op.spread.taps, width), (1, 0, 3, 2)
+            grouped = self.weight(packed, op.format, shape, axes)
+            plain = self.reshape_to(grouped, (op.channels, width, *window.size))
+        inputs = [image, plain, bias] if bias else [image, plain]
+        attributes = _window_attributes(window) | {"output_padding": op.spread.output_padding}
+        return self.add("ConvTranspose", *inputs, group=op.groups, **attributes)
+
     def pool(self, op: Pool, image: str) -> str:
         assert op.window
         attributes = _window_attributes(op.window)

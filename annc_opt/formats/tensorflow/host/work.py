@@ -156,6 +156,8 @@ def _step(
     attention = profiles.attention_depth(tagged, operands) if outputs and all(operands[:1]) else 0
     depth += attention
     op = tagged.kind.capitalize() if tagged and not hasattr(tagged, "format") else op
+    if "BackpropInput" in op:  # a transposed convolution takes its image last
+        operands.reverse()
     read = sum(map(math.prod, operands[:2])) if depth else outputs
     name = None
     if _SITE in node.attr:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +17,7 @@ from kpgemm.shared.ops.conv import Conv
 from kpgemm.shared.ops.matmul import Op
 from kpgemm.shared.ops.pool import Pool
 from kpgemm.shared.ops.resize import Resize
+from kpgemm.shared.ops.spread import Spread
 
 _RENAMED = {
     "add": "AddV2",
@@ -156,8 +159,50 @@ class TensorFlowAlgebra(Builder, Algebra[Output]):
         y = self.squeeze(y, _ROW_AXIS) if window.rank == 1 else y
         return self.add("AddV2", y, bias) if bias else y
 
+    def convolve_transposed(
+        self, op: Conv, image: Output, packed: Output, bias: Output | None
+    ) -> Output:
+        """The op wants its output's shape, and a filter of (*size, filters, channels)."""
+        assert op.spread
+        if op.groups > 1:
+            raise GraphError("a TensorFlow model cannot hold a transposed convolution in groups")
+        is_line = op.window.rank == 1
+        spread = op.spread.on_one_row() if is_line else op.spread
+        image = self.unsqueeze(image, (_ROW_AXIS,)) if is_line else image
+        window, given = spread.window, self.shape(image)
+        sizes = [self.item(given, 0)]
+        for axis, growth in enumerate(spread.output_sizes((0, 0))):
+            scaled = self.add(
+                "Mul", self.item(given, 1 + axis), self.integers(window.strides[axis])
+            )
+            sizes.append(self.add("AddV2", scaled, self.integers(growth)))
+        shape = (op.channels, *window.size, op.output_channels)
+        y = self.add(
+            "Conv2DBackpropInput",
+            self.add("Pack", *sizes, self.integers(op.output_channels)),
+            self.weight(packed, op.format, shape, (1, 2, 3, 0)),
+            image,
+            strides=(1, *window.strides, 1),
+            dilations=(1, *window.dilations, 1),
+            **_padding_attributes(spread),
+        )
+        y = self.squeeze(y, _ROW_AXIS) if is_line else y
+        return self.add("AddV2", y, bias) if bias else y
+
     def pool(self, op: Pool, image: Output) -> Output:
         raise GraphError("a TensorFlow model cannot hold a tagged pool")
 
     def resize(self, op: Resize, image: Output) -> Output:
         raise GraphError("a TensorFlow model cannot hold a tagged resize")
+
+
+def _padding_attributes(spread: Spread) -> dict[str, Any]:
+    """By name where one fits, since oneDNN's fast kernel takes no explicit padding."""
+    (top, left), (bottom, right) = spread.crops
+    if not any(spread.window.padding):
+        return {"padding": "VALID"}
+    same, pixel = replace(spread.window, padding="same-upper"), (1, 1)
+    sides = spread.output_sizes(pixel)
+    if same.pads(sides) == spread.window.padding and same.output_sizes(sides) == pixel:
+        return {"padding": "SAME"}
+    return {"padding": "EXPLICIT", "explicit_paddings": (0, 0, top, bottom, left, right, 0, 0)}

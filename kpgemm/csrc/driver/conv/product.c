@@ -7,7 +7,9 @@
 static kp_view dense_pixels(const kp_conv_block *block) {
   const size_t width = block->channels;
   kp_view x = kp_block_inputs(block, (kp_range){0, width});
-  if (x.channels == width && x.steps.channel == 1 && x.rows.stride == 1 && x.columns.stride == 1) {
+  const bool rows_touch = x.columns.output == x.columns.input || x.rows.output == 1;
+  if (x.channels == width && x.steps.channel == 1 && x.rows.stride == 1 && x.columns.stride == 1 &&
+      rows_touch) {
     return x;
   }
   for (size_t channel = 0; channel < width; channel += x.channels) {

@@ -6,12 +6,26 @@
 #include "kernels/family.h"
 #include "kernels/output.h"
 
+/* A matrix in a sum, and a factor for each of its columns or NULL. */
+typedef struct {
+  const float *values, *factors;
+} kp_term;
+
+typedef struct {
+  const kp_term *terms;
+  size_t count; /* which may be 0 */
+  size_t rows, columns;
+  size_t stride; /* between the rows of each term */
+  kp_output output;
+} kp_sum;
+
 typedef struct {
   size_t lanes;
   kp_activator *activate;
   /* to (columns, rows) = the transpose of from (rows, columns), plus `addend` unless NULL. */
   void (*transpose)(const float *from, size_t from_stride, size_t rows, size_t columns, float *to,
                     size_t to_stride, const float *addend);
+  void (*sum)(const kp_sum *sum);
   /* The roofline's probes: a run of multiply-adds that returns its FLOPs, and a read. */
   double (*spin)(size_t rounds);
   void (*read)(const float *values, size_t count);

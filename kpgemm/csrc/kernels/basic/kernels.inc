@@ -1,7 +1,9 @@
 #include "kernels/basic/basic.h"
 #include "kernels/basic/probes.inc"
+#include "kernels/basic/sum.inc"
 #include "kernels/basic/transpose.inc"
 
 #include "kernels/basic/activate.inc"
 
-const kp_basic_kernels KP_DESCRIPTOR(kp_basic) = {KP_LANES, activate, transpose, spin, read_all};
+const kp_basic_kernels KP_DESCRIPTOR(kp_basic) = {KP_LANES,  activate, transpose,
+                                                  sum_terms, spin,     read_all};

@@ -29,7 +29,7 @@ _ROWS = {
     **upsampling.ROWS,
 }
 # A local function that holds one of these is inlined, so that passes can see into it.
-WORTH_INLINING = frozenset((*products.ROWS, *transformers.WORTH_INLINING, "Conv"))
+WORTH_INLINING = frozenset((*products.ROWS, *transformers.WORTH_INLINING, "Conv", "ConvTranspose"))
 
 
 def meaning_of(node: Node) -> Meaning:

@@ -46,6 +46,13 @@ def _conv(node: Node) -> Meaning:
     return replace(geometry, operands=tuple(filter(None, node.inputs)), groups=groups)
 
 
+def _transposed(node: Node) -> Meaning:
+    if (plain := _conv(node)).obstacle:
+        return plain
+    sizes = {name: node.attribute(name, ()) for name in ("output_padding", "output_shape")}
+    return ops.TransposedConvolution(**vars(plain), **sizes)
+
+
 def _left_alone(reason: str, node: Node) -> Meaning:
     return ops.Convolution(obstacle=reason, is_channels_first=True)
 
@@ -140,7 +147,7 @@ def _number(value: Value | None, default: float) -> float | None:
 
 ROWS: dict[str, Row] = {
     "Conv": _conv,
-    "ConvTranspose": partial(_left_alone, "it is transposed"),
+    "ConvTranspose": _transposed,
     "DeformConv": partial(_left_alone, "it is deformable"),
     **dict.fromkeys(("ConvInteger", "QLinearConv"), partial(_left_alone, QUANTIZED)),
     **dict.fromkeys(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from annc_opt.formats.tensorflow.analysis.meanings.basic import Row, on_inputs, row
@@ -9,11 +10,13 @@ from annc_opt.formats.tensorflow.analysis.view import Node
 from annc_opt.ir import Meaning, Shape, ops
 from annc_opt.ir.ops import UNKNOWN
 
-_TRANSPOSED = ("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
+_THREE_AXES = ("Conv3D", "Conv3DBackpropInputV2")
+_OTHER_OPS = ("Conv", "DepthwiseConv2dNativeBackpropInput")
+_NAMED_OPS = "only Conv2D, DepthwiseConv2dNative and Conv2DBackpropInput are packed"
 _HOST_FUSED = ("_FusedConv2D", "_FusedDepthwiseConv2dNative", "FusedPadConv2D")
 
 
-def _conv(is_depthwise: bool, node: Node) -> Meaning:
+def _conv(is_depthwise: bool, node: Node, inputs: int = 2) -> Meaning:
     if node.attribute("data_format") != "NHWC":
         return _left_alone("its images are channels-first", node)
     strides, dilations = (_spatial(node.attribute(key, ()), 1) for key in ("strides", "dilations"))
@@ -23,7 +26,7 @@ def _conv(is_depthwise: bool, node: Node) -> Meaning:
         "EXPLICIT": _explicit(node.attribute("explicit_paddings", ())),
     }
     padding = paddings.get(node.attribute("padding"))
-    if not (strides and dilations and padding) or len(node.inputs) != 2:
+    if not (strides and dilations and padding) or len(node.inputs) != inputs:
         return _left_alone("its inputs or attributes are not those of a convolution", node)
     if is_depthwise and (max(dilations) > 1 or strides[0] != strides[1]):
         return _left_alone("TensorFlow's kernels differ on such a depthwise convolution", node)
@@ -34,6 +37,14 @@ def _conv(is_depthwise: bool, node: Node) -> Meaning:
         padding=padding,
         is_depthwise=is_depthwise,
     )
+
+
+def _transposed(node: Node) -> Meaning:
+    if (plain := _conv(False, node, inputs=3)).obstacle:
+        return plain
+    shape, weights, x = node.inputs
+    reordered = replace(plain, operands=(x, weights))
+    return ops.TransposedConvolution(**vars(reordered), output_shape=shape)
 
 
 def _spatial(values: Shape, neutral: int) -> Shape:
@@ -62,10 +73,10 @@ def _pad(node: Node) -> Meaning:
 ROWS: dict[str, Row] = {
     "Conv2D": partial(_conv, False),
     "DepthwiseConv2dNative": partial(_conv, True),
-    "Conv3D": partial(_left_alone, "only 1-D and 2-D convolutions are packed"),
-    "Conv": partial(_left_alone, "only Conv2D and DepthwiseConv2dNative are packed"),
+    "Conv2DBackpropInput": _transposed,
+    **dict.fromkeys(_THREE_AXES, partial(_left_alone, "only 1-D and 2-D convolutions are packed")),
+    **dict.fromkeys(_OTHER_OPS, partial(_left_alone, _NAMED_OPS)),
     "QuantizedConv2D": partial(_left_alone, "it is quantized"),
-    **dict.fromkeys(_TRANSPOSED, partial(_left_alone, "it is transposed")),
     **dict.fromkeys(_HOST_FUSED, partial(_left_alone, "TensorFlow has fused it with other work")),
     **dict.fromkeys(("Pad", "PadV2"), _pad),
     "Relu6": row(1, ops.Clip(low=0.0, high=6.0)),
