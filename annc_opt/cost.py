@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from kpgemm.shared import runtime
 from kpgemm.shared.format import Format
-from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.conv import Conv, Tiling
 
 # The share of a core's limit that our kernels reach.
 _PRODUCT_EFFICIENCY = 0.9  # also of a 1×1 convolution
@@ -24,12 +24,18 @@ _FINDING_A_WINDOW = 200  # multiply-adds, for each output pixel of the direct fo
 _DEPTHWISE_SETUP = 6  # multiply-adds for each output value, in any depthwise kernel
 # What a transposed layer's sums take, in multiply-adds: for each vector of products, and each one.
 _SUMMING_A_VECTOR, _SUMMING_A_VALUE = 100, 10
+# What an integer form spends beside its products, in multiply-adds for each value.
+_ROTATING = 11  # an input of int8
+_QUANTIZING = 8  # an input, or one of Winograd's points
+_TRANSFORMING = 4  # a point, on its way in or out
+_SCALING = 7  # a sum, for each tap or point
+_UNFOLDING = 4  # an input, for each window that holds it
 _PLANNING = 2e-6  # seconds to choose a form and a tiling, and to lay out the scratch
 # With AVX2's 16 registers, the tile of f32-fast is too small to gain as much as the runtime says.
 _AVX2_FAST_GAIN = 1.05
 
 _REFERENCE_LANES = 16
-_REFERENCE_INTEGER_GAIN = 2  # about that of int16, which int8 is sure to reach
+_REFERENCE_GAINS = {"int8": 3.4, "int16": 1.8}  # those of VNNI
 CALL = 2e-6  # seconds in which a host starts a convolution
 LEAST_REQUEST, LEAST_OP = 10e-6, 1e-6  # seconds that a host takes for any request, and any op
 # What it takes to move an image, in plain passes that read and write each value once.
@@ -87,10 +93,12 @@ class Core:
             )
         if op.is_product:
             return self.seconds(work, nbytes) / _PRODUCT_EFFICIENCY
-        if tiling.form == "depthwise":
+        if tiling.form == "product" or op.form:
+            work = _staged_work(op, tiling, pixels, work)
+        elif tiling.form == "depthwise":
             work *= 1 + _DEPTHWISE_SETUP / op.format.k
             return self.seconds(work, nbytes) / _DEPTHWISE_EFFICIENCY
-        if tiling.form == "direct":
+        elif tiling.form == "direct":
             work += _FINDING_A_WINDOW * pixels
         return _PLANNING + self.seconds(work, nbytes) / _WINDOW_EFFICIENCY
 
@@ -100,9 +108,28 @@ class Core:
     def _gain(self, stored: Format, m: int) -> float:
         """How much faster than float32 the kernel for this weight multiplies."""
         if self.is_reference:
-            return _REFERENCE_INTEGER_GAIN if stored.is_integer else 1
-        ran = runtime.blocking(stored, m)
+            return _REFERENCE_GAINS.get(stored.precision, 1)
+        ran = runtime.blocking(stored.matrices, m)
         return _AVX2_FAST_GAIN if (ran.kernel, runtime.isa()) == ("winograd", "avx2") else ran.gain
+
+
+def _staged_work(op: Conv, tiling: Tiling, pixels: int, products: float) -> float:
+    """The time of a form that converts x, in multiply-adds. `products` is that of its kernels."""
+    stored = op.format
+    rotating = _ROTATING if op.precision == "int8" else 0
+    if not stored.form:
+        quantizing = (rotating + _QUANTIZING) * stored.is_integer
+        return products + pixels * (stored.k * (_UNFOLDING + quantizing) + _SCALING * stored.n)
+    depth = op.channels // op.groups
+    channels = _whole(depth) * op.groups
+    inputs = pixels * math.prod(map(min, op.window.strides, op.window.size)) * channels
+    rows = tiling.multiplications / (depth * op.filters)  # of all the taps or points together
+    sums = rows * stored.form.width(op.filters) * op.groups
+    work = products * channels / op.channels + _SCALING * sums
+    if op.form == "direct":
+        return work + inputs * (rotating + _QUANTIZING)
+    points = rows * channels
+    return work + inputs * rotating + points * _QUANTIZING + (points + sums) * _TRANSFORMING
 
 
 REFERENCE = Core(is_reference=True)

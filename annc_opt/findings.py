@@ -34,6 +34,9 @@ class Product:
     panel: int | None = None  # where the op needs this width, whatever the options say
     exact: str = "f32"  # the precision to use when no lossy one is asked for
     op: Any = None  # of a convolution: its description in kpgemm.shared.ops, in float32
+    sides: tuple[int, ...] = ()  # of a convolution, as the cost model takes them
+    # How a convolution's filter is stored for each lossy precision, which may be in a finer one.
+    formats: Mapping[str, Format] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

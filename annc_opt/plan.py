@@ -13,6 +13,7 @@ from kpgemm.shared.format import Format
 
 # On fewer columns, quantizing x takes longer than the float32 product.
 _LEAST_INTEGER_COLUMNS = 16
+_FINER = "{} is faster than any form of {} that would keep the model's error small"
 
 
 def decide(findings: Sequence[Finding], panel: int, wanted: str | Mapping[str, str]) -> Plan:
@@ -34,6 +35,8 @@ def decide(findings: Sequence[Finding], panel: int, wanted: str | Mapping[str, s
         for product in group:
             plan.formats[product.name] = stored = format_of(product, panel, precision)
             plan.precisions[product.name] = stored.precision
+            if precision not in ("f32", stored.precision):
+                plan.kept_exact[product.name] = _FINER.format(stored.precision, precision)
     for fusion in (each for each in findings if isinstance(each, Fusion)):
         precision = wish(fusion.name)
         plan.precisions[fusion.name] = precision if precision in fusion.precisions else "f32"
@@ -43,6 +46,8 @@ def decide(findings: Sequence[Finding], panel: int, wanted: str | Mapping[str, s
 
 
 def format_of(product: Product, panel: int, precision: str) -> Format:
+    if precision in product.formats:
+        return product.formats[precision]
     *stack, rows, columns = product.shape
     if product.is_left:
         return Format("k4m4", columns, rows, stack=tuple(stack))
@@ -81,10 +86,10 @@ def obstacle(group: Sequence[Product], precision: str) -> str | None:
     for product in group:
         if reason := product.unavailable.get(precision):
             return reason
-    for product in group:
-        stored = format_of(product, 16, precision)
-        is_smaller = stored.nbytes < 4 * math.prod(product.shape)
-        if stored.is_integer and not (is_smaller and stored.n >= _LEAST_INTEGER_COLUMNS):
+    formats = [format_of(product, 16, precision) for product in group]
+    for stored in (each for each in formats if each.is_integer and not each.form):
+        if stored.nbytes >= 4 * math.prod(stored.shape) or stored.n < _LEAST_INTEGER_COLUMNS:
             return f"its weight is too small to gain from {precision}"
-    weights = (weight for product in group for weight in product.values)
-    return next(filter(None, (limits.objection(read(), precision) for read in weights)), None)
+    growth = max((stored.form.growth for stored in formats if stored.form), default=1)
+    weights = (read() for product in group for read in product.values)
+    return next(filter(None, (limits.objection(w, precision, growth) for w in weights)), None)

@@ -175,20 +175,28 @@ def _group(members: Sequence[Product], reach: _Reach) -> Group:
     rows = reach.rows
     names = [product.name for product in members]
     formats = [plan.format_of(product, 16, "f32") for product in members]
-    shapes = [(median_high(rows[f.k, f.n]), f.k, f.n) for f in formats if (f.k, f.n) in rows]
-    if not shapes or all(reach.unread.intersection(each.weights) for each in members):
+    sized = zip(members, ((stored.k, stored.n) for stored in formats), strict=True)
+    reached = [(product, median_high(rows[size])) for product, size in sized if size in rows]
+    if not reached or all(reach.unread.intersection(each.weights) for each in members):
         return Group(names, {"f32": 0.0}, reason="these inputs do not reach it")
     obstacles = {mode: plan.obstacle(members, mode) for mode in PRECISIONS}
-    # This CPU's kernels, but usual rates: a measurement's noise must not change the output.
-    core = cost.Core()
     costs = {
-        mode: sum(core.product(Format("kn16", k, n, mode), m) for m, k, n in shapes)
+        mode: sum(_seconds(product, mode, m) for product, m in reached)
         for mode in PRECISIONS
         if not obstacles[mode]
     }
     if len(costs) == 1:
         return Group(names, costs, reason=next(filter(None, obstacles.values())))
     return Group(names, costs)
+
+
+def _seconds(product: Product, mode: str, rows: int) -> float:
+    """With this CPU's kernels but usual rates, since noise must not change the output."""
+    core, stored = cost.Core(), plan.format_of(product, 16, mode)
+    if not product.op:
+        return core.product(Format("kn16", stored.k, stored.n, mode), rows)
+    guessed = core.convolution(product.op.stored_as(stored), product.sides)
+    return guessed * rows / math.prod(product.sides)
 
 
 @contextmanager

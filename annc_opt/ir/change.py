@@ -30,7 +30,7 @@ class Plan:
 
     precisions: dict[str, str] = field(default_factory=dict)
     formats: dict[str, Format] = field(default_factory=dict)  # of each product's weight
-    # Why a call stays float32 although another precision was asked for.
+    # Why a call is more exact than the precision that was asked for.
     kept_exact: dict[str, str] = field(default_factory=dict)
 
 

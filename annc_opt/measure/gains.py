@@ -72,5 +72,4 @@ def _one_call(core: cost.Core, row: Report, stored: Format, op: Conv | None) -> 
     if not (op and row["image"]):
         return core.product(stored, row["m"])
     images, *sides = row["image"]
-    op = replace(op, precision=stored.precision)
-    return core.convolution(op, op.window.output_sizes(sides), images)
+    return core.convolution(op.stored_as(stored), op.window.output_sizes(sides), images)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from annc_opt.ir import Node
+from kpgemm.shared.format import PRECISIONS
 
 
 class Refusal(Exception):
@@ -22,6 +23,11 @@ class Context:
     obstacle: str | None = None  # why nothing in this model may change
     used_globs: set[str] = field(default_factory=set)
     _claimed: set[Node] = field(default_factory=set)
+
+    @property
+    def measures_errors(self) -> bool:
+        """Whether `auto` will choose each precision."""
+        return self.precision not in PRECISIONS
 
     def is_free(self, node: Node) -> bool:
         """Whether a replacement may take this node."""

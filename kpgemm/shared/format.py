@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kpgemm import _native
+from kpgemm.shared.forms import StoredForm
 
 VERSION = 1
 
@@ -45,6 +46,7 @@ class Format:
     n: int
     precision: str = "f32"
     stack: tuple[int, ...] = ()
+    form: StoredForm | None = None  # of an integer filter that is not stored as this one matrix
 
     def __post_init__(self) -> None:
         if self.layout not in LAYOUTS:
@@ -55,6 +57,14 @@ class Format:
             )
         if self.layout != "kn16" and not _PRECISIONS[self.precision].takes_any_layout:
             raise ValueError(f"precision {self.precision} needs the kn16 layout")
+
+    @property
+    def matrices(self) -> Format:
+        """What is really stored: the weight itself, or a matrix for each group of its form."""
+        if not (form := self.form):
+            return self
+        k, n = self.k // form.taps, form.terms * form.width(self.n)
+        return Format(self.layout, k, n, self.precision, (form.groups,))
 
     @property
     def native(self) -> tuple[int, int, int, int]:
@@ -100,7 +110,7 @@ class Format:
 
     @property
     def size(self) -> int:
-        return math.prod(self.stack) * self.matrix_size
+        return math.prod(self.matrices.stack) * self.matrices.matrix_size
 
     @property
     def nbytes(self) -> int:

@@ -35,14 +35,17 @@ _LIMITS = {
 }
 
 
-def objection(w: NDArray[np.floating], precision: str) -> str | None:
-    """Why a precision would lose the accuracy of a (..., k, n) weight, if it would."""
+def objection(w: NDArray[np.floating], precision: str, growth: float = 1) -> str | None:
+    """Why a precision would lose the accuracy of a (..., k, n) weight, if it would.
+
+    The values that are stored may be `growth` times as large as the weights.
+    """
     limits = _LIMITS.get(precision)
     if limits is None or w.size == 0:
         return None
     rows, columns = (np.maximum(w.max(axis), -w.min(axis)).astype(np.float64) for axis in (-1, -2))
     largest = rows.max()
-    if not largest < limits.overflow:
+    if not largest * growth < limits.overflow:
         return f"its weight reaches {largest:.3g}, which overflows {limits.holder}"
     too_small = f"too small for {limits.holder} to hold well"
     if 0 < largest < limits.least_peak:

@@ -28,11 +28,13 @@ seed rotary 22 v3,op=rotary,heads=2,size=5,rotated=4,x=blw:0:1:5,interleaved
 # In these the first and third inputs are 1 x 10 x 10 x 16: a byte of 140 + n stands for the size n.
 shape=$'4\x8d\x96\x96\x9c1'
 image() { printf '%s' 221 "$shape" 111111 "$shape" "$(printf '%091d' 0 | tr 0 1)" "$2" >"$build/op/$1"; }
-conv() { image "$1" "v3,op=conv,size=$2,strides=$3,dilations=$4,padding=$5,channels=$6,$7"; }
+conv() { image "$1" "v4,op=conv,size=$2,strides=$3,dilations=$4,padding=$5,channels=$6,$7"; }
 conv winograd 3x3 1x1 1x1 1x1x1x1 16 filters=16,groups=1,precision=f32,residual,activation=relu6
 conv direct 2x5 2x1 1x2 same-lower 16 filters=6,groups=2,precision=f32,writes-channels-first
 conv depthwise 3x3 2x2 1x1 same-upper 16 filters=32,groups=16,precision=f32
 conv product 1x1 2x2 1x1 0x0x0x0 16 filters=5,groups=1,precision=int8,activation=leaky-relu,slope=3e000000
+conv stored 3x3 1x1 2x1 1x1x1x1 16 filters=20,groups=2,precision=int8,form=winograd4
+conv taps 2x3 2x1 1x2 same-upper 16 filters=70,groups=1,precision=int16,form=direct
 conv parts 1x3 1x1 1x1 0x1x0x1 32 filters=20,groups=1,precision=f32,parts=16x16
 image transposed v4,op=conv,size=3x4,strides=2x3,dilations=1x2,padding=1x0x1x2,channels=16,filters=6,\
 groups=2,precision=f32,writes-channels-first,activation=silu,transposed,output-padding=1x0

@@ -5,7 +5,11 @@
 
 #include "driver/conv/block.h"
 #include "driver/conv/conv.h"
+#include "formats/format.h"
 #include "op_support.h"
+
+/* That of the layers that are being made. An integer filter is stored for its form. */
+static kp_precision precision = KP_F32;
 
 typedef struct {
   kp_conv conv;
@@ -43,30 +47,89 @@ static kp_axis axis_for_scheme(kp_scheme scheme, size_t outputs, size_t dilation
 }
 
 static kp_axis axis_for_form(const kp_conv *conv, kp_conv_form form, bool down, size_t outputs) {
-  if (form == KP_PRODUCT) return random_axis(outputs, 1, ONE_OF(1, 1, 2, 3), 1, false);
+  if (form == KP_PRODUCT && random_below(2)) {
+    return random_axis(outputs, 1, ONE_OF(1, 1, 2, 3), 1, false);
+  }
   const size_t dilation = ONE_OF(1, 1, 1, 2, 3);
   if (kp_is_winograd(form)) {
     return axis_for_scheme(down ? kp_row_scheme(form) : kp_column_scheme(form), outputs,
-                           conv->reads_channels_first ? 1 : dilation);
+                           conv->reads_channels_first && !conv->has_stored_form ? 1 : dilation);
   }
   const size_t size = down ? ONE_OF(1, 1, 2, 3) : ONE_OF(1, 2, 3, 3, 5, 7);
   return random_axis(outputs, size, ONE_OF(1, 1, 2, 4), dilation, random_below(3));
 }
 
+/* What a tap adds to one of Winograd's points along an axis. */
+static float share_of_tap(kp_scheme scheme, size_t point, size_t tap) {
+  static const float f2[][3] = {{1, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 1}};
+  static const float strided[][3] = {{1, 0, 0}, {0, 1, 0}, {1, 0, 1}, {0, 1, 0}, {0, 0, 1}};
+  static const double places[] = {0, M_SQRT1_2, -M_SQRT1_2, M_SQRT2, -M_SQRT2};
+  if (scheme == KP_F4)
+    return point == 5 ? (float)(tap == 2) : (float)pow(places[point], (double)tap);
+  return scheme == KP_ONE_TAP ? 1 : (scheme == KP_F2 ? f2 : strided)[point][tap];
+}
+
+static float stored_weight(const layer *test, size_t term, size_t channel, size_t filter) {
+  const kp_conv *conv = &test->conv;
+  const size_t tap_step = kp_conv_depth(conv) * conv->filters;
+  const float *w = test->plain + (channel * conv->filters) + filter;
+  if (conv->stored_form == KP_DIRECT) return w[term * tap_step];
+  const kp_scheme down = kp_row_scheme(conv->stored_form),
+                  across = kp_column_scheme(conv->stored_form);
+  const size_t points = kp_scheme_points(across);
+  float sum = 0;
+  for (size_t tap = 0; tap < kp_conv_taps(conv); tap++) {
+    sum += share_of_tap(down, term / points, tap / 3) *
+           share_of_tap(across, term % points, tap % 3) * w[tap * tap_step];
+  }
+  return sum;
+}
+
+static void arrange_group(const layer *test, size_t group, float *matrix) {
+  const kp_conv *conv = &test->conv;
+  const size_t filters = conv->filters / conv->groups, padded = kp_round_up(filters, 16);
+  for (size_t channel = 0; channel < kp_conv_depth(conv); channel++) {
+    for (size_t first = 0; first < padded; first += 64) {
+      for (size_t term = 0; term < kp_form_terms(conv, conv->stored_form); term++) {
+        for (size_t i = first; i < kp_min(first + 64, padded); i++) {
+          *matrix++ = i < filters ? stored_weight(test, term, channel, (group * filters) + i) : 0;
+        }
+      }
+    }
+  }
+}
+
+static void pack_filter(layer *test) {
+  kp_conv *conv = &test->conv;
+  kp_format format = {KP_KN16, precision, kp_conv_taps(conv) * kp_conv_depth(conv), conv->filters};
+  const size_t matrices = conv->has_stored_form ? conv->groups : 1;
+  if (conv->has_stored_form) {
+    format.k = kp_conv_depth(conv);
+    format.n = kp_form_terms(conv, conv->stored_form) * kp_round_up(conv->filters / matrices, 16);
+  }
+  size_t bytes = 0;
+  CHECK(kp_packed_bytes(&format, &bytes) == KP_OK, "size");
+  test->filter = guarded_new(matrices * bytes);
+  conv->filter = (kp_packed){format, test->filter.data, matrices * bytes};
+  float *arranged = malloc(format.k * format.n * sizeof(float));
+  for (size_t i = 0; i < matrices; i++) {
+    if (conv->has_stored_form) arrange_group(test, i, arranged);
+    CHECK(kp_pack(&format, conv->has_stored_form ? arranged : test->plain, (ptrdiff_t)format.n, 1,
+                  (char *)test->filter.data + (i * bytes), bytes) == KP_OK,
+          "packing");
+  }
+  free(arranged);
+}
+
 static void fill_tensors(layer *test) {
   kp_conv *conv = &test->conv;
-  const kp_format format = {KP_KN16, KP_F32, kp_conv_taps(conv) * kp_conv_depth(conv),
-                            conv->filters};
-  const size_t weights = format.k * format.n;
+  const size_t weights = kp_conv_taps(conv) * kp_conv_depth(conv) * conv->filters;
   test->outputs = conv->images * conv->rows.output * conv->columns.output * conv->filters;
   random_values(&test->x, conv->images * conv->rows.input * conv->columns.input * conv->channels);
   conv->x[0] = (kp_conv_part){test->x.data, conv->channels};
   test->plain = malloc(weights * sizeof(float));
-  memcpy(test->plain, random_values(&test->filter, weights), weights * sizeof(float));
-  conv->filter = (kp_packed){format, test->filter.data, weights * sizeof(float)};
-  CHECK(kp_pack(&format, test->plain, (ptrdiff_t)format.n, 1, test->filter.data,
-                conv->filter.bytes) == KP_OK,
-        "packing");
+  for (size_t i = 0; i < weights; i++) test->plain[i] = (float)random_below(9) - 4;
+  pack_filter(test);
   const float *bias = random_values(&test->bias, conv->filters);
   const float *residual = random_values(&test->residual, test->outputs);
   conv->bias = random_below(2) ? bias : NULL;
@@ -83,13 +146,16 @@ static layer new_layer(kp_conv_form form, size_t rows, size_t columns, size_t de
                                                 {.kind = KP_HARD_SWISH},
                                                 {.kind = KP_LEAKY_RELU, .slope = 0.25F}};
   const size_t groups = form == KP_PRODUCT ? 1 : ONE_OF(1, 1, 1, 2, 3);
-  layer test = {.conv = {.images = ONE_OF(1, 1, 2),
-                         .channels = groups * depth,
-                         .filters = groups * filters,
-                         .groups = groups,
-                         .reads_channels_first = !random_below(3),
-                         .writes_channels_first = !random_below(3),
-                         .activation = activations[random_below(5)]}};
+  layer test = {
+      .conv = {.images = ONE_OF(1, 1, 2),
+               .channels = groups * depth,
+               .filters = groups * filters,
+               .groups = groups,
+               .reads_channels_first = !random_below(3),
+               .writes_channels_first = !random_below(3),
+               .has_stored_form = kp_precisions[precision].storage->scheme && form != KP_PRODUCT,
+               .stored_form = form,
+               .activation = activations[random_below(5)]}};
   kp_conv *conv = &test.conv;
   if (form == KP_DEPTHWISE) {
     conv->channels = conv->groups = filters + 1;
@@ -98,8 +164,9 @@ static layer new_layer(kp_conv_form form, size_t rows, size_t columns, size_t de
   conv->rows = axis_for_form(conv, form, true, rows);
   conv->columns = axis_for_form(conv, form, false, columns);
   fill_tensors(&test);
-  CHECK(!kp_conv_methods[form].applies || kp_conv_methods[form].applies(conv, form), "%s",
-        kp_conv_methods[form].name);
+  CHECK(conv->has_stored_form || !kp_conv_methods[form].applies ||
+            kp_conv_methods[form].applies(conv, form),
+        "%s", kp_conv_methods[form].name);
   return test;
 }
 
@@ -144,12 +211,21 @@ static double expected_sum(const layer *test, size_t image, size_t row, size_t c
   return sum;
 }
 
-/* Small integers make every sum exact, but for F(4 x 4)'s roots of two and for hard-swish. */
+/* Small integers make every sum exact, but for F(4 x 4)'s roots of two and for hard-swish. In int16
+ * the nearest integer is exact. int8 may be off by several times its usual error. */
+static double tolerance(const kp_conv *conv, kp_conv_form form) {
+  const bool has_roots = form == KP_WINOGRAD_4X4 || form == KP_WINOGRAD_1X4;
+  if (precision == KP_INT16) return 0.49;
+  if (precision == KP_INT8) {
+    const double usual_sum = 7 * sqrt((double)(kp_conv_taps(conv) * (kp_conv_depth(conv) + 4)));
+    return usual_sum * (has_roots ? 0.5 : 0.12);
+  }
+  return has_roots || conv->activation.kind == KP_HARD_SWISH ? 4e-3 : 0;
+}
+
 static void check_outputs(const layer *test, kp_conv_form form) {
   const kp_conv *conv = &test->conv;
   const size_t width = conv->columns.output, area = conv->rows.output * width;
-  const bool rounds =
-      form == KP_WINOGRAD_4X4 || form == KP_WINOGRAD_1X4 || conv->activation.kind == KP_HARD_SWISH;
   for (size_t at = 0; at < test->outputs; at++) {
     const size_t filter = (conv->writes_channels_first ? at / area : at) % conv->filters;
     const size_t pixel = (conv->writes_channels_first ? at : at / conv->filters) % area;
@@ -158,7 +234,7 @@ static void check_outputs(const layer *test, kp_conv_form form) {
     const double want =
         activated(conv->activation, sum + (conv->residual ? conv->residual[at] : 0));
     const double got = conv->y[at];
-    CHECK(got == want || (isnan(got) && isnan(want)) || (rounds && fabs(got - want) < 4e-3),
+    CHECK(got == want || (isnan(got) && isnan(want)) || fabs(got - want) < tolerance(conv, form),
           "%s, %zu x %zu x %zu to %zu filters in %zu groups: output %zu is %g, not %g",
           kp_conv_methods[form].name, conv->rows.input, conv->columns.input, conv->channels,
           conv->filters, conv->groups, at, got, want);
@@ -265,20 +341,29 @@ static size_t scratch_for(kp_conv_form form, size_t side) {
   return needed.used;
 }
 
+static void check_form(kp_conv_form form, size_t effort) {
+  check_tile_edges(form);
+  for (size_t side = 100; side <= 100000; side *= 10) {
+    CHECK(scratch_for(form, side) < 2 << 20, "%s on %zu rows", kp_conv_methods[form].name, side);
+  }
+  for (size_t i = 0; i < effort; i++) {
+    if (!kp_precisions[precision].storage->scheme) check_special_values(form);
+    check_sizes(form, 1 + random_below(10), 1 + random_below(20), ONE_OF(1, 3, 16, 40, 70, 130),
+                ONE_OF(4, 16, 24, 64, 80));
+  }
+}
+
 int main(int argc, char **argv) {
   const size_t effort = argc > 1 ? strtoul(argv[1], NULL, 10) : 1;
   test_machine();
   for (kp_conv_form form = 0; form < KP_CONV_FORMS; form++) {
-    check_tile_edges(form);
-    for (size_t side = 100; side <= 100000; side *= 10) {
-      CHECK(scratch_for(form, side) < 2 << 20, "%s on %zu rows", kp_conv_methods[form].name, side);
-    }
-    for (size_t i = 0; i < effort; i++) {
-      check_special_values(form);
-      check_sizes(form, 1 + random_below(10), 1 + random_below(20), ONE_OF(1, 3, 16, 40, 70),
-                  ONE_OF(4, 16, 24, 64, 80));
+    precision = KP_F32;
+    check_form(form, effort);
+    for (precision = KP_INT8; precision <= KP_INT16 && form != KP_DEPTHWISE; precision++) {
+      check_form(form, effort);
     }
   }
+  precision = KP_F32;
   check_sizes(KP_DEPTHWISE, 2, 3, 1, 1100);
   check_pools_and_resizes();
   printf("%s: convolutions agree\n", kp_isa());

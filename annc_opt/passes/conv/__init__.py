@@ -11,7 +11,15 @@ from annc_opt.ir import Constant, Graph, Node, Replacement, View, ops
 from annc_opt.ir.constant import Source
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.passes.context import Context, Refusal
-from annc_opt.passes.conv import dilation, one_dimension, padding, payoff, regions, transposed
+from annc_opt.passes.conv import (
+    dilation,
+    one_dimension,
+    padding,
+    payoff,
+    precisions,
+    regions,
+    transposed,
+)
 from annc_opt.passes.conv.convolution import recognize
 from annc_opt.passes.conv.layer import KIND, Layer
 from annc_opt.passes.guesses import Guesses
@@ -37,10 +45,11 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
 
     taken = context.fork()
     by_graph: dict[Graph, list[Layer]] = defaultdict(list)
-    for layer in layers:
+    sizes = Guesses(view, payoff.usual_size)
+    layers = [_with_sides(layer, sizes) for layer in layers]
+    for layer in precisions.choose(layers, has_budget=not context.measures_errors):
         taken.claim(layer.nodes)
         by_graph[layer.result.graph].append(layer)
-    sizes = Guesses(view, payoff.usual_size)
     for graph, own in by_graph.items():
         yield from _replace(graph, own, taken, shapes, sizes)
 
@@ -70,6 +79,11 @@ def _extended(
         context.claim(fused.nodes)
         layers.append(fused)
     return layers
+
+
+def _with_sides(layer: Layer, sizes: Guesses) -> Layer:
+    image = layer.x if layer.op.spread else layer.result
+    return replace(layer, sides=sizes.image(image, layer.rank).sides)
 
 
 def _replace(

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from annc_opt.findings import Product
-from annc_opt.ir import Call, Packed, Term, Value
+from annc_opt.ir import Call, Packed, Shape, Term, Value
 from annc_opt.passes.matmul.fused import Fused
-from kpgemm.shared.format import PRECISIONS, Format
+from kpgemm.shared.format import Format
 from kpgemm.shared.ops.conv import Conv
 from kpgemm.shared.ops.window import Window
 
 KIND = "convolution"
 _PANEL = 16
-_STAYS_EXACT = "only 1×1 convolutions without groups or padding have lossy precisions"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -27,6 +26,9 @@ class Layer(Fused):
     groups: int
     is_channels_first: bool  # as the graph has its images
     slope: float = 0.0  # of a leaky ReLU
+    sides: Shape = ()  # a guess at those of its output, or of a transposed layer's input
+    # How the filter is stored if a lossy precision is asked for, or why it stays float32.
+    lossy: Mapping[str, Format | str] = field(default_factory=dict, compare=False)
     # How the call reads and writes, which its region decides.
     parts: tuple[tuple[Value, int], ...] = ()  # that x is joined from, and their channels
     reads_channels_first: bool = False
@@ -64,11 +66,21 @@ class Layer(Fused):
         own = self.result.shape or (None,) * self.rank
         return all((a == 1) == (b == 1) for a, b in zip(own[1:], other.shape[1:], strict=False))
 
+    def in_precision(self, precision: str) -> Conv:
+        """The op that runs if this precision is asked for."""
+        stored = self.lossy.get(precision)
+        return self.op.stored_as(stored) if isinstance(stored, Format) else self.op
+
     def describe(self) -> Product:
-        lossy = () if self.op.is_product else PRECISIONS[1:]
-        unavailable = dict.fromkeys(lossy, _STAYS_EXACT)
-        product = Fused.describe(self)
-        return replace(product, kind=KIND, panel=_PANEL, unavailable=unavailable, op=self.op)
+        return replace(
+            Fused.describe(self),
+            kind=KIND,
+            panel=_PANEL,
+            unavailable={mode: each for mode, each in self.lossy.items() if isinstance(each, str)},
+            op=self.op,
+            sides=self.sides,
+            formats={mode: each for mode, each in self.lossy.items() if isinstance(each, Format)},
+        )
 
     def call(self, product: Product, x: Sequence[Term], residual: Term | None) -> Term:
         """`product` is what `describe` returned, and `x` the image or its parts.
@@ -77,7 +89,7 @@ class Layer(Fused):
         """
 
         def op(stored: Format) -> Conv:
-            return replace(self.op, precision=stored.precision)
+            return self.op.stored_as(stored)
 
         operands = (x[0], Packed(self.weight, product), self.flat_bias(), residual, *x[1:])
         return Call(self.name, op, tuple(filter(None, operands)), self.ranks)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
 from typing import NamedTuple
 
 from annc_opt import cost
@@ -11,7 +11,7 @@ from annc_opt.passes.context import Context
 from annc_opt.passes.conv.channels_last.step import RegionOp, RegionRole
 from annc_opt.passes.conv.layer import Layer
 from annc_opt.passes.conv.regions import Region
-from annc_opt.passes.guesses import Guesses, Image
+from annc_opt.passes.guesses import Guesses
 
 # A user who names the pass gets it, unless it would be slower by this factor and these seconds.
 _CLEAR_LOSS, _NOTICEABLE = 1.15, 100e-6
@@ -50,9 +50,8 @@ def against_layer(layer: Layer, sizes: Guesses, context: Context) -> str | None:
     passes = sum(
         not node.is_a(ops.Convolution, ops.Identity, ops.Unknown) for node in layer.nodes[2:]
     )
-    steps = sizes.image(layer.x, layer.rank) if layer.op.spread else y
-    host = cost.tensorflow_convolution(layer.op, steps.pixels) + cost.passes_over(passes * y.size)
-    return _verdict(host, _ours(layer, steps, context), context, "it")
+    host = cost.tensorflow_convolution(layer.op, math.prod(layer.sides))
+    return _verdict(host + cost.passes_over(passes * y.size), _ours(layer, context), context, "it")
 
 
 def _verdict(host: float, ours: float, context: Context, subject: str) -> str | None:
@@ -79,8 +78,7 @@ def _step_times(step: RegionOp, region: Region, sizes: Guesses) -> _Times:
 def _layer_times(layer: Layer, sizes: Guesses, context: Context) -> _Times:
     x, y = sizes.image(layer.x, layer.rank), sizes.image(layer.result, layer.rank)
     edges = x.size * layer.reads_channels_first + y.size * layer.writes_channels_first
-    ours = _ours(layer, x if layer.op.spread else y, context)
-    ours += cost.passes_over(cost.TRANSPOSE * edges)
+    ours = _ours(layer, context) + cost.passes_over(cost.TRANSPOSE * edges)
     if layer.op.spread:
         return _Times(
             cost.onnxruntime_transposed(layer.op, x.pixels, x.size + y.size - edges), ours
@@ -88,9 +86,9 @@ def _layer_times(layer: Layer, sizes: Guesses, context: Context) -> _Times:
     return _Times(cost.onnxruntime_convolution(layer.op, y.pixels, edges), ours)
 
 
-def _ours(layer: Layer, y: Image, context: Context) -> float:
-    op = layer.op
-    may_be_integer = context.precision in ("int8", "int16") or not context.has_every_pass
-    if may_be_integer and op.is_product:
-        op = replace(op, precision="int16")
-    return cost.CALL + cost.REFERENCE.convolution(op, y.sides)
+def _ours(layer: Layer, context: Context) -> float:
+    """In the precision that was asked for. For `auto`, int16 stands for what it may choose."""
+    is_open = context.measures_errors or not context.has_every_pass
+    asked = {context.precision, "int16"} if is_open else {context.precision}
+    forms = map(layer.in_precision, asked)
+    return cost.CALL + min(cost.REFERENCE.convolution(op, layer.sides) for op in forms)

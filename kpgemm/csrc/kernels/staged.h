@@ -8,6 +8,7 @@
 
 #include "formats/integer.h"
 #include "kernels/family.h"
+#include "kernels/forms.h"
 #include "kernels/output.h"
 
 /* Rows that kp_place_rows has given room. The integer kernels take any of them, in any order and
@@ -41,6 +42,27 @@ typedef struct {
   void *scratch;        /* `scratch_bytes` for each feature, in whole steps of 64 */
 } kp_staged_work;
 
+/* Winograd's tiles along one line of an image. Each point of each tile becomes a staged row. */
+typedef struct {
+  kp_conv_form form;
+  size_t tiles;
+  kp_range columns; /* of those that the tiles read, the ones that are not padding */
+  const float *rows[KP_MOST_POINTS]; /* at the first of those columns; NULL in the padding */
+  size_t column_step;
+  size_t depth, padded_depth;
+  const float *factors;
+  char *const *at; /* indexed by point * point_step + tile * tile_step, like `scales` */
+  float *scales;
+  size_t point_step, tile_step;
+  float *scratch; /* KP_TILE_LINE_ROWS rows, of kp_tile_line_stride floats */
+} kp_tile_line;
+
+enum { KP_TILE_LINE_ROWS = (KP_MOST_POINTS + 2) * KP_MOST_POINTS };
+
+static inline size_t kp_tile_line_stride(size_t depth) {
+  return kp_padded_stride(kp_round_up(depth, KP_ROTATED));
+}
+
 typedef struct {
   size_t tile_rows, strip;
   size_t x_bytes, scratch_bytes; /* for each feature */
@@ -48,6 +70,7 @@ typedef struct {
   /* Turns stored scales into floats, in whole steps of 16. NULL where weights have none. */
   void (*read_scales)(const char *mantissas, const char *exponents, kp_range scales, float *to);
   void (*stage)(const kp_staged_work *work);
+  void (*stage_tiles)(const kp_tile_line *line); /* of the integer kernels */
   void (*accumulate)(const kp_staged_work *work);
   kp_activator *activate;
 } kp_staged_kernels;

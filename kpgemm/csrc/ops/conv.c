@@ -15,6 +15,9 @@ typedef struct {
   size_t channels, groups;
   size_t part_count, parts[KP_MOST_PARTS]; /* the channels of each tensor that x is made of */
   kp_format format; /* of the filter as a matrix, whose columns are the filters */
+  bool has_stored_form;
+  kp_conv_form stored_form;
+  kp_format matrix; /* as stored: `format`, or one group's matrix of a stored form */
   size_t filter_bytes;
   bool reads_channels_first, writes_channels_first, has_bias, has_residual;
   kp_nonlinearity activation;
@@ -41,11 +44,37 @@ static bool is_product(const convolution *op) {
   return product;
 }
 
-static bool describe_filter(convolution *op) {
+/* A stored form is named as in the trace, without the "conv-". */
+static bool take_form(const char **text, convolution *op) {
+  op->has_stored_form = kp_take(text, ",form=");
+  for (kp_conv_form form = 0; op->has_stored_form && form < KP_CONV_FORMS; form++) {
+    op->stored_form = form;
+    if (kp_take_word(text, kp_conv_methods[form].name + strlen("conv-"))) return true;
+  }
+  return !op->has_stored_form;
+}
+
+/* driver/conv/stored.h describes the matrices. */
+static bool describe_stored_form(convolution *op) {
+  kp_conv conv = {0};
+  const int64_t any_sides[] = {1, 1};
+  kp_place_window(&op->window, any_sides, &conv.rows, &conv.columns, NULL);
+  op->matrix.k = op->channels / op->groups;
+  const size_t filters = kp_round_up(op->format.n / op->groups, KP_INTEGER_PANEL);
+  return kp_precisions[op->format.precision].storage->scheme && op->matrix.k <= KP_MOST_SEGMENT &&
+         kp_can_store(&conv, op->stored_form) &&
+         !__builtin_mul_overflow(filters, kp_form_terms(&conv, op->stored_form), &op->matrix.n) &&
+         kp_packed_bytes(&op->matrix, &op->filter_bytes) == KP_OK &&
+         !__builtin_mul_overflow(op->filter_bytes, op->groups, &op->filter_bytes);
+}
+
+static bool describe_filter(convolution *op, int version) {
   kp_format *format = &op->format;
-  const bool takes_any_window = kp_precisions[format->precision].conv_forms >> KP_DIRECT & 1;
   if (!op->channels || !format->n || !op->groups || op->channels % op->groups ||
-      output_channels(op) % op->groups || !(takes_any_window || is_product(op))) {
+      output_channels(op) % op->groups) {
+    return false;
+  }
+  if (version < 4 && (op->has_stored_form || (format->precision != KP_F32 && !is_product(op)))) {
     return false;
   }
   format->layout = KP_KN16;
@@ -53,7 +82,10 @@ static bool describe_filter(convolution *op) {
   for (size_t i = 0; i < op->window.rank; i++) {
     if (__builtin_mul_overflow(format->k, op->window.size[i], &format->k)) return false;
   }
-  return kp_packed_bytes(format, &op->filter_bytes) == KP_OK;
+  op->matrix = *format;
+  if (kp_packed_bytes(format, &op->filter_bytes) != KP_OK) return false;
+  if (op->has_stored_form) return describe_stored_form(op);
+  return op->groups == 1 || kp_precisions[format->precision].conv_forms >> KP_DIRECT & 1;
 }
 
 static bool take_parts(const char **text, convolution *op) {
@@ -73,7 +105,7 @@ static bool parse(const char **text, kp_op *op) {
       !kp_take_number(text, ",channels=", &self->channels) ||
       !kp_take_number(text, ",filters=", &self->format.n) ||
       !kp_take_number(text, ",groups=", &self->groups) ||
-      !kp_take_precision(text, op->version, &self->format.precision)) {
+      !kp_take_precision(text, op->version, &self->format.precision) || !take_form(text, self)) {
     return false;
   }
   self->reads_channels_first = kp_take_word(text, ",reads-channels-first");
@@ -87,7 +119,7 @@ static bool parse(const char **text, kp_op *op) {
   if (!take_activation(text, &self->activation) || !take_parts(text, self)) return false;
   for (size_t i = 1; i < self->part_count; i++) kp_add_input(op, KP_FLOAT32);
   return kp_take_spread(text, op->version, &self->window, &self->format.n, &self->spread) &&
-         describe_filter(self);
+         describe_filter(self, op->version);
 }
 
 static size_t residual_index(const convolution *op) { return 2 + (size_t)op->has_bias; }
@@ -187,8 +219,11 @@ static kp_conv layer_of(const convolution *op, kp_axes x) {
                   .lanes = kp_best_conv_kernels()->lanes,
                   .reads_channels_first = op->reads_channels_first,
                   .writes_channels_first = op->writes_channels_first,
-                  .filter = {op->format, NULL, op->filter_bytes},
+                  .filter = {op->matrix, NULL, op->filter_bytes},
+                  .has_stored_form = op->has_stored_form,
+                  .stored_form = op->stored_form,
                   .activation = op->activation};
+  for (size_t i = 0; i < op->part_count; i++) conv.x[i].channels = op->parts[i];
   kp_place_window(&op->window, image_dims(op, x), &conv.rows, &conv.columns, NULL);
   return conv;
 }
@@ -209,9 +244,7 @@ static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
   const kp_tensor *inputs = call->inputs;
   const kp_tensor *residual = op->has_residual ? &inputs[residual_index(op)] : NULL;
   kp_conv conv = layer_of(op, kp_tensor_axes(&inputs[0]));
-  for (size_t i = 0; i < op->part_count; i++) {
-    conv.x[i] = (kp_conv_part){inputs[part_index(op, i)].data, op->parts[i]};
-  }
+  for (size_t i = 0; i < op->part_count; i++) conv.x[i].data = inputs[part_index(op, i)].data;
   conv.filter.data = inputs[1].data;
   conv.bias = op->has_bias ? inputs[2].data : NULL;
   const bool adds_later = residual && call->scratch_bytes;

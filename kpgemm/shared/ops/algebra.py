@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from kpgemm.shared.format import Format
-from kpgemm.shared.ops import weights
+from kpgemm.shared.ops import filters, weights
 
 if TYPE_CHECKING:
     from kpgemm.shared.ops.conv import Conv
@@ -184,7 +184,8 @@ class Algebra(ABC, Generic[V]):
         `annc-opt unpack` overrides this to read a plain tensor, and so writes any op as its body.
         """
         pause = self.pauses()
-        plain = weights.unpacked(self, stored, packed, pause)
+        plain = weights.unpacked(self, stored.matrices, packed, pause)
+        plain = filters.restored(self, stored, plain, pause) if stored.form else plain
         plain = self.reshape_to(pause(plain), shape) if shape else plain
         return self.transpose(pause(plain), axes) if axes else plain
 

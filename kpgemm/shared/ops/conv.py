@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from kpgemm import _native
 from kpgemm.shared import packing
 from kpgemm.shared.format import ACTIVATIONS, Format
+from kpgemm.shared.forms import StoredForm
 from kpgemm.shared.ops.algebra import Algebra, V
 from kpgemm.shared.ops.spread import Spread
 from kpgemm.shared.ops.tags import Fields, TaggedOp, read_float, write_float
@@ -59,6 +60,8 @@ class Conv(TaggedOp):
     filters: int
     groups: int = 1
     precision: str = "f32"
+    # The form that an integer filter is stored for, if it is not one matrix.
+    form: str | None = field(default=None, kw_only=True)
     reads_channels_first: bool = False
     writes_channels_first: bool = False
     bias: bool = False
@@ -71,10 +74,6 @@ class Conv(TaggedOp):
     def __post_init__(self) -> None:
         if self.activation not in CONV_ACTIVATIONS:
             raise ValueError(f"unknown activation {self.activation!r}")
-        if self.precision != "f32" and not self.is_product:
-            raise ValueError(
-                f"precision {self.precision} needs a 1x1 filter, unpadded, in one group"
-            )
         # The tag holds a float32, and an op equals the one that is read back from its tag.
         object.__setattr__(self, "slope", read_float(write_float(self.slope)))
 
@@ -84,16 +83,17 @@ class Conv(TaggedOp):
         return cls(spread.pointwise, channels, filters * spread.taps, spread=spread, **others)
 
     @property
-    def version(self) -> int:
-        return 4 if self.spread else 3
-
-    @property
     def output_channels(self) -> int:
         return self.filters // self.spread.taps if self.spread else self.filters
 
     @property
+    def version(self) -> int:
+        is_lossy_window = self.precision != "f32" and not self.is_product
+        return 4 if self.spread or self.form or is_lossy_window else 3
+
+    @property
     def is_product(self) -> bool:
-        """Whether it is a matrix product of some of the pixels, and so has every precision."""
+        """Whether it is a matrix product of some of the pixels."""
         size = self.window.size
         return self.groups == 1 and max(size) == 1 and not any(self.window.pads(size))
 
@@ -103,8 +103,16 @@ class Conv(TaggedOp):
 
     @property
     def format(self) -> Format:
-        """The filter is stored as a matrix with one column for each filter."""
-        return Format("kn16", math.prod(self.filter_shape[:-1]), self.filters, self.precision)
+        """The plain filter is a matrix with one column for each filter."""
+        taps = math.prod(self.window.size)
+        form = StoredForm(self.form, taps, self.groups) if self.form else None
+        k = taps * (self.channels // self.groups)
+        return Format("kn16", k, self.filters, self.precision, form=form)
+
+    def stored_as(self, stored: Format) -> Self:
+        """The same layer, with the precision and the form of this filter."""
+        form = stored.form.name if stored.form else None
+        return replace(self, precision=stored.precision, form=form)
 
     def input_shape(self, images: int, sides: Sequence[int]) -> tuple[int, ...]:
         """The shape of x, or of its first part."""

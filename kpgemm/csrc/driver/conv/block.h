@@ -6,6 +6,14 @@
 #include "driver/conv/view.h"
 #include "driver/tasks.h"
 
+/* For the forms that quantize x. */
+typedef struct {
+  char **rows, **picked_rows; /* every staged row, and those that one tap reads */
+  float *scales, *picked_scales, *factors, *filter_scales;
+  void *for_kernels;
+  size_t point_rows; /* the rows between the points of one of Winograd's tiles */
+} kp_staged_scratch;
+
 /* A task's own memory, sized for the tiling's largest block. A form uses only some of it. */
 typedef struct {
   float *patch, *widened_filters, *upright_y;
@@ -14,6 +22,7 @@ typedef struct {
   float *inputs, *sums;
   kp_tile_pixels *tiles;
   uintptr_t *prefetches;
+  kp_staged_scratch staged;
 } kp_conv_scratch;
 
 typedef struct kp_conv_block {
@@ -38,6 +47,18 @@ static inline kp_output kp_line_output(const kp_conv_block *block, size_t image,
                       0);
 }
 
+/* How many of the block's pixels in a row have outputs that lie evenly apart: a line's, an image's
+ * or all. */
+static inline size_t kp_joined_pixels(const kp_conv_block *block) {
+  const kp_steps y = block->y_steps;
+  const size_t line = block->columns.output, image = line * block->rows.output;
+  if (image > line && line * y.column != y.row) return line;
+  return image * y.column == y.image ? image * kp_length(block->images) : image;
+}
+
+/* Lists where each pixel's window starts in a patch without padding. Returns their count. */
+size_t kp_list_pixels(const kp_view *patch, kp_steps y, kp_pixel_offsets *offsets);
+
 /* The next `step` of a range, from `begin` on. */
 static inline kp_range kp_step_from(size_t begin, size_t step, size_t end) {
   return (kp_range){begin, kp_min(begin + step, end)};
@@ -46,6 +67,23 @@ static inline kp_range kp_step_from(size_t begin, size_t step, size_t end) {
 /* The block's inputs in place, for these channels of its group or as many as lie in one part of x.
  */
 kp_view kp_block_inputs(const kp_conv_block *block, kp_range channels);
+
+/* Whether each pixel of x has all its channels side by side. */
+bool kp_has_dense_pixels(const kp_conv *conv);
+
+/* Copies the block's inputs to `patch`, channels-last and with their padding. */
+kp_view kp_gather_inputs(const kp_conv_block *block, float *patch);
+
+/* Pixels that lie `step` floats apart, each with the channels of the block's group side by side. */
+typedef struct {
+  const float *x;
+  size_t step;
+} kp_line;
+
+/* `count` pixels of a row of one of the block's images, none in the padding. They are copied to
+ * `spare` unless they are dense. */
+kp_line kp_input_line(const kp_conv_block *block, size_t image, size_t row, size_t first,
+                      size_t step, size_t count, float *spare);
 
 /* What a kernel takes at once: a strip of a block's filters, and some of its channels. */
 typedef struct {
@@ -97,6 +135,8 @@ kp_status kp_run_product(kp_conv_block *block);
 kp_status kp_run_direct(kp_conv_block *block);
 kp_status kp_run_winograd(kp_conv_block *block);
 kp_status kp_run_depthwise(kp_conv_block *block);
+kp_status kp_run_staged_direct(kp_conv_block *block);
+kp_status kp_run_staged_winograd(kp_conv_block *block);
 
 /* The direct form, without kp_activate_block. */
 void kp_sum_directly(const kp_conv_block *block);

@@ -128,7 +128,8 @@ static kp_status run_blocks(void *arg, kp_range blocks, void *memory) {
           keeps_weights && next.block.filters.begin == own.block.filters.begin;
       own.block.next = &next.block;
     }
-    const kp_status status = kp_conv_methods[work->tiling.form].run(&own.block);
+    const kp_conv_method *method = &kp_conv_methods[work->tiling.form];
+    const kp_status status = (conv->has_stored_form ? method->run_stored : method->run)(&own.block);
     if (status != KP_OK) return status;
     if (conv->writes_channels_first) write_channels_first(&own.block, steps_of_y(conv), own.corner);
     if (index == 0) work->arithmetic = own.block.arithmetic;

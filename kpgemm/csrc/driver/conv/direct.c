@@ -1,7 +1,7 @@
 /* The direct form: stages a few channels of the block's patch, and slides the filters over it. */
 #include "driver/conv/block.h"
 
-static size_t list_pixels(const kp_view *patch, kp_steps y, kp_pixel_offsets *offsets) {
+size_t kp_list_pixels(const kp_view *patch, kp_steps y, kp_pixel_offsets *offsets) {
   const size_t row_step = patch->rows.stride * patch->steps.row;
   const size_t column_step = patch->columns.stride * patch->steps.column;
   size_t count = 0;
@@ -45,7 +45,7 @@ static void take_inputs(const kp_conv_step *step, kp_view *listed, kp_direct_ste
   const kp_conv_block *block = step->block;
   const kp_view patch = patch_of(block, step->channels);
   if (patch.steps.image != listed->steps.image) {
-    work->pixels = list_pixels(&patch, block->y_steps, block->scratch.offsets);
+    work->pixels = kp_list_pixels(&patch, block->y_steps, block->scratch.offsets);
   }
   if (patch.channels != listed->channels) list_window(&patch, block->scratch.window);
   *listed = patch;

@@ -23,9 +23,9 @@ static bool scheme_fits(kp_scheme scheme, const kp_axis *axis) {
   return axis->size == 3 && axis->stride == 1 && axis->dilation <= MOST_DILATION;
 }
 
-static bool is_pointwise(const kp_conv *conv, kp_conv_form form) {
+static bool is_one_matrix(const kp_conv *conv, kp_conv_form form) {
   (void)form;
-  return conv->groups == 1 && kp_reads_one_input(&conv->rows) && kp_reads_one_input(&conv->columns);
+  return conv->groups == 1;
 }
 
 static bool is_depthwise(const kp_conv *conv, kp_conv_form form) {
@@ -35,9 +35,17 @@ static bool is_depthwise(const kp_conv *conv, kp_conv_form form) {
 
 static bool schemes_fit(const kp_conv *conv, kp_conv_form form) {
   const kp_axis *rows = &conv->rows, *columns = &conv->columns;
-  /* A staged patch keeps a dilated window's taps apart, where a tile needs them in one grid. */
-  if (conv->reads_channels_first && (rows->dilation > 1 || columns->dilation > 1)) return false;
   return scheme_fits(kp_row_scheme(form), rows) && scheme_fits(kp_column_scheme(form), columns);
+}
+
+static bool tiles_fit(const kp_conv *conv, kp_conv_form form) {
+  /* A staged patch keeps a dilated window's taps apart, where a tile needs them in one grid. */
+  const bool is_dilated = conv->rows.dilation > 1 || conv->columns.dilation > 1;
+  return !(conv->reads_channels_first && is_dilated) && schemes_fit(conv, form);
+}
+
+bool kp_can_store(const kp_conv *conv, kp_conv_form form) {
+  return form == KP_DIRECT || (kp_is_winograd(form) && schemes_fit(conv, form));
 }
 
 static double tile_count(const kp_conv *conv, kp_conv_form form) {
@@ -70,10 +78,13 @@ static double direct_cost(const kp_conv *conv, kp_conv_form form) {
   return products_cost(conv, form) * (conv->columns.stride > 1 ? 1.2 : 1);
 }
 
-/* It wins on a few pixels, and otherwise only where the precision has no other form. */
-static double pointwise_cost(const kp_conv *conv, kp_conv_form form) {
+/* It wins on a few pixels of a 1 x 1 layer, and otherwise only where the precision has no other
+ * form. */
+static double unfolded_cost(const kp_conv *conv, kp_conv_form form) {
   (void)form;
-  return conv->images * conv->rows.output * conv->columns.output < DIRECT_PIXELS ? 0 : DBL_MAX;
+  const bool is_pointwise = kp_reads_one_input(&conv->rows) && kp_reads_one_input(&conv->columns);
+  const size_t pixels = conv->images * conv->rows.output * conv->columns.output;
+  return is_pointwise && pixels < DIRECT_PIXELS ? 0 : DBL_MAX;
 }
 
 static double winograd_cost(const kp_conv *conv, kp_conv_form form) {
@@ -89,17 +100,18 @@ static double winograd_cost(const kp_conv *conv, kp_conv_form form) {
 }
 
 /* A form without `applies` takes any layer, and one without `cost` is the best where it applies. */
-#define WINOGRAD schemes_fit, winograd_cost, kp_run_winograd
+#define WINOGRAD tiles_fit, winograd_cost, kp_run_winograd, kp_run_staged_winograd
 const kp_conv_method kp_conv_methods[KP_CONV_FORMS] = {
     [KP_WINOGRAD_4X4] = {"conv-winograd4", WINOGRAD},
     [KP_WINOGRAD_2X2] = {"conv-winograd2", WINOGRAD},
     [KP_WINOGRAD_2X2_STRIDED] = {"conv-winograd2-strided", WINOGRAD},
     [KP_WINOGRAD_1X4] = {"conv-winograd4-1d", WINOGRAD},
-    [KP_DIRECT] = {"conv-direct", NULL, direct_cost, kp_run_direct},
+    [KP_DIRECT] = {"conv-direct", NULL, direct_cost, kp_run_direct, kp_run_staged_direct},
     [KP_DEPTHWISE] = {"conv-depthwise", is_depthwise, NULL, kp_run_depthwise},
-    [KP_PRODUCT] = {"conv-product", is_pointwise, pointwise_cost, kp_run_product}};
+    [KP_PRODUCT] = {"conv-product", is_one_matrix, unfolded_cost, kp_run_product}};
 
 kp_conv_form kp_choose_form(const kp_conv *conv) {
+  if (conv->has_stored_form) return conv->stored_form;
   const unsigned forms = kp_precisions[conv->filter.format.precision].conv_forms;
   kp_conv_form best = KP_DIRECT;
   double least = INFINITY;
@@ -117,7 +129,8 @@ kp_conv_form kp_choose_form(const kp_conv *conv) {
 
 double kp_form_work(const kp_conv *conv, kp_conv_form form) {
   const double lanes = (double)conv->lanes;
-  if (kp_is_winograd(form)) return winograd_cost(conv, form) * lanes * (double)conv->groups;
+  if (kp_is_winograd(form) && !conv->has_stored_form)
+    return winograd_cost(conv, form) * lanes * (double)conv->groups;
   /* A vector holds filters of one group, except in the depthwise form. */
   const size_t filters = form == KP_DEPTHWISE ? conv->filters : kp_div(conv->filters, conv->groups);
   const double padding = vectors_of(conv, filters) * lanes / (double)filters;

@@ -7,6 +7,8 @@
 #include "kpgemm.h"
 
 enum { KP_MOST_PARTS = 5 };
+/* The filters in a strip of a stored form. */
+enum { KP_STORED_STRIP = 64 };
 
 /* x is one tensor, or several channels-last ones whose channels follow each other. */
 typedef struct {
@@ -20,7 +22,11 @@ typedef struct {
   size_t lanes; /* of the vectors that its form is chosen for */
   kp_axis rows, columns;
   bool reads_channels_first, writes_channels_first;
-  kp_packed filter; /* kn16 of the matrix (taps * channels / groups, filters) */
+  /* The matrix (taps * channels / groups, filters), which suits several forms. Or it is stored for
+   * one form alone: see driver/conv/stored.h. */
+  kp_packed filter;
+  bool has_stored_form;
+  kp_conv_form stored_form;
   kp_conv_part x[KP_MOST_PARTS];
   const float *bias, *residual;
   float *y;

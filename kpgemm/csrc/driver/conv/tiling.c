@@ -10,9 +10,12 @@ enum { STEP_CHANNELS = 32, MOST_STEP_CHANNELS = 256 };
 enum { DEPTHWISE_STRIP = 1024 };
 /* Enough for dozens of tiles, over which the cost of starting a step is spread. */
 enum { SMALL_BLOCK_PIXELS = 224 };
+enum { LEAST_STAGED_ROWS = 8 };
 
 /* A cache also holds what is on its way in and out, and evicts before it is full. */
 static const double BUFFER_SHARE = 0.75;
+/* Of that, the most that a stored filter may take and still stay from block to block. */
+static const double STAYING_SHARE = 0.65;
 
 /* The largest block of a tiling. */
 typedef struct {
@@ -25,25 +28,54 @@ static block_size largest_block(const kp_tiling *tiling) {
 }
 
 static double weight_bytes(const kp_conv *conv) {
-  const kp_format *format = &conv->filter.format;
-  return (double)conv->filter.bytes / ((double)format->k * (double)format->n);
+  return (double)conv->filter.bytes /
+         ((double)kp_conv_taps(conv) * (double)kp_conv_depth(conv) * (double)conv->filters);
+}
+
+static double patch_pixels(const kp_conv *conv, block_size block) {
+  return (double)block.images * (double)kp_patch_length(&conv->rows, block.rows) *
+         (double)kp_patch_length(&conv->columns, block.columns);
+}
+
+static double output_pixels(block_size block) {
+  return (double)block.images * (double)block.rows * (double)block.columns;
+}
+
+/* Of all the block's tiles. */
+static double points_in(const kp_conv *conv, kp_conv_form form, block_size block) {
+  return (double)block.images * (double)kp_form_points(form) *
+         (double)kp_tiles_along(kp_row_scheme(form), conv->rows.dilation, block.rows) *
+         (double)kp_tiles_along(kp_column_scheme(form), conv->columns.dilation, block.columns);
+}
+
+/* A stored form holds its staged rows, and the sums of one strip or the outputs. Its weights are
+ * counted only if they stay. */
+static double staged_bytes_of(const kp_conv *conv, const kp_tiling *tiling, block_size block) {
+  const size_t depth = kp_conv_depth(conv);
+  const double row = (double)kp_staged_stride(kp_staged_kernels_of(tiling), depth);
+  const double strip = (double)kp_min(block.filters, KP_STORED_STRIP) * sizeof(float);
+  const double held = kp_is_winograd(tiling->form)
+                          ? points_in(conv, tiling->form, block) * (row + strip)
+                          : (patch_pixels(conv, block) * row) +
+                                (output_pixels(block) * (double)block.filters * sizeof(float));
+  const double weights = (double)(block.filters * depth * kp_conv_taps(conv)) * weight_bytes(conv);
+  return held + (kp_keeps_weights(conv, tiling) ? weights : 0);
 }
 
 static double buffer_bytes_of(const kp_conv *conv, const kp_tiling *tiling, block_size block) {
-  const bool depthwise = tiling->form == KP_DEPTHWISE;
+  if (tiling->method) return staged_bytes_of(conv, tiling, block);
   const double c = (double)tiling->step_channels, m = (double)block.filters;
-  const double p = (double)kp_min(tiling->step_filters, block.filters), n = (double)block.images;
-  const double inputs = n * (depthwise ? m : c) * (double)kp_patch_length(&conv->rows, block.rows) *
-                        (double)kp_patch_length(&conv->columns, block.columns);
-  double sums = n * m * (double)block.rows * (double)block.columns;
-  if (kp_is_winograd(tiling->form)) { /* the sums are held at the points, and the inputs too */
-    const kp_conv_form form = tiling->form;
-    sums = n * (m + c) * (double)kp_form_points(form) *
-           (double)kp_tiles_along(kp_row_scheme(form), conv->rows.dilation, block.rows) *
-           (double)kp_tiles_along(kp_column_scheme(form), conv->columns.dilation, block.columns);
-  }
+  const double p = (double)kp_min(tiling->step_filters, block.filters);
+  const double taps = (double)kp_conv_taps(conv);
+  double inputs = patch_pixels(conv, block) * (tiling->form == KP_DEPTHWISE ? m : c);
+  if (tiling->form == KP_PRODUCT && taps > 1) inputs += output_pixels(block) * taps * c;
+  /* Winograd's sums are held at the points, and the inputs too. */
+  const double sums = kp_is_winograd(tiling->form) ? points_in(conv, tiling->form, block) * (m + c)
+                                                   : output_pixels(block) * m;
+  /* A product cuts its weights itself, and they pass through. */
+  const bool holds_weights = tiling->form != KP_PRODUCT || taps == 1;
   return ((inputs + p + sums) * sizeof(float)) +
-         (p * c * (double)kp_conv_taps(conv) * weight_bytes(conv));
+         (holds_weights ? p * c * taps * weight_bytes(conv) : 0);
 }
 
 double kp_tiling_buffer_bytes(const kp_conv *conv, const kp_tiling *tiling) {
@@ -60,7 +92,8 @@ static double inputs_read(const kp_axis *axis, size_t parts) {
 }
 
 bool kp_keeps_weights(const kp_conv *conv, const kp_tiling *tiling) {
-  return !kp_is_winograd(tiling->form) && tiling->step_channels == kp_conv_depth(conv) &&
+  return (tiling->method || !kp_is_winograd(tiling->form)) &&
+         tiling->step_channels == kp_conv_depth(conv) &&
          tiling->step_filters >= kp_largest_part(tiling->filters);
 }
 
@@ -183,8 +216,29 @@ static void break_tie(const kp_conv *conv, kp_tiling *tiling) {
   }
 }
 
+/* Staging is too costly to repeat, so a block takes all channels and all filters. */
+static kp_tiling plan_stored(const kp_conv *conv, kp_tiling tiling, double buffer_bytes) {
+  const double rows = kp_form_multiplications(conv, tiling.form) / (double)conv->filters /
+                      (double)(kp_conv_depth(conv) * kp_form_terms(conv, tiling.form));
+  tiling.method = kp_choose_method(&(kp_problem){.format = conv->filter.format, .m = (size_t)rows});
+  const bool weights_stay =
+      (double)conv->filter.bytes / (double)conv->groups <= buffer_bytes * STAYING_SHARE;
+  tiling.step_channels = tiling.kernel_channels = kp_conv_depth(conv);
+  tiling.filters.unit = KP_STORED_STRIP;
+  tiling.step_filters =
+      weights_stay ? tiling.filters.total : kp_min(KP_STORED_STRIP, tiling.filters.total - 1);
+  block_size block = {1, kp_min(tiling.rows.unit, tiling.rows.total), 0, tiling.filters.total};
+  /* The direct form stages the rows that its blocks share twice, so they should not be flat. */
+  if (tiling.form == KP_DIRECT)
+    block.rows = kp_min(conv->rows.size > 1 ? LEAST_STAGED_ROWS : 1, tiling.rows.total);
+  cut_to_fit(conv, &tiling, buffer_bytes, &block, &block.columns, &tiling.columns);
+  fit_rows(conv, buffer_bytes, &tiling);
+  return tiling;
+}
+
 kp_tiling kp_plan_tiling(const kp_conv *conv, kp_conv_form form, size_t buffer_bytes) {
   kp_tiling tiling = uncut(conv, form, kp_best_conv_kernels(), buffer_bytes);
+  if (conv->has_stored_form) return plan_stored(conv, tiling, BUFFER_SHARE * (double)buffer_bytes);
   search found = {conv, BUFFER_SHARE * (double)buffer_bytes, INFINITY, tiling};
   kp_cut *cuts[] = {&found.best.images, &found.best.rows, &found.best.columns, &found.best.filters};
   for (size_t i = 0; i < sizeof cuts / sizeof *cuts; i++) cuts[i]->parts = kp_cut_units(*cuts[i]);

@@ -7,6 +7,8 @@
 #define KPGEMM_DRIVER_CONV_TILING_H
 
 #include "driver/conv/form.h"
+#include "driver/product.h"
+#include "kernels/staged.h"
 
 /* `total` things in `parts` nearly equal parts, each of whole units but for the very last. */
 typedef struct {
@@ -30,8 +32,13 @@ typedef struct {
   size_t groups; /* that are cut alike; a depthwise layer is cut as one */
   kp_cut images, rows, columns, filters;
   size_t step_channels, step_filters;
-  size_t kernel_channels; /* the part of a step that a kernel takes at once */
+  size_t kernel_channels;  /* the part of a step that a kernel takes at once */
+  const kp_method *method; /* whose kernels multiply, for a stored form; or NULL */
 } kp_tiling;
+
+static inline const kp_staged_kernels *kp_staged_kernels_of(const kp_tiling *tiling) {
+  return tiling->method ? tiling->method->kernels : NULL;
+}
 
 static inline size_t kp_pixel_blocks(const kp_tiling *tiling) {
   return tiling->images.parts * tiling->rows.parts * tiling->columns.parts;
@@ -53,7 +60,7 @@ kp_tiling kp_plan_tiling(const kp_conv *conv, kp_conv_form form, size_t buffer_b
 void kp_share_tiling(const kp_conv *conv, size_t threads, kp_tiling *tiling);
 
 /* Whether a step's weights are all that a block needs, so that they stay for the next block.
- * Winograd's forms transform them again for each. */
+ * Winograd's forms in float32 transform them again for each. */
 bool kp_keeps_weights(const kp_conv *conv, const kp_tiling *tiling);
 
 double kp_tiling_buffer_bytes(const kp_conv *conv, const kp_tiling *tiling);

@@ -4,26 +4,16 @@
 
 #include "kernels/basic/basic.h"
 
-/* An axis is staged as runs of `length` inputs that lie `step` apart. Run i starts at tap i. */
-typedef struct {
-  size_t runs, length, step;
-  kp_axis staged;
-} axis_plan;
-
-static axis_plan plan_axis(const kp_axis *axis) {
+kp_axis_runs kp_runs_of(const kp_axis *axis) {
   kp_axis staged = *axis;
   staged.input = kp_patch_length(axis, axis->output);
   staged.first = 0;
   if (staged.input == ((axis->output - 1) * axis->stride) + kp_extent(axis)) {
-    return (axis_plan){1, staged.input, 1, staged};
+    return (kp_axis_runs){1, staged.input, 1, staged};
   }
   staged.stride = 1;
   staged.dilation = axis->output;
-  return (axis_plan){axis->size, axis->output, axis->stride, staged};
-}
-
-static ptrdiff_t run_start(const kp_axis *axis, size_t run) {
-  return axis->first + (ptrdiff_t)(run * axis->dilation);
+  return (kp_axis_runs){axis->size, axis->output, axis->stride, staged};
 }
 
 /* How the pixels of a row are copied. Staged channel i is channel (phase + i) / repeats. */
@@ -56,16 +46,18 @@ static void copy_pixels(const copy_plan *plan, const float *from, size_t count, 
 }
 
 static void zero_pixels(const copy_plan *plan, size_t count, float *to) {
-  const size_t planes = plan->to.channel == 1 ? 1 : plan->channels;
-  for (size_t c = 0; count && c < planes; c++) {
-    memset(to + (c * plan->to.channel), 0, count * plan->to.column * sizeof *to);
+  const bool is_planar = plan->to.channel != 1, is_narrow = plan->channels < plan->width;
+  const size_t pieces = is_planar ? plan->channels : is_narrow ? count : 1;
+  const size_t length = is_planar ? count : is_narrow ? plan->channels : count * plan->width;
+  for (size_t i = 0; count && i < pieces; i++) {
+    memset(to + (i * (is_planar ? plan->to.channel : plan->width)), 0, length * sizeof *to);
   }
 }
 
-static void stage_row(const copy_plan *plan, const kp_axis *axis, const axis_plan *columns,
+static void stage_row(const copy_plan *plan, const kp_axis *axis, const kp_axis_runs *columns,
                       const float *from, float *to) {
   for (size_t run = 0; run < columns->runs; run++, to += columns->length * plan->to.column) {
-    const ptrdiff_t start = run_start(axis, run);
+    const ptrdiff_t start = kp_run_start(axis, run);
     const kp_range inside = kp_steps_inside(start, columns->step, columns->length, axis->input);
     zero_pixels(plan, inside.begin, to);
     if (inside.begin < inside.end) {
@@ -78,7 +70,7 @@ static void stage_row(const copy_plan *plan, const kp_axis *axis, const axis_pla
 }
 
 static kp_view stage(const kp_view *view, copy_plan plan, bool channels_first, float *patch) {
-  const axis_plan rows = plan_axis(&view->rows), columns = plan_axis(&view->columns);
+  const kp_axis_runs rows = kp_runs_of(&view->rows), columns = kp_runs_of(&view->columns);
   /* One pixel is the same in both orders, and a step of 1 between channels has to mean last. */
   channels_first &= rows.staged.input * columns.staged.input > 1;
   plan.to = kp_dense_steps(rows.staged.input, columns.staged.input, plan.width, channels_first);
@@ -88,7 +80,7 @@ static kp_view stage(const kp_view *view, copy_plan plan, bool channels_first, f
     float *to = patch + (image * plan.to.image);
     for (size_t run = 0; run < rows.runs; run++) {
       for (size_t i = 0; i < rows.length; i++, to += plan.to.row) {
-        const size_t row = (size_t)run_start(&view->rows, run) + (i * rows.step);
+        const size_t row = (size_t)kp_run_start(&view->rows, run) + (i * rows.step);
         if (row < view->rows.input) {
           stage_row(&plan, &view->columns, &columns,
                     view->x + (image * plan.from.image) + (row * plan.from.row), to);

@@ -36,11 +36,22 @@ static inline size_t kp_patch_length(const kp_axis *axis, size_t outputs) {
   return kp_min(((outputs - 1) * axis->stride) + kp_extent(axis), outputs * axis->size);
 }
 
+/* An axis is staged as runs of `length` inputs that lie `step` apart. Run i starts at tap i. */
+typedef struct {
+  size_t runs, length, step;
+  kp_axis staged; /* the same windows, over the runs one after another */
+} kp_axis_runs;
+
+kp_axis_runs kp_runs_of(const kp_axis *axis);
+
+static inline ptrdiff_t kp_run_start(const kp_axis *axis, size_t run) {
+  return axis->first + (ptrdiff_t)(run * axis->dilation);
+}
+
 /* Copies the view to `patch`, and returns the same windows over that copy, none in the padding. */
 kp_view kp_stage(const kp_view *view, bool channels_first, float *patch);
 
-/* The same for windows without padding, channels-last, in a patch whose pixels are `width` floats.
- */
+/* The same, channels-last, in a patch whose pixels are `width` floats. */
 kp_view kp_stage_among(const kp_view *view, size_t width, float *patch);
 
 /* The same, channels-last, for the filters of a depthwise layer that has `repeats` of them for each

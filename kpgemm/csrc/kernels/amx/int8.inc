@@ -4,8 +4,11 @@
 
 #include "kernels/integer/activate.inc"
 #include "kernels/integer/output.inc"
+#include "kernels/integer/points.inc"
 
 static void stage_int8(const kp_staged_work *work) { quantize(work, BYTES, SIDE); }
+
+static void stage_int8_tiles(const kp_tile_line *line) { quantize_tiles(line, BYTES, SIDE); }
 
 static void read_int8_scales(const char *mantissas, const char *exponents, kp_range scales,
                              float *to) {
@@ -82,5 +85,6 @@ const kp_staged_kernels kp_int8_amx = {.tile_rows = TILE,
                                        .interleaved = SIDE,
                                        .read_scales = read_int8_scales,
                                        .stage = stage_int8,
+                                       .stage_tiles = stage_int8_tiles,
                                        .accumulate = accumulate_int8,
                                        .activate = activate_quickly};

@@ -7,6 +7,7 @@
 
 #include "base/sizes.h"
 #include "kernels/family.h"
+#include "kernels/forms.h"
 #include "kernels/output.h"
 
 /* The filters in a panel, and the input channels in one step of Winograd's forms. */
@@ -44,48 +45,6 @@ typedef struct {
   kp_prefetch_list soon;
   kp_output output;
 } kp_direct_step;
-
-/* Winograd's algorithms along one axis, for three taps unless it says otherwise. */
-typedef enum {
-  KP_ONE_TAP,    /* nothing to transform */
-  KP_F2,         /* 2 outputs from 4 multiplications */
-  KP_F4,         /* 4 outputs from 6 */
-  KP_F2_STRIDED, /* 2 outputs at stride 2 from 5 */
-} kp_scheme;
-
-/* A scheme reads as many inputs as it has points. */
-static inline size_t kp_scheme_points(kp_scheme scheme) {
-  return scheme == KP_ONE_TAP ? 1 : scheme == KP_F2 ? 4 : scheme == KP_F4 ? 6 : 5;
-}
-
-static inline size_t kp_scheme_outputs(kp_scheme scheme) {
-  return scheme == KP_ONE_TAP ? 1 : scheme == KP_F4 ? 4 : 2;
-}
-
-/* The algorithms for a convolution. Winograd's come first. */
-typedef enum {
-  KP_WINOGRAD_4X4,
-  KP_WINOGRAD_2X2,
-  KP_WINOGRAD_2X2_STRIDED,
-  KP_WINOGRAD_1X4,
-  KP_DIRECT,
-  KP_DEPTHWISE,
-  KP_PRODUCT,
-  KP_CONV_FORMS
-} kp_conv_form;
-
-static inline kp_scheme kp_column_scheme(kp_conv_form form) {
-  if (form == KP_WINOGRAD_2X2_STRIDED) return KP_F2_STRIDED;
-  return form == KP_WINOGRAD_2X2 ? KP_F2 : KP_F4;
-}
-
-static inline kp_scheme kp_row_scheme(kp_conv_form form) {
-  return form == KP_WINOGRAD_1X4 ? KP_ONE_TAP : kp_column_scheme(form);
-}
-
-static inline size_t kp_form_points(kp_conv_form form) {
-  return kp_scheme_points(kp_row_scheme(form)) * kp_scheme_points(kp_column_scheme(form));
-}
 
 /* A tile's pixels in x or y. Bit i of `rows` and of `columns` is set where that row or column
  * exists. The corner may lie in the padding, and its offset is then negative. */
@@ -132,6 +91,7 @@ typedef struct {
   /* Returns false if the tile must be computed again in another form: a sum is NaN or infinite, or
    * some output is so much smaller than the rest that their rounding errors would swamp it. */
   bool (*write_tile)(const kp_winograd_outputs *outputs);
+  void (*write_unchecked)(const kp_winograd_outputs *outputs);
 } kp_winograd_kernels;
 
 /* One row of a depthwise convolution's output. Its windows cover `rows` rows of x from `x` on, and
@@ -147,12 +107,24 @@ typedef struct {
   kp_output output;
 } kp_depthwise_row;
 
+/* Copies each of a line's windows to a row of its own. A window is rows x columns runs of `length`
+ * floats. Both x and the copy have room for KP_UNFOLDING_SLACK floats after their last. */
+enum { KP_UNFOLDING_SLACK = 16 };
+
+typedef struct {
+  size_t windows, rows, columns, length;
+  const float *x;
+  size_t window_step, row_step, column_step;
+  float *to;
+} kp_unfolding;
+
 typedef struct {
   size_t lanes;
   size_t direct_strip, winograd_strip; /* the most filters in a step: whole panels */
   void (*direct)(const kp_direct_step *step);
   kp_winograd_kernels winograd[KP_DIRECT];
   void (*depthwise)(const kp_depthwise_row *row);
+  void (*unfold)(const kp_unfolding *line);
 } kp_conv_kernels;
 
 KP_DECLARE_FAMILY(kp_conv_kernels, kp_conv);

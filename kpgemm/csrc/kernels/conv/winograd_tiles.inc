@@ -68,6 +68,7 @@ KP_INLINE bool is_watched(kp_scheme scheme, size_t point) {
   return scheme != KP_F4 || (point != 2 && point != 3);
 }
 
+/* `sizes` may be NULL. */
 KP_INLINE void write_vector(kp_conv_form form, const kp_winograd_outputs *tile, size_t filter,
                             bool whole, size_t count, tile_sizes *sizes) {
   const kp_scheme down = kp_row_scheme(form), across = kp_column_scheme(form);
@@ -88,7 +89,7 @@ KP_INLINE void write_vector(kp_conv_form form, const kp_winograd_outputs *tile, 
     sums += kp_scheme_points(across) * point_step;
     __asm__("" : "+r"(sums));
   }
-  sizes->peak += peak;
+  if (sizes) sizes->peak += peak;
   const kp_output to = kp_output_at(tile->output, (size_t)pixels.corner + filter, filter);
   KP_UNROLL for (size_t j = 0; j < columns; j++) {
     vec outputs[MOST_OUTPUTS];
@@ -96,7 +97,7 @@ KP_INLINE void write_vector(kp_conv_form form, const kp_winograd_outputs *tile, 
     transform_sums(down, line, outputs);
     KP_UNROLL for (size_t i = 0; i < kp_scheme_outputs(down); i++) {
       const bool exists = whole || has_pixel(pixels, i, j);
-      sizes->outputs[(i * columns) + j] += exists ? vec_abs(outputs[i]) : peak;
+      if (sizes) sizes->outputs[(i * columns) + j] += exists ? vec_abs(outputs[i]) : peak;
       if (whole || !exists) continue;
       finish(kp_output_at(to, (i * to.stride) + (j * column_step), 0),
              (output_shape){1, 1, count, count, NULL}, &outputs[i]);
@@ -125,23 +126,28 @@ KP_INLINE bool is_accurate(kp_conv_form form, const tile_sizes *sizes) {
   return vec_sum(faults) == 0;
 }
 
-KP_INLINE bool write_tile(kp_conv_form form, const kp_winograd_outputs *tile) {
+KP_INLINE void write_vectors(kp_conv_form form, const kp_winograd_outputs *tile,
+                             tile_sizes *sizes) {
   const bool whole = is_whole(tile->pixels, kp_scheme_outputs(kp_row_scheme(form)),
                               kp_scheme_outputs(kp_column_scheme(form)));
+  for (size_t filter = 0; filter < tile->filters; filter += KP_LANES) {
+    const size_t count = tile->filters - filter;
+    if (whole && count >= KP_LANES) {
+      write_vector(form, tile, filter, true, KP_LANES, sizes);
+    } else if (whole) {
+      write_vector(form, tile, filter, true, count, sizes);
+    } else {
+      write_vector(form, tile, filter, false, count, sizes);
+    }
+  }
+}
+
+KP_INLINE bool write_tile(kp_conv_form form, const kp_winograd_outputs *tile) {
   tile_sizes sizes;
   sizes.peak = vec_all(0);
   KP_UNROLL for (size_t i = 0; i < (size_t)MOST_OUTPUTS * MOST_OUTPUTS; i++) {
     sizes.outputs[i] = vec_all(0);
   }
-  for (size_t filter = 0; filter < tile->filters; filter += KP_LANES) {
-    const size_t count = tile->filters - filter;
-    if (whole && count >= KP_LANES) {
-      write_vector(form, tile, filter, true, KP_LANES, &sizes);
-    } else if (whole) {
-      write_vector(form, tile, filter, true, count, &sizes);
-    } else {
-      write_vector(form, tile, filter, false, count, &sizes);
-    }
-  }
+  write_vectors(form, tile, &sizes);
   return is_accurate(form, &sizes);
 }

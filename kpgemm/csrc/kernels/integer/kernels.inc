@@ -5,6 +5,7 @@
 
 #include "kernels/integer/activate.inc"
 #include "kernels/integer/output.inc"
+#include "kernels/integer/points.inc"
 
 enum { PANEL_VECTORS = KP_INTEGER_PANEL / KP_LANES };
 

@@ -71,7 +71,8 @@ typedef struct {
   vec peak, squares[2];
 } extent;
 
-/* `vectors` vectors of x times their factors, of which `count` values are real. */
+/* `vectors` vectors of x times their factors, of which `count` values are real. `size` may be NULL.
+ */
 KP_INLINE void prepare_block(const kp_quantization *scheme, int vectors, const float *x,
                              size_t count, const float *factors, float *to, extent *size) {
   vec block[BLOCK_VECTORS] = {{0}};
@@ -82,6 +83,7 @@ KP_INLINE void prepare_block(const kp_quantization *scheme, int vectors, const f
   if (scheme->rotates) rotate(block);
   KP_UNROLL for (int i = 0; i < vectors; i++) {
     vec_store(to + ((size_t)i * KP_LANES), block[i]);
+    if (!size) continue;
     size->peak = larger(size->peak, vec_abs(block[i]));
     if (scheme->norm) size->squares[i % 2] = vec_fma(block[i], block[i], size->squares[i % 2]);
   }

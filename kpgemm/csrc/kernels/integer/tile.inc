@@ -69,6 +69,8 @@ static void OWN(accumulate)(const kp_staged_work *work) {
 
 static void OWN(stage)(const kp_staged_work *work) { quantize(work, KP_X_FORM, 1); }
 
+static void OWN(stage_tiles)(const kp_tile_line *line) { quantize_tiles(line, KP_X_FORM, 1); }
+
 static void OWN(scales)(const char *mantissas, const char *exponents, kp_range scales, float *to) {
   read_scales(scheme_of(KP_X_FORM), mantissas, exponents, scales, to);
 }
@@ -80,6 +82,7 @@ const kp_staged_kernels KP_TILE = {.tile_rows = KP_ROWS,
                                    .interleaved = 1,
                                    .read_scales = OWN(scales),
                                    .stage = OWN(stage),
+                                   .stage_tiles = OWN(stage_tiles),
                                    .accumulate = OWN(accumulate),
                                    .activate = activate_quickly};
 

@@ -7,7 +7,9 @@
  * At stride 2, the outer taps see only the even inputs: F(2, 2) gives their three points, and the
  * middle tap adds one plain product to each output. */
 
-enum { MOST_POINTS = 6, MOST_OUTPUTS = 4, MOST_TAPS = 3 };
+#include "kernels/forms.h"
+
+enum { MOST_POINTS = KP_MOST_POINTS, MOST_OUTPUTS = 4, MOST_TAPS = 3 };
 #define POINT_A 0.707106781F
 #define POINT_B 1.414213562F
 

@@ -1,0 +1,117 @@
+"""How each layer's filter is stored in a lossy precision, or why the layer stays float32.
+
+Winograd's forms in int8 are the fastest, but they round more, and errors add up over a network. So
+a model has a budget for that. Beyond it, layers take a form that rounds less, or int16.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from annc_opt import cost
+from annc_opt.ir import Constant, Shape
+from annc_opt.passes.conv.exposure import exposures
+from annc_opt.passes.conv.layer import Layer
+from kpgemm.shared.format import PRECISIONS, Format
+from kpgemm.shared.forms import FORMS
+
+# The variance that a form adds to the error in int8, as a multiple of the direct form's.
+_EXTRA_VARIANCE = {"winograd2-strided": 0.7, "winograd2": 1.8, "winograd4-1d": 4, "winograd4": 24}
+# On photographs, this much at the outputs is an error of about 4e-2.
+_BUDGET = 200
+# A form that rounds more, or whose filter is larger, must beat the one before it by this factor.
+_WORTHWHILE = 1.05
+
+
+class _Option(NamedTuple):
+    stored: Format
+    seconds: float
+    variance: float = 0
+
+
+@dataclass
+class _Filter:
+    """Layers that share a filter store it once, and so in one form."""
+
+    layers: list[Layer]
+    exposure: float = 0
+
+    def options(self, precision: str) -> Iterator[_Option]:
+        """From the most exact to the least. One that the runtime refuses takes forever."""
+        plain = replace(self.layers[0].op, precision=precision)
+        has_forms = plain.format.is_integer and not plain.is_product
+        for form in (None, *FORMS) if has_forms else (None,):
+            stored = replace(plain, form=form).format
+            seconds = sum(_seconds(e.op.stored_as(stored), e.sides) for e in self.layers)
+            extra = _EXTRA_VARIANCE.get(form or "", 0) if precision == "int8" else 0
+            yield _Option(stored, seconds, extra * self.exposure)
+
+    def fastest(self, precision: str) -> _Option:
+        """It is float32 unless the precision is faster."""
+        (exact,) = self.options("f32")
+        best, *others = self.options(precision)
+        for option in others:
+            best = option if option.seconds * _WORTHWHILE < best.seconds else best
+        return best if best.seconds < exact.seconds else exact
+
+
+def choose(layers: Sequence[Layer], has_budget: bool) -> list[Layer]:
+    """The layers with their `lossy` formats. There is no budget where errors will be measured."""
+    reach = {graph: exposures(graph) for graph in {layer.result.graph for layer in layers}}
+    filters: dict[tuple[Constant, Shape, int], _Filter] = defaultdict(lambda: _Filter([]))
+    for layer in layers:
+        own = filters[layer.weight, layer.window.size, layer.groups]
+        own.layers.append(layer)
+        own.exposure += reach[layer.result.graph][layer.result]
+    groups = list(filters.values())
+    chosen = {mode: [group.fastest(mode) for group in groups] for mode in PRECISIONS[1:]}
+    if has_budget:
+        _keep_to_budget(groups, chosen["int8"])
+    lossy = {
+        layer.result: {
+            mode: _outcome(layer, mode, each[at].stored) for mode, each in chosen.items()
+        }
+        for at, group in enumerate(groups)
+        for layer in group.layers
+    }
+    return [replace(layer, lossy=lossy[layer.result]) for layer in layers]
+
+
+def _keep_to_budget(filters: Sequence[_Filter], chosen: list[_Option]) -> None:
+    """Change one filter at a time: that which loses the least time for the error that it saves."""
+    others = [
+        [option for mode in ("int8", "int16", "f32") for option in each.options(mode)]
+        for each in filters
+    ]
+
+    def cheapest_change(at: int) -> tuple[float, int, int]:
+        now = chosen[at]
+        return min(
+            ((option.seconds - now.seconds) / (now.variance - option.variance), at, index)
+            for index, option in enumerate(others[at])
+            if option.variance < now.variance
+        )
+
+    changes = {at: cheapest_change(at) for at, option in enumerate(chosen) if option.variance}
+    while sum(option.variance for option in chosen) > _BUDGET:
+        _, at, index = changes.pop(min(changes.values())[1])
+        chosen[at] = others[at][index]
+        if chosen[at].variance:
+            changes[at] = cheapest_change(at)
+
+
+def _outcome(layer: Layer, precision: str, stored: Format) -> Format | str:
+    if stored.precision != "f32":
+        return stored
+    if layer.op.is_product:
+        return replace(stored, precision=precision)
+    if layer.groups == layer.channels > 1:
+        return "a depthwise layer waits for memory, and not for arithmetic"
+    return f"it would be no faster in {precision}, by an estimate from the shapes"
+
+
+_seconds = functools.lru_cache(maxsize=4096)(cost.REFERENCE.convolution)
