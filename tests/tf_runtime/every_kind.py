@@ -1,4 +1,4 @@
-"""Saves a model with a convolution, attention, a norm, and a branch that no input takes."""
+"""Saves a model with convolutions, attention, a norm, and a branch that no input takes."""
 
 import sys
 
@@ -9,8 +9,9 @@ from keras import layers
 
 def save(path, jit_compile):
     keras.utils.set_random_seed(0)
-    image = keras.Input((16, 16, 32))
-    tokens = layers.Reshape((-1, 32))(layers.Conv2D(32, 3, padding="same")(image))
+    image = keras.Input((8, 8, 32))
+    doubled = layers.Conv2DTranspose(32, 3, strides=2, padding="same")(image)
+    tokens = layers.Reshape((-1, 32))(layers.Conv2D(32, 3, padding="same")(doubled))
     attended = layers.MultiHeadAttention(2, 16)(tokens, tokens)
     encoder = keras.Model(image, layers.LayerNormalization()(tokens + attended))
     root = tf.Module()

@@ -249,7 +249,7 @@ def test_the_check_proves_every_kind_of_op_by_name(built, tmp_path, host):
     passes = "fuse_transformer", "layout_conv", "layout_matmul"
     command = "-I", tmp_path / "a", *passes, "--dry-run", "--check", "--json"
     report = json.loads(annc_opt_command(*command, env=built).stdout)
-    assert (report["summary"]["packed"], report["summary"]["fused"]) == (7, 2)
+    assert (report["summary"]["packed"], report["summary"]["fused"]) == (8, 2)
     assert (report["check"]["passed"], report["check"]["kpgemm"]["not_run"]) == (
         True,
         ["cond/never"],

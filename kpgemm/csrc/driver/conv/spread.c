@@ -62,7 +62,7 @@ static void cut_tiles(job *work) {
   const kp_axis *rows = &work->spread.rows, *columns = &work->spread.columns;
   const size_t pixel_bytes = values_in_pixel(work) * sizeof(float);
   const size_t least = overlap(rows) ? LEAST_OVERLAPPING_PIXELS : LEAST_PIXELS;
-  const size_t pixels = kp_max(kp_div(kp_this_machine()->l2 / 2, pixel_bytes),
+  const size_t pixels = kp_max(kp_div(kp_this_machine()->l2 / 4, pixel_bytes),
                                kp_min(least, kp_div(MOST_BYTES, pixel_bytes)));
   /* Where rows overlap, a square repeats the least. Otherwise long rows stream best. */
   const size_t height = overlap(rows) ? kp_min((size_t)sqrt((double)pixels), rows->input) : 1;
