@@ -1,10 +1,9 @@
 """Without KPGEMM, large weights are unpacked at load, with few copies alive at a time."""
 
-import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx_models.harness import build
+from onnx_models.harness import NEWEST_OPSET, build, normal, unguarded
 from support import python
 
 pytestmark = pytest.mark.routing
@@ -40,8 +39,25 @@ def ops_after_loading(bench, path):
 def test_every_pause_is_gone_once_the_model_has_loaded(bench, precision, shape, opset):
     model = build("y = MatMul(x, w)", f"float[N,{shape[-2]}] x", opset=opset, w=shape)
     result = bench.check(model, precision=precision, tolerance=TOLERANCES[precision], calls=None)
-    assert b"Dropout" in result.path.read_bytes() or precision == "f16-weights"
+    assert b"pause" in result.path.read_bytes()
     assert ops_after_loading(bench, result.path) == ["MatMul"]
+
+
+def stack(depth, side, opset=17):
+    body = " ".join(f"h{i + 1} = MatMul(h{i}, w{i})" for i in range(depth))
+    weights = {f"w{i}": normal(side, side, seed=i) / side**0.5 for i in range(depth)}
+    return build(body, f"float[N,{side}] h0", f"h{depth}", opset, **weights)
+
+
+@pytest.mark.parametrize(
+    ("precision", "opset"), [("f32", 11), ("bf16", 17), ("int8", 10), ("int8", NEWEST_OPSET)]
+)
+def test_weights_that_take_turns_share_a_body_and_are_all_unpacked(bench, precision, opset):
+    model = stack(9, 140, opset)
+    result = bench.check(model, 9, precision=precision, tolerance=3 * TOLERANCES[precision])
+    assert len(unguarded(result.path).functions) == 1
+    # Hosts before 1.25 keep some unread Dropouts of opset 22.
+    assert [op for op in ops_after_loading(bench, result.path) if op != "Dropout"] == ["MatMul"] * 9
 
 
 @pytest.mark.parametrize("precision", ["f32", "int8", "int16"])
@@ -51,19 +67,16 @@ def test_a_filter_is_unpacked_at_load_too(bench, precision):
     model = build("y = Conv(x, w)", "float[N,140,28,28] x", w=(141, 140, side, side))
     options = {"precision": precision, "names": ("layout_conv",)}
     result = bench.check(model, tolerance=max(TOLERANCES[precision], 1e-4), calls=None, **options)
-    assert b"Dropout" in result.path.read_bytes()
+    assert b"pause" in result.path.read_bytes()
     assert ops_after_loading(bench, result.path) == ["Conv"]
 
 
-def test_loading_takes_at_most_three_times_the_original_s_memory(bench):
-    """A fixed threshold makes glibc return each copy, so the figures do not vary between runs."""
-    body = " ".join(f"h{i + 1} = MatMul(h{i}, w{i})" for i in range(16))
-    weights = {f"w{i}": (512, 512) for i in range(16)}
-    model = build(body, "float[N,512] h0", "h16", **weights)
-    source = bench.save(model, save_as_external_data=True)
-    paths = [bench.optimize(source, precision=precision).path for precision in TOLERANCES]
-    settings = {"MALLOC_MMAP_THRESHOLD_": "65536", "ANNC_FLAGS": "--layout-matmul=false"}
-    result = python("-c", PEAK_OF_LOADING, source, *paths, env=settings)
-    original, *peaks = np.array(result.stdout.split(), int)
-    assert len(peaks) == len(paths), result.stderr
-    assert max(peaks) < 3 * original
+@pytest.mark.parametrize(("depth", "side"), [(24, 500), (1, 2900)], ids=["many", "one"])
+@pytest.mark.parametrize("precision", ["f32", "bf16", "int16", "int8"])
+def test_loading_takes_at_most_three_times_the_original_s_memory(bench, precision, depth, side):
+    source = bench.save(stack(depth, side), save_as_external_data=True)
+    path = bench.optimize(source, precision=precision).path
+    settings = {"ANNC_FLAGS": "--layout-matmul=false"}
+    result = python("-c", PEAK_OF_LOADING, source, path, env=settings)
+    original, optimized = map(int, result.stdout.split())
+    assert optimized < 3 * original

@@ -43,8 +43,6 @@ class Algebra(ABC, Generic[V]):
     """Each method adds stock ops to a graph, and returns their result."""
 
     takes_channels_first: ClassVar[bool]  # in `convolve`, `pool` and `resize`
-    # Moving a weight's integers before they become floats takes less memory, but may be slower.
-    widens_integers_first: ClassVar[bool] = False
 
     def stock(self, kind: StockKind, operands: Sequence[V], attrs: Mapping[str, Any]) -> V:
         """The primitive of this name, as a pass asks for it."""
@@ -186,8 +184,8 @@ class Algebra(ABC, Generic[V]):
         pause = self.pauses()
         plain = weights.unpacked(self, stored.matrices, packed, pause)
         plain = filters.restored(self, stored, plain, pause) if stored.form else plain
-        plain = self.reshape_to(pause(plain), shape) if shape else plain
-        return self.transpose(pause(plain), axes) if axes else plain
+        plain = pause.reshape(plain, shape) if shape else plain
+        return self.transpose(plain, axes) if axes else plain
 
     def pauses(self) -> weights.Pauses[V]:
         """Those of one weight."""

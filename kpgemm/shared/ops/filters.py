@@ -19,17 +19,17 @@ def restored(ops: Algebra[V], stored: Format, matrices: V, pause: Pauses[V]) -> 
     groups, depth, terms = form.groups, stored.matrices.k, form.terms
     width = form.width(stored.n)
     runs = [run for run in (width - width % STRIP, width % STRIP) if run]
-    pieces = [pause(matrices)]
+    pieces = [matrices]
     if len(runs) > 1:
         pieces = [*ops.split(pieces[0], 2, tuple(terms * run for run in runs))]
     parts = []
     for run, piece in zip(runs, pieces, strict=True):
-        strips = ops.reshape_to(piece, (groups, depth, -1, terms, min(run, STRIP)))
-        moved = ops.transpose(pause(strips), (3, 1, 0, 2, 4))
-        parts.append(ops.reshape_to(pause(moved), (terms, depth, groups, run)))
+        strips = pause.reshape(piece, (groups, depth, -1, terms, min(run, STRIP)))
+        moved = ops.transpose(strips, (3, 1, 0, 2, 4))
+        parts.append(pause.reshape(moved, (terms, depth, groups, run)))
     points = ops.concat(*parts, axis=3) if len(parts) > 1 else parts[0]
     if groups * width > stored.n:
-        points = ops.corner(pause(points), (terms, depth, groups, stored.n // groups))
+        points = ops.corner(points, (terms, depth, groups, stored.n // groups))
     if (inverse := form.inverse) is None:
         return points
-    return ops.matmul(ops.floats(inverse), pause(ops.reshape_to(pause(points), (terms, -1))))
+    return ops.matmul(ops.floats(inverse), pause.reshape(points, (terms, -1)))

@@ -1,7 +1,7 @@
 """The stock ops that turn a packed weight back into a plain one.
 
 A host that folds these ops into constants copies the weight for each of them. So there are as few
-as possible, and a pause between two of them lets the host free the earlier copies.
+as possible, and a pause lets the host free the earlier copies. The first op always has a pause.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Pauses(Generic[V]):
         self._ops = ops
 
     def __call__(self, value: V) -> V:
-        """The same float32 value, after a pause."""
+        """A copy of a float32 value, after a pause. So give it an op's small operand."""
         return value
 
     def reshape(self, value: V, shape: tuple[int, ...]) -> V:
@@ -60,27 +60,23 @@ def _arranged(ops: Algebra[V], stored: Format, flat: V, pause: Pauses[V]) -> V:
     same = tuple(map(Same, matrices))
     # From (panels, k, width), bring the panels next to their rows or columns.
     order = (*range(axis), *(axis + e for e in ((0, 2, 1) if stored.is_left else (1, 0, 2))))
-    # Halves are moved before they are widened, which is small enough to need few pauses.
-    at_once = Pauses(ops)
-    wait = pause if stored.element == "float32" else at_once
     if stored.matrix_size > values:
-        flat = ops.reshape_to(flat, (*matrices, -1)) if stored.stack else flat
+        flat = pause.reshape(flat, (*matrices, -1))
         flat, _ = ops.split(flat, axis, (values, stored.matrix_size - values))
     runs = stored.panel_runs()
     if len(runs) == 1:
-        panels = ops.reshape_to(flat, (*matrices, -1, k, runs[0].width))
-        return ops.reshape_to(wait(ops.transpose(wait(panels), order)), stored.shape)
+        panels = pause.reshape(flat, (*matrices, -1, k, runs[0].width))
+        return pause.reshape(ops.transpose(panels, order), stored.shape)
 
     rows, parts = (*matrices, -1, k), list[V]()
-    pieces = ops.split(ops.reshape_to(flat, rows), axis, tuple(r.panels * r.width for r in runs))
+    pieces = ops.split(pause.reshape(flat, rows), axis, tuple(r.panels * r.width for r in runs))
     shape = rows if stored.is_left else (*same, Same(k), -1)
     for run, piece in zip(runs, pieces, strict=True):
-        later = at_once if parts else wait  # the first run has all but a few columns
-        part = later(ops.reshape_to(later(piece), (*same, -1, Same(k), run.width)))
-        part = ops.transpose(part, order)
-        parts.append(later((at_once if parts else pause).reshape(part, shape)))
+        reshape = ops.reshape_to if parts else pause.reshape  # the later runs are a few columns
+        part = ops.transpose(reshape(piece, (*same, -1, Same(k), run.width)), order)
+        parts.append(reshape(part, shape))
     plain = ops.concat(*parts, axis=axis + (not stored.is_left))
-    return ops.reshape_to(wait(plain), stored.shape) if stored.stack else plain
+    return pause.reshape(plain, stored.shape) if stored.stack else plain
 
 
 def _dequantized(ops: Algebra[V], stored: Format, packed: V, pause: Pauses[V]) -> V:
@@ -91,11 +87,10 @@ def _dequantized(ops: Algebra[V], stored: Format, packed: V, pause: Pauses[V]) -
     count, depth, columns = _native.integer_segments(stored.native)
     total, size = math.prod(stored.stack) * count, stored.matrix_size // count
     parts = depth * columns, columns + depth, columns + depth
-    packed = ops.cast(packed, "float32") if ops.widens_integers_first else packed
-    values = ops.reshape_to(packed, (total, size))
+    values = pause.reshape(packed, (total, size))
     panels, mantissas, exponents, _ = ops.split(values, 1, (*parts, size - sum(parts)))
-    powers = ops.apply("pow", ops.floats(2), _as_float(ops, exponents))
-    scales = ops.apply("mul", _as_float(ops, mantissas), powers)
+    powers = ops.apply("pow", ops.floats(2), ops.cast(exponents, "float32"))
+    scales = ops.apply("mul", ops.cast(mantissas, "float32"), powers)
     of_columns, of_rows = ops.split(scales, 1, (columns, depth))
     width, group = stored.panel_width, 4 // stored.dtype.itemsize  # a group of rows lies together
     w = ops.reshape_to(panels, (total, columns // width, depth // group, width, group))
@@ -108,13 +103,13 @@ def _dequantized(ops: Algebra[V], stored: Format, packed: V, pause: Pauses[V]) -
         rows += -rows % _ROTATED
     else:
         outer = stack if rows == depth else (total,)
-        w = _as_float(ops, pause.reshape(w, (*outer, depth, columns)))
-        w = ops.apply("mul", pause(w), ops.reshape_to(of_rows, (*outer, depth, 1)))
-    w = ops.apply("mul", pause(w), ops.reshape_to(of_columns, (*outer, 1, columns)))
+        w = ops.cast(pause.reshape(w, (*outer, depth, columns)), "float32")
+        w = ops.apply("mul", w, pause.reshape(of_rows, (*outer, depth, 1)))
+    w = ops.apply("mul", w, pause.reshape(of_columns, (*outer, 1, columns)))
     padded = (*stack, rows, columns)
     if (outer, rows) != (stack, depth) or stored.precision == "int8":
-        w = ops.reshape_to(pause(w), padded)
-    return w if padded == stored.shape else ops.corner(pause(w), stored.shape)
+        w = pause.reshape(w, padded)
+    return w if padded == stored.shape else ops.corner(w, stored.shape)
 
 
 def _rotated(ops: Algebra[V], w: V, of_rows: V, shape: tuple[int, ...], pause: Pauses[V]) -> V:
@@ -127,17 +122,13 @@ def _rotated(ops: Algebra[V], w: V, of_rows: V, shape: tuple[int, ...], pause: P
     missing = -depth % _ROTATED
     blocks = (total, (depth + missing) // _ROTATED, _ROTATED)
     if missing:
-        w = _as_float(ops, pause.reshape(w, shape))
-        w = ops.reshape_to(pause(ops.pad_zeros(w, (0, 0, 0, 0, missing, 0))), (*blocks, columns))
+        w = ops.cast(pause.reshape(w, shape), "float32")
+        w = pause.reshape(ops.pad_zeros(w, (0, 0, 0, 0, missing, 0)), (*blocks, columns))
         of_rows = ops.pad_zeros(of_rows, (0, 0, 0, missing))
     else:
-        w = _as_float(ops, pause.reshape(w, (*blocks, columns)))
+        w = ops.cast(pause.reshape(w, (*blocks, columns)), "float32")
     # Sylvester's matrix of order 64 is stored as the product of two of order 8.
     eight = reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 3)
     factors = (ops.floats(eight.reshape(each)) for each in ((8, 1, 8, 1), (1, 8, 1, 8)))
     hadamard = ops.reshape_to(ops.apply("mul", *factors), (_ROTATED, _ROTATED))
-    return ops.matmul(ops.apply("mul", ops.reshape_to(of_rows, (*blocks, 1)), hadamard), pause(w))
-
-
-def _as_float(ops: Algebra[V], integers: V) -> V:
-    return integers if ops.widens_integers_first else ops.cast(integers, "float32")
+    return ops.matmul(ops.apply("mul", pause.reshape(of_rows, (*blocks, 1)), hadamard), w)

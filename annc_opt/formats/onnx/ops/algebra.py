@@ -9,7 +9,6 @@ import numpy as np
 
 from annc_opt.formats.onnx.io.tensors import element_named
 from annc_opt.formats.onnx.ops.builder import Builder
-from annc_opt.formats.onnx.ops.pauses import RoundPauses
 from kpgemm.shared.ops.algebra import Algebra, Elementwise, Shape
 from kpgemm.shared.ops.conv import Conv
 from kpgemm.shared.ops.matmul import Op
@@ -25,7 +24,6 @@ class OnnxAlgebra(Builder, Algebra[str]):
     # So each body of an image op transposes on the way in and out. Without our library, ONNX
     # Runtime inlines the bodies and cancels the transposes between them.
     takes_channels_first = True
-    has_large_weights = False  # whether unpacking them needs pauses
 
     def onnx(self, *operands: str, op: str, **attributes: Any) -> str:
         """Any op by its own name, for an expression that only an ONNX model can lead to."""
@@ -128,9 +126,6 @@ class OnnxAlgebra(Builder, Algebra[str]):
 
     def pad_zeros(self, x: str, pads: Shape) -> str:
         return self._add_with_lists("Pad", x, since=11, pads=pads)
-
-    def pauses(self) -> Pauses[str]:
-        return RoundPauses(self) if self.has_large_weights else super().pauses()
 
     def widen(self, halves: str, element: str, pause: Pauses[str]) -> str:
         """bfloat16 is stored as its bits, which are looked up in a table of all their values."""

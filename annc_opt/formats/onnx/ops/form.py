@@ -9,16 +9,15 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator
 
 from onnx import AttributeProto, ModelProto, NodeProto, helper
 
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, attribute, remove, versions
 from annc_opt.formats.onnx.legacy.named_types import named_type
 from annc_opt.formats.onnx.ops import sharing
-from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
 from annc_opt.formats.onnx.ops.builder import Builder
-from annc_opt.formats.onnx.ops.pauses import LEAST_WEIGHT_SIZE
+from annc_opt.formats.onnx.ops.pauses import PausingAlgebra, Turn, turns
 from annc_opt.names import Names
 from kpgemm.shared import ops as tagged
 from kpgemm.shared.ops import TAG_NAMES, TaggedOp
@@ -32,8 +31,9 @@ FORMAT_TAGS = ("rhs_format", "lhs_format")
 _NUMBERED = "Call"
 _FIRST_NUMBERED_VERSION = 3  # runtimes refuse an older tag on a numbered type
 
-# A body, and the attributes that each op which calls it must pass.
-_Shared = tuple[list[NodeProto], dict[TaggedOp, list[AttributeProto]]]
+_Use = tuple[TaggedOp, Turn]
+# A body, and the attributes that each use of it must pass.
+_Shared = tuple[list[NodeProto], dict[_Use, list[AttributeProto]]]
 
 
 def add_call(builder: Builder, op: TaggedOp, name: str, *inputs: str) -> str:
@@ -65,21 +65,23 @@ def format_version(model: ModelProto) -> int:
 
 def define_functions(model: ModelProto) -> None:
     """Give the model the bodies that its tagged nodes call, and no others."""
-    calls = defaultdict(list)
-    for node in _calls(model):
-        calls[read_tags(node)].append(node)
     opset = versions(model.opset_import).get("", MIN_OPSET)
+    ops = [read_tags(node) for node in _calls(model)]
+    uses = zip(ops, turns([*map(_weight_sizes, ops)], opset), strict=True)
+    calls = defaultdict(list)
+    for use, node in zip(uses, _calls(model), strict=True):
+        calls[use].append(node)
     remove(model.functions, lambda function: function.domain == DOMAIN)
     remove(model.opset_import, lambda entry: entry.domain == DOMAIN)
     if calls:
         model.opset_import.add(domain=DOMAIN, version=1)
 
-    for number, (nodes, arguments) in enumerate(_bodies(calls, opset, _has_large_weights(calls))):
-        first, passed = next(iter(arguments.items()))
+    for number, (nodes, arguments) in enumerate(_bodies(calls, opset)):
+        (first, _), passed = next(iter(arguments.items()))
         op_type = f"{_NUMBERED}{number}"
-        for op, attributes in arguments.items():
+        for (op, turn), attributes in arguments.items():
             spec = _tags_of(op)["spec"].encode()
-            for call in calls[op]:
+            for call in calls[op, turn]:
                 call.op_type = op_type
                 remove(call.attribute, lambda found: found.name not in TAG_NAMES)
                 for tag in call.attribute:
@@ -107,22 +109,18 @@ def _version_of(call: NodeProto) -> int:
     return int(found[1]) if found else 1
 
 
-def _has_large_weights(calls: Mapping[TaggedOp, Sequence[NodeProto]]) -> bool:
-    """One answer for the whole model, so that ops which differ only in size still share a body."""
-    layers = (layer for op, nodes in calls.items() for _ in nodes for layer, _ in layers_of(op))
-    sizes = [layer.format.size for layer in layers if hasattr(layer, "format")]
-    return sum(sizes) > LEAST_WEIGHT_SIZE * len(sizes)
+def _weight_sizes(op: TaggedOp) -> list[int]:
+    return [layer.format.size for layer, _ in layers_of(op) if hasattr(layer, "format")]
 
 
-def _bodies(ops: Collection[TaggedOp], opset: int, has_large_weights: bool) -> Iterator[_Shared]:
-    alike: dict[Hashable, dict[TaggedOp, list[NodeProto]]] = defaultdict(dict)
-    for op in ops:
-        body = OnnxAlgebra(opset, Names().fresh)
-        body.has_large_weights = has_large_weights
+def _bodies(uses: Collection[_Use], opset: int) -> Iterator[_Shared]:
+    alike: dict[Hashable, dict[_Use, list[NodeProto]]] = defaultdict(dict)
+    for op, turn in uses:
+        body = PausingAlgebra(opset, Names().fresh, turn)
         op.body(body, list(op.inputs))
         nodes = body.finish("y")
         # ONNX Runtime 1.18 names some fusions after their nodes, and refuses namesakes.
         for node in nodes:
             node.name = node.output[0]
-        alike[sharing.outline(nodes), *op.tags, *op.inputs.items()][op] = nodes
+        alike[sharing.outline(nodes), *op.tags, *op.inputs.items()][op, turn] = nodes
     return map(sharing.merge, alike.values())

@@ -31,7 +31,6 @@ _ROW_AXIS = 1
 
 class TensorFlowAlgebra(Builder, Algebra[Output]):
     takes_channels_first = False
-    widens_integers_first = True  # the body runs on every call, and floats move faster
 
     def integers(self, values: ArrayLike) -> Output:
         return self.constant(values, np.int32)
