@@ -87,10 +87,12 @@ class Core:
         pixels = images * math.prod(out)
         work, nbytes = tiling.work / self._gain(op.format, pixels), _bytes_moved(op, pixels)
         if op.spread:
-            work = 0 if op.groups == op.channels == op.output_channels > 1 else work
-            return (
-                _PLANNING + self.seconds(work + _summing(op, pixels), nbytes) / _PRODUCT_EFFICIENCY
-            )
+            if op.format.is_integer:
+                work = _staged_work(op, tiling, pixels, work)
+            elif op.groups == op.channels == op.output_channels > 1:
+                work = 0  # the sums of a depthwise layer do its multiplying
+            work += _summing(op, pixels)
+            return _PLANNING + self.seconds(work, nbytes) / _PRODUCT_EFFICIENCY
         if op.is_product:
             return self.seconds(work, nbytes) / _PRODUCT_EFFICIENCY
         if tiling.form == "product" or op.form:

@@ -110,6 +110,28 @@ def test_every_precision(precision, turned):
     assert_array_equal(run(op, x, w, bias, threads=3), got)
 
 
+@pytest.mark.parametrize("precision", ["int8", "int16"])
+@pytest.mark.parametrize("turned", [False, True])
+def test_groups_have_the_integer_precisions(precision, turned):
+    layout = {"reads_channels_first": turned, "writes_channels_first": turned}
+    op = Conv.transposed(DOUBLING, 70, 74, groups=2, precision=precision, form="direct", **layout)
+    assert ops.parse(op.tags) == op
+    x, w = normal(*op.input_shape(2, (30, 45))), normal(*op.filter_shape)
+    got, right = run(op, x, w, threads=1), expected(op, x, w)
+    limit = 3e-2 if precision == "int8" else 1e-3
+    assert_allclose(got, right, rtol=0, atol=limit * np.abs(right).max())
+    assert_array_equal(run(op, x, w, threads=3), got)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_products_that_are_held_stay_bounded_as_the_image_grows(name):
+    op, (_, *image, channels) = LAYERS[name]
+    for factor in (1, 10, 1000):
+        tiling = op.tiling((4, *(size * factor for size in image), channels), 1 << 20)
+        assert tiling.form == "transposed"
+        assert 0 < tiling.buffer_bytes <= 2 << 20
+
+
 def test_x_may_come_in_parts_and_the_residual_may_broadcast():
     op = Conv.transposed(DOUBLING, 20, 80, residual=True, activation="relu", parts=(3, 17))
     x, w = small_integers(70, 4, 4, 20), small_integers(*op.filter_shape)

@@ -105,6 +105,16 @@ def test_every_precision(bench, precision):
     assert [each.format.precision for each in result.stored] == [precision]
 
 
+@pytest.mark.parametrize("precision", ["int8", "int16"])
+@pytest.mark.parametrize(("groups", "is_integer"), [(1, True), (2, True), (256, False)])
+def test_integer_kernels_run_unless_the_layer_is_depthwise(bench, precision, groups, is_integer):
+    body = f"y = ConvTranspose<strides=[4], pads=[2,2], group={groups}>(x, w)"
+    model = build(body, "float[N,256,50] x", w=(256, 256 // groups, 8))
+    result = check(bench, model, 1, precision=precision, tolerance=3e-2)
+    _, (call,) = bench.routed.run(result.path, feeds_for(model, [1]))
+    assert (call.layout, f"+{precision}" in call.isa) == ("conv-transposed", is_integer)
+
+
 @pytest.mark.parametrize(
     ("attributes", "reason"),
     [

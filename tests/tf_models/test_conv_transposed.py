@@ -53,6 +53,17 @@ def test_keras_layers(check, tmp_path, side):
     assert result.products[0].folded == ("batch normalization",)
 
 
+@pytest.mark.parametrize("precision", ["int8", "int16", "bf16-weights"])
+def test_lossy_precisions(check, tmp_path, precision):
+    def layer():
+        x = placeholder(None, 6, 5, 64)
+        return tf.nn.conv2d_transpose(x, random(3, 3, 32, 64), [tf.shape(x)[0], 12, 10, 32], 2)
+
+    options = OPTIONS | {"tolerance": 3e-2, "precision": precision}
+    result = check(freeze(tmp_path / "m.pb", layer), calls=1, restores=False, **options)
+    assert [each.format.precision for each in result.stored] == [precision]
+
+
 def random_layer(rng):
     def pick(*choices):
         return choices[rng.integers(len(choices))]

@@ -54,6 +54,7 @@ def test_inspect_gives_the_same_tiling_before_and_after(cli, model, out):
             [2, 20, 16],
             [2, 10, 8],
         )
+        assert (back["tiling"]["form"], back["traffic_bytes"]) == ("transposed", back["bytes"])
         assert back["flops"] == 2 * (2 * 10 * 8) * 32 * (4 * 2)
         assert back["bytes"] == 4 * (2 * 10 * 8 * 32 + 2 * 11 * 9 * 2 + 32 * 4 * 2)
         assert wide["flops"] == 2 * (2 * 40 * 32) * (9 * 48) * 64

@@ -62,9 +62,9 @@ class _Filter:
 def choose(layers: Sequence[Layer], has_budget: bool) -> list[Layer]:
     """The layers with their `lossy` formats. There is no budget where errors will be measured."""
     reach = {graph: exposures(graph) for graph in {layer.result.graph for layer in layers}}
-    filters: dict[tuple[Constant, Shape, int], _Filter] = defaultdict(lambda: _Filter([]))
+    filters: dict[tuple[Constant, Shape, int, int], _Filter] = defaultdict(lambda: _Filter([]))
     for layer in layers:
-        own = filters[layer.weight, layer.window.size, layer.groups]
+        own = filters[layer.weight, layer.window.size, layer.groups, layer.op.filters]
         own.layers.append(layer)
         own.exposure += reach[layer.result.graph][layer.result]
     groups = list(filters.values())

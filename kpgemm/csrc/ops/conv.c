@@ -293,5 +293,15 @@ bool kp_plan_conv(const kp_op *op, const kp_shape *x, size_t buffer_bytes, size_
                          kp_tiling_bytes_moved(&conv, &tiling) + (residual * sizeof(float)),
                          kp_form_multiplications(&conv, tiling.form),
                          kp_form_work(&conv, tiling.form)};
+  if (is_transposed(self)) {
+    const kp_spread spread = kp_place_spread(&self->spread, image_dims(self, kp_axes_of(x)));
+    const kp_spread_plan own = kp_plan_spread(&conv, &spread, buffer_bytes);
+    plan->form = "conv-transposed";
+    plan->images = own.images;
+    plan->rows = own.rows;
+    plan->columns = own.columns;
+    plan->buffer_bytes = own.buffer_bytes;
+    plan->bytes_moved = own.bytes_moved + (residual * sizeof(float));
+  }
   return true;
 }

@@ -58,12 +58,12 @@ static size_t most_inputs(const kp_axis *axis, kp_cut cut) {
   return kp_min(kp_largest_part(cut) + overlap(axis), axis->input);
 }
 
-static void cut_tiles(job *work) {
+static void cut_tiles(job *work, size_t buffer_bytes) {
   const kp_axis *rows = &work->spread.rows, *columns = &work->spread.columns;
   const size_t pixel_bytes = values_in_pixel(work) * sizeof(float);
   const size_t least = overlap(rows) ? LEAST_OVERLAPPING_PIXELS : LEAST_PIXELS;
-  const size_t pixels = kp_max(kp_div(kp_this_machine()->l2 / 4, pixel_bytes),
-                               kp_min(least, kp_div(MOST_BYTES, pixel_bytes)));
+  const size_t pixels =
+      kp_max(kp_div(buffer_bytes / 4, pixel_bytes), kp_min(least, kp_div(MOST_BYTES, pixel_bytes)));
   /* Where rows overlap, a square repeats the least. Otherwise long rows stream best. */
   const size_t height = overlap(rows) ? kp_min((size_t)sqrt((double)pixels), rows->input) : 1;
   const size_t width = kp_div(pixels, kp_max(height, 1));
@@ -120,7 +120,11 @@ static kp_status fill_values(const tile *own, kp_trace *trace) {
              false, own->values);
     return KP_OK;
   }
-  const kp_tiling tiling = kp_plan_tiling(&conv, kp_choose_form(&conv), kp_this_machine()->l2);
+  const kp_conv_form form = kp_choose_form(&conv);
+  /* A product has cache blocks of its own. Cutting it further would read the weights again. */
+  const size_t bytes = conv.images * steps_of_values(own).image * sizeof(float);
+  const size_t buffer_bytes = kp_this_machine()->l2 + (form == KP_PRODUCT ? 2 * bytes : 0);
+  const kp_tiling tiling = kp_plan_tiling(&conv, form, buffer_bytes);
   return kp_convolve(&conv, &tiling, own->work->tile_executor, trace);
 }
 
@@ -308,21 +312,46 @@ static kp_status run_tiles(void *arg, kp_range tiles, void *memory) {
   return KP_OK;
 }
 
-kp_status kp_convolve_transposed(const kp_conv *conv, const kp_spread *spread,
-                                 const kp_executor *executor, kp_trace *trace) {
+static job job_of(const kp_conv *conv, const kp_spread *spread, size_t buffer_bytes) {
   job work = {.conv = conv, .spread = *spread, .taps = spread->rows.size * spread->columns.size};
   work.filters = kp_div(conv->filters, work.taps);
   work.is_depthwise = conv->groups > 1 && conv->groups == conv->channels &&
                       conv->groups == work.filters && conv->filter.format.precision == KP_F32;
   work.piece_pixels = kp_whole_steps(kp_div(PIECE_VALUES, work.filters), LEAST_PIECE_PIXELS);
-  cut_tiles(&work);
+  cut_tiles(&work, buffer_bytes);
+  return work;
+}
+
+static size_t tile_count(const job *work) {
+  return work->images.parts * work->rows.parts * work->columns.parts;
+}
+
+kp_spread_plan kp_plan_spread(const kp_conv *conv, const kp_spread *spread, size_t buffer_bytes) {
+  const job work = job_of(conv, spread, buffer_bytes);
+  const kp_axis *rows = &spread->rows, *columns = &spread->columns;
+  const double held = sizeof(float) * (double)most_pixels(&work) * (double)values_in_pixel(&work);
+  const double values =
+      (double)conv->images * ((double)(rows->input * columns->input * conv->channels) +
+                              (double)(rows->output * columns->output * work.filters));
+  const double weights = (double)conv->filter.bytes;
+  const double weight_passes =
+      held + weights > (double)buffer_bytes ? (double)tile_count(&work) : 1;
+  return (kp_spread_plan){kp_largest_part(work.images),
+                          kp_min(kp_largest_part(work.rows) * rows->stride, rows->output),
+                          kp_min(kp_largest_part(work.columns) * columns->stride, columns->output),
+                          held, (sizeof(float) * values) + (weight_passes * weights)};
+}
+
+kp_status kp_convolve_transposed(const kp_conv *conv, const kp_spread *spread,
+                                 const kp_executor *executor, kp_trace *trace) {
+  job work = job_of(conv, spread, kp_this_machine()->l2);
   if (most_pixels(&work) > KP_MOST_VALUES / values_in_pixel(&work)) return KP_NO_MEMORY;
 
   const double pixels = (double)(conv->images * conv->rows.input * conv->columns.input);
   const double products = kp_form_multiplications(conv, KP_DIRECT) / (double)conv->lanes;
   const size_t tasks = kp_task_count(executor, products + summing_work(&work, pixels));
   const size_t threads = tasks > 1 ? kp_min(tasks, executor->threads) : 1;
-  const size_t tiles = work.images.parts * work.rows.parts * work.columns.parts;
+  const size_t tiles = tile_count(&work);
   /* From three tiles for each thread, an odd one costs less than sharing every tile would. */
   if (tiles % threads && tiles < 3 * threads) work.tile_executor = executor;
   kp_arena needed = {0};

@@ -17,4 +17,13 @@ typedef struct {
 kp_status kp_convolve_transposed(const kp_conv *conv, const kp_spread *spread,
                                  const kp_executor *executor, kp_trace *trace);
 
+/* The largest tile's outputs, and what the layer holds in a buffer and moves from memory. */
+typedef struct {
+  size_t images, rows, columns;
+  double buffer_bytes, bytes_moved;
+} kp_spread_plan;
+
+/* For a buffer of this size in place of L2. Reads no data. */
+kp_spread_plan kp_plan_spread(const kp_conv *conv, const kp_spread *spread, size_t buffer_bytes);
+
 #endif
