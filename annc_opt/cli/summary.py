@@ -23,6 +23,7 @@ _NOUNS = {
     "matmul": "product",
     "attention": "attention block",
     "norm": "normalization",
+    "moments": "variance",
 }
 _PARTICULARS = re.compile(r"'[^']*'|\S*/\S*|\b\d+\b")
 

@@ -270,6 +270,13 @@ class BatchNorm(SameShape):
     epsilon: float
 
 
+class GroupNorm(SameShape):
+    """On a channels-first x, and a scale and a bias for each channel."""
+
+    groups: int | None  # None stands for one to each channel
+    epsilon: float
+
+
 class Normalization(Meaning):
     """LayerNorm if it is `centered`, and else RMSNorm, of x + skip + skip_bias."""
 
@@ -323,6 +330,15 @@ class Pooling(Meaning):
 
 class Upsample(Meaning):
     op: Resize  # that does the same to a channels-last image
+
+
+class Resizing(Meaning):
+    """To any size. `mode` and `mapping` are as in the tagged Resample."""
+
+    target: Value  # the scale or the size of every axis
+    is_scaled: bool
+    mode: str
+    mapping: str
 
 
 class HostAttention(Meaning):

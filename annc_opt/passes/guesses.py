@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from annc_opt.ir import Node, Shape, Value, View, ops
+from annc_opt.ir import Constant, Node, Shape, Value, View, ops
 from annc_opt.ir.symbolic import shapes
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.symbolic.known import Record
 from kpgemm.shared.ops.pool import Pool
 from kpgemm.shared.ops.window import Window
+
+_MOST_SCALE = 1e6
 
 
 class Image(NamedTuple):
@@ -40,6 +42,7 @@ class Guesses(Inference):
         self._runs_every_node = False  # numbers need no equations
         self._is_channels_first = view.format == "onnx"
         self._usual = usual
+        self.channels_last: set[Value] = set()  # images that are so, against their format's rule
 
     def shape(self, value: Value | None) -> Shape:
         """Empty if not even the rank is known."""
@@ -47,13 +50,15 @@ class Guesses(Inference):
         return tuple(size for size in shape or () if isinstance(size, int))
 
     def image(self, value: Value, rank: int) -> Image:
+        """`rank` counts only where the value has none that an image can have."""
+        rank = value.rank if value.rank in (3, 4) else rank
         # Most models state these sizes, and then nothing has to be inferred.
         shape = (1, *filter(None, (value.shape or ())[1:]))
         if len(shape) != rank or value.rank != rank:
             shape = self.shape(value)
         if len(shape) != rank or min(shape) < 1:
             shape = self._usual_shape(rank)
-        if self._is_channels_first:
+        if self._is_channels_first and value not in self.channels_last:
             return Image(shape[2:], shape[1])
         return Image(shape[1:-1], shape[-1])
 
@@ -96,6 +101,10 @@ class Guesses(Inference):
             case ops.Upsample(op=resize):
                 for axis, scale in zip(range(first, len(sizes)), resize.scales, strict=False):
                     sizes[axis] *= scale
+            case ops.Resizing(is_scaled=True, target=Value(constant=Constant() as scales)):
+                factors = scales.evaluate().ravel().tolist() if scales.size == len(sizes) else []
+                for axis, factor in enumerate(factors):
+                    sizes[axis] = int(sizes[axis] * factor) if 0 < factor < _MOST_SCALE else 1
         return tuple(sizes)
 
 

@@ -25,7 +25,7 @@ if(EMULATED_AVX512)
     PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
 endif()
 
-foreach(name test_activations test_api test_attention test_conv test_conv_transposed
+foreach(name test_activations test_api test_attention test_conv test_images test_conv_transposed
         test_products test_rowwise test_staged)
   add_executable(${name} ${name}.c)
 endforeach()

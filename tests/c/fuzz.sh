@@ -41,6 +41,10 @@ groups=2,precision=f32,writes-channels-first,activation=silu,transposed,output-p
 image pool v3,op=pool,mode=average,size=3x2,strides=2x2,dilations=1x2,padding=1x0x1x1,ceil,counts-padding
 image global v3,op=pool,mode=max,global
 image resize v3,op=resize,mode=linear-corners,scales=2x3
+image resample v4,op=resample,axes=2,mode=round_prefer_ceil,mapping=pytorch_half_pixel
+image scaled v4,op=resample,axes=2,mode=linear,mapping=align_corners,scaled
+image moments v4,op=moments,channels=16,groups=4
+image formula v4,op=formula,operands=3,steps=sub:0:2+sin:3+prelu:4:1+leaky-relu:3:3e000000+div:5:6
 for target in flags op; do
   $build/fuzz_$target -seed=1 -max_total_time="$seconds" -max_len=400 -artifact_prefix=$build/ \
     -verbosity=0 -print_final_stats=1 $build/$target

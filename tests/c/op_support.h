@@ -62,6 +62,8 @@ static inline const float *run_case(op_case *c) {
   const guarded shared = guarded_new(values * sizeof(float));
   c->output = guarded_new(values * sizeof(float));
   memset(c->output.data, 0x55, values * sizeof(float));
+  const guarded scratch = guarded_new(call.scratch_bytes);
+  call.scratch = scratch.data;
   result.data = c->output.data;
   CHECK(kp_op_run(op, &call, &error), "%s", error.text);
   result.data = shared.data;
@@ -70,6 +72,7 @@ static inline const float *run_case(op_case *c) {
   CHECK(!memcmp(shared.data, c->output.data, values * sizeof(float)), "%s: threads change the bits",
         c->spec);
   guarded_free(shared);
+  guarded_free(scratch);
   free(op);
   return c->output.data;
 }

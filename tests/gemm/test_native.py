@@ -38,6 +38,7 @@ def check(folder, isa, *, effort, step, runner=(), forced=True):
         ("test_attention", str(effort)),
         ("test_conv", str(effort)),
         ("test_conv_transposed", str(effort)),
+        ("test_images",),
         ("test_rowwise",),
         ("test_products", str(effort)),
         ("test_staged", str(effort)),

@@ -1,4 +1,4 @@
-"""The pool and resize ops on NumPy arrays."""
+"""Pools, resizes, moments and formulas on NumPy arrays."""
 
 import warnings
 
@@ -9,8 +9,10 @@ from gemm.convolutions import random_window, square, taps
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kpgemm.shared import ops as tagged
+from kpgemm.shared.ops.formula import Formula, Step
+from kpgemm.shared.ops.moments import Moments
 from kpgemm.shared.ops.pool import Pool
-from kpgemm.shared.ops.resize import Resize
+from kpgemm.shared.ops.resize import Resample, Resize
 from kpgemm.shared.ops.window import Window
 
 
@@ -118,3 +120,37 @@ def test_resize_agrees_with_numpy(mode, shape, scales):
 def test_bad_input_is_refused(op, shape, message):
     with pytest.raises(ValueError, match=message):
         tagged.run(op, normal(*shape))
+
+
+LINEAR = Resample(1, "linear", "half_pixel")
+SUM = Formula(2, (Step("add", (0, 1)),))
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "message"),
+    [
+        (LINEAR, [(1, 0, 4), (0, 0, 3)], "empty image"),
+        (LINEAR, [(1, 2, 4), (0, 3)], "needs sizes"),
+        (Resample(1, "linear", "half_pixel", True), [(1, 2, 4), (0, 0, 3), (1,)], "needs sizes"),
+        (Resample(3, "linear", "half_pixel"), [(1, 2, 2, 2, 4), (0, 0, 3, 3, 3)], "damaged"),
+        (Moments(4, 3), [(1, 2, 4)], "damaged"),
+        (Moments(4, 2), [(1, 2, 6)], "channels are 4"),
+        (SUM, [(2, 3), (2, 4)], "do not broadcast"),
+        (Formula(1, SUM.steps), [(2,)], "damaged"),  # a step reads its own result
+        (Formula(2, SUM.steps * 17), [(2,), (2,)], "damaged"),
+    ],
+)
+def test_ops_of_version_4_refuse_bad_input(op, shapes, message):
+    with pytest.raises(ValueError, match=message):
+        tagged.run(op, *(normal(*shape) for shape in shapes))
+
+
+@pytest.mark.parametrize("scale", [0, -1, np.nan, np.inf, 1e-40])
+def test_damaged_scales_read_nothing_outside_the_image(scale):
+    op, x = Resample(1, "ceil", "asymmetric", scaled=True), guarded(normal(1, 3, 1))
+    assert np.isin(tagged.run(op, x, normal(0, 0, 7), np.float32([1, 1, scale])), x).all()
+
+
+def test_moments_do_not_depend_on_the_rest_of_the_batch():
+    op, x = Moments(24, 3), normal(3, 70, 90, 24)
+    assert_array_equal(tagged.run(op, x, threads=3)[1:2], tagged.run(op, x[1:2], threads=1))

@@ -130,6 +130,7 @@ class Network:
                 "Div", op("Mul", y, self.clip(op("Add", y, self.number(3)))), self.number(6)
             ),
             lambda: self.clip(y),
+            lambda: op("Add", y, op("Pow", op("Sin", op("Tanh", y)), self.number(2))),
         )
         return x._replace(name=self.pick(*spellings)())
 
@@ -201,17 +202,53 @@ class Network:
             )
         return Image(name, x.channels, tuple(a * b for a, b in zip(x.sides, scales, strict=True)))
 
+    def resize_like(self, x):
+        """To the size of an earlier image, which is only known at run time."""
+        if self.opset < 11:
+            return self.resize(x)
+        other, nothing = self.pick(*self.images), self.constant(np.float32([]))
+        parts = (
+            self.listed("Slice", self.op("Shape", each.name), 10, starts=[start], ends=[start + 2])
+            for each, start in ((x, 0), (other, 2))
+        )
+        name = self.op(
+            "Resize",
+            *(x.name, nothing, nothing, self.op("Concat", *parts, axis=0)),
+            mode=self.pick("nearest", "linear"),
+            coordinate_transformation_mode=self.pick("half_pixel", "asymmetric", "align_corners"),
+            nearest_mode=self.pick("floor", "round_prefer_floor"),
+        )
+        return Image(name, x.channels, other.sides)
+
+    def normalize(self, x):
+        """Epsilon is large, or a nearly constant image would magnify each rounding."""
+        groups, y = self.pick(x.channels, math.gcd(x.channels, 4)), x.name
+        if is_reshaped := groups < x.channels or self.pick(0, 1):
+            y = self.op("Reshape", y, self.constant(np.int64([0, groups, -1])))
+        y = self.op(
+            "InstanceNormalization", y, self.normal(groups), self.normal(groups), epsilon=0.1
+        )
+        y = self.op("Reshape", y, self.op("Shape", x.name)) if is_reshaped else y
+        return self.activation(x._replace(name=y))
+
+    def flatten(self, x):
+        """The pixels in one line, and back."""
+        line = self.op("Reshape", x.name, self.constant(np.int64([0, x.channels, -1])))
+        return x._replace(name=self.op("Reshape", self.op("Tanh", line), self.op("Shape", x.name)))
+
     def detour(self, x):
         """Ops that a region ends at, or that it meets at its edge."""
         if self.pick(0, 1):
             return x._replace(name=self.op("Reshape", x.name, self.op("Shape", x.name)))
         last = self.op("Transpose", x.name, perm=[0, *range(2, self.rank + 2), 1])
-        mixed = self.op("Softmax", last, axis=self.rank + 1)
+        mixed = self.op("Add", last, self.normal(x.channels)) if self.pick(0, 1) else last
+        mixed = self.op("Softmax", mixed, axis=self.rank + 1) if self.pick(0, 1) else mixed
         order = [0, self.rank + 1, *range(1, self.rank + 1)]
         return x._replace(name=self.op("Transpose", mixed, perm=order))
 
     def model(self):
         steps = (self.pool, self.excite, self.concat, self.split, self.pad, self.resize)
+        steps += (self.resize_like, self.normalize, self.flatten, self.activation)
         steps += (self.detour, self.batch_norm, self.scale, self.combine, *[self.conv] * 6)
         self.images.append(self.conv(self.input))
         for _ in range(self.between(0, 9)):

@@ -104,7 +104,7 @@ def test_a_region_converts_only_at_its_edges(bench):
         large = Resize<mode="linear">(gated, , scales) n = BatchNormalization(large, g, b, m, v)
         first, second = Split<axis=1>(n) joined = Concat<axis=1>(second, first)
         y = {CONV}(joined, u) size = Shape(p) z = Reshape(x, size)"""
-    result = check(bench, network(body, outputs="y z", scales=np.float32([1, 1, 3, 2])), 5)
+    result = check(bench, network(body, outputs="y z", scales=np.float32([1, 1, 3, 2])), 6)
     assert "Transpose" not in result.ops
 
 
@@ -186,7 +186,7 @@ def test_a_filter_under_two_normalizations_is_stored_once(bench):
     body = f"""
         p = {CONV}(x, w) q = BatchNormalization(p, g, b, m, v)
         r = {CONV}(q, w) y = BatchNormalization(r, b, g, m, v)"""
-    (stored,) = check(bench, network(body), 2).stored
+    (stored,) = check(bench, network(body), 3).stored
     assert (len(stored.products), stored.copy_reason) == (2, None)
 
 

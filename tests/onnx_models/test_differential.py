@@ -51,6 +51,8 @@ FAMILIES = {
         "pool-max",
         "pool-av",
         "resize",
+        "formula",
+        "moments",
     ),
     spelled_attention: ("attention", "rotary"),
     host_ops: ("attention", "norm-layer", "norm-rms", "gate"),

@@ -67,6 +67,8 @@ def shape_of(value: Value, known: Known, require: Require) -> Partial:
             return _concat(op, known, require)
         case ops.TaggedCall():
             return _call(op, known, require)
+        case ops.Convolution(is_channels_first=True, operands=[x, weight, *_]):
+            return _convolved(op, x, known.shape(weight), known)
         case ops.Multiplying():
             found = contraction.contraction(node, known)
             if isinstance(op, ops.MatMul):  # an einsum may broadcast the axis that it sums
@@ -93,8 +95,15 @@ def _without_equations(op: Meaning, known: Known) -> Partial:
     match op:
         case _ if shape is None:
             raise Unknowable
-        case ops.SameShape():
+        case ops.SameShape() | ops.Clip() | ops.LeakyRelu() | ops.HardSigmoid() | ops.HardSwish():
             return shape
+        case ops.Resizing(is_scaled=False):
+            return _natural(known.sizes(op.target))
+        case ops.Pooling() | ops.Upsample():  # which only ONNX has, channels-first
+            return *shape[:2], *[None] * (len(shape) - 2)
+        case ops.Pad() if len(op.pads) == 2 * len(shape):
+            sides = zip(shape, op.pads, op.pads[len(shape) :], strict=False)
+            return [None if before or after else size for size, before, after in sides]
         case ops.Convolution():
             return shape[0], *[None] * (len(shape) - 1)
         case ops.Transpose():
@@ -123,6 +132,13 @@ def _without_equations(op: Meaning, known: Known) -> Partial:
         case ops.HostAttention():
             return _attention(op, shape[:-1], known)
     raise Unknowable
+
+
+def _convolved(op: ops.Convolution, x: Value, weight: Shape, known: Known) -> Partial:
+    """The filter alone tells the rank and the channels."""
+    is_transposed = isinstance(op, ops.TransposedConvolution)
+    filters = weight[1] * (op.groups or 1) if is_transposed else weight[0]
+    return known.shape(x)[0] if known.has_shape(x) else None, filters, *[None] * (len(weight) - 2)
 
 
 def _natural(given: Shape) -> Partial:

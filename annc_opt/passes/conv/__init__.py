@@ -19,7 +19,9 @@ from annc_opt.passes.conv import (
     precisions,
     regions,
     transposed,
+    transposes,
 )
+from annc_opt.passes.conv.channels_last.step import Images
 from annc_opt.passes.conv.convolution import recognize
 from annc_opt.passes.conv.layer import KIND, Layer
 from annc_opt.passes.guesses import Guesses
@@ -46,12 +48,14 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
     taken = context.fork()
     by_graph: dict[Graph, list[Layer]] = defaultdict(list)
     sizes = Guesses(view, payoff.usual_size)
+    sizes.channels_last.update(each.x for each in layers if each.x_is_last)
+    sizes.channels_last.update(each.result for each in layers if each.result_is_last)
     layers = [_with_sides(layer, sizes) for layer in layers]
     for layer in precisions.choose(layers, has_budget=not context.measures_errors):
         taken.claim(layer.nodes)
         by_graph[layer.result.graph].append(layer)
     for graph, own in by_graph.items():
-        yield from _replace(graph, own, taken, shapes, sizes)
+        yield from _replace(graph, own, Images(view, taken.fork(), shapes), sizes)
 
 
 def _layer(node: Node, context: Context, shapes: Inference) -> Layer:
@@ -74,6 +78,9 @@ def _extended(
     for layer in plain:
         fold_scales = layer.weight.main_source not in unscaled
         fused = epilogue.extend(layer, view, context, fold_scales, is_image=True)
+        if turned := transposes.after(fused, context):
+            further = epilogue.extend(turned, view, context, fold_scales, is_image=True)
+            fused = fused if further.result is turned.result else further
         if fused.activation == "leaky-relu":
             fused = replace(fused, slope=fused.nodes[-1].expect(ops.LeakyRelu).slope)
         context.claim(fused.nodes)
@@ -87,8 +94,9 @@ def _with_sides(layer: Layer, sizes: Guesses) -> Layer:
 
 
 def _replace(
-    graph: Graph, layers: list[Layer], context: Context, shapes: Inference, sizes: Guesses
+    graph: Graph, layers: list[Layer], images: Images, sizes: Guesses
 ) -> Iterator[Replacement | Skip]:
+    context = images.context
     for layer in (each for each in layers if not each.is_channels_first):
         if reason := payoff.against_layer(layer, sizes, context):
             yield _skip(layer, reason)
@@ -97,7 +105,7 @@ def _replace(
             call = layer.call(product, [layer.x], layer.residual)
             yield Replacement(layer.nodes, {layer.result: call}, (product,))
     channels_first = [each for each in layers if each.is_channels_first]
-    for region in regions.find(graph, channels_first, context, shapes):
+    for region in regions.find(graph, channels_first, images, sizes):
         if reason := payoff.against_region(region, sizes, context):
             yield from (_skip(layer, reason) for layer in region.layers)
         else:

@@ -9,15 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from annc_opt.ir import Value, ops
-from annc_opt.ir.symbolic.inference import Inference
-from annc_opt.passes.conv.channels_last.step import RegionOp
+from annc_opt.passes.conv.channels_last.step import Images, RegionOp
 from annc_opt.passes.conv.layer import Layer
 
 _PARTS = range(2, 6)  # that a call has inputs for
 
 
 def parts(
-    step: RegionOp, readers: Sequence[Layer | RegionOp], shapes: Inference
+    step: RegionOp, readers: Sequence[Layer | RegionOp], images: Images
 ) -> tuple[tuple[Value, int], ...]:
     """Each part with its channel count, if the step is a join that no reader needs."""
     (node, *_), joined = step.nodes, step.outputs[0]
@@ -30,16 +29,8 @@ def parts(
         return ()
     if node.expect(ops.Concat).axis not in (1, 1 - layers[0].rank):
         return ()
-    counts = [_channels(value, shapes) for value in step.inputs]
+    counts = [images.channels(value) for value in step.inputs]
     total = sum(counts) if all(counts) else None
     if any(each.groups > 1 or each.residual is joined or each.channels != total for each in layers):
         return ()
     return tuple(zip(step.inputs, counts, strict=True))
-
-
-def _channels(value: Value, shapes: Inference) -> int:
-    """0 if they are not known. The format's own inference stops at a slice with computed bounds."""
-    if value.shape and len(value.shape) > 1 and (count := value.shape[1]):
-        return count
-    shape = shapes.of(value.graph).recorded_shape(value) or ()
-    return shape[1] if len(shape) > 1 and isinstance(shape[1], int) else 0

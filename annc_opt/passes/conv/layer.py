@@ -29,6 +29,9 @@ class Layer(Fused):
     sides: Shape = ()  # a guess at those of its output, or of a transposed layer's input
     # How the filter is stored if a lossy precision is asked for, or why it stays float32.
     lossy: Mapping[str, Format | str] = field(default_factory=dict, compare=False)
+    # Set where the graph is channels-first, but the layer has taken in a transpose on that side.
+    x_is_last: bool = False
+    result_is_last: bool = False
     # How the call reads and writes, which its region decides.
     parts: tuple[tuple[Value, int], ...] = ()  # that x is joined from, and their channels
     reads_channels_first: bool = False

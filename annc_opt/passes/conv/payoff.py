@@ -8,10 +8,11 @@ from typing import NamedTuple
 from annc_opt import cost
 from annc_opt.ir import Value, ops
 from annc_opt.passes.context import Context
+from annc_opt.passes.conv import transposes
 from annc_opt.passes.conv.channels_last.step import RegionOp, RegionRole
 from annc_opt.passes.conv.layer import Layer
 from annc_opt.passes.conv.regions import Region
-from annc_opt.passes.guesses import Guesses
+from annc_opt.passes.guesses import Guesses, Image
 
 # A user who names the pass gets it, unless it would be slower by this factor and these seconds.
 _CLEAR_LOSS, _NOTICEABLE = 1.15, 100e-6
@@ -33,6 +34,7 @@ def against_region(region: Region, sizes: Guesses, context: Context) -> str | No
     edges = sum(sizes.image(value, region.rank).size for value in (*converted, *region.exits))
     # The host has a blocked layout only for 2-D images.
     host = cost.passes_over(cost.REORDER * edges) if region.rank == 4 else 0
+    host += sum(_host_transpose(sizes.image(each, region.rank)) for each in region.turned)
     ours = cost.passes_over(cost.TRANSPOSE * edges)
     for member in region.members:
         if isinstance(member, RegionOp):
@@ -62,17 +64,30 @@ def _verdict(host: float, ours: float, context: Context, subject: str) -> str | 
 
 
 def _step_times(step: RegionOp, region: Region, sizes: Guesses) -> _Times:
-    if step.role in (RegionRole.EXIT, RegionRole.QUERY):
+    if step.role in (RegionRole.ENTRY, RegionRole.EXIT) and step.nodes[0].is_a(ops.Transpose):
+        image = (*step.inputs, *step.outputs)[0]
+        is_saved = step.role is RegionRole.ENTRY or transposes.puts_channels_last(step.nodes[0])
+        return _Times(_host_transpose(sizes.image(image, region.rank)) * is_saved, 0)
+    if step.role not in (RegionRole.WINDOW, RegionRole.CARRIED):
         return _Times(0, 0)
     one_pass = cost.passes_over(sum(sizes.image(value, region.rank).size for value in step.outputs))
-    # The host leaves its blocked layout and enters it again to broadcast, as in squeeze-and-excite.
+    # The host leaves its blocked layout and enters it again to broadcast, as in squeeze-and-excite,
+    # and to normalize.
     broadcasts = len({sizes.image(value, region.rank).pixels for value in step.inputs}) > 1
-    host = one_pass * (1 + 2 * cost.REORDER if broadcasts and region.rank == 4 else 1)
-    if step.outputs[0] in region.unjoined:
-        return _Times(host, 0)
-    passes = 2 if step.nodes[0].is_a(ops.BatchNorm) else 1  # a product and a sum
+    normalizes = bool(step.inlined and step.inlined.needs_whole_inputs)
+    leaves_layout = (broadcasts or normalizes) and region.rank == 4
+    host = one_pass * (1 + normalizes + 2 * cost.REORDER * leaves_layout)
+    if step.outputs[0] in region.unjoined or step.outputs[0] in region.unstored:
+        return _Times(host, one_pass * normalizes / 2)
     slowdown = 1 if step.role is RegionRole.WINDOW else cost.CHANNELS_LAST_STEP
-    return _Times(host, one_pass * passes * slowdown)
+    return _Times(host, one_pass * (slowdown + normalizes / 2))
+
+
+def _host_transpose(image: Image) -> float:
+    """The host transposes a 2-D image as it enters or leaves its blocked layout."""
+    return cost.passes_over(
+        image.size * (cost.REORDER if len(image.sides) == 2 else cost.TRANSPOSE)
+    )
 
 
 def _layer_times(layer: Layer, sizes: Guesses, context: Context) -> _Times:

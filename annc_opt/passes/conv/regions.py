@@ -9,19 +9,27 @@ not pay. A convolution at the edge reads or writes channels-first itself; other 
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from annc_opt.ir import Graph, Node, Replacement, Term, Value
-from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.walks import reached
-from annc_opt.passes.context import Context
-from annc_opt.passes.conv import channels_last, joins
+from annc_opt.passes.conv import channels_last, formulas, joins
+from annc_opt.passes.conv.channels_last import elementwise
 from annc_opt.passes.conv.channels_last.edges import entering
-from annc_opt.passes.conv.channels_last.step import RegionOp, RegionRole, to_first, transposed
+from annc_opt.passes.conv.channels_last.step import (
+    Images,
+    RegionOp,
+    RegionRole,
+    to_first,
+    transposed,
+)
+from annc_opt.passes.conv.formulas import Apply
 from annc_opt.passes.conv.layer import Layer
+from annc_opt.passes.guesses import Guesses
+from kpgemm.shared.ops.formula import MOST_STEPS
 
 Member = Layer | RegionOp
 
@@ -29,8 +37,9 @@ Member = Layer | RegionOp
 @dataclass(frozen=True)
 class Region:
     members: Sequence[Member]  # each after those whose results it reads
-    rank: int
-    shapes: Inference
+    rank: int  # of its first layer's images
+    images: Images
+    sizes: Guesses
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -52,14 +61,13 @@ class Region:
     @cached_property
     def entries(self) -> dict[Value, Term]:
         """The images from outside that are needed channels-last, and that form of each."""
-        needed = [v for each in self.members if isinstance(each, RegionOp) for v in each.inputs]
-        needed += [e.residual for e in self.layers if e.residual and e.result in self.inner]
-        found = {value: entering(value, self.rank) for value in needed if value not in self.inner}
-        for layer in self.layers:
-            if layer.x not in self.inner and isinstance(
-                free := entering(layer.x, self.rank), Value
-            ):
-                found[layer.x] = free
+        found = {}
+        for member in self.members:
+            rank = _input_rank(member, self.images)
+            for value in (each for each in _inputs(member) if each not in self.inner):
+                term = entering(value, rank)
+                if _needs_last(member, value, self.inner) or isinstance(term, Value):
+                    found[value] = term
         return found
 
     @cached_property
@@ -74,82 +82,143 @@ class Region:
         ]
 
     @cached_property
+    def turned(self) -> list[Value]:
+        """The images whose transposes the layers have taken in."""
+        read = [layer.x for layer in self.layers if layer.x_is_last]
+        return read + [layer.result for layer in self.layers if layer.result_is_last]
+
+    @cached_property
     def unjoined(self) -> dict[Value, tuple[tuple[Value, int], ...]]:
         """The joined images that are never made, each with its parts."""
-        readers, exits = defaultdict(list), set(self.exits)
+        return {
+            value: parts
+            for value, step in self._private.items()
+            if (parts := joins.parts(step, self._readers[value], self.images))
+        }
+
+    @cached_property
+    def unstored(self) -> set[Value]:
+        """The images that exist only inside a formula, since all their readers are part of it."""
+        endings: dict[Member, RegionOp] = {}
+        lengths: Counter[RegionOp] = Counter()
+        found = set()
+        for step in reversed(self.members):
+            if isinstance(step, Layer) or not step.inlined:
+                continue
+            (value,), ending = step.outputs, step
+            others = {endings.get(reader) for reader in self._readers[value]}
+            if value in self._private and len(others) == 1 and (other := others.pop()):
+                # A small tensor would be computed again for each pixel that it is broadcast to.
+                is_large = self._size(value) >= self._size(other.outputs[0])
+                if is_large and lengths[other] + step.inlined.steps <= MOST_STEPS:
+                    ending = other
+            lengths[ending] += step.inlined.steps
+            if not step.inlined.needs_whole_inputs:
+                endings[step] = ending
+            if ending is not step:
+                found.add(value)
+        return found
+
+    @cached_property
+    def _readers(self) -> Mapping[Value, list[Member]]:
+        readers = defaultdict(list)
         for member in self.members:
             for value in _inputs(member):
                 readers[value].append(member)
-        steps = {e.outputs[0]: e for e in self.members if isinstance(e, RegionOp)}
-        return {
-            value: parts
-            for value, step in steps.items()
-            if value not in exits and (parts := joins.parts(step, readers[value], self.shapes))
-        }
+        return readers
+
+    @cached_property
+    def _private(self) -> dict[Value, RegionOp]:
+        """The results of ops that are only needed channels-last."""
+        needed = {*self.exits, *(value for each in self.members for value in _as_they_are(each))}
+        steps = (each for each in self.members if isinstance(each, RegionOp))
+        return {step.outputs[0]: step for step in steps if step.outputs[0] not in needed}
+
+    def _size(self, value: Value) -> int:
+        return self.sizes.image(value, self.images.ranks[value]).size
 
     def placed(self, layer: Layer) -> Layer:
         """The layer with the layouts that it reads and writes in this region."""
+        reads_last = layer.x_is_last or layer.x in self.inner or layer.x in self.entries
         return replace(
             layer,
-            parts=self.unjoined.get(layer.x, ()),
-            reads_channels_first=layer.x not in self.inner and layer.x not in self.entries,
-            writes_channels_first=layer.result not in self.inner,
+            parts=() if layer.x_is_last else self.unjoined.get(layer.x, ()),
+            reads_channels_first=not reads_last,
+            writes_channels_first=not layer.result_is_last and layer.result not in self.inner,
         )
 
     def replacement(self) -> Replacement:
         last, results, products = dict(self.entries), dict[Value, Term](), []
+        pending: dict[Value, Apply] = {}
         for member in self.members:
-            if isinstance(member, RegionOp):
+            if isinstance(member, Layer):
+                layer = self.placed(member)
+                products.append(layer.describe())
+                x = layer.x if layer.x_is_last else last.get(layer.x, layer.x)
+                parts = [last[part] for part, _ in layer.parts] or [x]
+                if layer.result in self.inner:
+                    residual = layer.residual and last[layer.residual]
+                    last[layer.result] = layer.call(products[-1], parts, residual)
+                else:
+                    results[layer.result] = layer.call(products[-1], parts, layer.residual)
+                continue
+            result, given = member.outputs[0], last if _images(member) else results
+            is_shared = result in self.unstored or not self.unstored.isdisjoint(member.inputs)
+            if member.build and not is_shared:
                 terms = member.build(*(last[value] for value in member.inputs))
-                given = last if _images(member) else results
                 given.update(zip(member.outputs, terms, strict=True))
                 continue
-            layer = self.placed(member)
-            products.append(layer.describe())
-            x = [last[part] for part, _ in layer.parts] or [last.get(layer.x, layer.x)]
-            if layer.writes_channels_first:
-                results[layer.result] = layer.call(products[-1], x, layer.residual)
+            assert member.inlined
+            applied = member.inlined.express(*(pending.get(x) or last[x] for x in member.inputs))
+            if result in self.unstored:
+                pending[result] = applied
             else:
-                residual = layer.residual and last[layer.residual]
-                last[layer.result] = layer.call(products[-1], x, residual)
+                last[result] = formulas.call(member.nodes[-1].name, applied)
         # Not only the exits: another expression may look through a node of ours at its operand.
         for value in (each for each in last if each in self.inner):
             if value.readers or value.is_output:
-                results[value] = transposed(last[value], to_first(self.rank))
+                results[value] = transposed(last[value], to_first(self.images.ranks[value]))
         return Replacement(self.nodes, results, products)
 
 
-def find(
-    graph: Graph, layers: Sequence[Layer], context: Context, shapes: Inference
-) -> Iterator[Region]:
+def find(graph: Graph, layers: Sequence[Layer], images: Images, sizes: Guesses) -> Iterator[Region]:
     """The connected sets of these layers of one graph, and of the ops that can join them."""
-    members = _useful(_grown(graph, layers, context))
+    members = _useful(_grown(graph, layers, images)) if layers else []
     makers = _makers(members)
     neighbours = defaultdict(list)
+    first_users: dict[Value, int] = {}
     for at, member in enumerate(members):
-        for maker in (makers[value] for value in _inputs(member) if value in makers):
-            neighbours[at].append(maker)
-            neighbours[maker].append(at)
+        near = [makers[value] for value in _inputs(member) if value in makers]
+        near += [first_users.setdefault(value, at) for value in _as_they_are(member)]
+        for other in near:
+            neighbours[at].append(other)
+            neighbours[other].append(at)
     seen: set[int] = set()
     for at, member in enumerate(members):
         if at not in seen and isinstance(member, Layer):
             seen.update(connected := reached([at], neighbours.__getitem__))
-            yield Region([members[each] for each in sorted(connected)], member.rank, shapes)
+            yield Region([members[each] for each in sorted(connected)], member.rank, images, sizes)
 
 
-def _grown(graph: Graph, layers: Sequence[Layer], context: Context) -> list[Member]:
-    """The layers, and every op that reads one's result, directly or not, and can follow it."""
+def _grown(graph: Graph, layers: Sequence[Layer], images: Images) -> list[Member]:
+    """The layers, and every op that reads a channels-last image or can make one."""
     endings = {layer.result.producer: layer for layer in layers}
     members: list[Member] = []
-    ranks: dict[Value, int] = {}
+
+    def add(member: Member) -> None:
+        members.append(member)
+        images.context.claim(member.nodes)
+        rank = member.rank or _input_rank(member, images)
+        images.ranks.update(dict.fromkeys(_images(member), rank))
+
     for node in graph.nodes:
-        if layer := endings.get(node):
-            members.append(layer)
-            ranks[layer.result] = layer.rank
-        elif context.is_free(node) and (step := channels_last.match(node, ranks)):
-            members.append(step)
-            rank = next(ranks[value] for value in node.inputs if value in ranks)
-            ranks.update(dict.fromkeys(_images(step), rank))
+        member: Member | None = endings.get(node)
+        if member is None and images.are_free(node):
+            member = channels_last.match(node, images)
+        while member:
+            add(member)
+            made = _images(member)
+            member = elementwise.activation(made[0], images) if made else None
     return members
 
 
@@ -175,13 +244,36 @@ def _makers(members: Sequence[Member]) -> Mapping[Value, int]:
 
 
 def _inputs(member: Member) -> Sequence[Value]:
+    """The channels-first images that it can take channels-last."""
     if isinstance(member, RegionOp):
         return member.inputs
-    return [member.x, member.residual] if member.residual else [member.x]
+    residual = [member.residual] if member.residual and not member.result_is_last else []
+    return residual if member.x_is_last else [member.x, *residual]
 
 
 def _images(member: Member) -> Sequence[Value]:
-    """The results that it can give channels-last."""
+    """The channels-first results that it can give channels-last."""
     if isinstance(member, Layer):
-        return [member.result]
+        return [] if member.result_is_last else [member.result]
     return () if member.role in (RegionRole.EXIT, RegionRole.QUERY) else member.outputs
+
+
+def _as_they_are(member: Member) -> Sequence[Value]:
+    """What it reads or gives in the graph's own order of axes, beside a transpose."""
+    if isinstance(member, Layer):
+        ends = [member.result, member.residual] * member.result_is_last
+        return list(filter(None, [member.x] * member.x_is_last + ends))
+    if member.role is RegionRole.ENTRY:
+        return member.nodes[0].operands
+    return member.outputs if member.role is RegionRole.EXIT else ()
+
+
+def _input_rank(member: Member, images: Images) -> int:
+    if isinstance(member, Layer):
+        return member.rank
+    return next((images.ranks[value] for value in member.inputs if value in images), 0)
+
+
+def _needs_last(member: Member, value: Value, inner: Container[Value]) -> bool:
+    """A layer can read x in either layout, and takes its residual in that of its result."""
+    return isinstance(member, RegionOp) or (value is member.residual and member.result in inner)

@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -195,6 +196,15 @@ def match(x: Value, context: Context, scalar: Scalar, is_image: bool) -> Activat
                 waiting.append(node.result)
     except _Unlike:
         pass
+    return None
+
+
+def name_of_node(node: Node) -> str | None:
+    """The activation that one node is by itself, whoever else reads its operand."""
+    if len(node.operands) == 1:
+        with suppress(_Unlike):
+            formula = _evaluate(node, {node.operands[0]: _X}, lambda value: None)
+            return _name_of(formula, [node], is_image=True) if formula else None
     return None
 
 

@@ -9,7 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kpgemm import _native
-from kpgemm.shared.ops import attention, chain, conv, gate, matmul, norm, pool, resize, rotary
+from kpgemm.shared.ops import (
+    attention,
+    chain,
+    conv,
+    formula,
+    gate,
+    matmul,
+    moments,
+    norm,
+    pool,
+    resize,
+    rotary,
+)
 from kpgemm.shared.ops.tags import TAG_NAMES, TaggedOp, compiled, read_fields
 
 __all__ = ["TAG_NAMES", "TaggedOp", "parse", "run"]
@@ -24,6 +36,9 @@ _KINDS: tuple[type[TaggedOp], ...] = (
     conv.Conv,
     pool.Pool,
     resize.Resize,
+    resize.Resample,
+    formula.Formula,
+    moments.Moments,
 )
 
 

@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from kpgemm.shared.ops.conv import Conv
     from kpgemm.shared.ops.matmul import Op
     from kpgemm.shared.ops.pool import Pool
-    from kpgemm.shared.ops.resize import Resize
+    from kpgemm.shared.ops.resize import Resample, Resize
 
 V = TypeVar("V")  # how a format refers to a tensor
 Shape = tuple[int, ...]
 
 Elementwise = Literal[
-    "add", "sub", "mul", "div", "pow", "square", "cube", "sqrt", "erf",
+    "add", "sub", "mul", "div", "pow", "square", "cube", "sqrt", "erf", "sin",
     "less", "equal", "and", "where", "is_nan", "identity",
     "relu", "relu6", "sigmoid", "hard_sigmoid", "tanh",
 ]  # fmt: skip
@@ -83,6 +83,10 @@ class Algebra(ABC, Generic[V]):
 
     @abstractmethod
     def leaky_relu(self, x: V, slope: float) -> V: ...
+
+    def prelu(self, x: V, slopes: V) -> V:
+        is_positive = self.apply("less", self.floats(0), x)
+        return self.apply("where", is_positive, x, self.apply("mul", x, slopes))
 
     def activate(self, activation: str | None, x: V) -> V:
         """Each is spelt in a way that both hosts recognize and fuse."""
@@ -237,3 +241,7 @@ class Algebra(ABC, Generic[V]):
 
     @abstractmethod
     def resize(self, op: Resize, image: V) -> V: ...
+
+    def resample(self, op: Resample, image: V, target: V) -> V:
+        """`target` is the op's last input: its scales, or else the tensor with its sizes."""
+        raise ValueError("only an ONNX model can hold a tagged resample")

@@ -1,8 +1,8 @@
-"""The description of a tagged resize."""
+"""The descriptions of the two tagged resizes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -27,3 +27,32 @@ class Resize(TaggedOp):
     def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
         rank = len(self.scales) + 2
         return ops.from_host_order(ops.resize(self, ops.to_host_order(inputs[0], rank)), rank)
+
+
+@dataclass(frozen=True)
+class Resample(TaggedOp):
+    """Resizes a channels-last image with so many `axes` to any size, on (x, like[, scales]).
+
+    `like` is an empty tensor of the same rank, whose last sizes are the result's sides. So the
+    result's shape follows from shapes alone. `scales` has one for each channels-first axis, as in
+    ONNX. Without them, an axis is scaled by the ratio of its sizes.
+
+    `mapping` is ONNX's coordinate_transformation_mode. `mode` is "linear", or a nearest_mode, or
+    "by_direction", which rounds down where an axis grows and up where it shrinks.
+    """
+
+    kind: ClassVar[str] = "resample"
+    version: ClassVar[int] = 4
+
+    axes: int
+    mode: str
+    mapping: str
+    scaled: bool = False
+
+    @property
+    def inputs(self) -> Mapping[str, str]:
+        return dict.fromkeys(["x", "like", *["scales"] * self.scaled], "float32")
+
+    def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
+        x, rank = ops.to_host_order(inputs[0], self.axes + 2), self.axes + 2
+        return ops.from_host_order(ops.resample(self, x, inputs[-1]), rank)

@@ -13,7 +13,7 @@ from kpgemm.shared.ops.algebra import Algebra, Elementwise, Shape
 from kpgemm.shared.ops.conv import Conv
 from kpgemm.shared.ops.matmul import Op
 from kpgemm.shared.ops.pool import Pool
-from kpgemm.shared.ops.resize import Resize
+from kpgemm.shared.ops.resize import Resample, Resize
 from kpgemm.shared.ops.weights import Pauses, Same
 from kpgemm.shared.ops.window import Window
 
@@ -63,6 +63,9 @@ class OnnxAlgebra(Builder, Algebra[str]):
 
     def leaky_relu(self, x: str, slope: float) -> str:
         return self.add("LeakyRelu", x, alpha=slope)
+
+    def prelu(self, x: str, slopes: str) -> str:
+        return self.add("PRelu", x, slopes)
 
     def activate(self, activation: str | None, x: str) -> str:
         if activation in ("gelu", "gelu-tanh") and self.opset >= 20:
@@ -192,6 +195,22 @@ class OnnxAlgebra(Builder, Algebra[str]):
             attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         region = "" if self.opset >= 13 else self.floats([])
         return self.add("Resize", image, region, self.floats(scales), **attributes)
+
+    def resample(self, op: Resample, image: str, target: str) -> str:
+        mode = "linear" if op.mode == "linear" else "nearest"
+        if self.opset < 11:
+            return self.add("Upsample" if self.opset == 9 else "Resize", image, target, mode=mode)
+        absent = "" if self.opset >= 13 else self.floats([])
+        targets = [target]
+        if not op.scaled:
+            kept = self.slice(self.shape(image), 0, 0, 2)
+            targets = [
+                absent,
+                self.concat(kept, self.slice(self.shape(target), 0, 2, None), axis=0),
+            ]
+        attributes = {"mode": mode, "coordinate_transformation_mode": op.mapping}
+        attributes |= {"nearest_mode": op.mode} if mode == "nearest" else {}
+        return self.add("Resize", image, absent, *targets, **attributes)
 
     def _add_with_lists(self, op_type: str, x: str, since: int, **lists: Sequence[int]) -> str:
         """The lists are attributes, until the opset `since` makes them inputs in this order."""

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from annc_opt.ir import Node, Value
-from annc_opt.passes.conv.channels_last import axes, batch_norm, edges, elementwise, pools, resize
-from annc_opt.passes.conv.channels_last.step import RegionOp
+from annc_opt.ir import Node
+from annc_opt.passes.conv.channels_last import (
+    axes,
+    edges,
+    elementwise,
+    norms,
+    pools,
+    reshapes,
+    resize,
+)
+from annc_opt.passes.conv.channels_last.step import Images, RegionOp
 
-# A rule gets a node, the rank of its images, and the rank of each value that is channels-last.
-Rule = Callable[[Node, int, Mapping[Value, int]], RegionOp | None]
+# A rule gets a node, and the rank of the images that it reads.
+Rule = Callable[[Node, int, Images], RegionOp | None]
 
 _RULES: dict[str, tuple[Rule, ...]] = {
     **dict.fromkeys(elementwise.OPS, (elementwise.match,)),
     **dict.fromkeys(pools.OPS, (pools.match,)),
-    **dict.fromkeys(axes.REDUCTIONS, (pools.reduction, axes.along_axes)),
+    **dict.fromkeys(axes.REDUCTIONS, (norms.spelled_moments, pools.reduction, axes.along_axes)),
     **dict.fromkeys(("Resize", "Upsample"), (resize.match,)),
-    "BatchNormalization": (batch_norm.match,),
+    **dict.fromkeys(("InstanceNormalization", "GroupNormalization"), (norms.group_norm,)),
+    **dict.fromkeys(("Squeeze", "Unsqueeze"), (reshapes.one_side,)),
+    "Reshape": (norms.reshaped_group_norm, reshapes.of_sides),
+    "BatchNormalization": (norms.batch_norm,),
     "Concat": (axes.concat,),
     "Split": (axes.split,),
     "Slice": (axes.along_axes,),
@@ -26,11 +37,13 @@ _RULES: dict[str, tuple[Rule, ...]] = {
 }
 
 
-def match(node: Node, ranks: Mapping[Value, int]) -> RegionOp | None:
-    """How this node would run channels-last, if it reads a value that already is."""
-    found = {ranks[value] for value in node.inputs if value and value in ranks}
+def match(node: Node, images: Images) -> RegionOp | None:
+    """How this node would run channels-last, if it reads such an image or can make one."""
+    found = {images.ranks[value] for value in node.inputs if value and value in images}
+    if not found:
+        return edges.entry(node, images) or edges.filled(node, images)
     if len(found) != 1:
         return None
     (rank,) = found
-    steps = (rule(node, rank, ranks) for rule in _RULES.get(node.op, ()))
+    steps = (rule(node, rank, images) for rule in _RULES.get(node.op, ()))
     return next(filter(None, steps), None)

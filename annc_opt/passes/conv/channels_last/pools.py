@@ -6,10 +6,8 @@ after:   y' = pool(x')
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-from annc_opt.ir import Call, Node, Stock, Term, Value, ops
-from annc_opt.passes.conv.channels_last.step import RegionOp, RegionRole, moved
+from annc_opt.ir import Call, Node, Stock, Term, ops
+from annc_opt.passes.conv.channels_last.step import Images, RegionOp, RegionRole, moved
 from kpgemm.shared.ops.pool import Pool
 from kpgemm.shared.ops.tags import compiled
 
@@ -17,7 +15,7 @@ OPS = ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 _REDUCTIONS = {"ReduceMean": "average", "ReduceMax": "max"}
 
 
-def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
+def match(node: Node, rank: int, images: Images) -> RegionOp | None:
     if not node.is_a(ops.Pooling) or not node.result:
         return None
     op = node.expect(ops.Pooling).op
@@ -36,25 +34,29 @@ def match(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
     )
 
 
-def reduction(node: Node, rank: int, ranks: Mapping[Value, int]) -> RegionOp | None:
+def reduction(node: Node, rank: int, images: Images) -> RegionOp | None:
     """A mean or a maximum over the whole image."""
-    x, listed = (*node.inputs, None)[:2]
-    axes = moved(listed.integers if listed else node.attribute("axes", ()), rank) or ()
-    if node.op not in _REDUCTIONS or sorted(axes) != list(range(1, rank - 1)):
-        return None
-    if x is None or node.result is None:
+    x = node.inputs[0]
+    if node.op not in _REDUCTIONS or not (x and node.result and covers_image(node, rank)):
         return None
     keeps_axes = node.attribute("keepdims", 1)
 
     def build(image: Term) -> list[Term]:
         y = _call(node, Pool(_REDUCTIONS[node.op], None), image, rank)
-        for _ in () if keeps_axes else axes:
+        for _ in range(0 if keeps_axes else rank - 2):
             y = Stock("squeeze", [y], {"axis": 1})
         return [y]
 
     return RegionOp(
         [node], [x], [node.result], build, RegionRole.WINDOW if keeps_axes else RegionRole.EXIT
     )
+
+
+def covers_image(node: Node, rank: int) -> bool:
+    """Whether a reduction is over all the pixels, and nothing else."""
+    listed = (*node.inputs, None)[1]
+    axes = moved(listed.integers if listed else node.attribute("axes", ()), rank) or ()
+    return sorted(axes) == list(range(1, rank - 1))
 
 
 def _call(node: Node, op: Pool, x: Term, rank: int) -> Term:

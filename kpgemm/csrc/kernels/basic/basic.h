@@ -19,6 +19,26 @@ typedef struct {
   kp_output output;
 } kp_sum;
 
+/* A formula's functions: the activations, the sine, and then those of two values. */
+enum {
+  KP_SINE = KP_LEAKY_RELU + 1,
+  KP_ADD,
+  KP_SUBTRACT,
+  KP_MULTIPLY,
+  KP_DIVIDE,
+  KP_PRELU,
+  KP_FUNCTIONS
+};
+
+/* The values that go through all of a formula's steps together. */
+enum { KP_FORMULA_BLOCK = 512 };
+
+/* A matrix that repeats along each axis whose step is 0. The other column step is 1. */
+typedef struct {
+  const float *x;
+  size_t row_step, column_step;
+} kp_stretched;
+
 typedef struct {
   size_t lanes;
   kp_activator *activate;
@@ -29,6 +49,10 @@ typedef struct {
   /* The roofline's probes: a run of multiply-adds that returns its FLOPs, and a read. */
   double (*spin)(size_t rounds);
   void (*read)(const float *values, size_t count);
+  /* y = function(a, b), which y does not overlap. A function of one value is given it twice. */
+  void (*calculate)(kp_nonlinearity function, const float *a, const float *b, size_t count,
+                    float *y);
+  void (*stretch)(kp_stretched from, size_t rows, size_t columns, float *y);
 } kp_basic_kernels;
 
 KP_DECLARE_FAMILY(kp_basic_kernels, kp_basic);

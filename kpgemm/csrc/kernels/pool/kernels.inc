@@ -52,16 +52,74 @@ static void scaled_sum(const kp_pool_window *window, float scale, float *y) {
   reduce(false, window, scale, y);
 }
 
-static void blend(const kp_blend *shared, float *y) {
-  const kp_blend from = *shared; /* which stores through y cannot be suspected of changing */
-  for (size_t channel = 0; channel < from.channels; channel += KP_LANES) {
-    const size_t count = from.channels - channel;
-    vec sum = vec_all(0);
-    KP_UNROLL for (size_t i = 0; i < 4; i++) {
-      sum = vec_fma(vec_load_some(from.x[i] + channel, count), vec_all(from.shares[i]), sum);
+/* These copy the row, which stores through y then cannot be suspected of changing. */
+static void blend(const kp_resized_row *shared, float *y) {
+  const kp_resized_row row = *shared;
+  const float down = row.share_below, up = 1 - down;
+  for (size_t pixel = 0; pixel < row.pixels; pixel++, y += row.channels) {
+    const kp_neighbours across = row.across[pixel];
+    const size_t left = across.before * row.channels, right = across.after * row.channels;
+    const float *x[] = {row.above + left, row.above + right, row.below + left, row.below + right};
+    const float back = 1 - across.share;
+    const float shares[] = {up * back, up * across.share, down * back, down * across.share};
+    for (size_t channel = 0; channel < row.channels; channel += KP_LANES) {
+      const size_t count = row.channels - channel;
+      vec sum = vec_all(0);
+      KP_UNROLL for (size_t i = 0; i < 4; i++) {
+        sum = vec_fma(vec_load_some(x[i] + channel, count), vec_all(shares[i]), sum);
+      }
+      vec_store_some(y + channel, sum, count);
     }
-    vec_store_some(y + channel, sum, count);
   }
 }
 
-const kp_pool_kernels KP_DESCRIPTOR(kp_pool) = {largest, scaled_sum, blend};
+static void pick(const kp_resized_row *shared, float *y) {
+  const kp_resized_row row = *shared;
+  for (size_t pixel = 0; pixel < row.pixels; pixel++, y += row.channels) {
+    const float *x = row.above + (row.across[pixel].before * row.channels);
+    for (size_t channel = 0; channel < row.channels; channel += KP_LANES) {
+      const size_t count = row.channels - channel;
+      vec_store_some(y + channel, vec_load_some(x + channel, count), count);
+    }
+  }
+}
+
+enum { PIXELS_AT_ONCE = 8 };
+
+/* Adds a few pixels to the `seen` before them, by the formula of Chan, Golub and LeVeque. That
+ * reads x once, and yet does not cancel as the mean of squares less the mean's square would. */
+KP_INLINE void add_to_spread(const float *x, size_t pixels, size_t seen, size_t channels,
+                             float *y) {
+  const float share = (float)pixels / (float)(seen + pixels), weight = share * (float)seen;
+  for (size_t channel = 0; channel < channels; channel += KP_LANES) {
+    const size_t count = channels - channel;
+    vec values[PIXELS_AT_ONCE], total = vec_all(0), squares = vec_all(0);
+    KP_UNROLL for (size_t i = 0; i < pixels; i++) {
+      prefetch_to_l2((uintptr_t)(x + (i * channels) + channel) +
+                     (sizeof *x * 2 * PIXELS_AT_ONCE * channels));
+      total += values[i] = vec_load_some(x + (i * channels) + channel, count);
+    }
+    vec mean = total * (1 / (float)pixels);
+    KP_UNROLL for (size_t i = 0; i < pixels; i++) {
+      squares = vec_fma(values[i] - mean, values[i] - mean, squares);
+    }
+    if (seen) {
+      const vec old_mean = vec_load_some(y + channel, count), change = mean - old_mean;
+      mean = vec_fma(change, vec_all(share), old_mean);
+      squares =
+          vec_fma(change * weight, change, squares) + vec_load_some(y + channels + channel, count);
+    }
+    vec_store_some(y + channel, mean, count);
+    vec_store_some(y + channels + channel, squares, count);
+  }
+}
+
+static void spread(const float *x, size_t pixels, size_t channels, float *y) {
+  size_t seen = 0;
+  for (; seen + PIXELS_AT_ONCE <= pixels; seen += PIXELS_AT_ONCE) {
+    add_to_spread(x + (seen * channels), PIXELS_AT_ONCE, seen, channels, y);
+  }
+  for (; seen < pixels; seen++) add_to_spread(x + (seen * channels), 1, seen, channels, y);
+}
+
+const kp_pool_kernels KP_DESCRIPTOR(kp_pool) = {largest, scaled_sum, blend, pick, spread};

@@ -1,4 +1,4 @@
-"""Convolutions, pools and padding, and the activations that convolutional networks add."""
+"""Convolutions, pools, norms and padding, and the activations that convolutional networks add."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _AUTOMATIC: dict[str, Shape | str] = {
 }
 # From here on, an average does not count the part of its window that lies past the padding.
 _CLIPPED_AVERAGE_OPSET = 19
+_GROUP_NORM_OPSET = 21
 _HOST_FUSED = ("com.microsoft.FusedConv", "com.microsoft.NhwcConv", "com.microsoft.nchwc.Conv")
 
 
@@ -112,6 +113,18 @@ def _on_all_axes(pads: Shape, axes: Shape | None, rank: int | None) -> Shape | N
     return tuple(given.get(place, 0) for place in range(2 * rank))
 
 
+def _instance_norm(node: Node) -> Meaning:
+    return on_inputs(node, 3, ops.GroupNorm(groups=None, epsilon=node.attribute("epsilon", 1e-5)))
+
+
+def _group_norm(node: Node) -> Meaning:
+    """Before opset 21, the op had a scale for each group."""
+    groups, epsilon = node.attribute("num_groups", 0), node.attribute("epsilon", 1e-5)
+    if node.opset < _GROUP_NORM_OPSET or groups < 1 or node.attribute("stash_type", 1) != 1:
+        return UNKNOWN
+    return on_inputs(node, 3, ops.GroupNorm(groups=groups, epsilon=epsilon))
+
+
 def _clip(node: Node) -> Meaning:
     low = _number(node.input(1), node.attribute("min", -math.inf))
     high = _number(node.input(2), node.attribute("max", math.inf))
@@ -157,6 +170,8 @@ ROWS: dict[str, Row] = {
     "AveragePool": partial(_pool, "average"),
     "GlobalMaxPool": row(1, ops.Pooling(op=Pool("max", None))),
     "GlobalAveragePool": row(1, ops.Pooling(op=Pool("average", None))),
+    "InstanceNormalization": _instance_norm,
+    "GroupNormalization": _group_norm,
     "Pad": _pad,
     "Clip": _clip,
     "HardSigmoid": lambda n: on_inputs(

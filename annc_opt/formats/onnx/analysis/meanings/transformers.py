@@ -62,7 +62,7 @@ def _unsupported(node: Node, inputs: int, outputs: int) -> str | None:
     return None
 
 
-def _older_host(first: tuple[int, int], what: str) -> str | None:
+def older_host(first: tuple[int, int], what: str) -> str | None:
     """The fused op follows ONNX Runtime from this release on. An older one keeps its own op."""
     import onnxruntime
 
@@ -78,9 +78,7 @@ def _against_bias(node: Node, padding: Value | None) -> str | None:
     """Large masks round the scores, so the order in which they are added shows in hidden rows."""
     if not node.input(5):
         return None
-    return (
-        _older_host((1, 29), "a mask beside a bias") if padding else _older_host((1, 20), "a bias")
-    )
+    return older_host((1, 29), "a mask beside a bias") if padding else older_host((1, 20), "a bias")
 
 
 def _checked(
@@ -116,7 +114,7 @@ def _standard_attention(node: Node) -> Meaning:
     if node.attribute("scale", 1.0) <= 0 or op.softcap < 0:
         obstacle = "its scale or its soft cap is not positive"
     if op.mask or op.is_causal:
-        obstacle = obstacle or _older_host((1, 32 if op.follows_schema else 28), "hidden keys")
+        obstacle = obstacle or older_host((1, 32 if op.follows_schema else 28), "hidden keys")
     return _checked(node, op, obstacle, node.input(4), node.input(5))
 
 
@@ -145,7 +143,7 @@ def _multi_head_attention(node: Node) -> Meaning:
     op = replace(_of_runtime(node), key=key, value=value, bias=bias, padding=padding)
     obstacle = _unsupported(node, 8, 3) or _against_bias(node, padding)
     if padding and not obstacle:
-        obstacle = _older_host((1, 21), "padding")
+        obstacle = older_host((1, 21), "padding")
     return _checked(node, op, obstacle, *past)
 
 

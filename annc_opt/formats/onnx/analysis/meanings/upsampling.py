@@ -1,4 +1,4 @@
-"""A Resize that enlarges an image by whole numbers, in one of the three common ways."""
+"""Resize and Upsample, in the nearest and linear modes."""
 
 from __future__ import annotations
 
@@ -7,50 +7,74 @@ from collections.abc import Sequence
 from annc_opt.formats.onnx.analysis.index import Node
 from annc_opt.formats.onnx.analysis.meanings.basic import Row
 from annc_opt.formats.onnx.analysis.meanings.images import known_integers
+from annc_opt.formats.onnx.analysis.meanings.transformers import older_host
 from annc_opt.ir import Meaning, ops
 from annc_opt.ir.ops import UNKNOWN
 from kpgemm.shared.ops.resize import Resize
 
 _MOST = 64
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
-# By the mode, how coordinates map, and how they round: the same on whole scales.
-_MODES: dict[tuple[str, str, str | None], str] = {
-    ("nearest", "asymmetric", "floor"): "nearest",
-    **{("nearest", way, "round_prefer_floor"): "nearest" for way in _CENTRED},
-    **{("nearest", way, "round_prefer_ceil"): "nearest" for way in _CENTRED},
-    **{("linear", way, None): "linear" for way in _CENTRED},
-    ("linear", "align_corners", None): "linear-corners",
+_MAPPINGS = ("asymmetric", "align_corners", "tf_half_pixel_for_nn", *_CENTRED[:2])
+_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+_MODES = ("linear", "by_direction", *_ROUNDINGS)
+# The modes and mappings that come to the same on whole scales.
+_WHOLE_MODES = {
+    **{(mode, "asymmetric"): "nearest" for mode in ("floor", "by_direction")},
+    **{(mode, mapping): "nearest" for mode in _ROUNDINGS[2:] for mapping in _CENTRED},
+    **{("linear", mapping): "linear" for mapping in _CENTRED},
+    ("linear", "align_corners"): "linear-corners",
 }
 
 
-def _upsample(node: Node) -> Meaning:
-    x, scales, mode = node.input(0), _scales(node), _mode(node)
-    if not (x and mode and node.result) or len(scales) < 3 or tuple(scales[:2]) != (1, 1):
+def _resize(node: Node) -> Meaning:
+    x, way = node.input(0), _way(node)
+    if not (x and way and node.result):
         return UNKNOWN
-    if not all(1 <= scale <= _MOST and scale == int(scale) for scale in scales):
+    scales, mode = _scales(node), _WHOLE_MODES.get(way)
+    is_whole = all(1 <= scale <= _MOST and scale == int(scale) for scale in scales)
+    if mode and is_whole and len(scales) > 2 and tuple(scales[:2]) == (1, 1):
+        return ops.Upsample((x,), op=Resize(mode, tuple(map(int, scales[2:]))))
+    mode, mapping = way
+    target = node.input(3) or node.input(1 if _is_old(node) else 2)
+    if not target or mode not in _MODES or mapping not in _MAPPINGS or _follows_newer_host(mode):
         return UNKNOWN
-    return ops.Upsample((x,), op=Resize(mode, tuple(map(int, scales[2:]))))
+    is_scaled = target is not node.input(3)
+    return ops.Resizing((x,), target=target, is_scaled=is_scaled, mode=mode, mapping=mapping)
 
 
-def _mode(node: Node) -> str | None:
+def _is_old(node: Node) -> bool:
+    return node.op == "Upsample" or node.opset < 11
+
+
+def _follows_newer_host(mode: str) -> bool:
+    """Releases differ on how near to a half a position must be to count as one."""
+    return mode.startswith("round") and bool(older_host((1, 32), "rounding"))
+
+
+def _way(node: Node) -> tuple[str, str] | None:
+    """The mode and the mapping, as the tagged Resample has them."""
     mode = node.attribute("mode", "nearest")
-    if node.op == "Upsample" or node.opset < 11:
-        return "nearest" if mode == "nearest" else None
+    if mode not in ("nearest", "linear"):
+        return None
+    if _is_old(node):
+        return "by_direction" if mode == "nearest" else mode, "asymmetric"
     if any(node.attribute(name) for name in ("antialias", "exclude_outside", "axes")):
         return None
     if node.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
         return None
-    rounding = node.attribute("nearest_mode", "round_prefer_floor") if mode == "nearest" else None
+    rounding = node.attribute("nearest_mode", "round_prefer_floor")
+    if mode == "nearest" and rounding not in _ROUNDINGS:
+        return None
     mapping = node.attribute("coordinate_transformation_mode", "half_pixel")
-    return _MODES.get((mode, mapping, rounding))
+    return rounding if mode == "nearest" else mode, mapping
 
 
 def _scales(node: Node) -> Sequence[float]:
     """For every axis, or none if they depend on the input."""
-    x, given = node.input(0), node.input(1 if node.op == "Upsample" or node.opset < 11 else 2)
+    x, given = node.input(0), node.input(1 if _is_old(node) else 2)
     if x and (sizes := node.input(3)):
         wanted, shape = known_integers(sizes) or (), x.shape or ()
-        if len(wanted) != len(shape) or not all(shape):
+        if len(wanted) != len(shape) or not all(shape) or not wanted:
             return ()
         return [new / old for new, old in zip(wanted, shape, strict=True) if old]
     if given and given.constant and given.constant.size <= 4:
@@ -59,4 +83,4 @@ def _scales(node: Node) -> Sequence[float]:
     return listed if isinstance(listed, tuple) and {*map(type, listed)} == {float} else ()
 
 
-ROWS: dict[str, Row] = dict.fromkeys(("Resize", "Upsample"), _upsample)
+ROWS: dict[str, Row] = dict.fromkeys(("Resize", "Upsample"), _resize)
