@@ -41,8 +41,15 @@ def test_a_product_that_was_left_for_its_size_is_packed_now(bench):
     assert bench.check(golden, calls=3).product.shape == (7, 2)
 
 
+def test_a_product_in_an_alias_keeps_its_name(bench):
+    model = onnx.load(GOLDEN / "v1-compact-gemm.onnx")
+    model.graph.node[0].name = "first"
+    names = [finding.name for finding in bench.optimize(model).findings]
+    assert names == ["first", model.graph.node[1].output[0]]
+
+
 def test_a_call_of_an_alias_must_have_its_arguments(bench):
     model = onnx.load(GOLDEN / "v1-compact.onnx")
     model.graph.node[0].input.pop()
-    with pytest.raises(ModelError, match="wrong number of arguments"):
+    with pytest.raises(ModelError, match="does not match its tags"):
         bench.unpack(bench.save(model))

@@ -1,6 +1,7 @@
 """Inlines the local functions that hold products, as ONNX Runtime does when it loads a model.
 
-Each call then has products of its own, whatever weights, shapes and attributes it passes.
+Each call then has products of its own, whatever weights, shapes and attributes it passes. This
+also reads the aliases of release 0.1, which are functions that hold a tagged call.
 """
 
 from __future__ import annotations
@@ -69,10 +70,6 @@ def inline(model: ModelProto) -> list[tuple[FunctionProto, str]]:
         needed = _reachable(functions.keys() - chosen.keys(), functions)
         remove(model.functions, lambda function: _key(function) not in needed)
     return kept
-
-
-def require_bounded(model: ModelProto) -> None:
-    _summaries(model)
 
 
 def _summaries(model: ModelProto) -> dict[Key, _Summary]:
@@ -186,7 +183,9 @@ class _Inliner:
         arguments = {found.name: found for found in (*function.attribute_proto, *call.attribute)}
         self._rename(body, ChainMap(names, {"": ""}), prefix)
         for node in all_nodes(body):
-            bind_attributes(node, arguments)
+            _bind_attributes(node, arguments)
+            if node.domain == DOMAIN:  # an alias has the name of its product
+                node.name = call.name or next(iter(call.output), node.name)
         return [*body, *forwarded]
 
     def _rename(self, nodes: Iterable[NodeProto], names: ChainMap[str, str], prefix: str) -> None:
@@ -210,7 +209,7 @@ class _Inliner:
                 self._rename(graph.node, inner, prefix)
 
 
-def bind_attributes(node: NodeProto, arguments: Mapping[str, AttributeProto]) -> None:
+def _bind_attributes(node: NodeProto, arguments: Mapping[str, AttributeProto]) -> None:
     remove(node.attribute, lambda a: bool(a.ref_attr_name) and a.ref_attr_name not in arguments)
     for found in node.attribute:
         if found.ref_attr_name:

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from annc_opt.formats.onnx.analysis.index import Index, Node, Value
 from annc_opt.formats.onnx.edit.editor import Editor
-from annc_opt.formats.onnx.io.protos import Damage
+from annc_opt.formats.onnx.io.protos import Damage, remove
 from annc_opt.formats.onnx.io.tensors import Store, element_named
 from annc_opt.formats.onnx.ops import form, origins
 from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
@@ -42,6 +42,7 @@ def unpack(index: Index, store: Store) -> int:
     dead.update(e.producer for e in unread if e.producer and e.producer.op == "Constant")
     editor.apply(dead, unread, {call.result for call in calls if call.result})
     form.define_functions(index.model)
+    remove(index.model.metadata_props, lambda entry: entry.key == "kpgemm.floor")  # of release 0.1
     return len(calls)
 
 

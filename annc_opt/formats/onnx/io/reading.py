@@ -16,7 +16,6 @@ from annc_opt.formats import require_content
 from annc_opt.formats.onnx.io import overrides
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, copy_of, defined_names, nested_graphs
 from annc_opt.formats.onnx.io.tensors import FLOAT_TYPES, FileRange, Store, all_tensors, stored_size
-from annc_opt.formats.onnx.legacy import compact
 from annc_opt.output.manifest import stays_inside
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
@@ -35,7 +34,6 @@ class Loaded:
 def read(path: Path) -> Loaded:
     proto = parse(path)
     built_in = overrides.remove_guard(proto)
-    compact.expand(proto)
     store, files = Store(), _DataFiles(path)
     for tensor, is_movable in all_tensors(proto):
         if tensor.data_location == TensorProto.EXTERNAL:
