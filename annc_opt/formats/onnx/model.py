@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from annc_opt.errors import ModelError
@@ -51,6 +52,11 @@ class OnnxModel:
 
     @contextmanager
     def viewed(self) -> Iterator[View]:
+        with self._naming_the_file():
+            yield self._view
+
+    @cached_property
+    def _view(self) -> View:
         index = self._index
         lacks = {"batched transposed operand", *["gelu"] * (index.opset < _FIRST_ERF_OPSET)}
         hidden = [
@@ -63,27 +69,20 @@ class OnnxModel:
             for position, node in enumerate(all_nodes(function.node))
             if op_of(node) in products.ROWS
         ]
-        with self._naming_the_file():
-            lacks |= set() if widening.is_possible(index.model) else {"float16"}
-            quantizer = next(filter(quantizing.rounds_activations, index.nodes), None)
-            yield View(
-                "onnx",
-                index.scopes,
-                index.nodes,
-                index.opset,
-                lacks,
-                hidden,
-                self._has_new_shapes,
-                quantizer,
-            )
+        lacks |= set() if widening.is_possible(index.model) else {"float16"}
+        quantizer = next(filter(quantizing.rounds_activations, index.nodes), None)
+        graphs, has_new_shapes = index.scopes, self._has_new_shapes
+        return View(
+            "onnx", graphs, index.nodes, index.opset, lacks, hidden, has_new_shapes, quantizer
+        )
 
     def edit(self, change: Change) -> list[Stored]:
         if not change.replacements:
             return []
         self._is_changed = True
-        with self.viewed() as view:
+        with self._naming_the_file():
             proto = self._loaded.proto
-            renamed = axis_names.to_be_parted(self._index, view)
+            renamed = axis_names.to_be_parted(self._index, self._view)
             has_float16_calls = widening.is_needed(change)
             stored, built_in = rewrite(self._index, self._holders, self._loaded.store, change)
             self._loaded.built_in.update(built_in)
@@ -91,8 +90,7 @@ class OnnxModel:
             if has_float16_calls:
                 widening.widen(proto)
                 self._loaded.built_in.update(overrides.widened_names(proto))
-        del view
-        del self._index, self._holders  # they are stale now, and larger than the graph
+        del self._view, self._index, self._holders  # they are stale now, and larger than the graph
         return stored
 
     def unpack(self) -> int:
