@@ -6,11 +6,13 @@ The search starts at the square root. What comes after it is multiplied out, so 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from annc_opt.ir import Node, Value, ops
 from annc_opt.ir.symbolic import shapes
 from annc_opt.ir.symbolic.known import Known
+from annc_opt.ir.walks import reached
 from annc_opt.passes.context import Refusal
 from annc_opt.passes.transformer import walking
 from annc_opt.passes.transformer.walking import describe
@@ -200,20 +202,12 @@ class _Reader:
         return is_vector and (value.is_fixed or len(shape) < len(whole) or not value.producer)
 
     def _nodes_between(self, result: Value, given: set[Value]) -> list[Node]:
-        values = [result]
-        for value in values:
-            operands = value.producer.operands if value.producer else ()
-            values += [
-                each
-                for each in dict.fromkeys(operands)
-                if not (
-                    each in given
-                    or each in values
-                    or each.is_fixed
-                    or self._known.scalar(each) is not None
-                )
-            ]
-        return [value.producer for value in values if value.producer]
+        def inner_operands(value: Value) -> Iterator[Value]:
+            for each in value.producer.operands if value.producer else ():
+                if not (each in given or each.is_fixed) and self._known.scalar(each) is None:
+                    yield each
+
+        return [value.producer for value in reached([result], inner_operands) if value.producer]
 
     def _outside_reader(self, parts: Parts) -> str | None:
         for value in (each for node in parts.nodes for each in node.outputs if each):

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -20,7 +20,15 @@ from tensorflow.python.saved_model import loader_impl
 
 from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.formats.probes import SEED, Probe, Traits, tap_key, tap_number
-from annc_opt.formats.tensorflow.analysis.graph import attr
+from annc_opt.formats.tensorflow.analysis.graph import (
+    DIRECT,
+    PLAIN,
+    Frame,
+    Linked,
+    Output,
+    tensor_name,
+)
+from annc_opt.formats.tensorflow.analysis.view import Graph
 from annc_opt.formats.tensorflow.host import run
 from annc_opt.formats.tensorflow.io import model_files
 from annc_opt.formats.tensorflow.legacy import compact
@@ -34,18 +42,16 @@ _LOOKUPS = ("Gather", "ResourceGather", "SparseSegment")  # the second input of 
 
 
 def traits(path: Path, view: View) -> Traits:
+    frames = [cast(Graph, graph).frame for graph in view.graphs]
     if path.is_file():
-        graph = model_files.read_graph_def(path)
-        fed = [(graph, {node.name: node.name for node in graph.node if node.op == "Placeholder"})]
+        fed = [(node.name, node.name) for node in frames[0].nodes if node.op == "Placeholder"]
     else:
         signatures = run.signature_defs(loader_impl.parse_saved_model(str(path)).meta_graphs)
-        fed = [(m.graph_def, run.tensor_names(s.inputs)) for m, s in signatures.values()]
-    plain, ids = set[str](), set[str]()
-    for graph, tensors in fed:
-        sources = _id_sources(graph)
-        for key, tensor in tensors.items():
-            (ids if _node_name(tensor) in sources else plain).add(key)
-    return Traits(any(_is_random(node.op) for node in view.nodes), plain - ids)
+        fed = [pair for _, s in signatures.values() for pair in run.tensor_names(s.inputs).items()]
+    sources = _id_sources(frames)
+    names = {node.name for f in frames if not f.function for node in f.nodes if node in sources}
+    ids = {key for key, tensor in fed if tensor_name(tensor)[0] in names}
+    return Traits(any(_is_random(node.op) for node in view.nodes), {key for key, _ in fed} - ids)
 
 
 def open_probed(path: Path, folder: Path, probe: Probe) -> Session:
@@ -147,36 +153,20 @@ def _is_random(op: str) -> bool:
     return definition is not None and any(each.name == "seed2" for each in definition.attr)
 
 
-def _id_sources(graph: Any) -> set[str]:
-    """Name the nodes of the main graph whose values may reach a lookup as its ids."""
-    functions = {function.signature.name: function for function in graph.library.function}
-    entered: set[str] = set()
+def _id_sources(frames: Sequence[Frame]) -> set[Linked]:
+    """The nodes whose values may reach a lookup as its ids."""
+    nodes = [node for frame in frames for node in frame.nodes]
+    arguments: dict[Linked, list[Output]] = defaultdict(list)
+    for call in nodes:
+        for callee in call.callees.values():
+            for at, parameter in enumerate(callee.parameters):
+                # A loop can move any of its inputs to any argument of its body.
+                is_plain = call.kind in (PLAIN, DIRECT)
+                arguments[parameter] += call.inputs[at : at + 1] if is_plain else call.inputs
 
-    @cache
-    def id_arguments(name: str) -> Sequence[int]:
-        if name in entered or name not in functions:  # it calls itself, or is an op
-            return ()
-        entered.add(name)
-        found, arguments = sources(functions[name].node_def), functions[name].signature.input_arg
-        return [at for at, argument in enumerate(arguments) if argument.name in found]
+    def operands(node: Linked) -> Iterator[Linked]:
+        given = () if node.op in _NOT_PASSING_IDS else arguments.get(node, node.inputs)
+        return (each.node for each in given)
 
-    def ids_of(node: Any) -> Sequence[str]:
-        if node.op.startswith(_LOOKUPS):
-            return list(node.input[1:2])
-        if node.op in functions or node.op.endswith("PartitionedCall"):
-            positions = id_arguments(attr(node, "f").func.name or node.op)
-            return [edge for at, edge in enumerate(node.input) if at in positions]
-        # A loop can move any of its inputs to any argument of its body.
-        bodies = (f.name for value in node.attr.values() for f in (value.func, *value.list.func))
-        return list(node.input) if any(map(id_arguments, bodies)) else ()
-
-    def sources(nodes: Iterable[Any]) -> set[str]:
-        operands = {node.name: node.input for node in nodes if node.op not in _NOT_PASSING_IDS}
-        roots = (_node_name(edge) for node in nodes for edge in ids_of(node))
-        return set(reached(roots, lambda name: map(_node_name, operands.get(name, ()))))
-
-    return sources(graph.node)
-
-
-def _node_name(edge: str) -> str:
-    return edge.partition(":")[0]
+    ids = (each.node for node in nodes if node.op.startswith(_LOOKUPS) for each in node.inputs[1:2])
+    return set(reached(ids, operands))
