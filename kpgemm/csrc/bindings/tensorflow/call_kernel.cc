@@ -1,5 +1,6 @@
 // The kernel that runs a tagged PartitionedCall in TensorFlow's own executor.
 #include <algorithm>
+#include <array>
 
 #include "bindings/tensorflow/host.h"
 #include "bindings/tensorflow/lend.h"
@@ -41,7 +42,7 @@ void Run(const Node &node, TF_OpKernelContext *context, const Status &status) {
   if (count > KP_MAX_INPUTS) return Reject(status, "the tagged call has too many inputs");
   Tensor held[KP_MAX_INPUTS];
   int64_t dims[KP_MAX_INPUTS][KP_MAX_RANK];
-  kp_tensor inputs[KP_MAX_INPUTS];
+  std::array<kp_tensor, KP_MAX_INPUTS> inputs;
   for (int i = 0; i < count; i++) {
     TF_Tensor *tensor = nullptr;
     tf.TF_GetInput(context, i, &tensor, status.get());
@@ -51,16 +52,8 @@ void Run(const Node &node, TF_OpKernelContext *context, const Status &status) {
   }
 
   std::vector<kp_result> outputs(tf.TF_NumOutputs(context));
-  kp_call call{inputs,
-               static_cast<size_t>(count),
-               outputs.data(),
-               outputs.size(),
-               "tensorflow",
-               node.name.c_str(),
-               nullptr,
-               nullptr,
-               0,
-               0};
+  kp_call call = NewCall(inputs, outputs, "tensorflow", node.name.c_str());
+  call.input_count = count;
   kp_error error;
   if (!kp_op_plan(node.op.get(), &call, &error)) return Reject(status, error.text);
   for (size_t i = 0; i < outputs.size(); i++) {

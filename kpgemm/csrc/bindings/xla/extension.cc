@@ -64,16 +64,7 @@ ffi::Error Execute(ffi::ThreadPool pool, std::string_view rhs_format, std::strin
       Tags{std::string(rhs_format), std::string(lhs_format), std::string(spec)}.Parse(&error);
   const std::string op_name(name);
   absl::InlinedVector<kp_result, 1> outputs(results.size());
-  kp_call call{inputs.data(),
-               inputs.size(),
-               outputs.data(),
-               outputs.size(),
-               "xla",
-               op_name.c_str(),
-               nullptr,
-               nullptr,
-               0,
-               0};
+  kp_call call = NewCall(inputs, outputs, "xla", op_name.c_str());
   auto refuse = [](const char *text) {
     return ffi::Error::InvalidArgument(std::string("kpgemm: ") + text);
   };
@@ -185,16 +176,7 @@ class Marker : public tensorflow::XlaOpKernel {
                         shape.dimensions().data(), nullptr});
     }
     std::vector<kp_result> outputs(op_->output_count);
-    kp_call call{inputs.data(),
-                 inputs.size(),
-                 outputs.data(),
-                 outputs.size(),
-                 nullptr,
-                 nullptr,
-                 nullptr,
-                 nullptr,
-                 0,
-                 0};
+    kp_call call = NewCall(inputs, outputs, "xla", nullptr);
     kp_error error;
     if (!core->plan(op_.get(), &call, &error)) return {};
     for (int64_t axis : dynamic_axes) {

@@ -15,6 +15,12 @@ struct FreeOp {
 };
 using Op = std::unique_ptr<kp_op, FreeOp>;
 
+// A call that is still to be planned. The containers must outlive it.
+template <typename Inputs, typename Outputs>
+kp_call NewCall(const Inputs &inputs, Outputs &outputs, const char *host, const char *name) {
+  return {inputs.data(), inputs.size(), outputs.data(), outputs.size(), host, name, {}, {}, 0, 0};
+}
+
 // TensorFlow's number for each type that an op's input may have.
 inline std::vector<int> TensorFlowTypes() {
   std::vector<int> types;
