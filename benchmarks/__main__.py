@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks import cache, machine, page
+from benchmarks import cache, conv_names, machine, page
 
 # Each suite, and whether it runs again on all cores.
 SUITES = {
@@ -23,9 +23,7 @@ SUITES = {
     "precisions": (),
     "integer_models": ("all cores",),
     "integer_tensorflow": ("all cores",),
-    "conv_layers": ("all cores",),
-    "conv_models": ("all cores",),
-    "keras_cnn": (),
+    "convolutions": ("all cores",),
     "embeddings": (),
     "transformer_models": ("all cores",),
     "overheads": (),
@@ -39,14 +37,13 @@ RERUNS = {
     "onnx_models": ("avx2",),
     "tensorflow_models": ("all cores", "avx2", "onednn"),
     "precisions": ("all cores",),
-    "keras_cnn": ("all cores",),
 }
 ROUTED = {"ANNC_FLAGS": "--layout-matmul"}
 ENVIRONMENTS = {
     "tensorflow_models": ROUTED,
     "keras_ranker": ROUTED,
     "integer_tensorflow": ROUTED,
-    "keras_cnn": ROUTED,
+    "convolutions": ROUTED,
     "auto_jit": {**ROUTED, "TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"},
 }
 # ONNX Runtime has no such switch, so it sits out. XLA's large products keep their AVX-512 speed.
@@ -78,11 +75,11 @@ def _runs(suite: str, about: dict, reruns: bool) -> Iterator[tuple[int, str, dic
             )
 
 
-def _measure(suite: str, about: dict, reruns: bool) -> Iterator[dict]:
+def _measure(suite: str, about: dict, reruns: bool, models: tuple[str, ...]) -> Iterator[dict]:
     for threads, isa, environment in _runs(suite, about, reruns):
         start = time.monotonic()
         click.echo(f"{suite}: {threads} thread(s), {isa} ", nl=False, err=True)
-        command = [sys.executable, "-m", "benchmarks.worker", suite, str(threads)]
+        command = [sys.executable, "-m", "benchmarks.worker", suite, str(threads), *models]
         environment = {**os.environ, **environment, "PYTHONUNBUFFERED": "1"}
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as worker:
             for line in worker.stdout:
@@ -95,27 +92,42 @@ def _measure(suite: str, about: dict, reruns: bool) -> Iterator[dict]:
 
 @click.command()
 @click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    type=click.Choice(conv_names.ALL),
+    help="Run the suite `convolutions` on this model alone. May be repeated.",
+)
 @click.option("--output", type=Path, default=Path("build/bench"), show_default=True)
 @click.option("--report-only", is_flag=True, help="Measure nothing; redo the tables and the plot.")
 @click.option(
     "--reruns", is_flag=True, help="Also on all cores, held to AVX2, and with oneDNN toggled."
 )
-def main(suites: tuple[str, ...], output: Path, report_only: bool, reruns: bool) -> None:
-    """Run SUITES, or all of them. Suites that are left out keep their last results.
+def main(
+    suites: tuple[str, ...], models: tuple[str, ...], output: Path, report_only: bool, reruns: bool
+) -> None:
+    """Run SUITES, or all of them. What is left out keeps its last results from this CPU.
 
-    Once every suite has results, the tables and the plot of docs/benchmarks.md are replaced.
+    `overview` and `convolutions` update their own parts of docs/benchmarks.md. The other parts are
+    replaced once every suite has results.
     """
+    if models and set(suites) != {"convolutions"}:
+        raise click.UsageError("--model goes with the suite `convolutions` alone")
     output.mkdir(parents=True, exist_ok=True)
     file = output / "results.json"
     results = json.loads(file.read_text()) if file.exists() and (suites or report_only) else {}
     if not report_only:
-        results["machine"] = results.get("machine") or machine.describe()
+        if not results or results["machine"]["cpu"] != machine.cpu_name():
+            results = {"machine": machine.describe()}
         with TemporaryDirectory() as derived:
             os.environ[cache.DERIVED_VARIABLE] = derived
             for suite in suites or SUITES:
-                results[suite] = list(_measure(suite, results["machine"], reruns))
+                earlier = results.get(suite, []) if models else []
+                kept = [case for case in earlier if case["model"] not in models]
+                results[suite] = [*kept, *_measure(suite, results["machine"], reruns, models)]
                 file.write_text(json.dumps(results, indent=1))
-    click.echo(page.write(results, output, updates_docs=results.keys() >= SUITES.keys()))
+    click.echo(page.write(results, output, has_every_suite=results.keys() >= SUITES.keys()))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +13,35 @@ EXPORTS = Path(os.environ.get("BENCHMARK_EXPORTS", "build/exports"))
 DERIVED_VARIABLE = "BENCHMARK_DERIVED"
 
 
+def kept(name: str, write: Callable[[Path], object]) -> Path:
+    """The path of a file among the exports. If it is missing, `write` makes it first.
+
+    It appears last, after any files beside it, so a run that is stopped leaves no half of one.
+    """
+    path = EXPORTS / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=path.parent) as folder:
+            write(Path(folder, path.name))
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name):
+                file.replace(path.with_name(file.name))
+    return path
+
+
+def digest(model: Path) -> str:
+    """A short name for the contents of a file, or of a SavedModel's folder."""
+    files = sorted(model.rglob("*")) if model.is_dir() else [model]
+    hashes = hashlib.sha256()
+    for path in filter(Path.is_file, files):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: hashes)
+    return hashes.hexdigest()[:16]
+
+
 def derived(model: Path, *words: object) -> Path:
-    """The path for what is made from this model in this way. It may exist already."""
-    with model.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    """The path for what our code makes from this model in this way. It may exist already."""
     folder = Path(os.environ.get(DERIVED_VARIABLE) or _own_folder().name)
-    return folder / f"{'-'.join([digest, *map(str, words)])}.onnx"
+    return folder / f"{'-'.join([digest(model), *map(str, words)])}{model.suffix}"
 
 
 @cache

@@ -6,17 +6,15 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
-import skimage.data
-import skimage.transform
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from benchmarks import hosts, models
+from benchmarks import hosts, models, samples
 from benchmarks.hosts import Feeds
 
 NEIGHBOURS = 10
 SENTENCES = {models.MINILM: 400, "bert-base": 100}
-PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")
+PHOTOS = 4
 
 
 def sentences(count: int) -> list[str]:
@@ -34,10 +32,9 @@ def _texts(count: int) -> Iterator[Feeds]:
         yield {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 
-def photos() -> Iterator[Feeds]:
-    for name in PHOTOS:
-        image = skimage.transform.resize(getattr(skimage.data, name)(), (224, 224))
-        yield {"pixel_values": (2 * image - 1).transpose(2, 0, 1)[None].astype(np.float32)}
+def _photos() -> Iterator[Feeds]:
+    for image in samples.photos(224)[:PHOTOS]:
+        yield {"pixel_values": (2 * image - 1).transpose(2, 0, 1)[None]}
 
 
 def _embed(session, requests: list[Feeds]) -> np.ndarray:
@@ -62,7 +59,7 @@ def run(threads: int, folder: Path) -> Iterator[dict]:
             model = models.save_onnx(name, folder / "minilm.onnx")
         else:
             model = models.exported(name)
-        requests = list(_texts(SENTENCES[name]) if name in SENTENCES else photos())
+        requests = list(_texts(SENTENCES[name]) if name in SENTENCES else _photos())
         expected = _embed(hosts.open_session(model, hosts.session_options(threads)), requests)
         for host in ("int16", "int8", "ort-int8"):
             if host == "ort-int8":

@@ -22,6 +22,7 @@ PUBLISHED = {
     "bert-base": ("google-bert/bert-base-uncased", "text"),
     "vit-base": ("google/vit-base-patch16-224", "image"),
     "whisper-tiny": ("openai/whisper-tiny", "speech"),
+    "wav2vec2": ("facebook/wav2vec2-base-960h", "waveform"),
     "distilgpt2": ("distilbert/distilgpt2", "decoder"),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "decoder"),
 }
@@ -77,6 +78,9 @@ class Signature:
 def _signature(task: str, config) -> Signature:
     import torch
 
+    if task == "waveform":
+        axes = {"input_values": {0: "batch_size", 1: "samples"}}
+        return Signature({"input_values": torch.randn(2, 8000)}, axes, ["logits"])
     ids, ones = torch.randint(2, 90, (2, 7)), torch.ones(2, 7, dtype=torch.int64)
     ones[1, -2:] = 0  # without padding, a trace may leave the mask out
     tokens = {0: "batch_size", 1: "sequence_length"}
@@ -121,7 +125,7 @@ def _flat(model, task: str, names: list[str]):
 
         def forward(self, *tensors):
             if task != "decoder":
-                return self.model(**dict(zip(names, tensors, strict=True))).last_hidden_state
+                return self.model(**dict(zip(names, tensors, strict=True)))[0]
             cache = DynamicCache()
             for layer, pair in enumerate(zip(tensors[3::2], tensors[4::2], strict=True)):
                 cache.update(*pair, layer)
@@ -179,9 +183,10 @@ def _export(name: str, folder: Path) -> None:
     else:
         _, family, exporter, attention = name.split("-")
         task, sizes = TINY[family]
-    kind = transformers.AutoModelForCausalLM if task == "decoder" else transformers.AutoModel
+    heads = {"decoder": transformers.AutoModelForCausalLM, "waveform": transformers.AutoModelForCTC}
+    kind = heads.get(task, transformers.AutoModel)
     if name in PUBLISHED:
-        model = kind.from_pretrained(repository).float()
+        model = kind.from_pretrained(repository, use_kernels=False).float()
     else:
         config = transformers.AutoConfig.for_model(family, **sizes)
         model = kind.from_config(config, attn_implementation=attention)

@@ -2,10 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -71,18 +70,13 @@ def optimized(
     return output
 
 
-def quantized(model: Path, calibration: Iterable[Feeds] | None = None) -> Path:
-    """The model after ONNX Runtime's `quantize_dynamic`, or with inputs its `quantize_static`."""
-    from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
+def quantized(model: Path) -> Path:
+    """The model after ONNX Runtime's `quantize_dynamic`."""
+    from onnxruntime.quantization import quantize_dynamic
 
-    output = derived(model, "dynamic" if calibration is None else "static")
-    if output.exists():
-        return output
-    if calibration is None:
+    output = derived(model, "dynamic")
+    if not output.exists():
         quantize_dynamic(model, output)
-    else:
-        reader = SimpleNamespace(get_next=partial(next, iter(calibration), None))
-        quantize_static(model, output, reader, per_channel=True, activation_type=QuantType.QUInt8)
     return output
 
 
@@ -104,7 +98,8 @@ def bound_call(session: ort.InferenceSession, feeds: Feeds) -> Call:
 
 @cache
 def openvino_core() -> Any:
-    sys.modules["openvino_telemetry"] = None  # without this package, OpenVINO reports nothing
+    # OpenVINO and NNCF send usage reports through this package, and none if it cannot be imported.
+    sys.modules["openvino_telemetry"] = None
     import openvino
 
     return openvino.Core()

@@ -11,7 +11,7 @@ import threadpoolctl
 
 from kpgemm.shared import runtime
 
-PACKAGES = ("annc-opt", "numpy", "onnxruntime", "openvino", "tensorflow")
+PACKAGES = ("annc-opt", "nncf", "numpy", "onnxruntime", "openvino", "tensorflow")
 
 
 class Roofline:
@@ -35,20 +35,23 @@ def _onednn_is_default() -> bool:
     return subprocess.check_output([sys.executable, "-c", ask], text=True).strip() == "True"
 
 
-def describe() -> dict:
-    roofline = Roofline()
-    caches = dict(zip(("L1", "L2", "L3"), runtime.cache_sizes(), strict=True))
-    footprints = {level: size // 2 for level, size in caches.items()}
-    footprints["memory"] = 8 * caches["L3"]
+def cpu_name() -> str:
     cpu = dict(
         map(str.strip, line.split(":", 1))
         for line in Path("/proc/cpuinfo").read_text().splitlines()
         if ":" in line
     )
     # A virtual machine often hides the name, but not the numbers.
-    numbers = f"family {cpu.get('cpu family')}, model {cpu.get('model')}"
+    return f"{cpu.get('model name')} (family {cpu.get('cpu family')}, model {cpu.get('model')})"
+
+
+def describe() -> dict:
+    roofline = Roofline()
+    caches = dict(zip(("L1", "L2", "L3"), runtime.cache_sizes(), strict=True))
+    footprints = {level: size // 2 for level, size in caches.items()}
+    footprints["memory"] = 8 * caches["L3"]
     return {
-        "cpu": f"{cpu.get('model name')} ({numbers})",
+        "cpu": cpu_name(),
         "cores": len(os.sched_getaffinity(0)),
         "isa": runtime.isa(),
         "openblas_kernel": next(

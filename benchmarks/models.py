@@ -1,6 +1,7 @@
 """The benchmark's models as files, and inputs for them."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -82,9 +83,7 @@ def exported(name: str) -> Path:
     """A published transformer or a convolutional network, which is exported only once."""
     if name not in convnets.TORCH_MODELS:
         return exports.export(name, cache.EXPORTS)
-    path = cache.EXPORTS / f"{name}.onnx"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path if path.exists() else convnets.save(name, path)
+    return cache.kept(f"{name}.onnx", partial(convnets.save, name))
 
 
 def save_tensorflow(name: str, path: Path, *, frozen: bool = False, xla: bool = False) -> Path:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import embeddings, exports, hosts, models, transformer_models
+from benchmarks import conv_subjects, exports, hosts, models, transformer_models
 from benchmarks.hosts import Feeds
 from benchmarks.integer_models import error_in_norm
 from benchmarks.timing import race
@@ -41,9 +41,8 @@ def _decoder(folder: Path) -> Subject:
 
 def _cnn(folder: Path) -> Subject:
     """ONNX Runtime's own advice for convolutions is static quantization, on other photos."""
-    model = models.exported("resnet18")
-    request, *others = ({"x": feeds["pixel_values"]} for feeds in embeddings.photos())
-    return model, request, hosts.quantized(model, calibration=others)
+    subject = conv_subjects.load("resnet18")
+    return subject.model, subject.request, subject.peers.ort_static()
 
 
 SUBJECTS = {

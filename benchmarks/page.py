@@ -1,12 +1,14 @@
-"""Writes all the tables and the plot, and after a whole run updates docs/benchmarks.md."""
+"""Writes all the tables and the plot, and updates those parts of docs/benchmarks.md that it can."""
 
 import re
 import shutil
 from pathlib import Path
 
-from benchmarks import integer_tables, overview_tables, summary, tables, tool_tables
+from benchmarks import conv_tables, integer_tables, overview_tables, summary, tables, tool_tables
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+# These parts name their own CPU, so they need no other suite's results.
+_SELF_CONTAINED = {"overview", "convolutions"}
 _MARKED = re.compile(r"(<!-- make bench: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -19,6 +21,8 @@ def _page_parts(results: dict) -> dict[str, str]:
     if cases := results.get("overview"):
         table = overview_tables.markdown(cases, about["cpu"])
         parts["overview"] = f"{table}\n![Speed against error](overview.svg)\n"
+    if cases := results.get("convolutions"):
+        parts["convolutions"] = conv_tables.markdown(cases, about)
     parts["summary"] = summary.markdown(results)
     if cases := results.get("embeddings"):
         parts["embeddings"] = integer_tables.embeddings(cases)
@@ -29,14 +33,22 @@ def _page_parts(results: dict) -> dict[str, str]:
     return parts
 
 
-def write(results: dict, output: Path, updates_docs: bool) -> str:
+def write(results: dict, output: Path, has_every_suite: bool) -> str:
     """Return the page's tables, followed by those with every case."""
     parts, plot = _page_parts(results), output / "overview.svg"
     if cases := results.get("overview"):
         overview_tables.save_plot(cases, results["machine"]["cpu"], plot)
     text = "\n".join([*parts.values(), tables.markdown(results)])
     (output / "tables.md").write_text(text)
-    if updates_docs:
-        PAGE.write_text(_MARKED.sub(lambda m: f"{m[1]}\n{parts[m[2]]}\n{m[3]}", PAGE.read_text()))
+    if not has_every_suite:
+        parts = {name: parts[name] for name in parts.keys() & _SELF_CONTAINED}
+    if not conv_tables.has_every_model(results.get("convolutions", [])):
+        parts.pop("convolutions", None)
+
+    def replaced(part: re.Match) -> str:
+        return f"{part[1]}\n{parts[part[2]]}\n{part[3]}" if part[2] in parts else part[0]
+
+    PAGE.write_text(_MARKED.sub(replaced, PAGE.read_text()))
+    if "overview" in parts:
         shutil.copy(plot, PAGE.parent)
     return text

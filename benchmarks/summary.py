@@ -24,7 +24,6 @@ def _comparisons(results: dict, threads: int, isa: str) -> dict[str, tuple[list[
         "Small MLPs, over ONNX Runtime": (small, over_ort),
         "Larger MLPs, rankers and MiniLM, over ONNX Runtime": (others, over_ort),
         "Encoders, over ONNX Runtime": (encoders, over(["ort"], "f32")),
-        "CNNs, over ONNX Runtime": (suite("conv_models"), over_ort),
         "MLPs, rankers and MiniLM in `int8`, over `quantize_dynamic`": (
             suite("integer_models"),
             over_quantized,
@@ -47,7 +46,6 @@ def _comparisons(results: dict, threads: int, isa: str) -> dict[str, tuple[list[
             suite("integer_tensorflow"),
             over(["tensorflow"], "int8"),
         ),
-        "A Keras CNN, over TensorFlow": (suite("keras_cnn"), over(["tensorflow"], "ours")),
         "Single products, over OpenBLAS": (products, ratios.over_openblas),
         "Single products, over the faster of ONNX Runtime and OpenVINO": (
             products,
@@ -82,4 +80,4 @@ def markdown(results: dict) -> str:
             columns[heading] = cells
     names = dict.fromkeys(name for cells in columns.values() for name in cells if cells[name])
     rows = [[name, *(cells[name] for cells in columns.values())] for name in names]
-    return table("Our speed: geometric mean (worst case)", ["", *columns], rows)
+    return table("Our speed: geometric mean (worst case)", ["", *columns], rows) if rows else ""

@@ -3,14 +3,7 @@
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from benchmarks import (
-    conv_layer_tables,
-    conv_model_tables,
-    integer_tables,
-    ratios,
-    tool_tables,
-    transformer_tables,
-)
+from benchmarks import integer_tables, ratios, tool_tables, transformer_tables
 from benchmarks.markdown import table
 from benchmarks.ratios import Case, over, where
 from kpgemm.shared.format import PRECISIONS
@@ -164,9 +157,6 @@ def markdown(results: dict) -> str:
     if "precisions" in results:
         parts += _precisions(where(results["precisions"], threads=1))
     parts += integer_tables.tables(results)
-    if "conv_layers" in results:
-        parts += conv_layer_tables.tables(results["conv_layers"])
-    parts += conv_model_tables.tables(results)
     if "transformer_models" in results:
         parts += transformer_tables.tables(results["transformer_models"])
     if "predictions" in results:

@@ -1,0 +1,104 @@
+"""Real inputs, made at run time: scikit-image's photographs, and speech that Piper speaks.
+
+Each function returns several. The first is the one to measure, and the rest calibrate the peers.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import skimage.data
+import skimage.transform
+from huggingface_hub import hf_hub_download
+
+Feeds = dict[str, np.ndarray]
+
+PHOTOS = (
+    *("astronaut", "chelsea", "coffee", "rocket"),
+    *("stereo_motorcycle", "immunohistochemistry", "retina", "hubble_deep_field"),
+)
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+VOICE = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+# Piper reads phonemes, as eSpeak spells them.
+SENTENCES = (
+    "ðə kwˈɪk bɹˈaʊn fˈɒks dʒˈʌmps ˌəʊvə ðə lˈeɪzi dˈɒɡ, ænd ɹˈʌnz hˈəʊm.",  # noqa: RUF001
+    "ɐ smˈɔːl bˈəʊt sˈeɪld ɐkɹˌɒs ðə lˈeɪk bɪfˌɔː sˈʌnɹaɪz.",  # noqa: RUF001
+    "plˈiːz bɹˈɪŋ θɹˈiː ɹˈɛd ˈapəlz ænd sˌʌm tʃˈiːz fɹʌmðə ʃˈɒp.",  # noqa: RUF001
+    "wˌɒt tˈaɪm dˈʌz ðə nˈɛkst tɹˈeɪn lˈiːv fəðə kˈəʊst?",  # noqa: RUF001
+    "ðə jˈʌŋ bˈɔɪ juːʒuːəli plˈeɪz mjˈuːzɪk ɪnðɪ ˈiːvnɪŋ.",  # noqa: RUF001
+)
+_PIPER_RATE, _WAV2VEC2_RATE = 22050, 16000
+
+
+def photos(side: int) -> list[np.ndarray]:
+    """Square images of shape (side, side, 3), with values from 0 to 1."""
+    loaded = (getattr(skimage.data, name)() for name in PHOTOS)
+    images = (each[0] if isinstance(each, tuple) else each for each in loaded)  # a stereo pair
+    return [skimage.transform.resize(each, (side, side)).astype(np.float32) for each in images]
+
+
+def normalized_photos(side: int, *, channels_last: bool = False) -> list[np.ndarray]:
+    """Batches of one image, as networks that were trained on ImageNet expect them."""
+    images = (np.array(photos(side)) - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+    images = images if channels_last else images.transpose(0, 3, 1, 2)
+    return list(np.ascontiguousarray(images[:, None], np.float32))
+
+
+def save_piper_with_held_durations(path: Path) -> None:
+    """Piper, changed to take each phoneme's length in frames as the input `durations`.
+
+    Piper rounds these lengths up, so the smallest error can shift all the sound that follows. Its
+    own prediction becomes a second output, so that no host can leave that work out.
+    """
+    model = onnx.load(hf_hub_download(*VOICE))
+    (rounding,) = (node for node in model.graph.node if node.op_type == "Ceil")
+    for node in model.graph.node:
+        node.input[:] = ["durations" if name in rounding.output else name for name in node.input]
+    rounding.output[0] = "predicted_durations"
+    shape = ["batch_size", 1, "phonemes"]
+    for ends, name in ((model.graph.input, "durations"), (model.graph.output, rounding.output[0])):
+        ends.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+    onnx.save(model, path)
+
+
+def _session(model: Path | str) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(str(model), options)
+
+
+def _phonemes() -> list[Feeds]:
+    """Requests for Piper as it is published, with both of its noises at zero."""
+    repository, file = VOICE
+    config = json.loads(Path(hf_hub_download(repository, f"{file}.json")).read_bytes())
+    requests = []
+    for sentence in SENTENCES:
+        # Start and end marks, and a pad after every symbol.
+        symbols = "_".join(f"^{sentence}$")
+        ids = np.array([[config["phoneme_id_map"][symbol][0] for symbol in symbols]], np.int64)
+        scales = np.array([0, 1, 0], np.float32)  # noise, length, and the durations' noise
+        requests.append({"input": ids, "input_lengths": np.array([ids.size]), "scales": scales})
+    return requests
+
+
+def piper_requests(model: Path) -> list[Feeds]:
+    """For `save_piper_with_held_durations`: each has the durations that float32 predicts."""
+    session, requests = _session(model), _phonemes()
+    for feeds in requests:
+        feeds["durations"] = np.ones_like(feeds["input"], np.float32)[:, None]
+        (feeds["durations"],) = session.run(["predicted_durations"], feeds)
+    return requests
+
+
+def wav2vec2_requests() -> list[Feeds]:
+    """Piper's speech at 16 kHz, with a mean of 0 and a variance of 1."""
+    session, requests = _session(hf_hub_download(*VOICE)), []
+    for feeds in _phonemes():
+        sound = session.run(None, feeds)[0].ravel()
+        sound = np.fft.irfft(np.fft.rfft(sound), sound.size * _WAV2VEC2_RATE // _PIPER_RATE)
+        sound = (sound - sound.mean()) / sound.std()
+        requests.append({"input_values": sound[None].astype(np.float32)})
+    return requests
