@@ -1,5 +1,9 @@
-"""Whole networks as PyTorch and Keras export them, two of them on published weights."""
+"""Whole convolutional models: as PyTorch and Keras export them, and in each mode on real inputs."""
 
+import importlib.util
+import shutil
+import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -7,41 +11,100 @@ import pytest
 from support import ROUTED, parse_trace, python
 
 from annc_opt import optimize
+from kpgemm.shared.format import PRECISIONS
+
+ROOT = Path(__file__).parents[2]
+sys.path.append(str(ROOT))
+from benchmarks.conv_names import MODELS  # noqa: E402
 
 pytestmark = pytest.mark.large
 
-ROOT = Path(__file__).parents[2]
+FLAG_OFF = {"KPGEMM_VERBOSE": "1"}
 RUN = """
 import sys
 import numpy as np
-model, shape, saved = sys.argv[1:]
-x = np.random.default_rng(0).standard_normal(list(map(int, shape.split("x"))), np.float32)
+model, inputs, saved = sys.argv[1:]
+feeds = dict(np.load(inputs))
 if model.endswith(".onnx"):
     import onnxruntime
-    y = onnxruntime.InferenceSession(model).run(None, {"x": x})[0]
+    y = onnxruntime.InferenceSession(model).run(None, feeds)[0]
 else:
     import tensorflow as tf
     loaded = tf.saved_model.load(model)  # it owns the variables
-    y = loaded.serve(x)
+    y = loaded.serve(feeds["x"])
 np.save(saved, y)
 """
+# The most that each mode's error in norm may be.
+LIMITS = {
+    **{"f32": 1e-4, "f32-fast": 1e-4, "f16-weights": 1e-2, "bf16-weights": 5e-2, "bf16": 5e-2},
+    **{"int16": 3e-3, "int8": 5e-2},
+}
+# Piper's text encoder magnifies any rounding about ten times.
+PIPER_LIMITS = {"int16": 1e-2, "int8": 0.3}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Runs a model in a new process, and returns its first output and its traced convolutions."""
+    inputs, output = (tmp_path_factory.mktemp("run") / name for name in ("x.npz", "y.npy"))
+
+    def run(model, feeds, env=None):
+        np.savez(inputs, **feeds)
+        ran = python("-c", RUN, model, inputs, output, env=env)
+        assert ran.returncode == 0, ran.stderr
+        return np.load(output), [c for c in parse_trace(ran.stderr) if c.layout.startswith("conv")]
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def published(run):
+    """Gives a benchmark's model with its real input, and the original's answer to that."""
+    for package in ("torch", "skimage", "tf2onnx"):
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
+    from benchmarks import conv_subjects
+
+    @cache
+    def published(name):
+        subject = conv_subjects.load(name)
+        return subject, run(subject.model, subject.request)[0]
+
+    return published
+
+
+def error(name, got, expected):
+    """In norm. Piper's waveform drifts in phase, which nobody hears, so it goes by its spectrum."""
+    assert got.shape == expected.shape
+    if name == "piper":
+        got, expected = spectrogram(got), spectrogram(expected)
+    return np.linalg.norm(got - expected) / np.linalg.norm(expected)
+
+
+def spectrogram(sound):
+    frames = np.lib.stride_tricks.sliding_window_view(sound.ravel(), 1024)[::256]
+    return abs(np.fft.rfft(frames * np.hanning(1024)))
+
+
+def multiplications(calls):
+    return sum(call.m * call.k * call.n for call in calls)
 
 
 @pytest.mark.parametrize(
     ("name", "options", "shape", "convolutions"),
     [
-        ("resnet18", [], "2x3x224x224", 20),
-        ("resnet50", [], "1x3x224x224", 53),
-        ("unet", ["--dynamic"], "1x3x72x104", 15),
-        ("detector", [], "1x3x320x320", 54),
-        ("detector", ["--dynamo", "--dynamic"], "2x3x96x160", 54),
-        ("mobilenet", [], "2x3x224x224", 59),
-        ("mobilenet", ["--dynamo", "--dynamic"], "1x3x97x131", 59),
-        ("audio", ["--dynamo", "--dynamic"], "2x80x333", 11),
-        ("keras_cnn", [], "3x96x96x3", 12),
+        ("resnet18", [], (2, 3, 224, 224), 20),
+        ("resnet50", [], (1, 3, 224, 224), 53),
+        ("unet", ["--dynamic"], (1, 3, 72, 104), 15),
+        ("detector", [], (1, 3, 320, 320), 54),
+        ("detector", ["--dynamo", "--dynamic"], (2, 3, 96, 160), 54),
+        ("mobilenet", [], (2, 3, 224, 224), 59),
+        ("mobilenet", ["--dynamo", "--dynamic"], (1, 3, 97, 131), 59),
+        ("audio", ["--dynamo", "--dynamic"], (2, 80, 333), 11),
+        ("keras_cnn", [], (3, 96, 96, 3), 12),
     ],
 )
-def test_a_network_keeps_its_answers(tmp_path, name, options, shape, convolutions):
+def test_a_network_keeps_its_answers(run, tmp_path, name, options, shape, convolutions):
     pytest.importorskip("keras" if name == "keras_cnn" else "torch")
     made = python(
         "-m", "benchmarks.convnets", tmp_path, name, *options, env={"PYTHONPATH": str(ROOT)}
@@ -50,14 +113,36 @@ def test_a_network_keeps_its_answers(tmp_path, name, options, shape, convolution
     (source,) = tmp_path.iterdir()
     optimize(source, fast := tmp_path / "fast" / source.name, passes=["layout_conv"])
 
-    def run(model, env=None):
-        ran = python("-c", RUN, model, shape, tmp_path / "y.npy", env=env)
-        assert ran.returncode == 0, ran.stderr
-        calls = [call for call in parse_trace(ran.stderr) if call.layout.startswith("conv")]
-        return np.load(tmp_path / "y.npy"), len(calls)
-
-    expected, _ = run(source)
-    for env, count in (({"KPGEMM_VERBOSE": "1"}, 0), (ROUTED, convolutions)):
-        got, traced = run(fast, env)
-        assert traced == count
+    feeds = {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
+    expected, _ = run(source, feeds)
+    for env, count in ((FLAG_OFF, 0), (ROUTED, convolutions)):
+        got, calls = run(fast, feeds, env)
+        assert len(calls) == count
         np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4 * abs(expected).max())
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_is_right_in_every_mode(published, run, tmp_path, name, precision):
+    subject, expected = published(name)
+    fast = tmp_path / "fast" / subject.model.name
+    optimize(subject.model, fast, passes=["all"], precision=precision)
+    stock, unrouted = run(fast, subject.request, FLAG_OFF)
+    got, calls = run(fast, subject.request, ROUTED)
+    shutil.rmtree(fast.parent)
+    assert calls and not unrouted
+    limit = PIPER_LIMITS.get(precision) if name == "piper" else None
+    assert error(name, stock, expected) < (limit or LIMITS[precision])
+    assert error(name, got, expected) < (limit or LIMITS[precision])
+    if precision not in ("int8", "int16"):
+        return
+    # `int8` gives a layer int16 where its fastest form would round too much.
+    kernels = ("+int16",) if precision == "int16" else ("+int8", "+int16")
+    integer = [call for call in calls if call.isa.endswith(kernels)]
+    assert multiplications(integer) > 0.8 * multiplications(calls)
+    assert any(call.isa.endswith(f"+{precision}") for call in integer)
+    if name != "mobilenet":  # its only windows are depthwise or on three channels
+        assert any(call.layout != "conv-product" for call in integer)
+    if precision == "int8":
+        peer, _ = run(subject.peers.ort_static(), subject.request)
+        assert error(name, got, expected) <= error(name, peer, expected)
