@@ -71,10 +71,17 @@ def test_a_filter_is_unpacked_at_load_too(bench, precision):
     assert ops_after_loading(bench, result.path) == ["Conv"]
 
 
-@pytest.mark.parametrize(("depth", "side"), [(24, 500), (1, 2900)], ids=["many", "one"])
-@pytest.mark.parametrize("precision", ["f32", "bf16", "int16", "int8"])
-def test_loading_takes_at_most_three_times_the_original_s_memory(bench, precision, depth, side):
-    source = bench.save(stack(depth, side), save_as_external_data=True)
+@pytest.mark.parametrize(
+    ("precision", "sizes"),
+    [
+        *((precision, (24, 500)) for precision in ("f32", "bf16", "int16", "int8")),
+        ("int8", (24, 500, 9)),
+        ("int8", (1, 2900)),
+    ],
+    ids=str,
+)
+def test_loading_takes_at_most_three_times_the_original_s_memory(bench, precision, sizes):
+    source = bench.save(stack(*sizes), save_as_external_data=True)
     path = bench.optimize(source, precision=precision).path
     settings = {"ANNC_FLAGS": "--layout-matmul=false"}
     result = python("-c", PEAK_OF_LOADING, source, path, env=settings)

@@ -67,7 +67,7 @@ def define_functions(model: ModelProto) -> None:
     """Give the model the bodies that its tagged nodes call, and no others."""
     opset = versions(model.opset_import).get("", MIN_OPSET)
     ops = [read_tags(node) for node in _calls(model)]
-    uses = zip(ops, turns([*map(_weight_sizes, ops)], opset), strict=True)
+    uses = zip(ops, turns([*map(_weight_sizes, ops)]), strict=True)
     calls = defaultdict(list)
     for use, node in zip(uses, _calls(model), strict=True):
         calls[use].append(node)

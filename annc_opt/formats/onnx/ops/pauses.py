@@ -34,15 +34,14 @@ _LARGE_PART = 1 / 4
 _FIRST_OPSET_WITH_UNLIKE_BRANCHES = 11
 
 
-def turns(sizes: Sequence[Sequence[int]], opset: int) -> list[Turn]:
+def turns(sizes: Sequence[Sequence[int]]) -> list[Turn]:
     """Give each call a turn, by the sizes of its weights. The largest go first."""
     totals = [sum(each) for each in sizes]
     whole, before = sum(totals), 0
     result: list[Turn] = ["at once"] * len(sizes)
     if whole > _LEAST_WEIGHT_SIZE * sum(map(len, sizes)):
         for call in sorted(filter(totals.__getitem__, range(len(sizes))), key=lambda c: -totals[c]):
-            can_wait = opset >= _FIRST_OPSET_WITH_UNLIKE_BRANCHES
-            is_part = can_wait and totals[call] <= _LARGE_PART * whole
+            is_part = totals[call] <= _LARGE_PART * whole
             result[call] = (_MOST_PAUSES + 1) * before // whole if is_part else "stepwise"
             before += totals[call]
     return result
@@ -85,15 +84,19 @@ class _RoundPauses(Pauses[str]):
         return self._body.apply("mul", value, self._body.cast(self._one, dtype))
 
     def _passed_on(self, one: str, waits: bool) -> str:
-        """In an old opset the 1 is the Dropout's result, and so always waits for its removal."""
         body = self._body
-        by_shape = body.opset >= _FIRST_OPSET_WITH_UNLIKE_BRANCHES
-        taken, other = self._branch(1), self._branch(1 + (waits and by_shape))
-        result = body.add("If", body.cast(one, "bool"), then_branch=taken, else_branch=other)
-        return body.shape(result) if by_shape else result
+        if body.opset >= _FIRST_OPSET_WITH_UNLIKE_BRANCHES:
+            return body.shape(self._if(one, self._branch("Dropout", 1 + waits)))
+        # Here the 1 is the If's own result: an Identity is folded at once, and a Dropout is removed
+        # in the next round. Newer opsets cannot do this, since some hosts keep their Dropout.
+        return self._if(body.apply("mul", one, body.floats(waits)), self._branch("Identity"))
 
-    def _branch(self, size: int) -> GraphProto:
+    def _if(self, condition: str, otherwise: GraphProto) -> str:
+        branches = {"then_branch": self._branch("Dropout"), "else_branch": otherwise}
+        return self._body.add("If", self._body.cast(condition, "bool"), **branches)
+
+    def _branch(self, op_type: str, size: int = 1) -> GraphProto:
         inner = self._body.nested()
-        result = inner.add("Dropout", self._body.floats([1] * size))
+        result = inner.add(op_type, self._body.floats([1] * size))
         output = helper.make_tensor_value_info(result, TensorProto.FLOAT, None)
         return helper.make_graph(inner.nodes, "pause", [], [output])
