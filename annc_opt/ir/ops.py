@@ -326,6 +326,7 @@ class TransposedConvolution(Convolution):
 
 class Pooling(Meaning):
     op: Pool  # that does the same to a channels-last image
+    is_channels_first: bool = True
 
 
 class Upsample(Meaning):
@@ -335,10 +336,11 @@ class Upsample(Meaning):
 class Resizing(Meaning):
     """To any size. `mode` and `mapping` are as in the tagged Resample."""
 
-    target: Value  # the scale or the size of every axis
+    target: Value  # the scale or the size of every axis, or channels-last only the sides
     is_scaled: bool
     mode: str
     mapping: str
+    is_channels_first: bool = True
 
 
 class HostAttention(Meaning):

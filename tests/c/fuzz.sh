@@ -39,6 +39,7 @@ conv parts 1x3 1x1 1x1 0x1x0x1 32 filters=20,groups=1,precision=f32,parts=16x16
 image transposed v4,op=conv,size=3x4,strides=2x3,dilations=1x2,padding=1x0x1x2,channels=16,filters=6,\
 groups=2,precision=f32,writes-channels-first,activation=silu,transposed,output-padding=1x0
 image pool v3,op=pool,mode=average,size=3x2,strides=2x2,dilations=1x2,padding=1x0x1x1,ceil,counts-padding
+image whole v4,op=pool,mode=max,size=3x3,strides=2x2,dilations=1x1,padding=0x0x0x0,whole-windows
 image global v3,op=pool,mode=max,global
 image resize v3,op=resize,mode=linear-corners,scales=2x3
 image resample v4,op=resample,axes=2,mode=round_prefer_ceil,mapping=pytorch_half_pixel

@@ -63,6 +63,12 @@ def test_only_window_may_be_larger_than_the_image(mode, counts_window, length, e
     assert_array_equal(tagged.run(op, guarded(x)).ravel(), expected)
 
 
+def test_whole_windows_give_no_output_on_a_small_image():
+    op = Pool("max", Window((8,), (5,), (1,), (0, 0)), whole_windows=True)
+    assert (tagged.parse(op.tags), op.version) == (op, 4)
+    assert tagged.run(op, normal(1, 4, 3)).shape == (1, 0, 3)
+
+
 @pytest.mark.parametrize(("mode", "expected"), [("max", -np.inf), ("average", 0)])
 def test_global_pool_of_an_empty_image(mode, expected):
     assert_array_equal(tagged.run(Pool(mode, None), normal(1, 0, 2)), [[[expected] * 2]])

@@ -1,6 +1,8 @@
 """layout_conv in TensorFlow: SavedModels, frozen graphs and Keras's spellings."""
 
+import itertools
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -8,7 +10,8 @@ import tensorflow as tf
 from tf_models import checking
 from tf_models.building import freeze, placeholder, random, save_module, spec, variable
 
-from annc_opt.passes.conv import payoff
+from annc_opt.formats.tensorflow.ops.call import read_call
+from annc_opt.passes.conv import neighbours, payoff
 
 OPTIONS = {"names": ["layout_conv"], "tolerance": 1e-4}
 
@@ -67,6 +70,78 @@ def test_keras_layers(check, tmp_path):
         *("hard-swish", "relu6", "", "silu", "gelu", "leaky-relu")
     ]
     assert "BatchToSpaceND" not in {node.op for node in checking.nodes(result.path)}
+
+
+def tagged_kinds(result):
+    calls = filter(None, map(read_call, checking.nodes(result.path)))
+    return Counter(op.kind for op in calls)
+
+
+def test_pools_and_resizes_in_every_mode(check, tmp_path, monkeypatch):
+    monkeypatch.setattr(neighbours, "LEAST_SIZE", 0)
+    raw = tf.raw_ops
+
+    def network():
+        y = tf.nn.conv2d(placeholder(None, 7, 10, 3), random(1, 1, 3, 6), 1, "SAME")
+        windows = itertools.product((1, 2, [3, 4]), (1, 2, [3, 2]), ("SAME", "VALID"))
+        pools = (tf.nn.max_pool2d, tf.nn.avg_pool2d)
+        taken = [pool(y, *window) for window in windows for pool in pools]
+        grouped = tf.reshape(y, (-1, 7, 10, 2, 3))
+        for reduce in (tf.reduce_mean, tf.reduce_max):
+            taken += [reduce(y, [1, 2]), reduce(y, [-2, 1], True), reduce(y, [1, 2, 3])]
+            taken += [reduce(grouped, [1, 2, 4], True), reduce(y, 1), reduce(y[:, 0], 1)]
+        taken += [
+            raw.ResizeBilinear(images=y, size=[14, 30], half_pixel_centers=True),
+            raw.ResizeBilinear(images=y, size=tf.shape(y)[1:3] * 3, align_corners=True),
+            raw.ResizeNearestNeighbor(images=y, size=[21, 10]),
+            raw.ResizeNearestNeighbor(images=y, size=[14, 50], half_pixel_centers=True),
+        ]
+        left = [
+            raw.ResizeBilinear(images=y, size=[14, 20]),
+            raw.ResizeBilinear(images=y, size=[15, 20], half_pixel_centers=True),
+            raw.ResizeNearestNeighbor(images=y, size=[14, 20], align_corners=True),
+            tf.nn.max_pool(y, [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),
+            tf.reduce_mean(y, 2),
+        ]
+        return taken + left
+
+    result = check(freeze(tmp_path / "m.pb", network), calls=None, restores=False, **OPTIONS)
+    assert tagged_kinds(result) == {"conv": 1, "pool": 48, "resize": 4}
+
+
+def test_keras_layers_between_convolutions(check, tmp_path, monkeypatch):
+    keras = pytest.importorskip("keras")
+    layers = keras.layers
+    keras.utils.set_random_seed(0)
+    image = keras.Input((32, 32, 16))
+    x = layers.Conv2D(16, 1)(layers.Rescaling(random(16), random(16))(image))
+    x = layers.Activation("silu")(layers.GroupNormalization(4)(x))
+    gate = layers.Conv2D(16, 1, activation="sigmoid")(
+        layers.GlobalAveragePooling2D(keepdims=True)(x)
+    )
+    x = layers.UpSampling2D(interpolation="bilinear")(layers.MaxPooling2D()(x * gate))
+    keras.Model(image, layers.Conv2D(4, 3)(x)).export(tmp_path / "m", verbose=False)
+    monkeypatch.setattr(neighbours, "LEAST_SIZE", 1024)
+    result = check(tmp_path / "m", calls=None, restores=False, loaders=["session"], **OPTIONS)
+    assert tagged_kinds(result).keys() == {"conv", "formula", "pool", "resize"}
+    assert not {"MaxPool", "ResizeBilinear"} & {
+        node.op
+        for graph in checking.graphs(result.path)
+        for function in graph.library.function
+        for node in function.node_def
+        if not function.signature.name.startswith("kpgemm")
+    }
+
+
+def test_a_dilated_signal_of_any_length_is_one_call(check, tmp_path):
+    def network():
+        x = tf.pad(placeholder(None, None, 4), [[0, 0], [6, 0], [0, 0]])
+        y = tf.nn.convolution(x, random(3, 4, 5), dilations=3)
+        return tf.nn.relu(tf.nn.convolution(y, random(2, 5, 4), padding="SAME", dilations=4))
+
+    source = freeze(tmp_path / "m.pb", network)
+    assert "SpaceToBatchND" in {node.op for node in checking.nodes(source)}
+    assert check(source, calls=2, restores=False, **OPTIONS).fused == ["", "relu"]
 
 
 def random_convolution(rng):

@@ -15,7 +15,7 @@ from tf_models import building, serving
 from tf_models.building import freeze, placeholder
 
 import annc_opt
-from annc_opt.passes.conv import payoff
+from annc_opt.passes.conv import neighbours, payoff
 
 SEEDS = range(*map(int, os.environ.get("ANNC_TEST_SEEDS", "0:12").split(":")))
 WIDTH = 16
@@ -42,7 +42,20 @@ def convolutions(pick):
             y = tf.nn.conv2d(y, w, stride, padding, dilations=dilation)
         y = tf.nn.bias_add(y * building.random(WIDTH), building.random(WIDTH))
         x = pick(ACTIVATIONS)(y + x if (stride, padding, len(pads)) == (1, "SAME", 0) else y)
+        x = (excited, tf.identity, pooled, enlarged)[(size + stride) % 4](x)
     return x, {"x": ("B", "H", "W", WIDTH)}
+
+
+def excited(x):
+    return tf.nn.relu6(x * tf.sigmoid(tf.reduce_mean(x, [1, 2], keepdims=True)) - 0.5)
+
+
+def pooled(x):
+    return tf.nn.max_pool2d(tf.square(x - 1), 3, 2, "SAME")
+
+
+def enlarged(x):
+    return tf.image.resize(x, tf.shape(x)[1:3] * 2)
 
 
 def transformer(pick):
@@ -120,12 +133,13 @@ def try_seed(worker, folder, family, seed):
 @pytest.mark.parametrize(
     ("family", "kernels"),
     [
-        (convolutions, ("conv-direct", "conv-depthwise", "conv-winograd")),
+        (convolutions, ("conv-direct", "conv-depthwise", "conv-winograd", "pool", "formula")),
         (transformer, ("attention", "norm", "gate", "kn")),
     ],
 )
 def test_all_keeps_the_hosts_answers(worker, tmp_path, monkeypatch, family, kernels):
     monkeypatch.setattr(payoff, "_verdict", lambda *_: None)  # these are too small to gain
+    monkeypatch.setattr(neighbours, "LEAST_SIZE", 0)
     layouts = {layout for seed in SEEDS for layout in try_seed(worker, tmp_path, family, seed)}
     for kernel in kernels:
         assert any(layout.startswith(kernel) for layout in layouts), (kernel, layouts)

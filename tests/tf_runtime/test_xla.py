@@ -23,7 +23,11 @@ from tf_runtime.hosts import HAS_XLA, Host
 
 from kpgemm.shared.format import Format
 from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.formula import Formula, Step
 from kpgemm.shared.ops.matmul import Op
+from kpgemm.shared.ops.moments import Moments
+from kpgemm.shared.ops.pool import Pool
+from kpgemm.shared.ops.resize import Resize
 
 pytestmark = [
     pytest.mark.routing,
@@ -222,6 +226,26 @@ def test_convolution_and_its_stock_body_give_the_answer(routed, stock, op):
         outcome = host.run_op(op, [x, op.pack(w), *bias], jit=True)
         np.testing.assert_allclose(outcome.value, expected, atol=1e-4 * abs(expected).max())
         assert outcome.hosts == calls
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        Pool("max", square(3, 2, padding="same-upper"), whole_windows=True),
+        Pool("average", square(2, 2, padding=(0, 0, 0, 0)), whole_windows=True),
+        Pool("average", None),
+        Resize("linear", (2, 3)),
+        Resize("nearest", (3, 2)),
+        Moments(16, 4),
+        Formula(2, (Step("prelu", (0, 1)), Step("sin", (2,)), Step("div", (3, 1)))),
+    ],
+    ids=lambda op: op.kind,
+)
+def test_op_between_convolutions_agrees_with_its_stock_body(routed, stock, op):
+    inputs = [values(2, 11, 9, 16), 1 + abs(values(16))][: len(op.inputs)]
+    ours, body = (host.run_op(op, inputs, jit=True) for host in (routed, stock))
+    np.testing.assert_allclose(ours.value, body.value, atol=1e-5 * abs(body.value).max())
+    assert (ours.hosts, body.hosts) == (["xla"], [])
 
 
 def test_op_may_have_several_outputs_and_integer_inputs(built, tmp_path):

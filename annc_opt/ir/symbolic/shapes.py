@@ -97,9 +97,13 @@ def _without_equations(op: Meaning, known: Known) -> Partial:
             raise Unknowable
         case ops.SameShape() | ops.Clip() | ops.LeakyRelu() | ops.HardSigmoid() | ops.HardSwish():
             return shape
+        case ops.Resizing(is_channels_first=False):
+            return shape[0], *_natural(known.sizes(op.target)), shape[-1]
+        case ops.Pooling(is_channels_first=False):
+            return shape[0], *[None] * (len(shape) - 2), shape[-1]
         case ops.Resizing(is_scaled=False):
             return _natural(known.sizes(op.target))
-        case ops.Pooling() | ops.Upsample():  # which only ONNX has, channels-first
+        case ops.Pooling() | ops.Upsample():
             return *shape[:2], *[None] * (len(shape) - 2)
         case ops.Pad() if len(op.pads) == 2 * len(shape):
             sides = zip(shape, op.pads, op.pads[len(shape) :], strict=False)

@@ -13,6 +13,7 @@ from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.passes.context import Context, Refusal
 from annc_opt.passes.conv import (
     dilation,
+    neighbours,
     one_dimension,
     padding,
     payoff,
@@ -66,9 +67,8 @@ def _layer(node: Node, context: Context, shapes: Inference) -> Layer:
         raise Refusal(reason)
     if isinstance(layer, transposed.TransposedLayer):
         return transposed.unwrap(layer, context)
-    for rule in (one_dimension.unwrap, dilation.unwrap, padding.fold):
-        layer = rule(layer, context)
-    return layer
+    layer = one_dimension.unwrap(layer, context)
+    return padding.fold(dilation.unwrap(layer, context, shapes), context)
 
 
 def _extended(
@@ -96,14 +96,16 @@ def _with_sides(layer: Layer, sizes: Guesses) -> Layer:
 def _replace(
     graph: Graph, layers: list[Layer], images: Images, sizes: Guesses
 ) -> Iterator[Replacement | Skip]:
-    context = images.context
+    context, taken = images.context, []
     for layer in (each for each in layers if not each.is_channels_first):
         if reason := payoff.against_layer(layer, sizes, context):
             yield _skip(layer, reason)
         else:
             product = layer.describe()
             call = layer.call(product, [layer.x], layer.residual)
+            taken.append(layer)
             yield Replacement(layer.nodes, {layer.result: call}, (product,))
+    yield from neighbours.find(graph, taken, images, sizes)
     channels_first = [each for each in layers if each.is_channels_first]
     for region in regions.find(graph, channels_first, images, sizes):
         if reason := payoff.against_region(region, sizes, context):

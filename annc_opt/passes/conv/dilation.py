@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from annc_opt.ir import Node
+from annc_opt.ir.symbolic.inference import Inference
+from annc_opt.ir.symbolic.known import Unknowable, fixed
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv import padding
 from annc_opt.passes.conv.layer import Layer
 
 
-def unwrap(layer: Layer, context: Context) -> Layer:
+def unwrap(layer: Layer, context: Context, shapes: Inference) -> Layer:
     before, after, window = layer.x.producer, layer.result.sole_reader, layer.window
     if not (before and after and (before.op, after.op) == ("SpaceToBatchND", "BatchToSpaceND")):
         return layer
@@ -22,17 +25,19 @@ def unwrap(layer: Layer, context: Context) -> Layer:
     # Without the runtime, TensorFlow would have no fast kernel for dilated groups.
     if layer.groups > 1 or {*window.strides, *window.dilations} != {1} or any(window.padding):
         return layer
+    if {len(before.inputs), len(after.inputs)} != {3}:
+        return layer
     x = before.inputs[0]
-    blocks, pads, same_blocks, crops = (
-        (each and each.integers) or () for each in (*before.inputs[1:], *after.inputs[1:])
+    blocks, same_blocks = (
+        (each and each.integers) or () for each in (before.inputs[1], after.inputs[1])
     )
     if not x or blocks != same_blocks or len(blocks) != window.rank:
         return layer
     if not all(1 <= block <= padding.MOST for block in blocks):
         return layer
-    if {len(pads), len(crops)} != {2 * window.rank} or min(*pads, *crops) < 0:
+    left = _padding_left(before, after, shapes)
+    if len(left) != 2 * window.rank:
         return layer
-    left = [pad - crop for pad, crop in zip(pads, crops, strict=True)]
     dilated = replace(
         layer,
         x=x,
@@ -41,3 +46,15 @@ def unwrap(layer: Layer, context: Context) -> Layer:
         result=after.result,
     )
     return padding.widened(dilated, [*left[::2], *left[1::2]]) or layer
+
+
+def _padding_left(before: Node, after: Node, shapes: Inference) -> list[int]:
+    """The pads less the crops. On an image of any size both are computed, but this is fixed."""
+    given = [each for each in (before.inputs[2], after.inputs[2]) if each]
+    try:
+        pads, crops = (each.integers or shapes.of(before.graph).sizes(each) for each in given)
+        if any(isinstance(amount, int) and amount < 0 for amount in (*pads, *crops)):
+            return []
+        return [fixed(pad - crop) for pad, crop in zip(pads, crops, strict=True)]
+    except (Unknowable, ValueError):
+        return []

@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from annc_opt.ir import Call, Meaning, Node, Stock, Term, Value, View, ops
-from annc_opt.ir.constant import literal
+from annc_opt.ir import Call, Meaning, Node, Term, Value, View, ops
 from annc_opt.ir.walks import ordered
 from annc_opt.passes.context import Context
 from annc_opt.passes.matmul import activations
@@ -94,10 +93,4 @@ def call(name: str, result: Apply) -> Call:
     applied = [each for each in parts if isinstance(each, Apply)]
     numbers = {each: at for at, each in enumerate([*inputs, *applied])}
     steps = (Step(e.function, tuple(numbers[x] for x in e.operands), e.slope) for e in applied)
-    return Call(name, Formula(len(inputs), tuple(steps)), [_with_an_axis(x) for x in inputs])
-
-
-def _with_an_axis(x: Term) -> Term:
-    """ONNX Runtime shows our ops a scalar as a tensor of unknown rank, which hides their shapes."""
-    is_scalar = isinstance(x, Value) and x.shape == ()
-    return Stock("reshape", [x, literal([1])]) if is_scalar else x
+    return Call(name, Formula(len(inputs), tuple(steps)), inputs)

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from annc_opt import cost
-from annc_opt.ir import Value, ops
+from annc_opt.ir import Node, Value, ops
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv import transposes
 from annc_opt.passes.conv.channels_last.step import RegionOp, RegionRole
@@ -16,6 +16,7 @@ from annc_opt.passes.guesses import Guesses, Image
 
 # A user who names the pass gets it, unless it would be slower by this factor and these seconds.
 _CLEAR_LOSS, _NOTICEABLE = 1.15, 100e-6
+_NEAREST_RESIZE, _LINEAR_RESIZE, _SINE = 2, 5, 6
 
 
 class _Times(NamedTuple):
@@ -72,15 +73,23 @@ def _step_times(step: RegionOp, region: Region, sizes: Guesses) -> _Times:
         return _Times(0, 0)
     one_pass = cost.passes_over(sum(sizes.image(value, region.rank).size for value in step.outputs))
     # The host leaves its blocked layout and enters it again to broadcast, as in squeeze-and-excite,
-    # and to normalize.
+    # to normalize, and to resize by other than whole factors.
     broadcasts = len({sizes.image(value, region.rank).pixels for value in step.inputs}) > 1
     normalizes = bool(step.inlined and step.inlined.needs_whole_inputs)
-    leaves_layout = (broadcasts or normalizes) and region.rank == 4
-    host = one_pass * (1 + normalizes + 2 * cost.REORDER * leaves_layout)
-    if step.outputs[0] in region.unjoined or step.outputs[0] in region.unstored:
+    leaves_layout = broadcasts or normalizes or step.nodes[0].is_a(ops.Resizing)
+    passes = 2 if normalizes else _host_passes(step.nodes[0])
+    host = one_pass * (passes + 2 * cost.REORDER * (leaves_layout and region.rank == 4))
+    if step.outputs[0] in region.unjoined or step.outputs[0] in region.merged.unstored:
         return _Times(host, one_pass * normalizes / 2)
     slowdown = 1 if step.role is RegionRole.WINDOW else cost.CHANNELS_LAST_STEP
     return _Times(host, one_pass * (slowdown + normalizes / 2))
+
+
+def _host_passes(node: Node) -> float:
+    """The time of the host's op, in plain passes over its result."""
+    if resizing := node.means(ops.Resizing):
+        return _LINEAR_RESIZE if resizing.mode == "linear" else _NEAREST_RESIZE
+    return _SINE if node.op == "Sin" else 1
 
 
 def _host_transpose(image: Image) -> float:

@@ -9,14 +9,14 @@ not pay. A convolution at the edge reads or writes channels-first itself; other 
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from annc_opt.ir import Graph, Node, Replacement, Term, Value
 from annc_opt.ir.walks import reached
-from annc_opt.passes.conv import channels_last, formulas, joins
+from annc_opt.passes.conv import channels_last, joins
 from annc_opt.passes.conv.channels_last import elementwise
 from annc_opt.passes.conv.channels_last.edges import entering
 from annc_opt.passes.conv.channels_last.step import (
@@ -26,10 +26,9 @@ from annc_opt.passes.conv.channels_last.step import (
     to_first,
     transposed,
 )
-from annc_opt.passes.conv.formulas import Apply
 from annc_opt.passes.conv.layer import Layer
+from annc_opt.passes.conv.merging import Merged
 from annc_opt.passes.guesses import Guesses
-from kpgemm.shared.ops.formula import MOST_STEPS
 
 Member = Layer | RegionOp
 
@@ -97,27 +96,13 @@ class Region:
         }
 
     @cached_property
-    def unstored(self) -> set[Value]:
-        """The images that exist only inside a formula, since all their readers are part of it."""
-        endings: dict[Member, RegionOp] = {}
-        lengths: Counter[RegionOp] = Counter()
-        found = set()
-        for step in reversed(self.members):
-            if isinstance(step, Layer) or not step.inlined:
-                continue
-            (value,), ending = step.outputs, step
-            others = {endings.get(reader) for reader in self._readers[value]}
-            if value in self._private and len(others) == 1 and (other := others.pop()):
-                # A small tensor would be computed again for each pixel that it is broadcast to.
-                is_large = self._size(value) >= self._size(other.outputs[0])
-                if is_large and lengths[other] + step.inlined.steps <= MOST_STEPS:
-                    ending = other
-            lengths[ending] += step.inlined.steps
-            if not step.inlined.needs_whole_inputs:
-                endings[step] = ending
-            if ending is not step:
-                found.add(value)
-        return found
+    def merged(self) -> Merged:
+        def is_private(value: Value) -> bool:
+            readers = self._readers[value]
+            return value in self._private and not any(isinstance(e, Layer) for e in readers)
+
+        steps = [each for each in self.members if isinstance(each, RegionOp)]
+        return Merged(steps, is_private, self._size)
 
     @cached_property
     def _readers(self) -> Mapping[Value, list[Member]]:
@@ -149,7 +134,6 @@ class Region:
 
     def replacement(self) -> Replacement:
         last, results, products = dict(self.entries), dict[Value, Term](), []
-        pending: dict[Value, Apply] = {}
         for member in self.members:
             if isinstance(member, Layer):
                 layer = self.placed(member)
@@ -161,19 +145,8 @@ class Region:
                     last[layer.result] = layer.call(products[-1], parts, residual)
                 else:
                     results[layer.result] = layer.call(products[-1], parts, layer.residual)
-                continue
-            result, given = member.outputs[0], last if _images(member) else results
-            is_shared = result in self.unstored or not self.unstored.isdisjoint(member.inputs)
-            if member.build and not is_shared:
-                terms = member.build(*(last[value] for value in member.inputs))
-                given.update(zip(member.outputs, terms, strict=True))
-                continue
-            assert member.inlined
-            applied = member.inlined.express(*(pending.get(x) or last[x] for x in member.inputs))
-            if result in self.unstored:
-                pending[result] = applied
             else:
-                last[result] = formulas.call(member.nodes[-1].name, applied)
+                (last if _images(member) else results).update(self.merged.terms(member, last))
         # Not only the exits: another expression may look through a node of ours at its operand.
         for value in (each for each in last if each in self.inner):
             if value.readers or value.is_output:
@@ -233,8 +206,10 @@ def _useful(members: Sequence[Member]) -> list[Member]:
     ends = (at for at, role in enumerate(roles) if role in (RegionRole.WINDOW, RegionRole.EXIT))
     kept = set(reached(ends, sources))
     # A shape is asked of whatever is channels-last anyway, and is no reason to keep anything.
+    read = {source for at in kept for source in sources(at)}
+    last = read | {at for at in kept if isinstance(members[at], RegionOp)}
     kept |= {
-        at for at, role in enumerate(roles) if role is RegionRole.QUERY and {*sources(at)} <= kept
+        at for at, role in enumerate(roles) if role is RegionRole.QUERY and {*sources(at)} <= last
     }
     return [members[at] for at in sorted(kept)]
 

@@ -22,9 +22,9 @@ static bool parse(const char **text, kp_op *op) {
   if (self->is_global) return true;
   if (!kp_take_window(text, &self->window)) return false;
   self->window.ceil = kp_take_word(text, ",ceil");
-  self->window.is_pool = true;
   self->counts_padding = kp_take_word(text, ",counts-padding");
   self->counts_window = op->version >= 4 && kp_take_word(text, ",counts-window");
+  self->window.is_pool = !(op->version >= 4 && kp_take_word(text, ",whole-windows"));
   return true;
 }
 
@@ -131,6 +131,33 @@ static kp_status run_pixels(void *arg, kp_range pixels, void *scratch) {
   return KP_OK;
 }
 
+/* A global pool has few pixels, so its tasks share the channels: a unit is a block of an image's.
+ */
+enum { CHANNEL_BLOCK = 64 };
+
+static kp_status run_channels(void *arg, kp_range units, void *scratch) {
+  (void)scratch;
+  const job *work = arg;
+  const size_t channels = work->channels, blocks = kp_ceil_div(channels, CHANNEL_BLOCK);
+  const size_t rows = work->rows.input, columns = work->columns.input;
+  for (size_t unit = units.begin; unit < units.end; unit++) {
+    const size_t image = unit / blocks, first = unit % blocks * CHANNEL_BLOCK;
+    const kp_pool_window window = {.x = work->x + (image * rows * columns * channels) + first,
+                                   .rows = rows,
+                                   .columns = columns,
+                                   .row_step = columns * channels,
+                                   .column_step = channels,
+                                   .channels = kp_min(CHANNEL_BLOCK, channels - first)};
+    float *y = work->y + (image * channels) + first;
+    if (work->op->is_max) {
+      kp_best_pool_kernels()->largest(&window, y);
+    } else {
+      kp_best_pool_kernels()->scaled_sum(&window, 1 / (float)kp_max(rows * columns, 1), y);
+    }
+  }
+  return KP_OK;
+}
+
 static kp_axis whole_axis(int64_t size) {
   return (kp_axis){(size_t)size, 1, (size_t)size, 1, 1, 0};
 }
@@ -158,6 +185,10 @@ static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
   if (!work.pixels || !work.channels) return KP_OK;
   const double values = (double)work.pixels * (double)taps * (double)work.channels;
   const size_t tasks = kp_task_count(call->executor, WORK_OF_VALUE * values);
+  if (op->is_global) {
+    const size_t units = work.pixels * kp_ceil_div(work.channels, CHANNEL_BLOCK);
+    return kp_share_out(call->executor, tasks, units, 0, run_channels, &work);
+  }
   return kp_share_out(call->executor, tasks, work.pixels, 0, run_pixels, &work);
 }
 

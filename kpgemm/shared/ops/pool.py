@@ -17,7 +17,8 @@ class Pool(TaggedOp):
 
     With no window it is the whole image, whose axes remain with size 1. With `ceil`, a last window
     may hang over the padding, if it starts before the padding does. So may the only window, if the
-    image is too short for it by less than a stride. A window that holds a NaN gives NaN.
+    image is too short for it by less than a stride; with `whole_windows`, as in TensorFlow, such an
+    image gives no output. A window that holds a NaN gives NaN.
 
     An average divides by the taps in the image. With `counts_padding` it also counts those in the
     padding, and refuses an image that is too short. With `counts_window` it counts every tap.
@@ -30,10 +31,11 @@ class Pool(TaggedOp):
     ceil: bool = False
     counts_padding: bool = False
     counts_window: bool = False
+    whole_windows: bool = False
 
     @property
     def version(self) -> int:
-        return 4 if self.counts_window else 3
+        return 4 if self.counts_window or self.whole_windows else 3
 
     @property
     def fields(self) -> Fields:

@@ -9,6 +9,16 @@ from typing import ClassVar
 from kpgemm.shared.ops.algebra import Algebra, V
 from kpgemm.shared.ops.tags import TaggedOp
 
+_CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
+# The mode of a Resize that does, on whole factors, what this mode and mapping of a Resample do.
+WHOLE_MODES = {
+    **{(mode, "asymmetric"): "nearest" for mode in ("floor", "by_direction")},
+    **{(f"round_prefer_{way}", each): "nearest" for way in ("floor", "ceil") for each in _CENTRED},
+    ("floor", "tf_half_pixel_for_nn"): "nearest",
+    **{("linear", mapping): "linear" for mapping in _CENTRED},
+    ("linear", "align_corners"): "linear-corners",
+}
+
 
 @dataclass(frozen=True)
 class Resize(TaggedOp):

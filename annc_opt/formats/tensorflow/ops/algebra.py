@@ -189,10 +189,27 @@ class TensorFlowAlgebra(Builder, Algebra[Output]):
         return self.add("AddV2", y, bias) if bias else y
 
     def pool(self, op: Pool, image: Output) -> Output:
-        raise GraphError("a TensorFlow model cannot hold a tagged pool")
+        window = op.window
+        is_plain = op == Pool(op.mode, window, whole_windows=True)
+        if not (window and is_plain and window.dilations == (1, 1)) or (
+            window.padding not in ("same-upper", (0, 0, 0, 0))
+        ):
+            raise GraphError("TensorFlow has no such pool")
+        return self.add(
+            "MaxPool" if op.mode == "max" else "AvgPool",
+            image,
+            ksize=(1, *window.size, 1),
+            strides=(1, *window.strides, 1),
+            padding="SAME" if isinstance(window.padding, str) else "VALID",
+        )
 
     def resize(self, op: Resize, image: Output) -> Output:
-        raise GraphError("a TensorFlow model cannot hold a tagged resize")
+        if len(op.scales) != 2:
+            raise GraphError("TensorFlow resizes only images of two axes")
+        sides = self.add("Mul", self.slice(self.shape(image), 0, 1, 3), self.integers(op.scales))
+        name = "ResizeNearestNeighbor" if op.mode == "nearest" else "ResizeBilinear"
+        corners = op.mode == "linear-corners"
+        return self.add(name, image, sides, align_corners=corners, half_pixel_centers=not corners)
 
 
 def _padding_attributes(spread: Spread) -> dict[str, Any]:

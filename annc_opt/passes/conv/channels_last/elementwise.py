@@ -7,6 +7,7 @@ after:   y' = Mul(x', gate')                     x' (N, H, W, C), gate' (1, 1, 1
 from __future__ import annotations
 
 from annc_opt.ir import Copy, Node, Stock, Term, Value, ops
+from annc_opt.ir.constant import literal
 from annc_opt.passes.conv import formulas
 from annc_opt.passes.conv.channels_last.step import Images, Inlined, RegionOp, to_last, transposed
 from annc_opt.passes.conv.formulas import Apply, Expression
@@ -43,7 +44,7 @@ def match(node: Node, rank: int, images: Images) -> RegionOp | None:
 
     def express(*terms: Expression) -> Apply:
         given = dict(zip(large, terms, strict=True))
-        return step.on(lambda value: small.get(value) or given[value])
+        return step.on(lambda value: given.get(value) or _with_an_axis(small[value]))
 
     is_slow = step.function in formulas.SLOW_IN_HOSTS
     return RegionOp(
@@ -58,6 +59,12 @@ def activation(x: Value, images: Images) -> RegionOp | None:
         return None
     inlined = Inlined(lambda image: step.on(lambda _: image))
     return RegionOp(step.nodes, [x], [result], None, inlined=inlined)
+
+
+def _with_an_axis(x: Term | None) -> Term:
+    """ONNX Runtime shows our ops a scalar as a tensor of unknown rank, which hides their shapes."""
+    assert x
+    return Stock("reshape", [x, literal([1])]) if isinstance(x, Value) and x.shape == () else x
 
 
 def _small_operand(value: Value, rank: int, images: Images) -> Term | None:

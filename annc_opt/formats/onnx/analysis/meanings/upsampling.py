@@ -10,27 +10,25 @@ from annc_opt.formats.onnx.analysis.meanings.images import known_integers
 from annc_opt.formats.onnx.analysis.meanings.transformers import older_host
 from annc_opt.ir import Meaning, ops
 from annc_opt.ir.ops import UNKNOWN
-from kpgemm.shared.ops.resize import Resize
+from kpgemm.shared.ops.resize import WHOLE_MODES, Resize
 
 _MOST = 64
-_CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
-_MAPPINGS = ("asymmetric", "align_corners", "tf_half_pixel_for_nn", *_CENTRED[:2])
+_MAPPINGS = (
+    "asymmetric",
+    "align_corners",
+    "tf_half_pixel_for_nn",
+    "half_pixel",
+    "pytorch_half_pixel",
+)
 _ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 _MODES = ("linear", "by_direction", *_ROUNDINGS)
-# The modes and mappings that come to the same on whole scales.
-_WHOLE_MODES = {
-    **{(mode, "asymmetric"): "nearest" for mode in ("floor", "by_direction")},
-    **{(mode, mapping): "nearest" for mode in _ROUNDINGS[2:] for mapping in _CENTRED},
-    **{("linear", mapping): "linear" for mapping in _CENTRED},
-    ("linear", "align_corners"): "linear-corners",
-}
 
 
 def _resize(node: Node) -> Meaning:
     x, way = node.input(0), _way(node)
     if not (x and way and node.result):
         return UNKNOWN
-    scales, mode = _scales(node), _WHOLE_MODES.get(way)
+    scales, mode = _scales(node), WHOLE_MODES.get(way)
     is_whole = all(1 <= scale <= _MOST and scale == int(scale) for scale in scales)
     if mode and is_whole and len(scales) > 2 and tuple(scales[:2]) == (1, 1):
         return ops.Upsample((x,), op=Resize(mode, tuple(map(int, scales[2:]))))

@@ -1,4 +1,4 @@
-"""Convolutions and padding, and the activations that convolutional networks add."""
+"""Convolutions, pools, resizing and padding, and the activations of convolutional networks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from annc_opt.formats.tensorflow.analysis.meanings.basic import Row, on_inputs, 
 from annc_opt.formats.tensorflow.analysis.view import Node
 from annc_opt.ir import Meaning, Shape, ops
 from annc_opt.ir.ops import UNKNOWN
+from kpgemm.shared.ops.pool import Pool
+from kpgemm.shared.ops.window import Window
 
 _THREE_AXES = ("Conv3D", "Conv3DBackpropInputV2")
 _OTHER_OPS = ("Conv", "DepthwiseConv2dNativeBackpropInput")
@@ -61,6 +63,30 @@ def _left_alone(reason: str, node: Node) -> Meaning:
     return ops.Convolution(obstacle=reason)
 
 
+def _pool(mode: str, node: Node) -> Meaning:
+    size, strides = (_spatial(node.attribute(key, ()), 1) for key in ("ksize", "strides"))
+    paddings: dict[str, Shape | str] = {"SAME": "same-upper", "VALID": (0, 0, 0, 0)}
+    padding = paddings.get(node.attribute("padding"))
+    if not (size and strides and padding) or node.attribute("data_format") != "NHWC":
+        return UNKNOWN
+    op = Pool(mode, Window(size, strides, (1, 1), padding), whole_windows=True)
+    return on_inputs(node, 1, ops.Pooling(op=op, is_channels_first=False))
+
+
+def _resize(mode: str, centred: str, node: Node) -> Meaning:
+    """`centred` is the mapping that half_pixel_centers stands for."""
+    corners, centres = node.attribute("align_corners"), node.attribute("half_pixel_centers")
+    if len(node.inputs) != 2 or (corners and (centres or mode != "linear")):
+        return UNKNOWN
+    x, sides = node.inputs
+    if x.dtype != "float32":  # the result may then be of another type
+        return UNKNOWN
+    mapping = "align_corners" if corners else centred if centres else "asymmetric"
+    return ops.Resizing(
+        (x,), target=sides, is_scaled=False, mode=mode, mapping=mapping, is_channels_first=False
+    )
+
+
 def _pad(node: Node) -> Meaning:
     pads = node.inputs[1].integers if len(node.inputs) > 1 else None
     if not pads:
@@ -79,6 +105,10 @@ ROWS: dict[str, Row] = {
     "QuantizedConv2D": partial(_left_alone, "it is quantized"),
     **dict.fromkeys(_HOST_FUSED, partial(_left_alone, "TensorFlow has fused it with other work")),
     **dict.fromkeys(("Pad", "PadV2"), _pad),
+    "MaxPool": partial(_pool, "max"),
+    "AvgPool": partial(_pool, "average"),
+    "ResizeBilinear": partial(_resize, "linear", "half_pixel"),
+    "ResizeNearestNeighbor": partial(_resize, "floor", "tf_half_pixel_for_nn"),
     "Relu6": row(1, ops.Clip(low=0.0, high=6.0)),
     "LeakyRelu": lambda node: on_inputs(node, 1, ops.LeakyRelu(slope=node.attribute("alpha"))),
 }
