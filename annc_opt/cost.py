@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from kpgemm.shared import runtime
 from kpgemm.shared.format import Format
+from kpgemm.shared.forms import STRIP
 from kpgemm.shared.ops.conv import Conv, Tiling
 
 # The share of a core's limit that our kernels reach.
@@ -24,18 +25,23 @@ _FINDING_A_WINDOW = 200  # multiply-adds, for each output pixel of the direct fo
 _DEPTHWISE_SETUP = 6  # multiply-adds for each output value, in any depthwise kernel
 # What a transposed layer's sums take, in multiply-adds: for each vector of products, and each one.
 _SUMMING_A_VECTOR, _SUMMING_A_VALUE = 100, 10
-# What an integer form spends beside its products, in multiply-adds for each value.
-_ROTATING = 11  # an input of int8
-_QUANTIZING = 8  # an input, or one of Winograd's points
-_TRANSFORMING = 4  # a point, on its way in or out
-_SCALING = 7  # a sum, for each tap or point
-_UNFOLDING = 4  # an input, for each window that holds it
+# What an integer form spends beside its products, in multiply-adds.
+_STAGING_A_ROW = 1200  # finding the scale of a pixel or a window, and rounding it
+_COPYING_A_RUN = 250  # each row of a window that is unfolded
+_STAGING_A_POINT = 280  # the same for one of Winograd's points
+_SCALING_A_STRIP = 400  # of sums, for each tap or point
+# And for each value.
+_ROTATING = 8  # an input of int8
+_TRANSFORMING = 14  # a point, on its way in or out
+_UNFOLDING = 22  # an input, for each window that holds it
+_WIDENING = 10  # a half-size weight, for each block of so many pixels:
+_BLOCK_PIXELS = 256
 _PLANNING = 2e-6  # seconds to choose a form and a tiling, and to lay out the scratch
 # With AVX2's 16 registers, the tile of f32-fast is too small to gain as much as the runtime says.
 _AVX2_FAST_GAIN = 1.05
 
 _REFERENCE_LANES = 16
-_REFERENCE_GAINS = {"int8": 3.4, "int16": 1.8}  # those of VNNI
+_REFERENCE_GAINS = {"int8": 3.5, "int16": 1.8, "bf16": 3}  # those of VNNI, and of AMX
 CALL = 2e-6  # seconds in which a host starts a convolution
 LEAST_REQUEST, LEAST_OP = 10e-6, 1e-6  # seconds that a host takes for any request, and any op
 # What it takes to move an image, in plain passes that read and write each value once.
@@ -85,24 +91,20 @@ class Core:
         except (ValueError, OverflowError):
             return math.inf
         pixels = images * math.prod(out)
-        work, nbytes = tiling.work / self._gain(op.format, pixels), _bytes_moved(op, pixels)
-        if op.spread:
-            if op.format.is_integer:
-                work = _staged_work(op, tiling, pixels, work)
-            elif op.groups == op.channels == op.output_channels > 1:
-                work = 0  # the sums of a depthwise layer do its multiplying
-            work += _summing(op, pixels)
-            return _PLANNING + self.seconds(work, nbytes) / _PRODUCT_EFFICIENCY
-        if op.is_product:
-            return self.seconds(work, nbytes) / _PRODUCT_EFFICIENCY
-        if tiling.form == "product" or op.form:
+        nbytes, gain = _bytes_moved(op, pixels), self._gain(op.format, pixels)
+        work, efficiency = tiling.work / gain, _PRODUCT_EFFICIENCY
+        if op.spread and op.groups == op.channels == op.output_channels > 1 and not op.form:
+            work = 0
+        elif op.format.is_integer:
             work = _staged_work(op, tiling, pixels, work)
         elif tiling.form == "depthwise":
-            work *= 1 + _DEPTHWISE_SETUP / op.format.k
-            return self.seconds(work, nbytes) / _DEPTHWISE_EFFICIENCY
-        elif tiling.form == "direct":
-            work += _FINDING_A_WINDOW * pixels
-        return _PLANNING + self.seconds(work, nbytes) / _WINDOW_EFFICIENCY
+            work = tiling.work * (1 + _DEPTHWISE_SETUP / op.format.k)
+            efficiency = _DEPTHWISE_EFFICIENCY
+        elif not op.is_product:
+            work, efficiency = _window_work(op, tiling, pixels, gain), _WINDOW_EFFICIENCY
+        work += _summing(op, pixels) if op.spread else 0
+        is_planned = op.spread or not (op.is_product or tiling.form == "depthwise")
+        return self.seconds(work, nbytes) / efficiency + (_PLANNING if is_planned else 0)
 
     def attention(self, flops: float) -> float:
         return flops / self.peak / _ATTENTION_EFFICIENCY
@@ -115,23 +117,34 @@ class Core:
         return _AVX2_FAST_GAIN if (ran.kernel, runtime.isa()) == ("winograd", "avx2") else ran.gain
 
 
-def _staged_work(op: Conv, tiling: Tiling, pixels: int, products: float) -> float:
-    """The time of a form that converts x, in multiply-adds. `products` is that of its kernels."""
+def _window_work(op: Conv, tiling: Tiling, pixels: int, gain: float) -> float:
+    """The time of a floating-point form, in multiply-adds. A product has this `gain`."""
     stored = op.format
-    rotating = _ROTATING if op.precision == "int8" else 0
-    if not stored.form:
-        quantizing = (rotating + _QUANTIZING) * stored.is_integer
-        return products + pixels * (stored.k * (_UNFOLDING + quantizing) + _SCALING * stored.n)
-    depth = op.channels // op.groups
-    channels = _whole(depth) * op.groups
-    inputs = pixels * math.prod(map(min, op.window.strides, op.window.size)) * channels
+    unfolded = pixels * stored.k * (_whole(stored.n) / gain + _UNFOLDING)
+    if tiling.form == "product":
+        return unfolded
+    work = tiling.work + (_FINDING_A_WINDOW * pixels if tiling.form == "direct" else 0)
+    if stored.element != "float32":
+        work += _WIDENING * stored.k * stored.n * math.ceil(pixels / _BLOCK_PIXELS)
+    return min(work, unfolded) if gain > 1 and op.groups == 1 else work
+
+
+def _staged_work(op: Conv, tiling: Tiling, pixels: int, products: float) -> float:
+    """The time of an integer form, in multiply-adds. `products` is that of its kernels."""
+    stored = op.format
+    depth = stored.matrices.k
+    channels, filters = _whole(depth) * op.groups, _whole(op.filters // op.groups) * op.groups
     rows = tiling.multiplications / (depth * op.filters)  # of all the taps or points together
-    sums = rows * stored.form.width(op.filters) * op.groups
-    work = products * channels / op.channels + _SCALING * sums
-    if op.form == "direct":
-        return work + inputs * (rotating + _QUANTIZING)
-    points = rows * channels
-    return work + inputs * rotating + points * _QUANTIZING + (points + sums) * _TRANSFORMING
+    work = products * _whole(depth) / depth
+    work += rows * _SCALING_A_STRIP * math.ceil(filters / op.groups / STRIP) * op.groups
+    strides = math.prod(map(min, op.window.strides, op.window.size))
+    inputs = pixels * strides if stored.form else pixels
+    work += inputs * channels * _ROTATING * (op.precision == "int8")
+    if tiling.form.startswith("winograd"):
+        return work + rows * (_STAGING_A_POINT * op.groups + (channels + filters) * _TRANSFORMING)
+    if not (stored.form or op.is_product):
+        work += pixels * (channels * _UNFOLDING + math.prod(op.window.size[:-1]) * _COPYING_A_RUN)
+    return work + inputs * _STAGING_A_ROW * op.groups
 
 
 REFERENCE = Core(is_reference=True)

@@ -90,6 +90,8 @@ def obstacle(group: Sequence[Product], precision: str) -> str | None:
     for stored in (each for each in formats if each.is_integer and not each.form):
         if stored.nbytes >= 4 * math.prod(stored.shape) or stored.n < _LEAST_INTEGER_COLUMNS:
             return f"its weight is too small to gain from {precision}"
-    growth = max((stored.form.growth for stored in formats if stored.form), default=1)
-    weights = (read() for product in group for read in product.values)
-    return next(filter(None, (limits.objection(w, precision, growth) for w in weights)), None)
+    pairs = zip(group, formats, strict=True)
+    objections = (
+        limits.to_storing(read(), stored) for each, stored in pairs for read in each.values
+    )
+    return next(filter(None, objections), None)

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kpgemm.shared.format import Format
+
 
 class _Range(NamedTuple):
     holder: str  # for the reason
@@ -30,22 +32,26 @@ _LIMITS = {
     "f16-weights": _Range("float16", 65520.0, 2.0**-13),  # below that, values are subnormal
     "bf16-weights": _BFLOAT16,
     "bf16": _BFLOAT16,
-    "int8": _Range("int8", 2.0**80, 2.0**-100, 2.0**-50),
-    "int16": _Range("int16", 2.0**80, 2.0**-100, 2.0**-50),
+    "int8": _Range("int8", 2.0**80, 2.0**-100, 2.0**-90),
+    "int16": _Range("int16", 2.0**80, 2.0**-100, 2.0**-90),
 }
 
 
-def objection(w: NDArray[np.floating], precision: str, growth: float = 1) -> str | None:
-    """Why a precision would lose the accuracy of a (..., k, n) weight, if it would.
+def to_storing(w: NDArray[np.floating], stored: Format) -> str | None:
+    """The objection to a format. In a stored form, all the taps of a channel count as one row."""
+    if form := stored.form:
+        w = np.abs(w).reshape(form.taps, -1, stored.n).max(axis=0) * np.float64(form.growth)
+    return objection(w, stored.precision)
 
-    The values that are stored may be `growth` times as large as the weights.
-    """
+
+def objection(w: NDArray[np.floating], precision: str) -> str | None:
+    """Why a precision would lose the accuracy of a (..., k, n) weight, if it would."""
     limits = _LIMITS.get(precision)
     if limits is None or w.size == 0:
         return None
     rows, columns = (np.maximum(w.max(axis), -w.min(axis)).astype(np.float64) for axis in (-1, -2))
     largest = rows.max()
-    if not largest * growth < limits.overflow:
+    if not largest < limits.overflow:
         return f"its weight reaches {largest:.3g}, which overflows {limits.holder}"
     too_small = f"too small for {limits.holder} to hold well"
     if 0 < largest < limits.least_peak:

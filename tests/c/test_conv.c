@@ -346,9 +346,10 @@ static void check_form(kp_conv_form form, size_t effort) {
   for (size_t side = 100; side <= 100000; side *= 10) {
     CHECK(scratch_for(form, side) < 2 << 20, "%s on %zu rows", kp_conv_methods[form].name, side);
   }
+  check_sizes(form, 5, 14, 64, 80); /* enough work for AMX */
   for (size_t i = 0; i < effort; i++) {
     if (!kp_precisions[precision].storage->scheme) check_special_values(form);
-    check_sizes(form, 1 + random_below(10), 1 + random_below(20), ONE_OF(1, 3, 16, 40, 70, 130),
+    check_sizes(form, 1 + random_below(10), 1 + random_below(20), ONE_OF(1, 3, 16, 32, 40, 70, 130),
                 ONE_OF(4, 16, 24, 64, 80));
   }
 }
@@ -357,9 +358,10 @@ int main(int argc, char **argv) {
   const size_t effort = argc > 1 ? strtoul(argv[1], NULL, 10) : 1;
   test_machine();
   for (kp_conv_form form = 0; form < KP_CONV_FORMS; form++) {
-    precision = KP_F32;
-    check_form(form, effort);
-    for (precision = KP_INT8; precision <= KP_INT16 && form != KP_DEPTHWISE; precision++) {
+    const kp_precision precisions[] = {KP_F32, form % 2 ? KP_BF16 : KP_F16_WEIGHTS, KP_INT8,
+                                       KP_INT16};
+    for (size_t i = 0; i < (form == KP_DEPTHWISE ? 2 : 4); i++) {
+      precision = precisions[i];
       check_form(form, effort);
     }
   }

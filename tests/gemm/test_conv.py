@@ -145,6 +145,17 @@ def test_one_by_one_has_every_precision(precision, stride, turned):
     assert error(run(op, x, w, bias), convolve(op, x, w, bias)) < limit
 
 
+@pytest.mark.parametrize("precision", ["f16-weights", "bf16-weights", "bf16"])
+@pytest.mark.parametrize("form", LAYERS)
+def test_half_size_filter_runs_in_each_form(form, precision):
+    """Small integers are the same in every type, whichever arithmetic this CPU takes."""
+    op, shape = LAYERS[form]
+    op = dataclasses.replace(op, precision=precision)
+    assert op.tiling(shape, lanes=16).form == form
+    x, w = small_integers(*shape), small_integers(*op.filter_shape)
+    assert error(run(op, x, w), convolve(op, x, w)) < 4e-6
+
+
 @pytest.mark.parametrize("parts", [(32, 64), (3, 40, 1, 50, 2)])
 @pytest.mark.parametrize(
     ("window", "precision"),

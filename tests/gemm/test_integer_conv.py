@@ -135,6 +135,15 @@ def test_x_may_come_in_parts(form):
     assert_array_equal(run(joined, first, w, *others), run(op, x, w))
 
 
+@each_precision
+def test_one_by_one_gives_the_same_bits_on_parts(precision):
+    op = Conv(square(1), 72, 40, precision=precision, residual=True)
+    x, w, added = normal(2, 9, 10, 72), normal(*op.filter_shape), normal(2, 9, 10, 40)
+    first, second = np.split(x, [19], axis=-1)
+    joined = dataclasses.replace(op, parts=(19, 53))
+    assert_array_equal(run(joined, first, w, added, second), run(op, x, w, added))
+
+
 def test_filter_is_stored_by_strip_and_then_by_tap():
     op = Conv(Window((2,), (1,), (1,), (0, 0)), 32, 140, 2, "int16", form="direct")
     w = normal(2, 16, 140)

@@ -191,14 +191,13 @@ def test_a_filter_under_two_normalizations_is_stored_once(bench):
 
 
 @pytest.mark.parametrize("precision", PRECISIONS[1:])
-def test_a_window_takes_a_lossy_precision_only_where_that_is_faster(bench, precision):
+def test_every_layer_but_a_depthwise_one_takes_a_lossy_precision(bench, precision):
     body = f"p = Conv<group=70>(x, w) q = {CONV}(p, d) y = Conv<strides=[2,1]>(q, u, b)"
     weights = {"w": (70, 1, 3, 3), "d": (96, 70, 3, 3), "u": (33, 96, 1, 1), "b": (33,)}
-    model = network(body, "float[N,70,20,24] x", **weights)
+    model = network(body, "float[N,70,8,10] x", **weights)
     result = check(bench, model, 3, precision=precision, tolerance=0.1)
-    wide = precision if precision.startswith("int") else "f32"
     stored = {each.weight: each.format.precision for each in result.stored}
-    assert stored == {"w": "f32", "d": wide, "u": precision}
+    assert stored == {"w": "f32", "d": precision.removesuffix("-fast"), "u": precision}
 
 
 def test_an_excluded_convolution_splits_its_region(bench):

@@ -34,7 +34,8 @@ def test_the_report_lists_each_convolution(cli, model, out):
         **{"size": [3, 3], "strides": [1, 1], "dilations": [1, 1], "padding": [1, 1, 1, 1]},
         **{"channels": 48, "filters": 64, "groups": 1},
     }
-    assert (wide["fused"], wide["precision"], narrow["precision"]) == (["relu"], "int16", "int16")
+    assert (wide["fused"], wide["precision"], narrow["precision"]) == (["relu"], "int16", "f32")
+    assert "no faster in int16" in narrow["precision_reason"]
     assert back["convolution"] == {
         **{"size": [2, 2], "strides": [1, 1], "dilations": [1, 1], "padding": [0, 0, 0, 0]},
         **{"channels": 32, "filters": 2, "groups": 1, "transposed": True, "output_padding": [0, 0]},

@@ -52,7 +52,7 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
     sizes.channels_last.update(each.x for each in layers if each.x_is_last)
     sizes.channels_last.update(each.result for each in layers if each.result_is_last)
     layers = [_with_sides(layer, sizes) for layer in layers]
-    for layer in precisions.choose(layers, has_budget=not context.measures_errors):
+    for layer in precisions.choose(layers, context):
         taken.claim(layer.nodes)
         by_graph[layer.result.graph].append(layer)
     for graph, own in by_graph.items():

@@ -57,9 +57,13 @@ def against_layer(layer: Layer, sizes: Guesses, context: Context) -> str | None:
     return _verdict(host + cost.passes_over(passes * y.size), _ours(layer, context), context, "it")
 
 
+def loses(before: float, after: float, must_gain: bool) -> bool:
+    """Whether a change is refused, given the seconds before and after it."""
+    return after > before and (must_gain or after > max(_CLEAR_LOSS * before, before + _NOTICEABLE))
+
+
 def _verdict(host: float, ours: float, context: Context, subject: str) -> str | None:
-    is_clear_loss = ours > _CLEAR_LOSS * host and ours - host > _NOTICEABLE
-    if is_clear_loss or (context.has_every_pass and ours > host):
+    if loses(host, ours, context.has_every_pass):
         return f"{subject} would be no faster than in the host, by an estimate from the shapes"
     return None
 

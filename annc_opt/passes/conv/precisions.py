@@ -7,6 +7,7 @@ a model has a budget for that. Beyond it, layers take a form that rounds less, o
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +15,13 @@ from typing import NamedTuple
 
 from annc_opt import cost
 from annc_opt.ir import Constant, Shape
+from annc_opt.passes.context import Context
+from annc_opt.passes.conv import payoff
 from annc_opt.passes.conv.exposure import exposures
 from annc_opt.passes.conv.layer import Layer
 from kpgemm.shared.format import PRECISIONS, Format
 from kpgemm.shared.forms import FORMS
+from kpgemm.shared.ops.conv import Conv
 
 # The variance that a form adds to the error in int8, as a multiple of the direct form's.
 _EXTRA_VARIANCE = {"winograd2-strided": 0.7, "winograd2": 1.8, "winograd4-1d": 4, "winograd4": 24}
@@ -25,6 +29,7 @@ _EXTRA_VARIANCE = {"winograd2-strided": 0.7, "winograd2": 1.8, "winograd4-1d": 4
 _BUDGET = 200
 # A form that rounds more, or whose filter is larger, must beat the one before it by this factor.
 _WORTHWHILE = 1.05
+_EVICTING = 2
 
 
 class _Option(NamedTuple):
@@ -50,16 +55,22 @@ class _Filter:
             extra = _EXTRA_VARIANCE.get(form or "", 0) if precision == "int8" else 0
             yield _Option(stored, seconds, extra * self.exposure)
 
-    def fastest(self, precision: str) -> _Option:
-        """It is float32 unless the precision is faster."""
+    def fastest(self, precision: str, must_gain: bool) -> _Option:
+        """It is float32 if the precision would be slower."""
         (exact,) = self.options("f32")
         best, *others = self.options(precision)
         for option in others:
             best = option if option.seconds * _WORTHWHILE < best.seconds else best
-        return best if best.seconds < exact.seconds else exact
+        if self.layers[0].op.is_product and not best.stored.is_integer:
+            return best  # as for any product
+        if best.stored.element == "float32":
+            return exact  # f32-fast is for products alone
+        if self.layers[0].groups == self.layers[0].channels > 1:
+            return exact
+        return exact if payoff.loses(exact.seconds, best.seconds, must_gain) else best
 
 
-def choose(layers: Sequence[Layer], has_budget: bool) -> list[Layer]:
+def choose(layers: Sequence[Layer], context: Context) -> list[Layer]:
     """The layers with their `lossy` formats. There is no budget where errors will be measured."""
     reach = {graph: exposures(graph) for graph in {layer.result.graph for layer in layers}}
     filters: dict[tuple[Constant, Shape, int, int], _Filter] = defaultdict(lambda: _Filter([]))
@@ -67,9 +78,9 @@ def choose(layers: Sequence[Layer], has_budget: bool) -> list[Layer]:
         own = filters[layer.weight, layer.window.size, layer.groups, layer.op.filters]
         own.layers.append(layer)
         own.exposure += reach[layer.result.graph][layer.result]
-    groups = list(filters.values())
-    chosen = {mode: [group.fastest(mode) for group in groups] for mode in PRECISIONS[1:]}
-    if has_budget:
+    groups, must_gain = list(filters.values()), context.has_every_pass
+    chosen = {mode: [group.fastest(mode, must_gain) for group in groups] for mode in PRECISIONS[1:]}
+    if not context.measures_errors:
         _keep_to_budget(groups, chosen["int8"])
     lossy = {
         layer.result: {
@@ -107,11 +118,14 @@ def _keep_to_budget(filters: Sequence[_Filter], chosen: list[_Option]) -> None:
 def _outcome(layer: Layer, precision: str, stored: Format) -> Format | str:
     if stored.precision != "f32":
         return stored
-    if layer.op.is_product:
-        return replace(stored, precision=precision)
     if layer.groups == layer.channels > 1:
         return "a depthwise layer waits for memory, and not for arithmetic"
     return f"it would be no faster in {precision}, by an estimate from the shapes"
 
 
-_seconds = functools.lru_cache(maxsize=4096)(cost.REFERENCE.convolution)
+@functools.lru_cache(maxsize=4096)
+def _seconds(op: Conv, sides: Shape) -> float:
+    """A filter counts more than once, since a large one also pushes others out of the cache."""
+    if (seconds := cost.REFERENCE.convolution(op, sides)) == math.inf:
+        return seconds
+    return seconds + cost.REFERENCE.seconds(0, _EVICTING * op.format.nbytes)

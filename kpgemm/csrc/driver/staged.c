@@ -11,25 +11,39 @@
 enum { ACTIVATED_SPAN = 256, SPAN = 1024 };
 /* Rows in a block: enough to hide the next weights' arrival, and few enough for y's lines. */
 enum { MOST_BLOCK_ROWS = 256 };
+/* The least in a block that passes small weights, which are then read from L2 once for each. */
+static const size_t LEAST_PASSING_ROWS = 18;
 
 typedef struct {
   const kp_problem *problem;
   const kp_staged_kernels *kernels;
   kp_segments segments;
   size_t block_rows;
+  bool weights_stay; /* in L2, while small blocks of rows pass them */
 } job;
 
-/* Half of L2 holds a block of x, and the weights pass it in strips. */
+/* Half of L2 holds a block of x, and the weights pass it in strips. Small weights stay there
+ * instead, which leaves the rows as the traffic: each block then prefetches the next one's. */
 static void plan(const kp_method *method, const kp_problem *problem, job *work) {
   const kp_staged_kernels *kernels = work->kernels = method->kernels;
   work->problem = problem;
   kp_find_segments(&problem->format, &work->segments);
   work->block_rows = problem->m;
+  work->weights_stay = false;
   if (problem->m > kernels->tile_rows) {
     const size_t fitting =
         kp_div(kp_this_machine()->l2 / 2, kp_staged_stride(kernels, work->segments.depth));
     work->block_rows = kp_whole_steps(kp_min(fitting, MOST_BLOCK_ROWS), kernels->tile_rows);
   }
+  if (problem->m < 2 * LEAST_PASSING_ROWS) return;
+  const size_t l2 = kp_this_machine()->l2, n = problem->format.n;
+  const size_t row_bytes =
+      (problem->format.k + n + (problem->output.addend ? n : 0)) * sizeof(float);
+  const size_t rows = kp_whole_steps(kp_div(l2 / 6, row_bytes), kernels->tile_rows);
+  work->weights_stay = work->segments.count == 1 && problem->x_depth == 1 &&
+                       problem->m >= 2 * rows && rows >= LEAST_PASSING_ROWS &&
+                       work->segments.columns * work->segments.column_bytes <= l2 / 4;
+  if (work->weights_stay) work->block_rows = kp_min(work->block_rows, rows);
 }
 
 /* A task's scratch. */
@@ -88,11 +102,26 @@ static kp_staged_rows rows_of(const job *work, const buffers *own, kp_range rows
                           NULL);
     x = own->upright_x;
   }
-  return (kp_staged_rows){kp_length(rows), own->rows, own->row_scales, x, stride, depth};
+  return (kp_staged_rows){kp_length(rows), own->rows, own->row_scales, x, stride, depth, NULL};
+}
+
+/* Lists the memory of the block after these rows. */
+static kp_soon *expect_next(const job *work, kp_range rows, size_t end, kp_range columns,
+                            kp_soon *soon) {
+  const kp_problem *problem = work->problem;
+  const size_t count = kp_min(work->block_rows, end - rows.end), k = problem->format.k;
+  if (!work->weights_stay || count == 0) return NULL;
+  const size_t stride = problem->output.stride, width = kp_length(columns);
+  const kp_output next = kp_output_at(problem->output, (rows.end * stride) + columns.begin, 0);
+  soon->count = soon->bytes = 0;
+  kp_expect(soon, problem->x + (rows.end * problem->x_row), count, problem->x_row, k);
+  kp_expect(soon, next.addend, count, stride, width);
+  kp_expect(soon, next.y, count, stride, width);
+  return kp_spread_over(soon, (double)(kp_length(rows) * work->segments.depth * width));
 }
 
 static void run_block(const job *work, const buffers *own, kp_range rows, size_t segment,
-                      kp_range columns) {
+                      kp_range columns, kp_soon *soon, bool is_at_hand) {
   const kp_problem *problem = work->problem;
   const kp_segments *shape = &work->segments;
   const kp_range factors = {shape->columns, shape->columns + shape->depth};
@@ -101,8 +130,11 @@ static void run_block(const job *work, const buffers *own, kp_range rows, size_t
       .factors = read_scales(work, segment, factors, own->factors),
       .w = panels_of(work, segment, columns),
       .output = kp_output_of_pass(problem->output, segment == 0, segment + 1 == shape->count),
-      .outputs_are_far = problem->m * problem->format.n * sizeof(float) > kp_this_machine()->l2 / 8,
+      .soon = soon,
+      .outputs_are_far =
+          !is_at_hand && problem->m * problem->format.n * sizeof(float) > kp_this_machine()->l2 / 8,
       .scratch = own->for_kernels};
+  step.w.streams &= !is_at_hand;
   work->kernels->stage(&step);
 
   const kp_output whole = kp_output_at(step.output, rows.begin * step.output.stride, 0);
@@ -111,6 +143,7 @@ static void run_block(const job *work, const buffers *own, kp_range rows, size_t
     const kp_range span = {column,
                            kp_min(column + (activates ? ACTIVATED_SPAN : SPAN), columns.end)};
     step.w = panels_of(work, segment, span);
+    step.w.streams &= !is_at_hand;
     step.w.scales = read_scales(work, segment, span, own->column_scales);
     step.output = kp_output_at(whole, column, column);
     work->kernels->accumulate(&step);
@@ -125,12 +158,14 @@ static void run_region(const void *arg, kp_range tiles, kp_range columns, void *
                end = kp_min(tiles.end * tile_rows, work->problem->m);
   const buffers own = lay_out(work, &(kp_arena){scratch, 0});
   kp_range rows = {0, tiles.begin * tile_rows};
-  while (rows.end < end) {
+  kp_soon soon;
+  for (bool is_at_hand = false; rows.end < end; is_at_hand = work->weights_stay) {
     rows.begin = rows.end;
     rows.end =
         kp_min(rows.begin + kp_next_block(end - rows.begin, work->block_rows, tile_rows), end);
     for (size_t segment = 0; segment < work->segments.count; segment++) {
-      run_block(work, &own, rows, segment, columns);
+      run_block(work, &own, rows, segment, columns, expect_next(work, rows, end, columns, &soon),
+                is_at_hand);
     }
   }
 }

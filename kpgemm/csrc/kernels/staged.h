@@ -10,6 +10,8 @@
 #include "kernels/family.h"
 #include "kernels/forms.h"
 #include "kernels/output.h"
+#include "kernels/parts.h"
+#include "kernels/soon.h"
 
 /* Rows that kp_place_rows has given room. The integer kernels take any of them, in any order and
  * more than once; AMX's floating-point kernels need them as they were placed. */
@@ -19,6 +21,7 @@ typedef struct {
   float *scales;  /* one for each entry of `at` */
   const float *x; /* what they are staged from, `depth` values in each row */
   size_t x_stride, depth;
+  const kp_pixels *pixels; /* instead of x, for an integer kernel; `x_stride` then counts pixels */
 } kp_staged_rows;
 
 /* Some features and columns of a matrix in panels of 16. An integer matrix is padded with zeros to
@@ -39,6 +42,7 @@ typedef struct {
   kp_panels w;          /* the first that the rows will meet; they are padded to its depth */
   kp_output output;     /* for the first row and column */
   bool outputs_are_far; /* y is unlikely to be in L2 */
+  kp_soon *soon;        /* or NULL */
   void *scratch;        /* `scratch_bytes` for each feature, in whole steps of 64 */
 } kp_staged_work;
 
@@ -47,9 +51,10 @@ typedef struct {
   kp_conv_form form;
   size_t tiles;
   kp_range columns; /* of those that the tiles read, the ones that are not padding */
-  const float *rows[KP_MOST_POINTS]; /* at the first of those columns; NULL in the padding */
-  size_t column_step;
-  size_t depth, padded_depth;
+  kp_pixels x;
+  kp_range rows;                /* the same for the rows */
+  size_t row_step, column_step; /* in pixels, from the first that is not padding */
+  size_t padded_depth;
   const float *factors;
   char *const *at; /* indexed by point * point_step + tile * tile_step, like `scales` */
   float *scales;
@@ -57,10 +62,15 @@ typedef struct {
   float *scratch; /* KP_TILE_LINE_ROWS rows, of kp_tile_line_stride floats */
 } kp_tile_line;
 
-enum { KP_TILE_LINE_ROWS = (KP_MOST_POINTS + 2) * KP_MOST_POINTS };
+/* The scratch holds one tile, one joined pixel, and two batches of points that wait for their
+ * scales. */
+enum {
+  KP_TILE_BATCH = 2 * KP_MOST_POINTS,
+  KP_TILE_LINE_ROWS = (KP_MOST_POINTS * KP_MOST_POINTS) + 1 + (2 * KP_TILE_BATCH)
+};
 
 static inline size_t kp_tile_line_stride(size_t depth) {
-  return kp_padded_stride(kp_round_up(depth, KP_ROTATED));
+  return ((depth + KP_ROTATED - 1) / KP_ROTATED * KP_ROTATED) + 16;
 }
 
 typedef struct {

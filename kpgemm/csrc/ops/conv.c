@@ -85,6 +85,13 @@ static bool describe_filter(convolution *op, int version) {
   op->matrix = *format;
   if (kp_packed_bytes(format, &op->filter_bytes) != KP_OK) return false;
   if (op->has_stored_form) return describe_stored_form(op);
+  /* One tap's matrix is stored alike for the direct form, which reads parts without a copy. */
+  if (op->part_count > 1 && is_product(op)) {
+    convolution direct = *op;
+    direct.has_stored_form = true;
+    direct.stored_form = KP_DIRECT;
+    if (describe_stored_form(&direct)) *op = direct;
+  }
   return op->groups == 1 || kp_precisions[format->precision].conv_forms >> KP_DIRECT & 1;
 }
 
@@ -278,6 +285,7 @@ bool kp_plan_conv(const kp_op *op, const kp_shape *x, size_t buffer_bytes, size_
   if (!check_image(self, kp_axes_of(x), &convolved, error)) return false;
   if (!size || !kp_values(kp_axes_of(&convolved))) return kp_fail(error, "the image is empty");
   kp_conv conv = layer_of(self, kp_axes_of(x));
+  conv.is_hypothetical = lanes != 0;
   if (lanes) conv.lanes = lanes;
   const kp_tiling tiling = kp_plan_tiling(&conv, kp_choose_form(&conv), buffer_bytes);
   const size_t held_filters = kp_largest_part(tiling.filters);

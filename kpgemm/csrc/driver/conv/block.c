@@ -17,10 +17,6 @@ kp_view kp_block_inputs(const kp_conv_block *block, kp_range channels) {
                    block->columns};
 }
 
-bool kp_has_dense_pixels(const kp_conv *conv) {
-  return !conv->reads_channels_first && conv->x[0].channels == conv->channels;
-}
-
 kp_view kp_gather_inputs(const kp_conv_block *block, float *patch) {
   kp_view x = {0};
   for (size_t channel = 0; channel < block->channels; channel += x.channels) {
@@ -30,22 +26,6 @@ kp_view kp_gather_inputs(const kp_conv_block *block, float *patch) {
   x.x = patch;
   x.channels = block->channels;
   return x;
-}
-
-kp_line kp_input_line(const kp_conv_block *block, size_t image, size_t row, size_t first,
-                      size_t step, size_t count, float *spare) {
-  const kp_conv *conv = block->conv;
-  image += block->images.begin;
-  if (kp_has_dense_pixels(conv)) {
-    const size_t pixel = (((image * conv->rows.input) + row) * conv->columns.input) + first;
-    return (kp_line){conv->x->data + (pixel * conv->channels) + block->first_channel,
-                     step * conv->channels};
-  }
-  kp_conv_block line = *block;
-  line.images = (kp_range){image, image + 1};
-  line.rows = (kp_axis){conv->rows.input, 1, 1, 1, 1, (ptrdiff_t)row};
-  line.columns = (kp_axis){conv->columns.input, count, 1, step, 1, (ptrdiff_t)first};
-  return (kp_line){kp_gather_inputs(&line, spare).x, block->channels};
 }
 
 kp_conv_step kp_first_step(const kp_conv_block *block, size_t channel) {

@@ -68,22 +68,8 @@ static inline kp_range kp_step_from(size_t begin, size_t step, size_t end) {
  */
 kp_view kp_block_inputs(const kp_conv_block *block, kp_range channels);
 
-/* Whether each pixel of x has all its channels side by side. */
-bool kp_has_dense_pixels(const kp_conv *conv);
-
 /* Copies the block's inputs to `patch`, channels-last and with their padding. */
 kp_view kp_gather_inputs(const kp_conv_block *block, float *patch);
-
-/* Pixels that lie `step` floats apart, each with the channels of the block's group side by side. */
-typedef struct {
-  const float *x;
-  size_t step;
-} kp_line;
-
-/* `count` pixels of a row of one of the block's images, none in the padding. They are copied to
- * `spare` unless they are dense. */
-kp_line kp_input_line(const kp_conv_block *block, size_t image, size_t row, size_t first,
-                      size_t step, size_t count, float *spare);
 
 /* What a kernel takes at once: a strip of a block's filters, and some of its channels. */
 typedef struct {
@@ -112,8 +98,14 @@ static inline bool kp_is_whole_panels(const kp_conv *conv, kp_range filters) {
          filters.end <= conv->filters - (conv->filters % KP_FILTER_PANEL);
 }
 
-/* The step's weights: in place if they are whole panels, or else copied to the block's scratch and
- * widened to whole panels. */
+static inline bool kp_reads_in_place(const kp_conv *conv, kp_range filters) {
+  return kp_holds_floats(conv) && kp_is_whole_panels(conv, filters);
+}
+
+/* Where a step of whole panels lies in the filter. Half-size weights count two to a float. */
+kp_filter_strip kp_stored_weights(const kp_conv_step *step);
+
+/* The step's weights: in place, or else copied to the block's scratch as whole panels of floats. */
 kp_filter_strip kp_step_weights(const kp_conv_step *step);
 
 enum { KP_MOST_PREFETCHES = 8192 };

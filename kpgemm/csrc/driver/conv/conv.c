@@ -137,6 +137,14 @@ static kp_status run_blocks(void *arg, kp_range blocks, void *memory) {
   return KP_OK;
 }
 
+/* That of the precision's last method, which multiplies in float32 as the floating-point forms do.
+ */
+static const char *plain_arithmetic(const kp_conv *conv) {
+  const kp_method *const *method = kp_precisions[conv->filter.format.precision].methods;
+  while (method[1]) method++;
+  return (*method)->arithmetic;
+}
+
 kp_status kp_convolve(const kp_conv *conv, const kp_tiling *tiling, const kp_executor *executor,
                       kp_trace *trace) {
   job work = {.conv = conv, .kernels = kp_best_conv_kernels(), .tiling = *tiling};
@@ -155,6 +163,6 @@ kp_status kp_convolve(const kp_conv *conv, const kp_tiling *tiling, const kp_exe
   const kp_status status = kp_share_out(executor, work.product_executor ? 1 : tasks, blocks,
                                         needed.used, run_blocks, &work);
   trace->layout = kp_conv_methods[form].name;
-  trace->arithmetic = work.arithmetic;
+  trace->arithmetic = work.arithmetic ? work.arithmetic : plain_arithmetic(conv);
   return status;
 }

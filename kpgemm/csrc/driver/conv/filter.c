@@ -4,6 +4,7 @@
 #include "driver/conv/block.h"
 #include "formats/half.h"
 #include "formats/panels.h"
+#include "kernels/basic/basic.h"
 
 /* The stored panel that holds a filter. Those after the last whole one are narrower. */
 static kp_range panel_of(const kp_conv *conv, size_t filter) {
@@ -27,41 +28,68 @@ static void fill_spare_lanes(float weight, size_t index, float *row) {
   }
 }
 
+static float weight_at(const kp_conv *conv, kp_dtype type, size_t index) {
+  if (type == KP_FLOAT32) return ((const float *)conv->filter.data)[index];
+  const uint16_t half = ((const uint16_t *)conv->filter.data)[index];
+  return type == KP_FLOAT16 ? kp_widen_f16(half) : kp_widen_bf16(half);
+}
+
 static void widen_panel(const kp_conv *conv, kp_range filters, kp_range channels, float *to) {
   const size_t taps = kp_conv_taps(conv), depth = kp_conv_depth(conv);
   const size_t count = kp_length(channels);
+  const kp_dtype type = kp_stored_type(conv->filter.format.precision);
   for (size_t filter = filters.begin, taken = 0; filter < filters.end; filter += taken) {
     const kp_range panel = panel_of(conv, filter);
     const size_t width = panel.end - panel.begin;
     taken = kp_min(panel.end, filters.end) - filter;
-    const float *from = (const float *)conv->filter.data + (panel.begin * taps * depth) +
-                        (channels.begin * width) + (filter - panel.begin);
+    const size_t first =
+        (panel.begin * taps * depth) + (channels.begin * width) + (filter - panel.begin);
     float *row = to + (filter - filters.begin);
     const bool fills = filter == filters.begin && kp_length(filters) < KP_FILTER_PANEL;
     for (size_t tap = 0; tap < taps; tap++) {
       for (size_t c = 0; c < count; c++, row += KP_FILTER_PANEL) {
         const size_t index = (tap * depth) + c;
-        if (fills) fill_spare_lanes(from[index * width], index + channels.begin, row);
-        memcpy(row, from + (index * width), taken * sizeof *row);
+        const size_t at = first + (index * width);
+        if (fills) fill_spare_lanes(weight_at(conv, type, at), index + channels.begin, row);
+        if (type == KP_FLOAT32)
+          memcpy(row, (const float *)conv->filter.data + at, taken * sizeof *row);
+        for (size_t i = 0; type != KP_FLOAT32 && i < taken; i++)
+          row[i] = weight_at(conv, type, at + i);
       }
     }
   }
+}
+
+kp_filter_strip kp_stored_weights(const kp_conv_step *step) {
+  const kp_conv *conv = step->block->conv;
+  const size_t taps = kp_conv_taps(conv), depth = kp_conv_depth(conv);
+  const size_t bytes = kp_element_bytes(conv->filter.format.precision);
+  const size_t start =
+      (step->filters.begin * taps * depth) + (step->channels.begin * KP_FILTER_PANEL);
+  const size_t tap_step = depth * KP_FILTER_PANEL * bytes / sizeof(float);
+  return (kp_filter_strip){(const float *)((const char *)conv->filter.data + (start * bytes)),
+                           taps * tap_step, tap_step};
 }
 
 kp_filter_strip kp_step_weights(const kp_conv_step *step) {
   const kp_conv_block *block = step->block;
   const kp_conv *conv = block->conv;
   const kp_range filters = step->filters, channels = step->channels;
-  const size_t taps = kp_conv_taps(conv);
-  if (kp_is_whole_panels(conv, filters)) {
-    const size_t depth = kp_conv_depth(conv), tap_step = depth * KP_FILTER_PANEL;
-    const size_t start = (filters.begin * taps * depth) + (channels.begin * KP_FILTER_PANEL);
-    return (kp_filter_strip){(const float *)conv->filter.data + start, taps * tap_step, tap_step};
-  }
-  const size_t tap_step = kp_length(channels) * KP_FILTER_PANEL;
+  if (kp_reads_in_place(conv, filters)) return kp_stored_weights(step);
+  const size_t taps = kp_conv_taps(conv), tap_step = kp_length(channels) * KP_FILTER_PANEL;
   float *to = block->scratch.widened_filters;
   for (size_t filter = filters.begin; filter < filters.end; filter += KP_FILTER_PANEL) {
-    widen_panel(conv, kp_step_from(filter, KP_FILTER_PANEL, filters.end), channels, to);
+    const kp_conv_step panel = {block, kp_step_from(filter, KP_FILTER_PANEL, filters.end),
+                                channels};
+    if (kp_holds_floats(conv) || !kp_is_whole_panels(conv, panel.filters)) {
+      widen_panel(conv, panel.filters, channels, to);
+    } else {
+      const kp_filter_strip halves = kp_stored_weights(&panel);
+      for (size_t tap = 0; tap < taps; tap++) {
+        kp_basic()->widen(kp_stored_type(conv->filter.format.precision),
+                          halves.data + (tap * halves.tap_step), tap_step, to + (tap * tap_step));
+      }
+    }
     to += taps * tap_step;
   }
   return (kp_filter_strip){block->scratch.widened_filters, taps * tap_step, tap_step};

@@ -8,6 +8,9 @@
 
 /* What it costs to transform one vector at one point, in vector multiply-adds. */
 enum { FILTER_COST = 9, INPUT_COST = 10, OUTPUT_COST = 10 };
+/* The same for copying one vector of a window, and converting it. */
+enum { UNFOLDING_COST = 25 };
+static const float LEAST_UNFOLDING_GAIN = 1.5F;
 /* A usual block: it transforms its filters once, and its inputs once. */
 enum { USUAL_TILES = 48, USUAL_FILTERS = 128 };
 
@@ -78,13 +81,21 @@ static double direct_cost(const kp_conv *conv, kp_conv_form form) {
   return products_cost(conv, form) * (conv->columns.stride > 1 ? 1.2 : 1);
 }
 
-/* It wins on a few pixels of a 1 x 1 layer, and otherwise only where the precision has no other
- * form. */
+/* A 1 x 1 layer takes it on a few pixels, or if its weights are not float32. Any other layer does
+ * if the precision has no other form, or this CPU has faster arithmetic for its products. */
 static double unfolded_cost(const kp_conv *conv, kp_conv_form form) {
-  (void)form;
-  const bool is_pointwise = kp_reads_one_input(&conv->rows) && kp_reads_one_input(&conv->columns);
   const size_t pixels = conv->images * conv->rows.output * conv->columns.output;
-  return is_pointwise && pixels < DIRECT_PIXELS ? 0 : DBL_MAX;
+  if (kp_reads_one_input(&conv->rows) && kp_reads_one_input(&conv->columns)) {
+    return pixels < DIRECT_PIXELS || !kp_holds_floats(conv) ? 0 : DBL_MAX;
+  }
+  if (conv->is_hypothetical) return DBL_MAX;
+  const float gain =
+      kp_choose_method(
+          &(kp_problem){.format = conv->filter.format, .m = pixels, .x_depth = 1, .y_column = 1})
+          ->gain;
+  const double unfolding =
+      UNFOLDING_COST * (double)pixels * vectors_of(conv, conv->filter.format.k);
+  return gain > LEAST_UNFOLDING_GAIN ? (products_cost(conv, form) / gain) + unfolding : DBL_MAX;
 }
 
 static double winograd_cost(const kp_conv *conv, kp_conv_form form) {

@@ -55,11 +55,11 @@ static void add_inputs(kp_prefetch_list *list, kp_view x, size_t share, size_t s
 
 static void add_weights(kp_prefetch_list *list, const kp_conv_step *step) {
   if (!kp_is_whole_panels(step->block->conv, step->filters)) return;
-  const kp_filter_strip strip = kp_step_weights(step);
+  const kp_filter_strip strip = kp_stored_weights(step);
   const size_t panels = kp_ceil_div(kp_length(step->filters), KP_FILTER_PANEL);
   add_runs(list, (uintptr_t)strip.data, (repeat){panels, strip.panel_step},
            (repeat){kp_conv_taps(step->block->conv), strip.tap_step},
-           kp_length(step->channels) * KP_FILTER_PANEL);
+           kp_length(step->channels) * kp_div(strip.tap_step, kp_conv_depth(step->block->conv)));
 }
 
 static void add_outputs(kp_prefetch_list *list, const kp_conv_step *step) {
@@ -87,8 +87,9 @@ kp_prefetch_list kp_list_prefetches(const kp_conv_step *step) {
   kp_prefetch_list list = {block->scratch.prefetches, 0};
   const kp_conv_step next = kp_next_step(*step);
   if (next.block) {
-    /* Winograd's steps are too short for so long a list, and find the weights themselves. */
-    if (block->tiling->form == KP_DIRECT && !next.block->has_weights_at_hand) {
+    /* Winograd's steps are too short for so long a list, and find float32 weights themselves. */
+    if ((block->tiling->form == KP_DIRECT || !kp_holds_floats(block->conv)) &&
+        !next.block->has_weights_at_hand) {
       add_weights(&list, &next);
     }
     add_outputs(&list, &next);

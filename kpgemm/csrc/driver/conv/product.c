@@ -6,8 +6,7 @@
 /* The block's windows as a view of 1 x 1 windows: in place, or copied to scratch. */
 static kp_view windows_as_pixels(const kp_conv_block *block) {
   kp_view x = kp_block_inputs(block, (kp_range){0, block->channels});
-  if (kp_has_dense_pixels(block->conv) && kp_reads_one_input(&x.rows) &&
-      kp_reads_one_input(&x.columns) && x.rows.stride == 1 && x.columns.stride == 1) {
+  if (kp_multiplies_in_place(block->conv)) {
     x.x = kp_first_input(&x);
     return x;
   }
@@ -36,7 +35,8 @@ static kp_view windows_as_pixels(const kp_conv_block *block) {
 kp_status kp_run_product(kp_conv_block *block) {
   const kp_view x = windows_as_pixels(block);
   const size_t columns = block->columns.output, rows = block->rows.output;
-  const bool rows_touch = columns * x.steps.column == x.steps.row;
+  const bool rows_touch = columns * x.steps.column == x.steps.row &&
+                          (rows * x.steps.row == x.steps.image || kp_length(block->images) == 1);
   const size_t pixels = rows_touch ? kp_joined_pixels(block) : columns;
   for (size_t line = 0; line < kp_length(block->images) * rows; line += pixels / columns) {
     const size_t image = line / rows, row = line % rows;

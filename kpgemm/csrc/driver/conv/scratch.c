@@ -51,7 +51,7 @@ static void lay_out_stored(const kp_conv *conv, const kp_tiling *tiling, kp_aren
     scratch->staged.picked_rows = (char **)kp_carve(arena, pixels, sizeof(char *));
     scratch->staged.picked_scales = kp_carve(arena, pixels, sizeof(float));
   }
-  if (!kp_has_dense_pixels(conv))
+  if (conv->reads_channels_first)
     scratch->patch = kp_carve(arena, gathered * kp_conv_depth(conv), sizeof(float));
 }
 
@@ -91,6 +91,7 @@ kp_conv_scratch kp_lay_out_scratch(const kp_conv *conv, const kp_tiling *tiling,
     scratch.tiles = kp_carve(arena, tiles, sizeof *scratch.tiles);
     inputs = kp_max(conv->reads_channels_first ? inputs : 0, TILE_INPUTS);
   }
+  if (tiling->form == KP_PRODUCT && kp_multiplies_in_place(conv)) return scratch;
   scratch.patch = kp_carve(arena, (inputs * channels) + KP_UNFOLDING_SLACK, sizeof(float));
   if (tiling->form == KP_PRODUCT) {
     const size_t unfolded = kp_conv_taps(conv) > 1 ? (pixels * weights) + KP_UNFOLDING_SLACK : 0;

@@ -15,15 +15,15 @@ static void stage_row(const kp_conv_block *block, const kp_axis_runs *columns, s
     const kp_range inside =
         kp_steps_inside(start, columns->step, columns->length, block->columns.input);
     if (kp_length(inside) == 0) continue;
-    const kp_line line =
-        kp_input_line(block, image, row, (size_t)start + (inside.begin * columns->step),
-                      columns->step, kp_length(inside), block->scratch.patch);
-    work->x = (kp_staged_rows){kp_length(inside),
-                               own->rows + place + inside.begin,
-                               own->scales + place + inside.begin,
-                               line.x,
-                               line.step,
-                               block->channels};
+    const kp_picked along = {(size_t)start + (inside.begin * columns->step), columns->step,
+                             kp_length(inside)};
+    const kp_picked_pixels picked = kp_pick_pixels(block, image, (kp_picked){row, 1, 1}, along);
+    work->x = (kp_staged_rows){.count = along.count,
+                               .at = own->rows + place + inside.begin,
+                               .scales = own->scales + place + inside.begin,
+                               .x_stride = picked.column_step,
+                               .depth = block->channels,
+                               .pixels = &picked.x};
     kp_staged_kernels_of(block->tiling)->stage(work);
   }
 }
@@ -68,7 +68,7 @@ static void sum_taps(const kp_conv_block *block, const kp_view *patch, kp_range 
         own->picked_scales[i] = own->scales[offsets[i].x + shift];
       }
       work.output = kp_output_of_pass(output, tap == 0, tap + 1 == taps);
-      work.outputs_are_far = tap == 0;
+      work.outputs_are_far = tap == 0 && work.w.streams;
       kp_staged_kernels_of(block->tiling)->accumulate(&work);
       kp_next_term(&work.w);
     }
@@ -88,6 +88,8 @@ kp_status kp_run_staged_direct(kp_conv_block *block) {
   kp_staged_work work = kp_start_staged(block);
   const kp_view patch = stage_patch(block, &work);
   const size_t pixels = kp_list_pixels(&patch, block->y_steps, block->scratch.offsets);
+  kp_soon soon;
+  work.soon = kp_expect_blocks(block, block->next, pixels * kp_conv_taps(block->conv), &soon);
   const size_t joined = kp_joined_pixels(block);
   const size_t tile_rows = kp_staged_kernels_of(block->tiling)->tile_rows;
   for (size_t filter = block->filters.begin; filter < block->filters.end;

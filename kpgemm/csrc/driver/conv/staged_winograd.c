@@ -4,6 +4,11 @@
 #include "driver/conv/grid.h"
 #include "driver/conv/stored.h"
 
+static kp_picked picked_inputs(ptrdiff_t start, const kp_tile_axis *tiles, kp_range inside) {
+  return (kp_picked){(size_t)start + (inside.begin * tiles->spacing), tiles->spacing,
+                     kp_length(inside)};
+}
+
 /* Stages one row of tiles, which starts at tile `place`. With a dilation, tiles interleave, and
  * each `phase` of them is a line of its own. */
 static void stage_line(const kp_tile_grid *grid, const kp_staged_work *work, size_t image,
@@ -16,28 +21,26 @@ static void stage_line(const kp_tile_grid *grid, const kp_staged_work *work, siz
   const size_t width =
       ((tiles - 1) * kp_scheme_advance(kp_column_scheme(form))) + grid->columns.points;
   const ptrdiff_t left = kp_window_start(&block->columns, phase);
-  kp_tile_line line = {.form = form,
-                       .tiles = tiles,
-                       .columns = kp_steps_inside(left, spacing, width, block->columns.input),
-                       .depth = block->channels,
-                       .padded_depth = work->w.depth,
-                       .factors = work->factors,
-                       .at = own->rows + place + phase,
-                       .scales = own->scales + place + phase,
-                       .point_step = own->point_rows,
-                       .tile_step = spacing,
-                       .scratch = work->scratch};
-  const size_t count = kp_length(line.columns);
-  const kp_range rows =
-      kp_steps_inside(top, grid->rows.spacing, grid->rows.points, block->rows.input);
-  float *spare = block->scratch.patch;
-  for (size_t i = rows.begin; count && i < rows.end; i++) {
-    const kp_line pixels =
-        kp_input_line(block, image, (size_t)top + (i * grid->rows.spacing),
-                      (size_t)left + (line.columns.begin * spacing), spacing, count, spare);
-    line.rows[i] = pixels.x;
-    line.column_step = pixels.step;
-    if (spare) spare += count * block->channels;
+  kp_tile_line line = {
+      .form = form,
+      .tiles = tiles,
+      .columns = kp_steps_inside(left, spacing, width, block->columns.input),
+      .x = {.depth = block->channels},
+      .rows = kp_steps_inside(top, grid->rows.spacing, grid->rows.points, block->rows.input),
+      .padded_depth = work->w.depth,
+      .factors = work->factors,
+      .at = own->rows + place + phase,
+      .scales = own->scales + place + phase,
+      .point_step = own->point_rows,
+      .tile_step = spacing,
+      .scratch = work->scratch};
+  if (kp_length(line.rows) && kp_length(line.columns)) {
+    const kp_picked_pixels picked =
+        kp_pick_pixels(block, image, picked_inputs(top, &grid->rows, line.rows),
+                       picked_inputs(left, &grid->columns, line.columns));
+    line.x = picked.x;
+    line.row_step = picked.row_step;
+    line.column_step = picked.column_step;
   }
   kp_staged_kernels_of(block->tiling)->stage_tiles(&line);
 }
@@ -60,6 +63,9 @@ kp_status kp_run_staged_winograd(kp_conv_block *block) {
   const kp_tile_grid grid = kp_grid_over(block);
   kp_staged_work work = kp_start_staged(block);
   stage_tiles(&grid, &work);
+  kp_soon soon;
+  const size_t points = grid.rows.points * grid.columns.points;
+  work.soon = kp_expect_blocks(block, block, grid.tiles * points, &soon);
   for (size_t filter = block->filters.begin; filter < block->filters.end;
        filter += KP_STORED_STRIP) {
     const kp_range filters = kp_step_from(filter, KP_STORED_STRIP, block->filters.end);
@@ -67,7 +73,7 @@ kp_status kp_run_staged_winograd(kp_conv_block *block) {
     const kp_strip_sums sums = {block->scratch.sums, width, kp_point_step(grid.tiles, width)};
     work.w = kp_first_term(block, filters);
     work.w.columns = width;
-    for (size_t point = 0; point < grid.rows.points * grid.columns.points; point++) {
+    for (size_t point = 0; point < points; point++) {
       const size_t place = point * own->point_rows;
       work.x = (kp_staged_rows){
           .count = grid.tiles, .at = own->rows + place, .scales = own->scales + place};

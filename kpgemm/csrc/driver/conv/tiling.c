@@ -54,10 +54,11 @@ static double staged_bytes_of(const kp_conv *conv, const kp_tiling *tiling, bloc
   const size_t depth = kp_conv_depth(conv);
   const double row = (double)kp_staged_stride(kp_staged_kernels_of(tiling), depth);
   const double strip = (double)kp_min(block.filters, KP_STORED_STRIP) * sizeof(float);
+  /* The direct form also prefetches the next block's inputs and outputs. */
   const double held = kp_is_winograd(tiling->form)
                           ? points_in(conv, tiling->form, block) * (row + strip)
-                          : (patch_pixels(conv, block) * row) +
-                                (output_pixels(block) * (double)block.filters * sizeof(float));
+                          : (patch_pixels(conv, block) * (row + ((double)depth * sizeof(float)))) +
+                                (2 * output_pixels(block) * (double)block.filters * sizeof(float));
   const double weights = (double)(block.filters * depth * kp_conv_taps(conv)) * weight_bytes(conv);
   return held + (kp_keeps_weights(conv, tiling) ? weights : 0);
 }
@@ -239,6 +240,9 @@ static kp_tiling plan_stored(const kp_conv *conv, kp_tiling tiling, double buffe
 kp_tiling kp_plan_tiling(const kp_conv *conv, kp_conv_form form, size_t buffer_bytes) {
   kp_tiling tiling = uncut(conv, form, kp_best_conv_kernels(), buffer_bytes);
   if (conv->has_stored_form) return plan_stored(conv, tiling, BUFFER_SHARE * (double)buffer_bytes);
+  /* A product in place needs no scratch, and its own driver cuts it. */
+  if (form == KP_PRODUCT && kp_multiplies_in_place(conv) && !conv->writes_channels_first)
+    return tiling;
   search found = {conv, BUFFER_SHARE * (double)buffer_bytes, INFINITY, tiling};
   kp_cut *cuts[] = {&found.best.images, &found.best.rows, &found.best.columns, &found.best.filters};
   for (size_t i = 0; i < sizeof cuts / sizeof *cuts; i++) cuts[i]->parts = kp_cut_units(*cuts[i]);

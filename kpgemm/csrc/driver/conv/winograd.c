@@ -126,8 +126,8 @@ void kp_write_tiles(const kp_tile_grid *grid, kp_range filters, kp_strip_sums su
 static const float *next_weights(const kp_conv_step *step, const float *own) {
   const kp_conv *conv = step->block->conv;
   const kp_conv_step next = kp_next_step(*step);
-  const bool in_place = next.block && kp_is_whole_panels(conv, step->filters) &&
-                        kp_is_whole_panels(conv, next.filters);
+  const bool in_place =
+      next.block && kp_reads_in_place(conv, step->filters) && kp_reads_in_place(conv, next.filters);
   return in_place ? kp_step_weights(&next).data : own;
 }
 

@@ -22,7 +22,8 @@ KP_INLINE void write_int8_rows(int rows, vec_bits (*from)[2], const kp_staged_wo
     sums[i][0] = from[i][0];
     sums[i][1] = from[i][1];
   }
-  write_integer_sums(rows, 2, sums, work, row, column);
+  const tile_output output = output_of_tile(work, row, column);
+  write_integer_sums(rows, 2, sums, &output);
 }
 
 static void multiply_int8(const kp_staged_work *work) {

@@ -3,6 +3,7 @@
 #define KPGEMM_KERNELS_BASIC_H
 
 #include "base/sizes.h"
+#include "base/types.h"
 #include "kernels/family.h"
 #include "kernels/output.h"
 
@@ -46,6 +47,8 @@ typedef struct {
   void (*transpose)(const float *from, size_t from_stride, size_t rows, size_t columns, float *to,
                     size_t to_stride, const float *addend);
   void (*sum)(const kp_sum *sum);
+  /* Turns `count` half-size values into floats, in whole steps of 16. */
+  void (*widen)(kp_dtype type, const void *from, size_t count, float *to);
   /* The roofline's probes: a run of multiply-adds that returns its FLOPs, and a read. */
   double (*spin)(size_t rounds);
   void (*read)(const float *values, size_t count);

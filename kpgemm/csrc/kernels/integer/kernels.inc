@@ -27,10 +27,12 @@ KP_INLINE const char *weights_at(position at, int step, int j) {
 }
 
 /* The empty assembly keeps the compiler from holding an address for each row, panel and step, which
- * is more than it has registers. */
-KP_INLINE void advance(position *at, int vectors, size_t x_bytes) {
+ * is more than it has registers, and from parking the rows' pointers in vectors. */
+KP_INLINE void advance(position *at, int rows, int vectors, size_t x_bytes) {
   at->offset += x_bytes;
   __asm__("" : "+r"(at->offset));
+  if (vectors > PANEL_VECTORS) __asm__("" : "+r"(at->panel_stride));
+  KP_UNROLL for (int i = 0; i < rows; i++) __asm__("" : "+r"(at->x[i]));
   KP_UNROLL for (int i = 0; i < 2; i++) {
     if (vectors > 2 * PANEL_VECTORS * i) at->w[i] += ROUND_BYTES;
     if (vectors > 2 * PANEL_VECTORS * i) __asm__("" : "+r"(at->w[i]));
@@ -38,24 +40,24 @@ KP_INLINE void advance(position *at, int vectors, size_t x_bytes) {
 }
 
 /* Stores leave in order, so a tile's misses in y can take as long as its arithmetic. */
-KP_INLINE void prefetch_outputs(int rows, int vectors, const kp_output *to, size_t row,
-                                size_t column) {
-  const float *y = to->y + (row * to->stride) + column;
-  KP_UNROLL for (int i = 0; i < rows; i++) {
+KP_INLINE void prefetch_outputs(int rows, int vectors, const kp_output *to) {
+  for (int i = 0; i < rows; i++) {
     KP_UNROLL for (size_t at = 0; at < vectors * sizeof(vec); at += KP_CACHE_LINE) {
-      prefetch_to_l2((uintptr_t)(y + (i * to->stride)) + at);
+      prefetch_to_l2((uintptr_t)(to->y + (i * to->stride)) + at);
+      if (to->addend) prefetch_to_l2((uintptr_t)(to->addend + (i * to->stride)) + at);
     }
   }
 }
 
-/* What a tile prefetches in each round. `at` is an integer, since it runs past the weight. */
+/* What a tile prefetches in each round: `step` bytes from `at` on, in pairs of lines. With a step
+ * of OWN_PANELS, it is the weights `at` bytes ahead of its own. `at` is an integer, since it runs
+ * past the weight. */
 typedef struct {
   uintptr_t at;
   size_t step;
-  size_t lines; /* from `at` on: 0, 2, 4 or 8. Or OWN_PANELS, `at` bytes ahead of the tile */
 } lookahead;
 
-enum { OWN_PANELS = 1, OWN_AHEAD = 1024, MOST_SHARERS = 8 };
+enum { OWN_PANELS = 1, OWN_AHEAD = 1024, MOST_SHARERS = 8, MOST_STEP = 1024 };
 
 KP_INLINE void prefetch_lines(uintptr_t at, int lines) {
   KP_UNROLL for (int line = 0; line < lines; line++) {
@@ -64,8 +66,8 @@ KP_INLINE void prefetch_lines(uintptr_t at, int lines) {
 }
 
 KP_INLINE void look_ahead(lookahead *next, position at, int vectors) {
-  if (next->lines == 0) return;
-  if (next->lines == OWN_PANELS) {
+  if (next->step == 0) return;
+  if (next->step == OWN_PANELS) {
     KP_UNROLL for (int j = 0; j < vectors; j += PANEL_VECTORS) {
       uintptr_t panel = (uintptr_t)weights_at(at, 0, j) + next->at;
       __asm__("" : "+r"(panel));
@@ -73,39 +75,78 @@ KP_INLINE void look_ahead(lookahead *next, position at, int vectors) {
     }
     return;
   }
-  prefetch_lines(next->at, 2);
-  if (next->lines > 2) prefetch_lines(next->at + (2 * (size_t)KP_CACHE_LINE), 2);
-  if (next->lines > 4) prefetch_lines(next->at + (4 * (size_t)KP_CACHE_LINE), 4);
+  uintptr_t line = next->at;
   next->at += next->step;
+  do {
+    prefetch_lines(line, 2);
+  } while ((line += 2 * (size_t)KP_CACHE_LINE) < next->at);
 }
 
-typedef void rows_kernel(size_t rows, const kp_staged_work *work, size_t row, kp_range columns,
-                         lookahead next);
+/* Tiles of one height, one below another. The first `sharers` prefetch weights, each `share` bytes
+ * further on. The others prefetch `soon_step` bytes of the work's list in each round. */
+typedef struct {
+  size_t row, tiles;
+  kp_range columns;
+  lookahead weights;
+  size_t sharers, share, soon_step, soon_bytes;
+} tile_run;
+
+KP_INLINE lookahead next_lookahead(const kp_staged_work *work, tile_run *run) {
+  if (run->sharers) {
+    run->sharers--;
+    run->weights.at += run->share;
+    return (lookahead){run->weights.at - run->share, run->weights.step};
+  }
+  const uintptr_t at = kp_take_soon(work->soon, run->soon_bytes);
+  return (lookahead){at, at ? run->soon_step : 0};
+}
+
+/* All that a tile needs. A shallow tile is over in 200 cycles, so little may be left to work out.
+ */
+typedef struct {
+  char *const *x;
+  const char *w, *sums;
+  size_t panel_stride, end;
+  tile_output output;
+} tile_place;
+
+/* Makes the compiler read a value again where it is needed, and not hold it through the rounds. */
+#define FORGET(value) __asm__("" : "+m"(value))
+
+/* Leaves `run` at the tile after its last. */
+typedef void rows_kernel(size_t rows, const kp_staged_work *work, tile_run *run);
 
 /* Rows are dealt evenly to tiles. The first ones share the prefetching of the next strip into L2,
  * so that memory is busy for longer than one of them takes. */
 KP_INLINE void run_strips(const kp_staged_work *work, size_t most_rows, size_t strip,
-                          rows_kernel *kernel) {
+                          size_t round_depth, rows_kernel *kernel) {
   const kp_panels *w = &work->w;
   const size_t rows = work->x.count;
   if (rows <= most_rows) {
-    kernel(rows, work, 0, (kp_range){0, w->columns},
-           (lookahead){.at = OWN_AHEAD, .lines = w->streams ? OWN_PANELS : 0});
+    tile_run run = {.tiles = 1,
+                    .columns = {0, w->columns},
+                    .weights = {OWN_AHEAD, OWN_PANELS},
+                    .sharers = w->streams ? SIZE_MAX : 0};
+    kernel(rows, work, &run);
     return;
   }
   const size_t tiles = kp_ceil_div(rows, most_rows), each = kp_div(rows, tiles);
-  const size_t taller = rows - (each * tiles), sharers = kp_min(tiles, MOST_SHARERS);
-  const size_t step = kp_ceil_div(strip / KP_INTEGER_PANEL * ROUND_BYTES, sharers);
-  const size_t share = step * (w->column_bytes * KP_INTEGER_PANEL / ROUND_BYTES);
-  size_t lines = 2;
-  while (lines * KP_CACHE_LINE < step) lines *= 2;
+  const size_t taller = rows - (each * tiles);
+  const size_t sharers = w->streams ? kp_min(tiles, MOST_SHARERS) : 0;
+  const size_t step = sharers ? kp_ceil_div(strip / KP_INTEGER_PANEL * ROUND_BYTES, sharers) : 0;
+  tile_run run = {.share = step * (w->column_bytes * KP_INTEGER_PANEL / ROUND_BYTES)};
+  if (work->soon) {
+    const float round = (float)(most_rows * kp_min(strip, w->columns) * round_depth);
+    run.soon_step = kp_min((size_t)(work->soon->pace * round) + 2, MOST_STEP);
+    run.soon_bytes = run.soon_step * (w->depth / round_depth);
+  }
   for (size_t column = 0; column < w->columns; column += strip) {
-    const kp_range columns = {column, kp_min(column + strip, w->columns)};
-    lookahead next = {(uintptr_t)w->data + ((column + strip) * w->column_bytes), step, 0};
-    for (size_t tile = 0, row = 0; tile < tiles; tile++, next.at += share) {
-      next.lines = w->streams && tile < sharers ? lines : 0;
-      kernel(each + (tile < taller), work, row, columns, next);
-      row += each + (tile < taller);
-    }
+    run.row = 0;
+    run.columns = (kp_range){column, kp_min(column + strip, w->columns)};
+    run.weights = (lookahead){(uintptr_t)w->data + ((column + strip) * w->column_bytes), step};
+    run.sharers = sharers;
+    if ((run.tiles = taller)) kernel(each + 1, work, &run);
+    run.tiles = tiles - taller;
+    kernel(each, work, &run);
   }
 }

@@ -55,4 +55,25 @@ KP_INLINE void vec_store_integers(char *to, vec_mask lanes, size_t element) {
 }
 
 #endif
+
+/* The same for as many vectors as fill one when they are narrowed. */
+KP_INLINE void vec_store_narrowed(char *to, const vec_mask *lanes, size_t element) {
+#if defined(__AVX512BW__) /* which has fewer shuffles to do if it joins them first */
+  const __m512i low = _mm512_set1_epi64(element == 1 ? 0x0c0804000c080400 : 0x0d0c090805040100);
+  __m512i joined = _mm512_shuffle_epi8((__m512i)lanes[0], low);
+  KP_UNROLL for (size_t i = 1; i < 4 / element; i++) {
+    const __mmask64 place = element == 1 ? 0x000f000f000f000fU << (4 * i) : 0xff00ff00ff00ff00U;
+    joined = _mm512_mask_shuffle_epi8(joined, place, (__m512i)lanes[i], low);
+  }
+  const vec_mask order = element == 1
+                             ? (vec_mask){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}
+                             : (vec_mask){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+  _mm512_storeu_si512(to, _mm512_permutexvar_epi32((__m512i)order, joined));
+#else
+  KP_UNROLL for (size_t i = 0; i < 4 / element; i++) {
+    vec_store_integers(to + (i * KP_LANES * element), lanes[i], element);
+  }
+#endif
+}
+
 #endif

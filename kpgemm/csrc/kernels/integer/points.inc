@@ -5,32 +5,59 @@
  * which are rotated and transformed downwards once. */
 #include "kernels/schemes.inc"
 
-KP_INLINE void turn_pixel(const kp_quantization *scheme, const kp_tile_line *line, const float *x,
-                          float *to) {
-  const size_t depth = line->depth, padded = line->padded_depth;
-  const float *factors = line->factors;
+/* The sizes of a line. They are constants in the variants for narrow layers, where loops and
+ * addresses would cost as much as the arithmetic. */
+typedef struct {
+  x_form form;
+  kp_scheme across;
+  size_t interleaved, rows, depth, padded;
+} line_shape;
+
+KP_INLINE size_t stride_of(line_shape shape) { return kp_tile_line_stride(shape.padded); }
+
+KP_INLINE void turn_pixel(line_shape shape, const float *x, const float *factors, float *to) {
+  const kp_quantization *scheme = scheme_of(shape.form);
   size_t k = 0;
-  for (; k + KP_ROTATED <= depth; k += KP_ROTATED) {
+  for (; k + KP_ROTATED <= shape.depth; k += KP_ROTATED) {
     prepare_block(scheme, BLOCK_VECTORS, x + k, KP_ROTATED, factors + k, to + k, NULL);
   }
-  if (k + (KP_ROTATED / 2) < padded) {
-    prepare_block(scheme, BLOCK_VECTORS, x + k, depth - k, factors + k, to + k, NULL);
-  } else if (k < padded) {
-    prepare_block(scheme, BLOCK_VECTORS / 2, x + k, depth - k, factors + k, to + k, NULL);
+  if (k + (KP_ROTATED / 2) < shape.padded) {
+    prepare_block(scheme, BLOCK_VECTORS, x + k, shape.depth - k, factors + k, to + k, NULL);
+  } else if (k < shape.padded) {
+    prepare_block(scheme, BLOCK_VECTORS / 2, x + k, shape.depth - k, factors + k, to + k, NULL);
   }
 }
 
-KP_INLINE void transform_down(kp_scheme down, size_t depth, size_t stride, float *column) {
-  for (size_t k = 0; k < depth; k += KP_LANES) {
+KP_INLINE void transform_down(line_shape shape, float *column) {
+  const size_t stride = stride_of(shape);
+  for (size_t k = 0; k < shape.padded; k += KP_LANES) {
     vec pixels[MOST_POINTS], points[MOST_POINTS];
-    KP_UNROLL for (size_t i = 0; i < kp_scheme_points(down); i++) {
+    KP_UNROLL for (size_t i = 0; i < kp_scheme_points(shape.across); i++) {
       pixels[i] = vec_load(column + (i * stride) + k);
     }
-    transform_inputs(down, pixels, points);
-    KP_UNROLL for (size_t i = 0; i < kp_scheme_points(down); i++) {
+    transform_inputs(shape.across, pixels, points);
+    KP_UNROLL for (size_t i = 0; i < kp_scheme_points(shape.across); i++) {
       vec_store(column + (i * stride) + k, points[i]);
     }
   }
+}
+
+/* Writes a row of `to` for each point down one column of pixels. */
+KP_INLINE void prepare_column(line_shape shape, const kp_tile_line *line, size_t column,
+                              float *to) {
+  const bool is_inside = column >= line->columns.begin && column < line->columns.end;
+  const size_t offset = (column - line->columns.begin) * line->column_step;
+  float *spare = line->scratch + ((KP_TILE_LINE_ROWS - 1) * stride_of(shape));
+  for (size_t i = 0; i < shape.rows; i++) {
+    float *row = to + (i * stride_of(shape));
+    if (is_inside && i >= line->rows.begin && i < line->rows.end) {
+      const size_t index = offset + ((i - line->rows.begin) * line->row_step);
+      turn_pixel(shape, pixel_at(&line->x, index, spare), line->factors, row);
+    } else {
+      for (size_t k = 0; k < shape.padded; k += KP_LANES) vec_store(row + k, vec_all(0));
+    }
+  }
+  if (is_inside && shape.rows > 1) transform_down(shape, to);
 }
 
 /* Lane j is the largest lane of sizes[j], for j below `count`. */
@@ -65,94 +92,109 @@ KP_INLINE vec scales_of(const kp_quantization *scheme, const vec *peaks, const v
   return scale + (scale * 0);
 }
 
-/* One row of a tile's points, between their transform and their rounding. */
+/* Some rows of a tile's points, between their transform and their rounding. */
+enum { BATCH_ROWS = KP_TILE_BATCH / MOST_POINTS };
+
 typedef struct {
   float *values;
-  size_t place; /* of the first in the line's `at` */
-  float scales[2 * KP_LANES], inverses[2 * KP_LANES];
-} point_row;
+  size_t count, place; /* of the points, and where the first belongs in the line's `at` */
+  float scales[KP_TILE_BATCH + KP_LANES], inverses[KP_TILE_BATCH + KP_LANES];
+} point_batch;
 
-KP_INLINE void transform_across(const kp_quantization *scheme, kp_scheme across,
-                                float *const *columns, size_t offset, size_t depth, size_t stride,
-                                point_row *to) {
-  const int count = (int)kp_scheme_points(across);
-  float *values = to->values;
-  vec peaks[MOST_POINTS] = {{0}}, squares[MOST_POINTS] = {{0}};
-  for (size_t k = 0; k < depth; k += KP_LANES) {
+KP_INLINE void transform_across(line_shape shape, float *const *columns, size_t row, float *to,
+                                vec *peaks, vec *squares) {
+  const size_t count = kp_scheme_points(shape.across), stride = stride_of(shape);
+  KP_UNROLL for (size_t j = 0; j < count; j++) peaks[j] = squares[j] = vec_all(0);
+  for (size_t k = 0; k < shape.padded; k += KP_LANES) {
     vec pixels[MOST_POINTS], points[MOST_POINTS];
-    KP_UNROLL for (int j = 0; j < count; j++) pixels[j] = vec_load(columns[j] + offset + k);
-    transform_inputs(across, pixels, points);
-    KP_UNROLL for (int j = 0; j < count; j++) {
-      vec_store(values + (j * stride) + k, points[j]);
-      peaks[j] = larger(peaks[j], vec_abs(points[j]));
-      if (scheme->norm) squares[j] = vec_fma(points[j], points[j], squares[j]);
+    KP_UNROLL for (size_t j = 0; j < count; j++) {
+      pixels[j] = vec_load(columns[j] + (row * stride) + k);
     }
+    transform_inputs(shape.across, pixels, points);
+    KP_UNROLL for (size_t j = 0; j < count; j++) {
+      vec_store(to + (j * stride) + k, points[j]);
+      if (scheme_of(shape.form)->norm) squares[j] = vec_fma(points[j], points[j], squares[j]);
+      peaks[j] = larger(peaks[j], vec_abs(points[j]));
+    }
+  }
+}
+
+KP_INLINE void fill_batch(line_shape shape, float *const *columns, size_t row, int rows,
+                          point_batch *batch) {
+  const int across = (int)kp_scheme_points(shape.across), count = rows * across;
+  vec peaks[KP_TILE_BATCH], squares[KP_TILE_BATCH];
+  KP_UNROLL for (int i = 0; i < rows; i++) {
+    const int first = i * across;
+    transform_across(shape, columns, row + i, batch->values + (first * stride_of(shape)),
+                     peaks + first, squares + first);
   }
   KP_UNROLL for (int j = 0; j < count; j += KP_LANES) {
     const int some = count - j < KP_LANES ? count - j : KP_LANES;
-    const vec scales = scales_of(scheme, peaks + j, squares + j, some, depth);
-    vec_store(to->scales + j, scales);
-    vec_store(to->inverses + j, 1 / scales);
+    const vec scales = scales_of(scheme_of(shape.form), peaks + j, squares + j, some, shape.padded);
+    vec_store(batch->scales + j, scales);
+    vec_store(batch->inverses + j, 1 / scales);
+  }
+  batch->count = (size_t)count;
+}
+
+KP_INLINE void round_batch(line_shape shape, const kp_tile_line *line, const point_batch *batch) {
+  const size_t count = batch->count;
+  const float *values = batch->values;
+  for (size_t j = 0, place = batch->place; j < count; j++, place += line->point_step) {
+    line->scales[place] = batch->scales[j];
+    round_row(shape.form, values + (j * stride_of(shape)), shape.padded, batch->inverses[j],
+              line->at[place], shape.interleaved);
   }
 }
 
-KP_INLINE void round_points(const kp_tile_line *line, x_form form, size_t interleaved,
-                            const point_row *row, size_t count, size_t stride) {
-  for (size_t j = 0, place = row->place; j < count; j++, place += line->point_step) {
-    line->scales[place] = row->scales[j];
-    round_row(form, row->values + (j * stride), line->padded_depth, row->inverses[j],
-              line->at[place], interleaved);
-  }
-}
-
-/* Writes a row of `to` for each point down one column of pixels. */
-KP_INLINE void prepare_column(const kp_quantization *scheme, kp_scheme across,
-                              const kp_tile_line *line, size_t column, size_t stride, float *to) {
-  const size_t rows = kp_scheme_points(kp_row_scheme(line->form));
-  const bool is_inside = column >= line->columns.begin && column < line->columns.end;
-  const size_t offset = (column - line->columns.begin) * line->column_step;
-  for (size_t i = 0; i < rows; i++) {
-    if (is_inside && line->rows[i]) {
-      turn_pixel(scheme, line, line->rows[i] + offset, to + (i * stride));
-    } else {
-      memset(to + (i * stride), 0, line->padded_depth * sizeof *to);
-    }
-  }
-  if (is_inside && rows > 1) transform_down(across, line->padded_depth, stride, to);
-}
-
-/* A row of points is rounded while the next one's scales are still on their way. */
-KP_INLINE void quantize_line(const kp_tile_line line, kp_scheme across, x_form form,
-                             size_t interleaved) {
-  const kp_quantization *scheme = scheme_of(form);
-  const size_t count = kp_scheme_points(across), advance = kp_scheme_advance(across);
-  const size_t rows = kp_scheme_points(kp_row_scheme(line.form));
-  const size_t stride = kp_tile_line_stride(line.padded_depth), slot = MOST_POINTS * stride;
-  point_row waiting[2] = {{.values = line.scratch + (count * slot)},
-                          {.values = line.scratch + ((count + 1) * slot)}};
-  size_t prepared = 0, made = 0;
-  for (size_t tile = 0; tile < line.tiles; tile++) {
+/* A batch is rounded while the next one's scales are still on their way. */
+KP_INLINE void quantize_line(line_shape shape, const kp_tile_line line) {
+  const size_t count = kp_scheme_points(shape.across), advance = kp_scheme_advance(shape.across);
+  const size_t slot = MOST_POINTS * stride_of(shape);
+  point_batch batches[2], *filling = batches, *waiting = batches + 1;
+  filling->values = line.scratch + (count * slot);
+  waiting->values = filling->values + (BATCH_ROWS * slot);
+  waiting->count = waiting->place = 0;
+  for (size_t tile = 0, prepared = 0; tile < line.tiles; tile++) {
     for (; prepared < (tile * advance) + count; prepared++) {
-      prepare_column(scheme, across, &line, prepared, stride,
-                     line.scratch + (prepared % count * slot));
+      prepare_column(shape, &line, prepared, line.scratch + ((uint32_t)prepared % count * slot));
     }
     float *columns[MOST_POINTS];
     KP_UNROLL for (size_t j = 0; j < count; j++) {
-      columns[j] = line.scratch + (((tile * advance) + j) % count * slot);
+      columns[j] = line.scratch + ((uint32_t)((tile * advance) + j) % count * slot);
     }
-    for (size_t i = 0; i < rows; i++, made++) {
-      point_row *row = &waiting[made % 2];
-      row->place = (i * count * line.point_step) + (tile * line.tile_step);
-      transform_across(scheme, across, columns, i * stride, line.padded_depth, stride, row);
-      if (made) round_points(&line, form, interleaved, &waiting[1 - (made % 2)], count, stride);
+    for (size_t row = 0; row < shape.rows; row += BATCH_ROWS) {
+      filling->place = (row * count * line.point_step) + (tile * line.tile_step);
+      if (row + BATCH_ROWS <= shape.rows) {
+        fill_batch(shape, columns, row, BATCH_ROWS, filling);
+      } else {
+        fill_batch(shape, columns, row, 1, filling);
+      }
+      round_batch(shape, &line, waiting);
+      point_batch *filled = filling;
+      filling = waiting;
+      waiting = filled;
     }
   }
-  if (made) round_points(&line, form, interleaved, &waiting[1 - (made % 2)], count, stride);
+  round_batch(shape, &line, waiting);
 }
 
 KP_INLINE void quantize_tiles(const kp_tile_line *line, x_form form, size_t interleaved) {
+  const size_t rows = kp_scheme_points(kp_row_scheme(line->form));
+  const size_t depth = line->x.depth, padded = line->padded_depth;
+  const bool has_variants = KP_LANES >= 8 && line->form == KP_WINOGRAD_4X4;
   const kp_scheme across = kp_column_scheme(line->form);
-  if (across == KP_F4) quantize_line(*line, KP_F4, form, interleaved);
-  if (across == KP_F2) quantize_line(*line, KP_F2, form, interleaved);
-  if (across == KP_F2_STRIDED) quantize_line(*line, KP_F2_STRIDED, form, interleaved);
+  if (has_variants && depth == 16) {
+    quantize_line((line_shape){form, KP_F4, interleaved, MOST_POINTS, 16, 16}, *line);
+  } else if (has_variants && depth == 32) {
+    quantize_line((line_shape){form, KP_F4, interleaved, MOST_POINTS, 32, 32}, *line);
+  } else if (has_variants && depth == 64) {
+    quantize_line((line_shape){form, KP_F4, interleaved, MOST_POINTS, 64, 64}, *line);
+  } else if (across == KP_F4) {
+    quantize_line((line_shape){form, KP_F4, interleaved, rows, depth, padded}, *line);
+  } else if (across == KP_F2) {
+    quantize_line((line_shape){form, KP_F2, interleaved, 4, depth, padded}, *line);
+  } else {
+    quantize_line((line_shape){form, KP_F2_STRIDED, interleaved, 5, depth, padded}, *line);
+  }
 }

@@ -67,6 +67,21 @@ KP_INLINE float largest_lane(vec sizes) {
   return larger(sizes, KP_SHUFFLE(sizes, sizes, KP_PARTNER, 1))[0];
 }
 
+/* One pixel's channels: in place, or joined in `spare`. */
+KP_INLINE const float *pixel_at(const kp_pixels *x, size_t index, float *spare) {
+  const kp_conv_part *part = x->parts;
+  if (part->channels >= x->depth) return part->data + (index * part->channels);
+  for (size_t joined = 0; joined < x->depth; joined += part->channels, part++) {
+    const float *from = part->data + (index * part->channels);
+    size_t at = 0;
+    for (; at + KP_LANES <= part->channels; at += KP_LANES)
+      vec_store(spare + joined + at, vec_load(from + at));
+    const size_t rest = part->channels - at;
+    if (rest) vec_store_first(spare + joined + at, vec_load_first(from + at, rest), rest);
+  }
+  return spare;
+}
+
 typedef struct {
   vec peak, squares[2];
 } extent;
@@ -135,14 +150,32 @@ static float prepare_odd_row(const kp_staged_work *work, const kp_quantization *
 
 #define KP_EVEN_THEN_ODD(i, unused) (((i) & ~3) + ((i) % 2 * 2) + ((i) / 2 % 2))
 
-KP_INLINE void round_values(x_form form, const float *from, size_t count, float inverse, char *to) {
-  /* Adding this rounds to the nearest integer, and leaves that in the low bits. */
-  const float rounder = 0x1.8p23F + (form == BYTES_PLUS_128 ? 128.F : 0.F);
-  KP_UNROLL for (size_t i = 0; i < count; i += KP_LANES) {
-    vec rounded = (vec_load(from + i) * inverse) + rounder;
-    if (form == EVEN_THEN_ODD_BYTES) rounded = KP_SHUFFLE(rounded, rounded, KP_EVEN_THEN_ODD, 0);
-    vec_store_integers(to + (i * bytes_of(form)), (vec_mask)rounded, bytes_of(form));
+/* Adding this rounds to the nearest integer, and leaves that in the low bits. */
+KP_INLINE vec rounder_of(x_form form) {
+  return vec_all(0x1.8p23F + (form == BYTES_PLUS_128 ? 128.F : 0.F));
+}
+
+/* `count` values, to which the rounder has been added. */
+KP_INLINE void store_rounded(x_form form, const vec *rounded, size_t count, char *to) {
+  const size_t element = bytes_of(form), vectors = count / KP_LANES, joined = 4 / element;
+  vec_mask lanes[BLOCK_VECTORS];
+  KP_UNROLL for (size_t i = 0; i < vectors; i++) {
+    const vec each = rounded[i];
+    lanes[i] = (vec_mask)(form == EVEN_THEN_ODD_BYTES ? KP_SHUFFLE(each, each, KP_EVEN_THEN_ODD, 0)
+                                                      : each);
   }
+  KP_UNROLL for (size_t i = 0; i < vectors; i++, to += KP_LANES * element) {
+    if (vectors < joined) vec_store_integers(to, lanes[i], element);
+    if (vectors >= joined && i % joined == 0) vec_store_narrowed(to, lanes + i, element);
+  }
+}
+
+KP_INLINE void round_values(x_form form, const float *from, size_t count, float inverse, char *to) {
+  vec rounded[BLOCK_VECTORS];
+  KP_UNROLL for (size_t i = 0; i < count / KP_LANES; i++) {
+    rounded[i] = (vec_load(from + (i * KP_LANES)) * inverse) + rounder_of(form);
+  }
+  store_rounded(form, rounded, count, to);
 }
 
 /* `interleaved` rows take turns, 64 features at a time, and are then padded to that many. */
@@ -153,9 +186,10 @@ KP_INLINE void round_row(x_form form, const float *from, size_t depth, float inv
     to += interleaved * KP_ROTATED * bytes_of(form);
   }
   if (depth && interleaved > 1) memset(to, 0, KP_ROTATED * bytes_of(form));
-  for (size_t k = 0; k < depth; k += KP_INTEGER_PANEL) {
-    round_values(form, from + k, KP_INTEGER_PANEL, inverse, to + (k * bytes_of(form)));
-  }
+  const size_t half = depth & (KP_ROTATED / 2);
+  if (half) round_values(form, from, KP_ROTATED / 2, inverse, to);
+  if (depth > half)
+    round_values(form, from + half, KP_INTEGER_PANEL, inverse, to + (half * bytes_of(form)));
 }
 
 /* Memory would idle while x is quantized, so each of the first rows fetches a few columns. */
@@ -169,8 +203,9 @@ KP_INLINE void prefetch_first_strip(const kp_panels *w, size_t row) {
   }
 }
 
-/* Scratch holds two rows. One is rounded while the next one's scale is still on its way. */
-enum { QUANTIZING_BYTES = 2 * sizeof(float) };
+/* Scratch holds a joined pixel, and two rows: one is rounded while the next one's scale is still on
+ * its way. */
+enum { QUANTIZING_BYTES = 3 * sizeof(float) };
 
 KP_INLINE void quantize(const kp_staged_work *work, x_form form, size_t interleaved) {
   const kp_quantization *scheme = scheme_of(form);
@@ -179,7 +214,9 @@ KP_INLINE void quantize(const kp_staged_work *work, x_form form, size_t interlea
   for (size_t row = 0; row <= work->x.count; row++) {
     if (row < work->x.count) {
       prefetch_first_strip(&work->w, row);
-      const float *x = work->x.x + (row * work->x.x_stride);
+      const size_t index = row * work->x.x_stride;
+      const float *x = work->x.pixels ? pixel_at(work->x.pixels, index, scratch + (2 * stride))
+                                      : work->x.x + index;
       float *floats = scratch + (row % 2 * stride), *scale = &work->x.scales[row];
       const float peak = prepare_row(work, scheme, x, floats, scale);
       const bool is_usual = peak >= LEAST_PEAK && peak <= MOST_PEAK;

@@ -8,63 +8,80 @@
 
 #define OWN(name) KP_JOIN(KP_TILE, _##name)
 
-KP_INLINE void OWN(tile)(int rows, int vectors, const kp_staged_work *work, size_t row,
-                         size_t column, lookahead next) {
-  const size_t element = scheme_of(KP_X_FORM)->bytes, x_bytes = bytes_of(KP_X_FORM);
-  const size_t panel_stride = work->w.column_bytes * KP_INTEGER_PANEL;
-  const char *w =
-      work->w.data + (column * work->w.column_bytes) + (work->w.first * KP_INTEGER_PANEL * element);
-  position at = {.w = {w, vectors > 2 * PANEL_VECTORS ? w + (2 * panel_stride) : w},
-                 .panel_stride = panel_stride};
-  KP_UNROLL for (int i = 0; i < rows; i++) at.x[i] = work->x.at[row + i];
-  if (work->outputs_are_far) prefetch_outputs(rows, vectors, &work->output, row, column);
+KP_INLINE void OWN(tile)(int rows, int vectors, tile_place *place, lookahead next) {
+  const size_t round_bytes =
+      ROUND_BYTES / KP_INTEGER_PANEL / scheme_of(KP_X_FORM)->bytes * bytes_of(KP_X_FORM);
+  const char *w = place->w;
+  position at = {.w = {w, vectors > 2 * PANEL_VECTORS ? w + (2 * place->panel_stride) : w},
+                 .panel_stride = place->panel_stride};
+  KP_UNROLL for (int i = 0; i < rows; i++) at.x[i] = place->x[i];
   integer_sums sums;
   KP_UNROLL for (int j = 0; j < vectors; j++) {
     vec_bits start = {0};
-    if (KP_X_FORM == BYTES_PLUS_128) {
-      const size_t first = column + ((size_t)j * KP_LANES);
-      start -= (vec_bits)vec_load((const char *)work->w.sums + (first * sizeof(int32_t))) << 7;
-    }
+    if (KP_X_FORM == BYTES_PLUS_128)
+      start -= (vec_bits)vec_load(place->sums + (j * sizeof(vec))) << 7;
     KP_UNROLL for (int i = 0; i < rows; i++) sums[i][j] = start;
   }
-  for (const size_t end = work->w.depth * x_bytes; at.offset != end;) {
+  while (at.offset != place->end) {
     look_ahead(&next, at, vectors);
     KP_ROUND(rows, vectors, sums, at);
-    advance(&at, vectors, ROUND_BYTES / KP_INTEGER_PANEL / element * x_bytes);
+    advance(&at, rows, vectors, round_bytes);
   }
 #ifdef KP_UNPAIR
   KP_UNPAIR(rows, vectors, sums);
 #endif
-  write_integer_sums(rows, vectors, sums, work, row, column);
+  FORGET(*place);
+  write_integer_sums(rows, vectors, sums, &place->output);
 }
 
-/* One tile's rows, over `columns`: a strip, or for a lone tile all of them. */
-KP_INLINE void OWN(rows)(int rows, const kp_staged_work *work, size_t row, kp_range columns,
-                         lookahead next) {
+KP_INLINE void OWN(tiles)(int rows, int vectors, const kp_staged_work *work, tile_run *run,
+                          size_t column) {
+  const kp_panels *w = &work->w;
+  const size_t first = w->first * KP_INTEGER_PANEL * scheme_of(KP_X_FORM)->bytes;
+  tile_place place = {work->x.at + run->row,
+                      w->data + (column * w->column_bytes) + first,
+                      (const char *)w->sums + (column * sizeof(int32_t)),
+                      w->column_bytes * KP_INTEGER_PANEL,
+                      w->depth * bytes_of(KP_X_FORM),
+                      output_of_tile(work, run->row, column)};
+  for (size_t left = run->tiles;;) {
+    FORGET(place);
+    if (work->outputs_are_far) prefetch_outputs(rows, vectors, &place.output.to);
+    OWN(tile)(rows, vectors, &place, next_lookahead(work, run));
+    if (--left == 0) return;
+    place.x += rows;
+    move_down(&place.output, (size_t)rows);
+  }
+}
+
+/* The run's columns are a strip, or for a lone tile all of them. */
+KP_INLINE void OWN(rows)(int rows, const kp_staged_work *work, tile_run *run) {
   const int vectors = KP_VECTORS + (rows <= 2) * (MOST_VECTORS - KP_VECTORS);
-  const size_t wide = (size_t)vectors * KP_LANES, end = kp_round_up(columns.end, KP_INTEGER_PANEL);
-  size_t column = columns.begin;
-  for (; column + wide <= end; column += wide) OWN(tile)(rows, vectors, work, row, column, next);
+  const size_t wide = (size_t)vectors * KP_LANES;
+  const size_t end = kp_round_up(run->columns.end, KP_INTEGER_PANEL);
+  size_t column = run->columns.begin;
+  for (; column + wide <= end; column += wide) OWN(tiles)(rows, vectors, work, run, column);
   if (wide > 32 && column + 32 <= end) {
-    OWN(tile)(rows, 32 / KP_LANES, work, row, column, next);
+    OWN(tiles)(rows, 32 / KP_LANES, work, run, column);
     column += 32;
   }
-  if (wide > 16 && column < end) OWN(tile)(rows, PANEL_VECTORS, work, row, column, next);
+  if (wide > 16 && column < end) OWN(tiles)(rows, PANEL_VECTORS, work, run, column);
+  run->row += (size_t)rows * run->tiles;
 }
 
-static void OWN(any_rows)(size_t rows, const kp_staged_work *work, size_t row, kp_range columns,
-                          lookahead next) {
+static void OWN(any_rows)(size_t rows, const kp_staged_work *work, tile_run *run) {
   _Static_assert(KP_ROWS <= MOST_ROWS && MOST_ROWS == 6, "one line for each row count");
-  if (rows == 1) OWN(rows)(1, work, row, columns, next);
-  if (rows == 2) OWN(rows)(2, work, row, columns, next);
-  if (KP_ROWS >= 3 && rows == 3) OWN(rows)(3, work, row, columns, next);
-  if (KP_ROWS >= 4 && rows == 4) OWN(rows)(4, work, row, columns, next);
-  if (KP_ROWS >= 5 && rows == 5) OWN(rows)(5, work, row, columns, next);
-  if (KP_ROWS >= 6 && rows == 6) OWN(rows)(6, work, row, columns, next);
+  if (rows == 1) OWN(rows)(1, work, run);
+  if (rows == 2) OWN(rows)(2, work, run);
+  if (KP_ROWS >= 3 && rows == 3) OWN(rows)(3, work, run);
+  if (KP_ROWS >= 4 && rows == 4) OWN(rows)(4, work, run);
+  if (KP_ROWS >= 5 && rows == 5) OWN(rows)(5, work, run);
+  if (KP_ROWS >= 6 && rows == 6) OWN(rows)(6, work, run);
 }
 
 static void OWN(accumulate)(const kp_staged_work *work) {
-  run_strips(work, KP_ROWS, (size_t)KP_VECTORS * KP_LANES, OWN(any_rows));
+  const size_t round_depth = ROUND_BYTES / KP_INTEGER_PANEL / scheme_of(KP_X_FORM)->bytes;
+  run_strips(work, KP_ROWS, (size_t)KP_VECTORS * KP_LANES, round_depth, OWN(any_rows));
 }
 
 static void OWN(stage)(const kp_staged_work *work) { quantize(work, KP_X_FORM, 1); }
