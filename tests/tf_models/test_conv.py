@@ -173,6 +173,27 @@ def test_random_convolutions(check, tmp_path):
     assert not check(source, calls=count, **OPTIONS).reasons
 
 
+def test_random_convolutions_in_int16(check, tmp_path):
+    rng, count = np.random.default_rng(1), 14
+    source = freeze(tmp_path / "m.pb", lambda: [random_convolution(rng) for _ in range(count)])
+    options = OPTIONS | {"precision": "int16", "tolerance": 2e-3}
+    result = check(source, calls=count, restores=False, **options)
+    assert sum(each.format.precision == "int16" for each in result.stored) > count / 3
+
+
+def test_variables_are_stored_for_integer_forms(check, tmp_path):
+    filters = [variable(3, 3, 64, 80), variable(3, 3, 80, 128), variable(5, 64, 96)]
+
+    def network(x):
+        y = tf.nn.conv2d(tf.nn.conv2d(x, filters[0], 1, "SAME"), filters[1], 2, "SAME")
+        return tf.nn.conv1d(tf.reshape(y, (-1, 196, 128)), filters[2], 1, "VALID")
+
+    source = save_module(tmp_path / "m", network, [spec(None, 28, 28, 64)], filters)
+    options = OPTIONS | {"precision": "int8", "tolerance": 0.1}
+    forms = [each.format.form for each in check(source, calls=3, restores=False, **options).stored]
+    assert {(form.name, form.groups) for form in forms} >= {("winograd4", 1), ("direct", 2)}
+
+
 def test_refusals(tmp_path):
     def network():
         x, w = placeholder(None, 6, 6, 4), random(3, 3, 4, 4)

@@ -216,15 +216,18 @@ def test_transformer_op_and_its_stock_body_give_the_answer(routed, stock, case):
         Conv(square(3), 16, 19, bias=True, activation="hard-swish"),
         Conv(square(3, 2, padding=(1, 0, 1, 2)), 16, 32, groups=16, activation="relu6"),
         Conv(square(2, dilation=2), 16, 8, groups=4),
+        Conv(square(3), 16, 70, precision="int16", form="winograd4"),
+        Conv(square(2, 2), 16, 8, groups=2, precision="int16", form="direct"),
     ],
-    ids=["plain", "depthwise", "grouped"],
+    ids=["plain", "depthwise", "grouped", "integer points", "integer taps"],
 )
 def test_convolution_and_its_stock_body_give_the_answer(routed, stock, op):
     x, w, bias = values(2, 11, 9, 16), values(*op.filter_shape), [values(op.filters)] * op.bias
     expected = convolve(op, x, w, *bias)
     for host, calls in ((routed, ["xla"]), (stock, [])):
         outcome = host.run_op(op, [x, op.pack(w), *bias], jit=True)
-        np.testing.assert_allclose(outcome.value, expected, atol=1e-4 * abs(expected).max())
+        tolerance = 1e-3 if op.form else 1e-4
+        np.testing.assert_allclose(outcome.value, expected, atol=tolerance * abs(expected).max())
         assert outcome.hosts == calls
 
 

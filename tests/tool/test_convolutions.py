@@ -1,9 +1,12 @@
 """Convolutions in the report and in `inspect`."""
 
+import numpy as np
 import pytest
 from tool.models import node, save_graph, value, weight
 
 from annc_opt import optimize
+from kpgemm.shared import runtime
+from kpgemm.shared.format import Format
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -89,3 +92,11 @@ def test_the_table_and_the_page(cli, model, tmp_path):
 @pytest.mark.parametrize("size", ["0", "-1M", "12 apples", "1e99", "9999999G"])
 def test_a_bad_buffer_size_is_refused(cli, model, size):
     assert "give a size from 1K" in cli("inspect", model, "--buffer", size).stderr
+
+
+def test_auto_takes_a_window_in_an_integer_precision(model, out, tmp_path):
+    if runtime.blocking(Format("kn16", 64, 64, "int16"), 100).gain < 1.5:
+        pytest.skip("this CPU multiplies integers no faster")
+    np.savez(inputs := tmp_path / "inputs.npz", x=weight(1, 48, 40, 32))
+    report = optimize(model, out, passes=["all"], precision="auto", tolerance=0.2, inputs=inputs)
+    assert report["products"][0]["precision"].startswith("int")

@@ -35,7 +35,7 @@ static void plan(const kp_method *method, const kp_problem *problem, job *work) 
         kp_div(kp_this_machine()->l2 / 2, kp_staged_stride(kernels, work->segments.depth));
     work->block_rows = kp_whole_steps(kp_min(fitting, MOST_BLOCK_ROWS), kernels->tile_rows);
   }
-  if (problem->m < 2 * LEAST_PASSING_ROWS) return;
+  if (!kernels->prefetches || problem->m < 2 * LEAST_PASSING_ROWS) return;
   const size_t l2 = kp_this_machine()->l2, n = problem->format.n;
   const size_t row_bytes =
       (problem->format.k + n + (problem->output.addend ? n : 0)) * sizeof(float);

@@ -77,6 +77,7 @@ typedef struct {
   size_t tile_rows, strip;
   size_t x_bytes, scratch_bytes; /* for each feature */
   size_t interleaved; /* so many staged rows take turns, a cache line at a time: a power of two */
+  bool prefetches;    /* whether `accumulate` works through the list `soon` */
   /* Turns stored scales into floats, in whole steps of 16. NULL where weights have none. */
   void (*read_scales)(const char *mantissas, const char *exponents, kp_range scales, float *to);
   void (*stage)(const kp_staged_work *work);
