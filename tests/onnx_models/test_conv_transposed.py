@@ -42,6 +42,20 @@ def test_a_decoder_is_one_region_and_takes_what_follows_each_layer(bench):
     assert [call.layout for call in calls[1::2]] == ["conv-transposed"] * 2
 
 
+@pytest.mark.parametrize(
+    "attributes", ["strides=[1,2]", "strides=[3,2], pads=[0,1,0,2], output_padding=[0,1]"]
+)
+def test_a_converters_spelling_of_a_channels_last_signal(bench, attributes):
+    body = f"""
+        row = Unsqueeze(x, one) first = Transpose<perm=[0,3,1,2]>(row)
+        p = ConvTranspose<{attributes}>(first, w) last = Transpose<perm=[0,2,3,1]>(p)
+        line = Squeeze(last, one) scaled = Mul(line, g)
+        shifted = Add(scaled, b) y = Relu(shifted)"""
+    weights = {"w": (4, 6, 1, 3), "g": (6,), "b": (6,), "one": np.array([1])}
+    result = check(bench, build(body, "float[N,6,4] x", **weights), 1)
+    assert (result.ops, result.product.op.window.rank) == (["Call"], 1)
+
+
 @pytest.mark.parametrize("groups", [1, 2, 6])
 @pytest.mark.parametrize("opset", [7, 17])
 def test_unpack_restores_the_op_and_its_filter(bench, groups, opset):
