@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from annc_opt.findings import Finding, Product, Tagged
+from annc_opt.findings import Finding, Product, Skip, Tagged
 from annc_opt.ir import Replacement, View
 from annc_opt.ir.model import Model
 from annc_opt.passes import arithmetic, conv, matmul, transformer
@@ -49,10 +49,16 @@ def match(
             for item in PASSES[name](view, context):
                 context.claim(item.nodes if isinstance(item, Replacement) else ())
                 found.append(item)
-        matches = Matches.of(view, context, found)
+        matches = Matches.of(view, context, _without_stale_skips(found))
         if estimates_share:
             matches.arithmetic_share = arithmetic.share(view, matches.taken)
     return matches
+
+
+def _without_stale_skips(found: Sequence[Replacement | Finding]) -> list[Replacement | Finding]:
+    """A norm over an image is a near miss to fuse_transformer, but layout_conv may then take it."""
+    taken = {node.site for each in found if isinstance(each, Replacement) for node in each.nodes}
+    return [e for e in found if not (isinstance(e, Skip) and e.kind == "norm" and e.site in taken)]
 
 
 def survey(model: Model) -> tuple[list[Tagged], bool]:

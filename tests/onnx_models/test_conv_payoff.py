@@ -46,6 +46,14 @@ def test_which_transposed_layers_are_taken(bench, filter_shape, groups, is_taken
     assert bench.optimize(model, names=["all"]).reasons == ([] if is_taken else [REASON])
 
 
+def test_a_resize_that_is_slow_in_the_host_pays_for_its_region(bench):
+    body = 'p = Conv(x, w) q = Resize<mode="linear">(p, , scales) y = Conv(q, w)'
+    model = build(
+        body, "float[1,256,20,20] x", w=(256, 256, 1, 1), scales=np.float32([1, 1, 2.5, 2.5])
+    )
+    assert not bench.optimize(model, names=["all"]).reasons
+
+
 def test_each_region_is_judged_alone(bench):
     body = "y = Conv(x, large) z = Conv(signal, small)"
     inputs = "float[1,64,20,20] x, float[1,1,4000] signal"

@@ -120,6 +120,12 @@ def test_other_resizes_stay_with_the_host(bench, steps, constants):
     check(bench, model, 2, feeds=[{"x": normal(2, 8, 6, 7), "given": integers(3, 8, 9, 9)}])
 
 
+@pytest.mark.parametrize(("filters", "calls"), [(1, 1), (8, 2)])
+def test_a_last_resize_of_few_channels_stays_with_the_host(bench, filters, calls):
+    body = 'p = Conv(x, w) y = Resize<mode="linear">(p, , scales)'
+    check(bench, network(body, w=(filters, 8, 1, 1), scales=np.float32([1, 1, 2.5, 2.5])), calls)
+
+
 def test_a_join_of_resized_parts_is_never_made_though_its_shape_is_read(bench):
     steps = f"""
         small = Conv<strides=[2,2]>(p, w) size = Shape(p)
@@ -160,6 +166,12 @@ def test_a_norm_and_its_activation_are_two_calls(bench, steps, inputs, options, 
     result = check(bench, model, 4, feeds=images(*shapes))
     assert (kinds(result)[1], formulas(result)) == ("moments", [f"{formula} silu"])
     assert_one_region(result)
+
+
+def test_a_norm_over_time_is_not_reported_as_left_alone(bench):
+    model = between(f"{SPELLED_NORM} q = Relu(r)", SIGNAL)
+    assert bench.optimize(model, names=["fuse_transformer"]).reasons
+    assert not bench.optimize(model, names=["all"]).reasons
 
 
 @pytest.mark.parametrize(
@@ -238,12 +250,19 @@ def test_a_region_goes_on_after_a_norm_between_transposes(bench):
 
 def test_pixels_become_tokens_and_back_without_a_transpose(bench):
     steps = """
-        s = Shape(p) flat = Reshape(p, line) a = Transpose<perm=[0,2,1]>(flat) n = Softmax(a)
-        c = Transpose<perm=[0,2,1]>(n) q = Reshape(c, s)"""
+        s = Shape(p) flat = Reshape(p, line) a = Transpose<perm=[0,2,1]>(flat)
+        e = Sigmoid(a) f = Mul(a, e) n = Softmax(f) c = Transpose<perm=[0,2,1]>(n)
+        q = Reshape(c, s)"""
     model = between(steps, line=integers(0, 0, -1))
-    result = check(bench, model, 2, feeds=images((2, 8, 3, 5)))
+    result = check(bench, model, 3, feeds=images((2, 8, 3, 5)))
+    assert formulas(result) == ["silu"]
     assert "Transpose" not in result.ops
     assert_one_region(result)
+
+
+def test_a_reshape_keeps_an_empty_batch(bench):
+    model = between("s = Shape(p) q = Reshape(p, s)", SIGNAL)
+    check(bench, model, 2, feeds=images((0, 8, 7), (2, 8, 7)))
 
 
 ROWS = {"w": normal(8, 8, 1, 3) / 5, "u": normal(8, 8, 1, 3, seed=1) / 5}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from annc_opt.ir import Copy, Node, Shape, Stock, Term, Value, ops
 from annc_opt.ir.constant import literal
+from annc_opt.passes.conv import formulas
 from annc_opt.passes.conv.channels_last.step import (
     RANKS,
     Images,
@@ -23,9 +24,16 @@ def transpose(node: Node, rank: int, images: Images) -> RegionOp | None:
     if not (order := _order(node, rank)) or not node.result:
         return None
     merged = [to_first(rank)[axis] for axis in order]
-    return RegionOp(
-        [node], node.operands, [node.result], lambda x: [transposed(x, merged)], RegionRole.EXIT
-    )
+    # The host may run an activation that is spelled out node by node.
+    step = formulas.spelled_activation(node.result, rank, images.view, images.context)
+    nodes = [node, *(step.nodes if step else ())]
+
+    def build(image: Term) -> list[Term]:
+        y = transposed(image, merged)
+        return [formulas.call(nodes[-1].name, step.on(lambda _: y)) if step else y]
+
+    result = nodes[-1].result or node.result
+    return RegionOp(nodes, node.operands, [result], build, RegionRole.EXIT)
 
 
 def shape(node: Node, rank: int, images: Images) -> RegionOp | None:

@@ -42,8 +42,9 @@ def of_sides(node: Node, rank: int, images: Images) -> RegionOp | None:
         return None
 
     def build(image: Term) -> list[Term]:
-        sides = Stock("slice", [sizes], {"axis": 0, "start": 2, "stop": None})
-        moved = Stock("concat", [literal([0]), sides, literal([channels])], {"axis": 0})
+        # Not a Concat, in which ONNX Runtime would turn a side into -1, and fail on an empty batch.
+        longer = Stock("append", [sizes], {"values": (channels,)})
+        moved = Stock("gather", [longer, literal([0, *range(2, len(listed) + 1)])], {"axis": 0})
         return [Stock("reshape", [image, moved])]
 
     return RegionOp([node], [x], [y], build, RegionRole.VIEW, rank=new_rank)

@@ -17,6 +17,8 @@ from annc_opt.passes.conv.channels_last.step import (
 )
 from kpgemm.shared.ops.resize import Resample
 
+_LEAST_CHANNELS = 4
+
 
 def match(node: Node, rank: int, images: Images) -> RegionOp | None:
     if not node.result or not node.operands or node.operands[0] not in images:
@@ -40,7 +42,10 @@ def match(node: Node, rank: int, images: Images) -> RegionOp | None:
         scales = [resizing.target] * resizing.is_scaled
         return [Call(node.name, resample, [x, _empty_result(node, x, rank), *scales])]
 
-    return RegionOp([node], node.operands, [node.result], build, RegionRole.WINDOW)
+    # On a mask of a few channels our vectors are nearly empty, so that alone prolongs no region.
+    is_narrow = 0 < images.channels(node.operands[0]) < _LEAST_CHANNELS
+    role = RegionRole.CARRIED if is_narrow else RegionRole.WINDOW
+    return RegionOp([node], node.operands, [node.result], build, role)
 
 
 def _changes_only_sides(op: ops.Resizing, rank: int, images: Images) -> bool:
