@@ -47,6 +47,7 @@ class Format:
     precision: str = "f32"
     stack: tuple[int, ...] = ()
     form: StoredForm | None = None  # of an integer filter that is not stored as this one matrix
+    drops_dead: bool = False  # whether it is packed from `limits.without_dead` of the weight
 
     def __post_init__(self) -> None:
         if self.layout not in LAYOUTS:

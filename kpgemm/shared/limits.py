@@ -6,7 +6,7 @@ each row and column is judged by itself.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,13 +32,25 @@ _LIMITS = {
     "f16-weights": _Range("float16", 65520.0, 2.0**-13),  # below that, values are subnormal
     "bf16-weights": _BFLOAT16,
     "bf16": _BFLOAT16,
-    "int8": _Range("int8", 2.0**80, 2.0**-100, 2.0**-90),
-    "int16": _Range("int16", 2.0**80, 2.0**-100, 2.0**-90),
+    "int8": _Range("int8", 2.0**80, 2.0**-100, 2.0**-50),
+    "int16": _Range("int16", 2.0**80, 2.0**-100, 2.0**-50),
 }
 
 
-def to_storing(w: NDArray[np.floating], stored: Format) -> str | None:
+def without_dead(w: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The filter with zeros for weights under 2⁻⁵⁰ of its largest.
+
+    Weight decay leaves many trained networks with such channels. They add nothing to the outputs,
+    but their subnormal products can make a layer a hundred times slower.
+    """
+    sizes = np.abs(w)
+    largest = sizes.max(initial=0)
+    return np.where(sizes < largest * 2.0**-50, np.float32(0), w) if largest < np.inf else w
+
+
+def to_storing(w: NDArray[Any], stored: Format) -> str | None:
     """The objection to a format. In a stored form, all the taps of a channel count as one row."""
+    w = without_dead(w) if stored.drops_dead else w
     if form := stored.form:
         w = np.abs(w).reshape(form.taps, -1, stored.n).max(axis=0) * np.float64(form.growth)
     return objection(w, stored.precision)

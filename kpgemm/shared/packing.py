@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from kpgemm import _native
 from kpgemm.shared.arrays import aligned_empty, as_float32
 from kpgemm.shared.format import Format
+from kpgemm.shared.limits import without_dead
 
 
 def pack(w: ArrayLike, format: Format) -> NDArray[Any]:
@@ -18,6 +19,7 @@ def pack(w: ArrayLike, format: Format) -> NDArray[Any]:
     w = as_float32(w, "the weight")
     if w.shape != format.shape:
         raise ValueError(f"the weight has shape {w.shape}, not {format.shape}")
+    w = without_dead(w) if format.drops_dead else w
     if format.form:
         return pack(format.form.arrange(w), format.matrices)
     flat = aligned_empty(format.size, format.dtype)

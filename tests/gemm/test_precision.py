@@ -89,7 +89,7 @@ def test_fast_stores_the_weight_whole_and_its_terms_after():
 
 @pytest.mark.parametrize(
     ("precision", "scale"),
-    [("f16-weights", 3e-9), ("bf16", 1e-38), ("int8", 1e-28), ("int16", 1e-28), ("f32-fast", 1e-4)],
+    [("f16-weights", 3e-9), ("bf16", 1e-38), ("int8", 1e-20), ("int16", 1e-20), ("f32-fast", 1e-4)],
 )
 def test_a_weight_that_a_precision_holds_badly_stays_float32(precision, scale):
     w = normal(256, 256)
@@ -98,13 +98,3 @@ def test_a_weight_that_a_precision_holds_badly_stays_float32(precision, scale):
         packed = kpgemm.pack_rhs(w, precision=precision)
     assert (packed.precision, packed.layout) == ("f32", "kn4")
     assert_array_equal(np.eye(256, dtype=np.float32)[5] @ packed, w[5])
-
-
-@pytest.mark.parametrize("precision", ["int8", "int16"])
-def test_a_tiny_row_keeps_its_accuracy_against_a_huge_feature(precision):
-    x, w = normal(9, 256), normal(256, 64)
-    x[:, 5] *= np.float32(1e27)
-    w[5] *= np.float32(1e-26)
-    packed, expected = kpgemm.pack_rhs(w, precision=precision), np.float64(x) @ w
-    assert packed.precision == precision
-    assert np.linalg.norm(x @ packed - expected) < 2e-2 * np.linalg.norm(expected)

@@ -130,10 +130,18 @@ def test_a_region_that_pays_only_in_int8_is_taken_only_then(bench):
     assert stored_as(result) == {"w": ("int8", None)}
 
 
-@pytest.mark.parametrize(("size", "precision"), [(1e-20, "int8"), (1e-29, "f32"), (1e24, "f32")])
+@pytest.mark.parametrize(("size", "precision"), [(1e-12, "int8"), (1e-39, "int8"), (1e24, "f32")])
 def test_a_channel_of_extreme_weights(bench, size, precision):
     w = filter_of(64, 64, 3, 3)
     w[:, 3] *= np.float32(size)
     model = build(f"y = {CONV}(x, w)", "float[1,64,20,20] x", w=w)
     result = bench.check(model, names=["all"], precision="int8", tolerance=0.12)
     assert stored_as(result)["w"][0] == precision
+
+
+def test_a_bottleneck_after_a_depthwise_layer_takes_int16(bench):
+    body = "d = Conv<group=480>(x, spread) p = Conv(d, narrow) q = Conv(p, wide) y = Relu(q)"
+    weights = {"spread": (480, 1, 3, 3), "narrow": (112, 480, 1, 1), "wide": (672, 112, 1, 1)}
+    model = build(body, "float[1,480,16,16] x", **weights)
+    stored = stored_as(bench.optimize(model, names=["all"], precision="int8"))
+    assert [stored[name][0] for name in weights] == ["f32", "int16", "int8"]

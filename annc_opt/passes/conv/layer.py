@@ -42,6 +42,10 @@ class Layer(Fused):
         return self.window.rank + 2
 
     @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.channels > 1
+
+    @property
     def op(self) -> Conv:
         """In float32."""
         return Conv(

@@ -44,6 +44,7 @@ class _Filter:
 
     layers: list[Layer]
     exposure: float = 0
+    is_fragile: bool = False  # so that no form of int8 fits the budget
 
     def options(self, precision: str) -> Iterator[_Option]:
         """From the most exact to the least. One that the runtime refuses takes forever."""
@@ -52,8 +53,9 @@ class _Filter:
         for form in (None, *FORMS) if has_forms else (None,):
             stored = replace(plain, form=form).format
             seconds = sum(_seconds(e.op.stored_as(stored), e.sides) for e in self.layers)
-            extra = _EXTRA_VARIANCE.get(form or "", 0) if precision == "int8" else 0
-            yield _Option(stored, seconds, extra * self.exposure)
+            variance = _EXTRA_VARIANCE.get(form or "", 0) * self.exposure
+            variance += 2 * _BUDGET * self.is_fragile
+            yield _Option(stored, seconds, variance if precision == "int8" else 0)
 
     def fastest(self, precision: str, must_gain: bool) -> _Option:
         """It is float32 if the precision would be slower."""
@@ -65,7 +67,7 @@ class _Filter:
             return best  # as for any product
         if best.stored.element == "float32":
             return exact  # f32-fast is for products alone
-        if self.layers[0].groups == self.layers[0].channels > 1:
+        if self.layers[0].is_depthwise:
             return exact
         return exact if payoff.loses(exact.seconds, best.seconds, must_gain) else best
 
@@ -74,10 +76,12 @@ def choose(layers: Sequence[Layer], context: Context) -> list[Layer]:
     """The layers with their `lossy` formats. There is no budget where errors will be measured."""
     reach = {graph: exposures(graph) for graph in {layer.result.graph for layer in layers}}
     filters: dict[tuple[Constant, Shape, int, int], _Filter] = defaultdict(lambda: _Filter([]))
+    is_separable = any(layer.is_depthwise for layer in layers)
     for layer in layers:
         own = filters[layer.weight, layer.window.size, layer.groups, layer.op.filters]
         own.layers.append(layer)
         own.exposure += reach[layer.result.graph][layer.result]
+        own.is_fragile |= is_separable and _is_bottleneck(layer)
     groups, must_gain = list(filters.values()), context.has_every_pass
     chosen = {mode: [group.fastest(mode, must_gain) for group in groups] for mode in PRECISIONS[1:]}
     if not context.measures_errors:
@@ -90,6 +94,16 @@ def choose(layers: Sequence[Layer], context: Context) -> list[Layer]:
         for layer in group.layers
     }
     return [replace(layer, lossy=lossy[layer.result]) for layer in layers]
+
+
+def _is_bottleneck(layer: Layer) -> bool:
+    """Whether it narrows the image with no activation, and no skip connection around it.
+
+    In MobileNet and EfficientNet, these few layers would cause most of int8's error: their inputs
+    have a large mean, which the bias cancels but the rounding of the weights does not.
+    """
+    is_bare = not (layer.activation or layer.residual) and layer.result.readers
+    return bool(is_bare and layer.op.is_product and layer.n < layer.channels)
 
 
 def _keep_to_budget(filters: Sequence[_Filter], chosen: list[_Option]) -> None:
@@ -118,7 +132,7 @@ def _keep_to_budget(filters: Sequence[_Filter], chosen: list[_Option]) -> None:
 def _outcome(layer: Layer, precision: str, stored: Format) -> Format | str:
     if stored.precision != "f32":
         return stored
-    if layer.groups == layer.channels > 1:
+    if layer.is_depthwise:
         return "a depthwise layer waits for memory, and not for arithmetic"
     return f"it would be no faster in {precision}, by an estimate from the shapes"
 

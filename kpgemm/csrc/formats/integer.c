@@ -146,7 +146,7 @@ static bool put_factors(const segment *s, const float *w, double *inverses, doub
   qsort(sorted, used, sizeof *sorted, descending);
   for (size_t row = 0; row < s->depth; row++) {
     double factor = 0;
-    if (inverses[row] > 0) factor = fmin(fmax(inverses[row] / sorted[used / 10], 0x1p-100), 0x1p60);
+    if (inverses[row] > 0) factor = fmin(fmax(inverses[row] / sorted[used / 10], 0x1p-60), 0x1p60);
     if (factor >= 0.25 && factor <= 8) factor = 1;
     /* Rotating makes values larger by the root of the block's size, which a short one makes up for.
      */

@@ -107,7 +107,8 @@ class Conv(TaggedOp):
         taps = math.prod(self.window.size)
         form = StoredForm(self.form, taps, self.groups) if self.form else None
         k = taps * (self.channels // self.groups)
-        return Format("kn16", k, self.filters, self.precision, form=form)
+        stored = Format("kn16", k, self.filters, self.precision, form=form)
+        return replace(stored, drops_dead=True) if stored.is_integer else stored
 
     def stored_as(self, stored: Format) -> Self:
         """The same layer, with the precision and the form of this filter."""
