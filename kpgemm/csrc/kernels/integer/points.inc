@@ -11,6 +11,7 @@ typedef struct {
   x_form form;
   kp_scheme across;
   size_t interleaved, rows, depth, padded;
+  bool is_narrow;
 } line_shape;
 
 KP_INLINE size_t stride_of(line_shape shape) { return kp_tile_line_stride(shape.padded); }
@@ -42,22 +43,38 @@ KP_INLINE void transform_down(line_shape shape, float *column) {
   }
 }
 
+/* Writes a row of `to` for each pixel of one column that is not in the padding. */
+KP_INLINE void turn_column(line_shape shape, const kp_tile_line *line, size_t column, float *to) {
+  float *spare = line->scratch + ((KP_TILE_LINE_ROWS - 1) * stride_of(shape));
+  size_t index = (column - line->columns.begin) * line->column_step;
+  for (size_t i = line->rows.begin; i < line->rows.end; i++, index += line->row_step) {
+    turn_pixel(shape, pixel_at(&line->x, index, spare), line->factors, to + (i * stride_of(shape)));
+  }
+}
+
+/* One copy serves all wide layers, since it is long. */
+__attribute__((noinline)) static void turn_any_column(bool rotates, const kp_tile_line *line,
+                                                      size_t column, float *to) {
+  const size_t depth = line->x.depth, padded = line->padded_depth;
+  if (rotates)
+    turn_column((line_shape){.form = BYTES, .depth = depth, .padded = padded}, line, column, to);
+  if (!rotates)
+    turn_column((line_shape){.form = SHORTS, .depth = depth, .padded = padded}, line, column, to);
+}
+
 /* Writes a row of `to` for each point down one column of pixels. */
 KP_INLINE void prepare_column(line_shape shape, const kp_tile_line *line, size_t column,
                               float *to) {
   const bool is_inside = column >= line->columns.begin && column < line->columns.end;
-  const size_t offset = (column - line->columns.begin) * line->column_step;
-  float *spare = line->scratch + ((KP_TILE_LINE_ROWS - 1) * stride_of(shape));
-  for (size_t i = 0; i < shape.rows; i++) {
-    float *row = to + (i * stride_of(shape));
-    if (is_inside && i >= line->rows.begin && i < line->rows.end) {
-      const size_t index = offset + ((i - line->rows.begin) * line->row_step);
-      turn_pixel(shape, pixel_at(&line->x, index, spare), line->factors, row);
-    } else {
-      for (size_t k = 0; k < shape.padded; k += KP_LANES) vec_store(row + k, vec_all(0));
-    }
+  const kp_range rows = is_inside ? line->rows : (kp_range){0, 0};
+  for (size_t i = 0; kp_length(rows) < shape.rows && i < shape.rows; i++) {
+    if (i < rows.begin || i >= rows.end)
+      memset(to + (i * stride_of(shape)), 0, shape.padded * sizeof *to);
   }
-  if (is_inside && shape.rows > 1) transform_down(shape, to);
+  if (!is_inside) return;
+  if (shape.is_narrow) turn_column(shape, line, column, to);
+  if (!shape.is_narrow) turn_any_column(scheme_of(shape.form)->rotates, line, column, to);
+  if (shape.rows > 1) transform_down(shape, to);
 }
 
 /* Lane j is the largest lane of sizes[j], for j below `count`. */
@@ -185,16 +202,16 @@ KP_INLINE void quantize_tiles(const kp_tile_line *line, x_form form, size_t inte
   const bool has_variants = KP_LANES >= 8 && line->form == KP_WINOGRAD_4X4;
   const kp_scheme across = kp_column_scheme(line->form);
   if (has_variants && depth == 16) {
-    quantize_line((line_shape){form, KP_F4, interleaved, MOST_POINTS, 16, 16}, *line);
+    quantize_line((line_shape){form, KP_F4, interleaved, MOST_POINTS, 16, 16, true}, *line);
   } else if (has_variants && depth == 32) {
-    quantize_line((line_shape){form, KP_F4, interleaved, MOST_POINTS, 32, 32}, *line);
+    quantize_line((line_shape){form, KP_F4, interleaved, MOST_POINTS, 32, 32, true}, *line);
   } else if (has_variants && depth == 64) {
-    quantize_line((line_shape){form, KP_F4, interleaved, MOST_POINTS, 64, 64}, *line);
+    quantize_line((line_shape){form, KP_F4, interleaved, MOST_POINTS, 64, 64, true}, *line);
   } else if (across == KP_F4) {
-    quantize_line((line_shape){form, KP_F4, interleaved, rows, depth, padded}, *line);
+    quantize_line((line_shape){form, KP_F4, interleaved, rows, depth, padded, false}, *line);
   } else if (across == KP_F2) {
-    quantize_line((line_shape){form, KP_F2, interleaved, 4, depth, padded}, *line);
+    quantize_line((line_shape){form, KP_F2, interleaved, 4, depth, padded, false}, *line);
   } else {
-    quantize_line((line_shape){form, KP_F2_STRIDED, interleaved, 5, depth, padded}, *line);
+    quantize_line((line_shape){form, KP_F2_STRIDED, interleaved, 5, depth, padded, false}, *line);
   }
 }
