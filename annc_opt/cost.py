@@ -20,6 +20,7 @@ _PRODUCT_EFFICIENCY = 0.9  # also of a 1×1 convolution
 _WINDOW_EFFICIENCY = 0.85
 _DEPTHWISE_EFFICIENCY = 0.75
 _ATTENTION_EFFICIENCY = 0.7  # there are exponentials between its products
+_ROUNDING_ATTENTION = 20  # rounding a token takes as long as float32 attending to so many keys
 LEFT_BY_FUSION = 0.5  # of a transformer's time in norms, sums and activations
 _FINDING_A_WINDOW = 200  # multiply-adds, for each output pixel of the direct form
 _DEPTHWISE_SETUP = 6  # multiply-adds for each output value, in any depthwise kernel
@@ -106,8 +107,11 @@ class Core:
         is_planned = op.spread or not (op.is_product or tiling.form == "depthwise")
         return self.seconds(work, nbytes) / efficiency + (_PLANNING if is_planned else 0)
 
-    def attention(self, flops: float) -> float:
-        return flops / self.peak / _ATTENTION_EFFICIENCY
+    def attention(self, flops: float, precision: str = "f32", length: float = math.inf) -> float:
+        """For sequences of this length. Rounding the operands only pays on long ones."""
+        gain = runtime.attention_gain(precision)
+        rounding = _ROUNDING_ATTENTION / length if gain > 1 else 0
+        return flops / self.peak / _ATTENTION_EFFICIENCY * (1 / gain + rounding)
 
     def _gain(self, stored: Format, m: int) -> float:
         """How much faster than float32 the kernel for this weight multiplies."""

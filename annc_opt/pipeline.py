@@ -36,7 +36,7 @@ def edit(source: ModelFile, model: Model, options: Options, observer: Observer) 
     )
     search = None
     if options.precision == AUTO:
-        search = auto.tune(source, matches.products, options, observer)
+        search = auto.tune(source, matches.findings, options, observer)
     precisions = search.precisions if search else options.precision
     chosen = plan.decide(matches.findings, options.panel, precisions)
     formulas = folds.rows(matches.replacements)

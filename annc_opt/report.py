@@ -28,7 +28,7 @@ def of_optimization(
 ) -> Report:
     products = product_rows(findings, plan)
     statuses = [product["status"] for product in products]
-    fusions = [_fusion_row(finding) for finding in findings if not _has_weight(finding)]
+    fusions = [_fusion_row(finding, plan) for finding in findings if not _has_weight(finding)]
     return {
         **_header("optimize", kind),
         "options": {
@@ -117,11 +117,14 @@ def _has_weight(finding: Finding) -> bool:
     return finding.kind in ("matmul", "convolution", hidden.KIND)
 
 
-def _fusion_row(finding: Finding) -> Report:
+def _fusion_row(finding: Finding, plan: Plan) -> Report:
     row: Report = {"name": finding.name, "kind": finding.kind, "status": "fused", "reason": None}
     if isinstance(finding, Skip):
         return row | {"status": "skipped", "reason": finding.reason}
     if isinstance(finding, Fusion):
+        if finding.precisions:
+            row["precision"] = plan.precisions[finding.name]
+            row["precision_reason"] = plan.kept_exact.get(finding.name)
         return row | dict(finding.details)
     return row | {"status": "already fused"}
 

@@ -21,11 +21,12 @@ from annc_opt.check.limits import BY_EXACTNESS
 from annc_opt.check.requests import from_given
 from annc_opt.check.trial import Trial
 from annc_opt.errors import ModelError
-from annc_opt.findings import Product
+from annc_opt.findings import Finding, Fusion, Product
 from annc_opt.formats import ModelFile
 from annc_opt.options import Options
 from annc_opt.progress import Observer
 from annc_opt.report import Report
+from annc_opt.trace import TracedCall
 from kpgemm.shared.format import PRECISIONS, Format
 
 # A mode must beat the one before it by this factor to be worth its error.
@@ -37,7 +38,7 @@ Precisions = Mapping[str, str]
 
 @dataclass
 class Group:
-    """Products that share a weight, and so a mode."""
+    """Products that share a weight, and so a mode; or one attention."""
 
     names: list[str]
     costs: dict[str, float]  # the estimated seconds in each mode that it can take
@@ -63,6 +64,7 @@ class _Reach:
 
     rows: dict[tuple[int, int], list[int]]  # of each call, by its k and n
     unread: set[str]  # the weights of products that never run, whose error we cannot measure
+    attention: dict[str, list[TracedCall]]  # the calls of each that ran on several queries
 
 
 @dataclass
@@ -119,9 +121,9 @@ class Search:
         """Add the search's outcome to the report."""
         report["auto"] = {"trials": self.trials, "error": self.error}
         reasons = {n: g.reason for g in self.groups if g.mode == "f32" for n in g.names}
-        for product in report["products"]:
-            if product["status"] == "packed":
-                product["precision_reason"] = reasons.get(product["name"])
+        for row in (*report["products"], *report["fusions"]):
+            if row["status"] in ("packed", "fused") and "precision" in row:
+                row["precision_reason"] = reasons.get(row["name"])
 
 
 def _most_trials(groups: int) -> int:
@@ -130,11 +132,13 @@ def _most_trials(groups: int) -> int:
 
 
 def tune(
-    source: ModelFile, products: Sequence[Product], options: Options, observer: Observer
+    source: ModelFile, findings: Sequence[Finding], options: Options, observer: Observer
 ) -> Search | None:
-    """Choose the modes by trying them on the user's inputs. None if there is nothing to pack."""
+    """Choose the modes by trying them on the user's inputs. None if there is nothing to choose."""
     assert options.tolerance is not None
-    if not products:
+    products = [each for each in findings if isinstance(each, Product)]
+    attention = [e for e in findings if isinstance(e, Fusion) and e.kind == "attention"]
+    if not products and not attention:
         return None
     with _measuring(source, options, observer) as candidate:
         observer.step("Trying precisions: trial 1, in float32")
@@ -146,6 +150,7 @@ def tune(
                 "raise --tolerance"
             )
         groups = [_group(members, reach) for members in plan.sharing_groups(products)]
+        groups += [_attention_group(each, reach) for each in attention]
         search = Search(groups, options.tolerance, error)
 
         def measure(precisions: Precisions) -> float:
@@ -167,7 +172,16 @@ def _reach(draft: ModelFile, trace: Sequence[routing.Traced]) -> _Reach:
     tagged, _ = passes.survey(draft.load())
     idle = set(routing.not_run(tagged, trace, draft.kind != "onnx"))
     read = {weight for op in tagged if op.name not in idle for weight in op.weights}
-    return _Reach(dict(rows), {weight for op in tagged for weight in op.weights} - read)
+    unread = {weight for op in tagged for weight in op.weights} - read
+    # A lone query runs in float32, and so shows no mode's error.
+    tiled = [each for each in trace if each[1].layout == "attention"]
+    untried = routing.not_run(tagged, tiled, draft.kind != "onnx")
+    attention = {
+        op.name: [call for _, call in tiled if call.k == op.op.size]
+        for op in tagged
+        if op.kind == "attention" and op.name not in untried
+    }
+    return _Reach(dict(rows), unread, attention)
 
 
 def _group(members: Sequence[Product], reach: _Reach) -> Group:
@@ -188,6 +202,18 @@ def _group(members: Sequence[Product], reach: _Reach) -> Group:
     if len(costs) == 1:
         return Group(names, costs, reason=next(filter(None, obstacles.values())))
     return Group(names, costs)
+
+
+def _attention_group(fusion: Fusion, reach: _Reach) -> Group:
+    calls = reach.attention.get(fusion.name)
+    if not calls:
+        reason = "these inputs do not reach it with more than a few queries"
+        return Group([fusion.name], {"f32": 0.0}, reason=reason)
+    call = sorted(calls, key=lambda each: each.m * each.n)[len(calls) // 2]
+    length = min(call.n, call.m / fusion.details["heads"])
+    flops = 4 * call.m * call.k * call.n
+    costs = {mode: cost.Core().attention(flops, mode, length) for mode in fusion.precisions}
+    return Group([fusion.name], costs)
 
 
 def _seconds(product: Product, mode: str, rows: int) -> float:

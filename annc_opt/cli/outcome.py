@@ -41,7 +41,8 @@ def print_outcome(
         more = f"; `{ALL}` may take more" if has_more else ""
         say(f"KPGEMM takes about {percent(share)} of the model's arithmetic{more}.", wrap=True)
     if search := report["auto"]:
-        modes = Counter(row["precision"] for row in report["products"] if row["precision"])
+        rows = [*report["products"], *report["fusions"]]
+        modes = Counter(row["precision"] for row in rows if row.get("precision"))
         choices = ", ".join(f"{count} {mode}" for mode, count in modes.items())
         say(f"Chose {choices} in {counted(search['trials'], 'trial')}.")
     if summary["growth_bytes"]:

@@ -38,7 +38,7 @@ def print_summary(report: Report) -> None:
         if fused := [row for row in report["fusions"] if row["status"] == status]:
             say(f"{status.capitalize()}: {kinds(fused)}.", wrap=True)
     _print_reasons("Left alone", rows, "reason")
-    _print_reasons("Kept in f32", report["products"], "precision_reason")
+    _print_reasons("Kept in f32", rows, "precision_reason")
 
 
 def kinds(rows: Iterable[Report]) -> str:
@@ -96,7 +96,9 @@ def _shapes(group: Sequence[Report]) -> str:
 
 def _print_reasons(title: str, rows: Iterable[Report], key: str) -> None:
     """Reasons that differ only in a name or a number count as one, and the first is shown."""
-    groups = _grouped((row for row in rows if row[key]), lambda row: _PARTICULARS.sub("", row[key]))
+    groups = _grouped(
+        (row for row in rows if row.get(key)), lambda row: _PARTICULARS.sub("", row[key])
+    )
     groups.sort(key=len, reverse=True)
     for group in groups[:_MAX_REASONS]:
         first = group[0][key]

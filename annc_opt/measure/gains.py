@@ -23,6 +23,7 @@ def left_outside_products(
     steps: Sequence[NodeProfile],
     attention: Collection[str],
     peak: float,
+    precision: str = "f32",
 ) -> float:
     """The seconds of a call that stay outside our products, once a transformer's ops are fused.
 
@@ -37,7 +38,9 @@ def left_outside_products(
         return rest
     replaced = (step for step in steps if step.product in attention or step.op in _AROUND_ATTENTION)
     before = min(sum(step.seconds for step in replaced), rest)
-    after = min(cost.Core(peak).attention(flops), before)
+    # One product sums over a head's features, and the other over the keys.
+    keys = max(step.depth for step in steps if step.product in attention)
+    after = min(cost.Core(peak).attention(flops, precision, max(keys, 1)), before)
     return after + cost.LEFT_BY_FUSION * (rest - before)
 
 

@@ -91,9 +91,12 @@ def inspect(source: ModelFile, options: InspectOptions, observer: Observer) -> R
     outlook, expected = _outlook(our_rows, ours, others, run), None
     if run:
         share = outlook["time_share"]
-        rest = gains.left_outside_products(run.seconds, share, steps, attention, machine.peak)
         times = gains.in_products(packable, formats, layers, our_rows, machine)
-        expected = {mode: max(run.seconds / (rest + own), 1.0) for mode, own in times.items()}
+        for mode in times:
+            times[mode] += gains.left_outside_products(
+                run.seconds, share, steps, attention, machine.peak, mode
+            )
+        expected = {mode: max(run.seconds / seconds, 1.0) for mode, seconds in times.items()}
     return {
         "format": source.kind,
         "signature": run.request.signature if run else None,

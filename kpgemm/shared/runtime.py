@@ -50,6 +50,11 @@ def blocking(format: Format, m: int) -> Blocking:
     return Blocking(*found[:6], (arithmetic or "f32").rpartition("+")[2], gain)
 
 
+def attention_gain(precision: str) -> float:
+    """Roughly how much faster than float32 attention is on long sequences."""
+    return _native.attention_gain(Format("kn16", 16, 16, precision).native)
+
+
 def measure_fma_peak() -> float:
     """One core's float32 FLOP/s: the best of many short runs, since noise only slows them."""
     return max(flops / seconds for flops, seconds in map(_native.time_fmas, [500_000] * 40))

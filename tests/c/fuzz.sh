@@ -21,6 +21,8 @@ attention=v3,op=attention,heads=2,kv-heads=1,size=3,value-size=3
 seed merged 22 $attention,q=blw:0:0:3,k=blw:0:6:3,v=blw:0:9:3,out=blw,scale=3f000000,softmax=plain
 seed masked 22 $attention,q=lbw:0:0:3,k=bhld:1,v=bhld:1,out=bhld,scale=3f000000,\
 steps=bias+keep:ff800000:zeroes+causal-end:ff7fffff:adds+cap:40000000,softmax=nan-to-zero
+seed rounded 22 v4${attention#v3},q=blw:0:0:3,k=blw:0:6:3,v=blw:0:9:3,out=blw,scale=3f000000,\
+softmax=plain,precision=int8
 seed norm 22 v3,op=norm,size=5,epsilon=3727c5ac,centered,residual,scale,bias
 seed gate 22 v3,op=gate,size=3,swapped,activation=silu
 seed chain 22 v3,op=chain,panel=4,widths=5x19x3,precisions=0x5,biases=1x0,activations=1x0

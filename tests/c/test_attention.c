@@ -1,7 +1,9 @@
 /* Seeded random attentions against the plain formula, at and around every tile's edge. */
 #include <float.h>
 
+#include "driver/narrow.h"
 #include "driver/scores.h"
+#include "formats/format.h"
 #include "op_support.h"
 #include "ops/heads.h"
 
@@ -21,6 +23,7 @@ typedef struct {
   operand q, k, v, y;
   size_t step_inputs[KP_MAX_STEPS];
   double tolerance;
+  bool is_spoiled;
 } attention_case;
 
 static float *element(const operand *o, size_t batch, size_t head, size_t row, size_t feature) {
@@ -70,7 +73,7 @@ static void add_step_input(attention_case *c, kp_step_kind kind) {
   kp_shape shape = {random_below(3) ? 4 : random_below(3) + 1, {0}};
   for (size_t i = 0; i < shape.rank; i++) {
     const size_t axis = 4 - shape.rank + i;
-    shape.dims[i] = random_below(axis == 3 ? 8 : 2) ? (int64_t)sizes[axis] : 1;
+    shape.dims[i] = random_below(axis == 3 ? 8 : 2) ? (int64_t)sizes[axis % 4] : 1;
   }
   void *data = add_input(&c->op, kind == KP_STEP_BIAS ? KP_FLOAT32 : KP_BOOL, shape);
   const kp_axes axes = kp_axes_of(&shape);
@@ -110,16 +113,16 @@ static void add_step(attention_case *c) {
   if (step.kind <= KP_STEP_DROP) add_step_input(c, step.kind);
 }
 
-static void spoil_a_value(const op_case *op) {
+static void spoil_a_value(const op_case *op, bool may_be_finite) {
   static const float odd[] = {NAN, INFINITY, -INFINITY, 4096};
   const size_t input = random_below(op->count);
   const size_t values = kp_values(kp_tensor_axes(&op->inputs[input]));
   if (values && op->inputs[input].dtype == KP_FLOAT32) {
-    ((float *)op->buffers[input].data)[random_below(values)] = ANY_OF(odd);
+    ((float *)op->buffers[input].data)[random_below(values)] = odd[random_below(3 + may_be_finite)];
   }
 }
 
-static void make_case(attention_case *c) {
+static void make_case(attention_case *c, kp_precision precision) {
   static const size_t queries[] = {0, 1, 1, 2, 4, 5, 8, 9, 15, 16, 17, 31, 32, 33, 48, 49, 65, 130};
   static const size_t keys[] = {0, 1, 3, 8, 14, 16, 17, 63, 64, 65, 128, 129, 140, MOST_KEYS};
   static const size_t sizes[] = {1, 2, 3, 4, 7, 8, 12, 14, 16, 17, 32, 33, 64, 99};
@@ -134,8 +137,11 @@ static void make_case(attention_case *c) {
   form->value_size = ANY_OF(sizes);
   form->scale = random_below(4) ? 0.25F : -2;
   form->softmax = (kp_softmax)random_below(KP_SOFTMAXES);
-  SPELL(&c->op, "v3,op=attention,heads=%zu,kv-heads=%zu,size=%zu,value-size=%zu", form->heads,
-        form->kv_heads, form->size, form->value_size);
+  form->precision = precision;
+  /* Smaller scores have less rounding error, and so let the check be tight. */
+  if (precision != KP_F32) form->scale /= 8;
+  SPELL(&c->op, "v%d,op=attention,heads=%zu,kv-heads=%zu,size=%zu,value-size=%zu",
+        precision == KP_F32 ? 3 : 4, form->heads, form->kv_heads, form->size, form->value_size);
   c->q = add_operand(c, "q", random_below(4) ? c->batch : 1, c->queries, form->heads, form->size);
   c->k = add_operand(c, "k", c->batch, c->keys, form->kv_heads, form->size);
   c->v = add_operand(c, "v", random_below(4) ? c->batch : 1, c->keys, form->kv_heads,
@@ -149,7 +155,10 @@ static void make_case(attention_case *c) {
   SPELL(&c->op, ",out=%s,scale=%08x", ORDERS[out], bits_of(form->scale));
   for (size_t steps = random_below(8) ? random_below(3) : KP_MAX_STEPS; steps--;) add_step(c);
   SPELL(&c->op, ",softmax=%s", softmaxes[form->softmax]);
-  if (!random_below(3)) spoil_a_value(&c->op);
+  if (precision != KP_F32) SPELL(&c->op, ",precision=%s", kp_precisions[precision].name);
+  c->is_spoiled = !random_below(3);
+  /* Adding -1e9 rounds a large score to a multiple of 64, so any error can tip it to the next. */
+  if (c->is_spoiled) spoil_a_value(&c->op, precision == KP_F32 || form->step_count == 0);
 }
 
 /* `at` is (batch, head, query, key). */
@@ -176,6 +185,26 @@ static float after_step(const attention_case *c, size_t index, const size_t *at,
   return step.adds ? score + step.value : step.value;
 }
 
+/* A lossy precision's error is a share of each value's largest feature. */
+static double rounding_error(const attention_case *c, size_t batch, size_t head,
+                             const double *weights) {
+  const kp_precision precision = c->form.precision;
+  if (precision == KP_F32) return 0;
+  double size = 0.5;
+  for (size_t key = 0; key < c->keys; key++) {
+    double largest = 0;
+    for (size_t i = 0; i < c->form.value_size; i++) {
+      const double value = fabsf(*element(&c->v, batch, head, key, i));
+      if (isfinite(value) && value > largest) largest = value;
+    }
+    size += weights[key] * largest;
+  }
+  /* One large feature makes scores coarse, up to the point where float32 takes over. */
+  if (c->is_spoiled) size *= 8;
+  if (c->form.scale < 0) size *= 4; /* which is the larger scale */
+  return size * (precision == KP_INT8 ? 0.02 : precision == KP_BF16 ? 0.01 : 0.002);
+}
+
 static void check_row(const attention_case *c, size_t batch, size_t head, size_t query) {
   const kp_attention_form *form = &c->form;
   const size_t shared = head / (form->heads / form->kv_heads);
@@ -200,15 +229,15 @@ static void check_row(const attention_case *c, size_t batch, size_t head, size_t
   for (size_t key = 0; key < c->keys; key++) {
     weights[key] = zeros ? 0 : weights[key] / total * !zeroed[key];
   }
+  const double tolerance = c->tolerance + rounding_error(c, batch, shared, weights);
   for (size_t i = 0; i < form->value_size; i++) {
     double expected = 0;
     for (size_t key = 0; key < c->keys; key++) {
       expected += weights[key] * *element(&c->v, batch, shared, key, i);
     }
     const float got = *element(&c->y, batch, head, query, i);
-    CHECK(is_close(got, expected, c->tolerance),
-          "%s on %zu x %zu: (%zu, %zu, %zu, %zu) is %g, not %g", c->op.spec, c->queries, c->keys,
-          batch, head, query, i, got, expected);
+    CHECK(is_close(got, expected, tolerance), "%s on %zu x %zu: (%zu, %zu, %zu, %zu) is %g, not %g",
+          c->op.spec, c->queries, c->keys, batch, head, query, i, got, expected);
   }
 }
 
@@ -248,13 +277,43 @@ static void check_skipping(void) {
   CHECK(blocks_computed(-INFINITY, VALUE, INFINITY) == 4, "a masked value that is infinite");
 }
 
-int main(int argc, char **argv) {
-  const long cases = 30 * (argc > 1 ? strtol(argv[1], NULL, 10) : 1);
-  test_machine();
-  check_skipping();
+enum { TOKENS = 70, PADDED = 150, SIZE = 24 };
+
+/* One head over a sentence of `tokens`, padded to `length` with values of size `junk`. */
+static void run_sentence(op_case *c, kp_precision precision, size_t tokens, size_t length,
+                         float junk, const char *mask) {
+  *c = (op_case){0};
+  SPELL(c,
+        "v4,op=attention,heads=1,kv-heads=1,size=24,value-size=24,q=blw:0:0:24,k=blw:0:24:24,"
+        "v=blw:0:48:24,out=blw,scale=3e800000,steps=%s,softmax=plain,precision=%s",
+        mask, kp_precisions[precision].name);
+  float *x = add_input(c, KP_FLOAT32, (kp_shape){3, {1, (int64_t)length, 3L * SIZE}});
+  for (size_t i = 0; i < length * 3 * SIZE; i++) {
+    x[i] = i < tokens * 3 * SIZE ? sinf((float)(i * i % 1009)) : x[i] * junk;
+  }
+  if (!strstr(mask, "causal"))
+    memset(add_input(c, KP_BOOL, (kp_shape){1, {(int64_t)length}}), 1, tokens);
+  run_case(c);
+}
+
+static void check_hidden_tokens(kp_precision precision) {
+  static const char *const masks[] = {"keep:ce6e6b28", "keep:ff800000:adds", "causal:ff7fffff"};
+  for (size_t i = 0; i < 3; i++) {
+    const size_t tokens = i ? TOKENS : 2;
+    op_case alone, padded;
+    run_sentence(&alone, precision, tokens, tokens, 0, masks[i]);
+    run_sentence(&padded, precision, tokens, PADDED, 1e15F, masks[i]);
+    CHECK(!memcmp(alone.output.data, padded.output.data, tokens * SIZE * sizeof(float)),
+          "%s: padding changes the bits", alone.spec);
+    free_case(&alone);
+    free_case(&padded);
+  }
+}
+
+static void check_random_cases(long cases, kp_precision precision) {
   for (long i = 0; i < cases; i++) {
     attention_case c;
-    make_case(&c);
+    make_case(&c, precision);
     c.y.data = (float *)run_case(&c.op);
     const size_t rows = c.batch * c.form.heads * c.queries;
     CHECK(kp_values(kp_axes_of(&c.op.shape)) == rows * c.form.value_size, "%s", c.op.spec);
@@ -264,6 +323,34 @@ int main(int argc, char **argv) {
     }
     free_case(&c.op);
   }
-  printf("%s: %ld attentions\n", kp_isa(), cases);
+}
+
+/* Takes features away from the machine, to reach every kernel that it can run. */
+static void check_narrow_kernels(kp_machine *machine, long cases, kp_precision precision) {
+  static const unsigned lost[] = {0, KP_AMX, KP_AVX512, KP_AVX_VNNI};
+  const unsigned features = machine->features;
+  const kp_narrow_method *last = NULL;
+  for (size_t i = 0; i < sizeof lost / sizeof *lost; i++) {
+    machine->features &= ~lost[i];
+    const kp_narrow_method *method = kp_choose_narrow(precision, 2);
+    if (i && (!method || method == last)) continue;
+    last = method;
+    check_random_cases(method ? cases : 3, precision);
+    check_hidden_tokens(precision);
+    printf(" attention%s", method ? method->arithmetic : "");
+  }
+  machine->features = features;
+}
+
+int main(int argc, char **argv) {
+  const long cases = 30 * (argc > 1 ? strtol(argv[1], NULL, 10) : 1);
+  kp_machine *machine = test_machine();
+  check_skipping();
+  check_random_cases(cases, KP_F32);
+  printf("%s: %ld attentions;", kp_isa(), cases);
+  check_narrow_kernels(machine, cases / 5, KP_INT8);
+  check_narrow_kernels(machine, cases / 5, KP_INT16);
+  check_narrow_kernels(machine, cases / 5, KP_BF16);
+  printf("\n");
   return 0;
 }

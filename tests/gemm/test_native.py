@@ -71,6 +71,8 @@ def test_avx512_with_emulated_intrinsics(tmp_path):
         assert kernel in report
     for precision in ("int8", "bf16", "f32-fast"):
         assert f"AMX+amx+{precision}" in report
+    for arithmetic in ("amx+int8", "amx+bf16", "int8", "int16", "bf16"):
+        assert f"attention+{arithmetic}" in report
 
 
 @on_x86
@@ -92,5 +94,5 @@ def test_neon_under_qemu(tmp_path):
             tmp_path, "neon", effort=2, step=50_021, runner=("qemu-aarch64", "-cpu", cpu)
         )
         assert "smlal+int8" in report
-        for kernel in ("bf16 dot", "sdot+int8", "smmla+int8"):
+        for kernel in ("bf16 dot", "sdot+int8", "smmla+int8", "attention+int8", "attention+bf16"):
             assert (kernel in report) == is_new

@@ -47,6 +47,7 @@ def test_bits_do_not_depend_on_the_threads():
     "op",
     [
         replace(MERGED, kv_heads=3),
+        replace(MERGED, precision="f16-weights"),
         replace(MERGED, size=0),
         replace(MERGED, heads=1 << 25),
         replace(MERGED, q=Heads(3)),

@@ -12,6 +12,7 @@ from tf_models.building import random
 from tf_models.checking import assert_same, optimize, unpack
 
 from annc_opt.findings import Fusion, Skip
+from kpgemm.shared import runtime
 
 pytestmark = pytest.mark.skipif(keras.__version__ < "3", reason="needs Keras 3")
 
@@ -60,6 +61,20 @@ def test_keras_layers(check):
         (2, ["keep"]),
         (2, ["causal-end"]),
     ]
+
+
+@pytest.mark.routing
+def test_attention_takes_the_model_s_precision(check):
+    def network(x, mask):
+        return layers.MultiHeadAttention(3, 4)(x, x, attention_mask=mask)
+
+    source = export(check.path(), network)
+    result = optimize(source, check.path(), names=["fuse_transformer"], precision="int8")
+    expected = serving.run(source, "session")
+    trace = check.answers(result.path, "session", expected, None, tolerance=3e-2)
+    rounded = {"+int" in call.isa for call in trace if call.layout == "attention"}
+    assert rounded == {runtime.attention_gain("int8") > 1}
+    assert_same(serving.run(unpack(result.path, check.path()), "objects"), expected, 3e-2)
 
 
 def test_dropout_that_is_on_and_scores_that_are_returned(check):

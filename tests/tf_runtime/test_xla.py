@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from tf_runtime.cases import (
 )
 from tf_runtime.hosts import HAS_XLA, Host
 
+from kpgemm.shared import ops as tagged
 from kpgemm.shared.format import Format
 from kpgemm.shared.ops.conv import Conv
 from kpgemm.shared.ops.formula import Formula, Step
@@ -208,6 +210,13 @@ def test_transformer_op_and_its_stock_body_give_the_answer(routed, stock, case):
         outcome = host.run_op(case.op, case.inputs, jit=True)
         transformer_ops.assert_same(outcome.value, case.expected)
         assert (outcome.hosts, outcome.warnings) == (calls, [])
+
+
+def test_lossy_attention_has_the_runtime_s_bits(routed):
+    op, x = replace(transformer_ops.MERGED, precision="int8"), values(2, 20, 64)
+    outcome = routed.run_op(op, [x], jit=True)
+    np.testing.assert_array_equal(outcome.value, tagged.run(op, x))
+    assert outcome.hosts == ["xla"]
 
 
 @pytest.mark.parametrize(

@@ -107,8 +107,8 @@ def test_the_plan_says_why_attention_stays_exact(tmp_path):
     result = graph.op("com.microsoft.MultiHeadAttention", "q", "q", "q", num_heads=2)
     onnx.save(graph.build(result), tmp_path / "m.onnx")
     matches = passes.match(formats.locate(tmp_path / "m.onnx").load(), ["all"])
-    reasons = planned(matches.findings, "int8").kept_exact
-    assert list(reasons.values()) == ["attention has no kernel for int8"]
+    reasons = planned(matches.findings, "f16-weights").kept_exact
+    assert list(reasons.values()) == ["attention has no kernel for f16-weights"]
 
 
 @pytest.mark.parametrize("precision", PRECISIONS[1:])

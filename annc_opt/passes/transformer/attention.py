@@ -19,7 +19,7 @@ from annc_opt.passes.transformer.layout import best_layout
 from annc_opt.passes.transformer.scope import Scope, numbered
 from annc_opt.passes.transformer.steps import ScoreChange
 from kpgemm.shared import ops as tagged
-from kpgemm.shared.ops.attention import MAX_STEPS, Attention, Softmax, Step
+from kpgemm.shared.ops.attention import MAX_STEPS, PRECISIONS, Attention, Softmax, Step
 from kpgemm.shared.ops.heads import Heads
 
 KIND = "attention"
@@ -98,4 +98,4 @@ def row(name: str, op: Attention, products: Sequence[str] = ()) -> Fusion:
         "steps": [step.kind for step in op.steps],
         "products": list(products),
     }
-    return Fusion(name, KIND, details, precisions=("f32",))
+    return Fusion(name, KIND, details, precisions=PRECISIONS)

@@ -4,19 +4,21 @@
 #include <math.h>
 #include <string.h>
 
+#include "driver/narrow.h"
 #include "driver/scores.h"
 #include "driver/tasks.h"
 
-/* A block's scores stay in L1 beside the tile's queries and sums. */
-enum { BLOCK_KEYS = 64 };
 /* The softmax gives exactly 0 to a score that is this far below its row's peak. */
 static const float NEGLIGIBLE = -105;
+/* A score this far below it has less weight than any lossy precision would notice. */
+static const float SLIGHT = -16;
 /* The softmax of one score takes about as long as this many multiply-adds. */
 enum { SOFTMAX_WORK = 16 };
 
 typedef struct {
   const kp_attention *problem;
   const kp_attention_kernels *kernels;
+  const kp_narrow_kernels *narrow; /* or NULL in float32 */
   bool singly, prefetches;
   size_t tiles, blocks, tasks; /* a head's tiles of queries, and its blocks of keys */
 } plan;
@@ -42,13 +44,17 @@ typedef struct {
   kp_upcoming upcoming;
   bool *put_off;          /* for each block */
   kp_known_extent *known; /* for each tile, block and step; or NULL */
+  kp_narrow_work narrow;
+  float *kept; /* the narrow kernels' sums and then totals, while float32 repeats a tile */
 } worker;
 
 static const kp_attention_kernels *kernels_here(void) {
   return KP_BEST(kp_this_machine(), kp_attention);
 }
 
-bool kp_attends_singly(size_t queries) { return queries <= kernels_here()->lanes / 4; }
+bool kp_attends_singly(kp_precision precision, size_t queries) {
+  return queries <= (precision == KP_F32 ? kernels_here()->lanes / 4 : 1);
+}
 
 static kp_rows part_of(kp_rows rows, kp_range range) {
   return (kp_rows){rows.data + (range.begin * rows.stride), kp_length(range), rows.columns,
@@ -74,6 +80,7 @@ static void enter_head(worker *w) {
                           .source_v = v,
                           .k = made_dense(w, keys, w->copied_k),
                           .v = made_dense(w, values, w->copied_v)};
+  kp_forget_blocks(&w->narrow);
 }
 
 /* The largest size of any value, or NaN. */
@@ -112,14 +119,15 @@ static bool is_negligible(const worker *w, float bound) {
 
 static void enter_block(worker *w, size_t tile, size_t index) {
   const kp_attention *problem = w->plan->problem;
-  w->block.keys = (kp_range){index * BLOCK_KEYS, kp_min((index + 1) * BLOCK_KEYS, problem->keys)};
+  w->block.keys =
+      (kp_range){index * KP_BLOCK_KEYS, kp_min((index + 1) * KP_BLOCK_KEYS, problem->keys)};
   if (w->known) {
     w->block.known = w->known + (((tile * w->plan->blocks) + index) * problem->form->step_count);
   }
   kp_survey_block(&w->block);
 }
 
-static void add_block(worker *w) {
+static void add_float_block(worker *w) {
   const kp_attention_kernels *kernels = w->plan->kernels;
   const kp_range keys = w->block.keys;
   const size_t width = w->block.width;
@@ -132,8 +140,27 @@ static void add_block(worker *w) {
   w->has_sums = true;
 }
 
+static void add_narrow_block(worker *w) {
+  const kp_narrow_kernels *kernels = w->narrow.kernels;
+  const kp_narrow_tile *tile = &w->narrow.tile;
+  const kp_range keys = w->block.keys;
+  const kp_narrow_block *block =
+      kp_rounded_block(&w->narrow, w->plan->kernels, keys.begin / KP_BLOCK_KEYS,
+                       part_of(w->head.k, keys), part_of(w->head.v, keys));
+  kernels->score(block, tile, w->scores, &w->upcoming);
+  kp_apply_steps(&w->block, w->scores);
+  kernels->soften(block, tile, w->scores, w->softmax);
+  kp_zero_hidden(&w->block, w->scores);
+  kernels->mix(block, tile, w->scores, w->softmax.decay, w->sums, &w->upcoming);
+  w->has_sums = true;
+}
+
 /* Blocks that look masked wait until the others have set the peaks that they are judged against. */
-static void add_blocks(worker *w, size_t tile) {
+static void add_blocks(worker *w, size_t tile, void (*add_block)(worker *w)) {
+  /* From a finite peak, a run of scores at minus infinity gets weights of 0 rather than NaN. */
+  for (size_t i = 0; i < w->block.width; i++) w->softmax.peak[i] = -FLT_MAX;
+  memset(w->softmax.total, 0, w->block.width * sizeof(float));
+  w->has_sums = false;
   bool any_put_off = false;
   for (size_t i = 0; i < w->plan->blocks; i++) {
     enter_block(w, tile, i);
@@ -148,6 +175,42 @@ static void add_blocks(worker *w, size_t tile) {
     enter_block(w, tile, i);
     if (!w->has_sums || !is_negligible(w, bound)) add_block(w);
   }
+}
+
+/* Makes the total NaN for each query that the narrow kernels cannot be trusted with: a score that
+ * matters was too coarse, or a sum is not finite. Gives whether there is any. */
+static bool mark_untrusted(const worker *w) {
+  const size_t width = w->block.width, features = w->narrow.tile.value_size;
+  const bool all_finite = is_finite(w, (kp_rows){w->sums, features, width, width});
+  bool any = false;
+  for (size_t lane = 0; lane < kp_length(w->block.queries); lane++) {
+    float *total = &w->softmax.total[lane];
+    if (w->narrow.tile.doubts[lane] - w->softmax.peak[lane] > SLIGHT) *total = NAN;
+    if (!all_finite && !is_finite(w, (kp_rows){w->sums + lane, features, 1, width})) *total = NAN;
+    any |= isnan(*total);
+  }
+  return any;
+}
+
+/* Untrusted queries get float32's answer. The others keep their own, so that none depends on its
+ * neighbours in the tile. Gives whether all were trusted, in which case the sums are finite. */
+static bool add_narrow_blocks(worker *w, size_t tile) {
+  const size_t width = w->block.width, sums = w->narrow.tile.value_size * width;
+  w->narrow.tile.width = width;
+  w->narrow.kernels->stage_queries(w->queries, &w->narrow.tile);
+  memset(w->sums, 0, (sums + (KP_SPARE_ROWS * width)) * sizeof(float));
+  add_blocks(w, tile, add_narrow_block);
+  if (!mark_untrusted(w)) return true;
+  float *kept_totals = w->kept + sums;
+  memcpy(w->kept, w->sums, sums * sizeof(float));
+  memcpy(kept_totals, w->softmax.total, width * sizeof(float));
+  add_blocks(w, tile, add_float_block);
+  for (size_t lane = 0; lane < width; lane++) {
+    if (isnan(kept_totals[lane])) continue;
+    w->softmax.total[lane] = kept_totals[lane];
+    for (size_t i = lane; i < sums; i += width) w->sums[i] = w->kept[i];
+  }
+  return false;
 }
 
 static bool gets_zero_weights(kp_softmax softmax, float total) {
@@ -235,12 +298,9 @@ static void run_tile(worker *w, size_t tile) {
   const float *q = kp_head_row(&problem->q, w->block.batch, w->block.head, first);
   kernels->to_tile((kp_rows){q, count, form->size, problem->q.strides.row}, form->scale, w->queries,
                    width);
-  /* From a finite peak, a run of scores at minus infinity gets weights of 0 rather than NaN. */
-  for (size_t i = 0; i < width; i++) w->softmax.peak[i] = -FLT_MAX;
-  memset(w->softmax.total, 0, width * sizeof(float));
-  w->has_sums = false;
   if (w->plan->prefetches) plan_prefetch(w, tile);
-  add_blocks(w, tile);
+  if (!w->plan->narrow) add_blocks(w, tile, add_float_block);
+  const bool is_trusted = w->plan->narrow && add_narrow_blocks(w, tile);
 
   float *y = output_of(w);
   const size_t stride = problem->y_strides.row;
@@ -249,7 +309,7 @@ static void run_tile(worker *w, size_t tile) {
     if (gets_zero_weights(form->softmax, w->softmax.total[i]))
       mix_zero_weights(w, y + (i * stride));
   }
-  if (is_finite(w, (kp_rows){w->sums, form->value_size, width, width})) return;
+  if (is_trusted || is_finite(w, (kp_rows){w->sums, form->value_size, width, width})) return;
   for (size_t i = 0; i < count; i++) {
     const bool has_weights = w->softmax.total[i] > 0;
     if (has_weights && !is_finite(w, (kp_rows){y + (i * stride), 1, form->value_size, 0})) {
@@ -269,17 +329,19 @@ static bool keeps_extents(const plan *p) {
 
 /* Rows that lie far apart share a few cache sets, so those that several tiles read are copied. */
 static size_t copied_values(const plan *p, const kp_head_tensor *tensor, size_t size) {
-  return !p->singly && p->tiles > 1 && tensor->strides.row != size ? p->problem->keys * size : 0;
+  const bool is_reread = !p->singly && !p->narrow && p->tiles > 1;
+  return is_reread && tensor->strides.row != size ? p->problem->keys * size : 0;
 }
 
 static void lay_out(worker *w, kp_arena *scratch) {
   const plan *p = w->plan;
   const kp_attention_form *form = p->problem->form;
   const size_t width = p->singly ? 0 : p->kernels->tile_vectors * p->kernels->lanes;
-  const size_t scores = kp_max(p->problem->keys, width * BLOCK_KEYS);
+  const size_t spare = p->narrow ? KP_SPARE_ROWS : 0;
+  const size_t scores = kp_max(p->problem->keys, width * (KP_BLOCK_KEYS + spare));
   w->queries = kp_carve(scratch, width * form->size, sizeof(float));
   w->scores = kp_carve(scratch, scores, sizeof(float));
-  w->sums = kp_carve(scratch, width * form->value_size, sizeof(float));
+  w->sums = kp_carve(scratch, width * (form->value_size + spare), sizeof(float));
   w->softmax.peak = kp_carve(scratch, width, sizeof(float));
   w->softmax.total = kp_carve(scratch, width, sizeof(float));
   w->softmax.decay = kp_carve(scratch, width, sizeof(float));
@@ -292,6 +354,10 @@ static void lay_out(worker *w, kp_arena *scratch) {
   const size_t known = keeps_extents(p) ? p->tiles * p->blocks * form->step_count : 0;
   w->known = kp_carve(scratch, known, sizeof(kp_known_extent));
   if (w->known) memset(w->known, 0, known * sizeof(kp_known_extent));
+  if (!p->narrow) return;
+  w->kept = kp_carve(scratch, width * (form->value_size + 1), sizeof(float));
+  w->narrow.kernels = p->narrow;
+  kp_lay_out_narrow(&w->narrow, p->problem, width, scratch);
 }
 
 static kp_status run_tiles(void *arg, kp_range share, void *scratch) {
@@ -311,10 +377,14 @@ static kp_status run_tiles(void *arg, kp_range share, void *scratch) {
 kp_status kp_attend(const kp_attention *problem, const kp_executor *executor) {
   const kp_attention_form *form = problem->form;
   const kp_attention_kernels *kernels = kernels_here();
-  plan p = {.problem = problem, .kernels = kernels, .singly = kp_attends_singly(problem->queries)};
+  const kp_narrow_method *method = kp_choose_narrow(form->precision, problem->queries);
+  plan p = {.problem = problem,
+            .kernels = kernels,
+            .narrow = method ? method->kernels : NULL,
+            .singly = kp_attends_singly(form->precision, problem->queries)};
   const size_t vectors = kp_ceil_div(problem->queries, kernels->lanes);
   p.tiles = p.singly ? problem->queries : kp_ceil_div(vectors, kernels->tile_vectors);
-  p.blocks = kp_ceil_div(problem->keys, BLOCK_KEYS);
+  p.blocks = kp_ceil_div(problem->keys, KP_BLOCK_KEYS);
   const size_t heads = problem->batch * form->heads;
   /* A single query waits for memory, and takes about as long as half a vector of them. */
   const double work = (double)heads * (double)problem->keys *

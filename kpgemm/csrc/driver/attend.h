@@ -14,6 +14,7 @@ typedef struct {
   size_t heads, kv_heads, size, value_size;
   float scale;
   kp_softmax softmax;
+  kp_precision precision;
   size_t step_count;
   kp_score_step steps[KP_MAX_STEPS];
 } kp_attention_form;
@@ -51,7 +52,8 @@ typedef struct {
  * tiles, whose bounds depend on the lengths alone, so results do not depend on the thread count. */
 kp_status kp_attend(const kp_attention *problem, const kp_executor *executor);
 
-/* Whether so few queries run one at a time, rather than in tiles. */
-bool kp_attends_singly(size_t queries);
+/* Whether so few queries run one at a time, rather than in tiles. In a lossy precision only a
+ * lone one does, so that padding a sentence never changes its arithmetic. */
+bool kp_attends_singly(kp_precision precision, size_t queries);
 
 #endif

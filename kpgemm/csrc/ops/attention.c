@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "driver/narrow.h"
 #include "ops/heads.h"
 
 typedef struct {
@@ -51,6 +52,14 @@ static bool take_softmax(const char **text, kp_softmax *softmax) {
   return true;
 }
 
+/* float32 is not spelled out. */
+static bool take_precision(const char **text, int version, kp_precision *precision) {
+  *precision = KP_F32;
+  if (!**text) return true;
+  return version >= 4 && kp_take_precision(text, version, precision) &&
+         (*precision == KP_INT8 || *precision == KP_INT16 || *precision == KP_BF16);
+}
+
 static bool parse(const char **text, kp_op *op) {
   attention *a = op->state;
   kp_attention_form *form = &a->form;
@@ -71,7 +80,8 @@ static bool parse(const char **text, kp_op *op) {
       !kp_take_float(text, ",scale=", &form->scale) || !take_steps(text, op, a)) {
     return false;
   }
-  return isfinite(form->scale) && take_softmax(text, &form->softmax);
+  return isfinite(form->scale) && take_softmax(text, &form->softmax) &&
+         take_precision(text, op->version, &form->precision);
 }
 
 /* What two sizes broadcast to. If they clash, the checks that follow will say so. */
@@ -167,10 +177,13 @@ static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
                           .queries = (size_t)scores.dims[2],
                           .keys = (size_t)scores.dims[3],
                           .y = call->outputs->data};
+  const int64_t queries = kp_heads_length(&a->q, kp_tensor_axes(&call->inputs[a->q.input]));
   if (trace) {
-    *trace =
-        (kp_trace){kp_attends_singly(problem.queries) ? "attention-single" : "attention", NULL,
-                   problem.batch * a->form.heads * problem.queries, a->form.size, problem.keys};
+    const kp_narrow_method *method = kp_choose_narrow(a->form.precision, (size_t)queries);
+    *trace = (kp_trace){
+        kp_attends_singly(a->form.precision, problem.queries) ? "attention-single" : "attention",
+        method ? method->arithmetic : NULL, problem.batch * a->form.heads * problem.queries,
+        a->form.size, problem.keys};
   }
   const size_t values = kp_values(kp_axes_of(shape));
   if (values == 0) return KP_OK;
@@ -186,7 +199,6 @@ static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
     const size_t input = a->step_inputs[i];
     if (input) problem.step_inputs[i] = kp_view_broadcast(&call->inputs[input]);
   }
-  const int64_t queries = kp_heads_length(&a->q, kp_tensor_axes(&call->inputs[a->q.input]));
   return queries == scores.dims[2] ? kp_attend(&problem, call->executor)
                                    : attend_to_each_row(problem, call->executor);
 }

@@ -15,6 +15,7 @@ from kpgemm.shared.ops.tags import Fields, TaggedOp, read_float, write_float
 StepKind = Literal["bias", "keep", "drop", "causal", "causal-end", "times", "floor", "cap"]
 Softmax = Literal["plain", "nan-to-zero", "empty-to-zero"]
 MAX_STEPS = 5
+PRECISIONS = ("f32", "bf16", "int16", "int8")
 
 
 @dataclass(frozen=True)
@@ -93,11 +94,10 @@ class Attention(TaggedOp):
     steps' inputs; to a causal step it is still the only one. The output is (batch, queries, heads *
     value_size) or another `out` order. The softmax of a row with NaN, with +inf or with only -inf
     is NaN: `nan-to-zero` makes all those rows' probabilities 0, and `empty-to-zero` only the last
-    kind's.
+    kind's. The runtime may round the operands of both products to `precision`; the body never does.
     """
 
     kind: ClassVar[str] = "attention"
-    version: ClassVar[int] = 3
 
     heads: int
     kv_heads: int
@@ -110,6 +110,11 @@ class Attention(TaggedOp):
     scale: float = 1.0
     steps: tuple[Step, ...] = ()
     softmax: Softmax = "plain"
+    precision: str = "f32"
+
+    @property
+    def version(self) -> int:
+        return 3 if self.precision == "f32" else 4
 
     @property
     def operand_count(self) -> int:
@@ -123,6 +128,7 @@ class Attention(TaggedOp):
             "k": self.k.write(self.size),
             "v": self.v.write(self.value_size),
             "steps": "+".join(step.write() for step in self.steps) or None,
+            "precision": None if self.precision == "f32" else self.precision,
         }
 
     @property
@@ -181,4 +187,5 @@ class Attention(TaggedOp):
             k=Heads.read(fields["k"], int(fields["size"])),
             v=Heads.read(fields["v"], int(fields["value-size"])),
             steps=tuple(map(Step.read, fields["steps"].split("+"))) if "steps" in fields else (),
+            precision=fields.get("precision", "f32"),
         )

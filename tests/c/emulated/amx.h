@@ -41,15 +41,19 @@ static inline void _tile_stored(int from, void *to, size_t stride) {
   for (size_t i = 0; i < 16; i++) memcpy((char *)to + (i * stride), amx(from)->bytes[i], 64);
 }
 
-static inline void _tile_dpbssd(int to, int left, int right) {
+/* `mask` is 0xff if the right operand's bytes are unsigned, and -1 if not. */
+static inline void amx_multiply_bytes(int to, int left, int right, int mask) {
   const amx_register *a = amx(left), *b = amx(right);
   for (int i = 0; i < 16 * 16; i++) {
     int32_t sum = 0;
     for (int k = 0; k < 64; k++)
-      sum += a->bytes[i / 16][k / 4][k % 4] * b->bytes[k / 4][i % 16][k % 4];
+      sum += a->bytes[i / 16][k / 4][k % 4] * (b->bytes[k / 4][i % 16][k % 4] & mask);
     amx(to)->integers[i / 16][i % 16] += sum;
   }
 }
+
+#define _tile_dpbssd(to, left, right) amx_multiply_bytes(to, left, right, -1)
+#define _tile_dpbsud(to, left, right) amx_multiply_bytes(to, left, right, 0xff)
 
 /* The hardware reads subnormals as zero. */
 static inline float amx_operand(uint16_t half) { return half & 0x7f80 ? kp_widen_bf16(half) : 0; }

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "driver/narrow.h"
 #include "driver/product.h"
 #include "kernels/basic/basic.h"
 #include "ops/conv.h"
@@ -28,6 +29,13 @@ static PyObject *blocking(PyObject *Py_UNUSED(module), PyObject *args) {
   const kp_block_sizes sizes = method->blocks(method, &problem);
   return Py_BuildValue("nnnnnszd", sizes.rows, sizes.depth, sizes.columns, sizes.tile_rows,
                        sizes.tile_columns, method->name, method->arithmetic, (double)method->gain);
+}
+
+static PyObject *attention_gain(PyObject *Py_UNUSED(module), PyObject *args) {
+  kp_format format;
+  if (!chosen_kernels() || !PyArg_ParseTuple(args, "O&", kp_format_of, &format)) return NULL;
+  const kp_narrow_method *method = kp_choose_narrow(format.precision, SIZE_MAX);
+  return PyFloat_FromDouble(method ? method->gain : 1);
 }
 
 static PyObject *conv_tiling(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -85,6 +93,7 @@ PyMethodDef kp_probe_methods[] = {
     {"isa", isa, METH_NOARGS, NULL},
     {"cache_sizes", cache_sizes, METH_NOARGS, NULL},
     {"blocking", blocking, METH_VARARGS, NULL},
+    {"attention_gain", attention_gain, METH_VARARGS, NULL},
     {"conv_tiling", conv_tiling, METH_VARARGS, NULL},
     {"time_fmas", time_fmas, METH_VARARGS, NULL},
     {"time_reads", time_reads, METH_VARARGS, NULL},

@@ -12,6 +12,9 @@
 
 #include "kernels/family.h"
 
+/* A block's scores stay in L1 beside the tile's queries and sums. */
+enum { KP_BLOCK_KEYS = 64 };
+
 /* kpgemm/shared/ops/attention.py says what each one does to the scores. */
 typedef enum {
   KP_STEP_BIAS,

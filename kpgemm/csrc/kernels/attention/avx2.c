@@ -5,3 +5,10 @@
 #include "kernels/vec/avx2.h"
 
 #include "kernels/attention/attention.inc"
+
+#define KP_HAS_SHORT_DOT 1
+#include "kernels/integer/x86.h"
+
+#include "kernels/attention/narrow.inc"
+
+KP_NARROW_KERNELS(kp_attention_int16_avx2, SHORTS);

@@ -5,3 +5,8 @@
 #include "kernels/vec/neon.h"
 
 #include "kernels/attention/attention.inc"
+
+#define KP_HAS_BFLOAT_DOT 1
+#include "kernels/attention/narrow.inc"
+
+KP_NARROW_KERNELS(kp_attention_bf16_neon, BFLOATS);

@@ -1,4 +1,5 @@
 /* A tile's two products. Both broadcast elements of K or V, where they lie, against tile rows. */
+#include "kernels/attention/upcoming.h"
 
 typedef struct {
   const float *left; /* element (row, step) is at row * row_stride + step * step_stride */
@@ -7,17 +8,6 @@ typedef struct {
   float *result;
   kp_upcoming *upcoming;
 } tile_product;
-
-KP_INLINE void prefetch_some(kp_upcoming *upcoming) {
-  const size_t line = KP_CACHE_LINE / sizeof(float);
-  KP_UNROLL for (int i = 0; i < KP_UPCOMING_PARTS; i++) {
-    kp_rows *part = &upcoming->parts[i];
-    for (size_t row = 0; row < upcoming->pace && part->rows; row++) {
-      for (size_t at = 0; at < part->columns; at += line) __builtin_prefetch(part->data + at, 0, 2);
-      if (--part->rows) part->data += part->stride;
-    }
-  }
-}
 
 KP_INLINE void multiply_rows(tile_product p, size_t first, int rows, int vectors) {
   const size_t width = (size_t)vectors * KP_LANES;

@@ -37,7 +37,7 @@ static float soften_one(float *scores, size_t keys) {
   for (size_t i = 0; i < keys; i += KP_LANES) peaks = vec_at_least(peaks, vec_load(scores + i));
   const float peak = largest_lane(peaks);
   for (size_t i = 0; i < keys; i += KP_LANES) {
-    const vec weights = quick_exp(vec_load(scores + i) - peak, WEIGHT_GAIN);
+    const vec weights = quick_exp(vec_load(scores + i) - peak, WEIGHT_GAIN, FINE);
     vec_store(scores + i, weights);
     totals += weights;
   }

@@ -1,50 +1,19 @@
 /* The steps that change scores, and the softmax. */
-
-/* Every weight, and so the total that divides it, is this many times too large. Otherwise the least
- * weights give subnormal products, which are very slow on x86. */
-static const float WEIGHT_GAIN = 0x1p16F;
-
-/* gain * exp(x) for x <= 0, with a relative error of 2e-7 near 0. It is 0 where exp(x) is below the
- * normal range, and NaN stays. The activations' exp is more exact than a softmax needs. */
-KP_INLINE vec quick_exp(vec x, float gain) {
-  const float power_of_two[] = {0.00132647273F * gain, 0.00967151299F * gain, 0.0555073358F * gain,
-                                0.240222424F * gain,   0.693147004F * gain,   gain};
-  const float to_exponent = 0x1.8p23F + 127; /* adding it rounds, and leaves the exponent's bits */
-  const vec log2_e = vec_all(1.44269504F);
-  x = vec_at_least(x, vec_all(-88));
-  const vec shifted = vec_fma(x, log2_e, vec_all(to_exponent));
-  const vec fraction = vec_fma(x, log2_e, to_exponent - shifted);
-  return polynomial(fraction, power_of_two, 6) * (vec)((vec_bits)shifted << 23);
-}
+#include "kernels/attention/weights.inc"
 
 KP_INLINE void soften_vectors(float *scores, size_t keys, kp_running_softmax softmax, int vectors) {
   const size_t width = (size_t)vectors * KP_LANES;
-  const float *end = scores + (keys * width);
-  vec peaks[KP_TILE_VECTORS], totals[KP_TILE_VECTORS];
-  KP_UNROLL for (int v = 0; v < vectors; v++) {
-    peaks[v] = vec_load(softmax.peak + ((size_t)v * KP_LANES));
-    totals[v] = vec_all(0);
-  }
-  for (const float *row = scores; row < end; row += width) {
-    KP_UNROLL for (int v = 0; v < vectors; v++) {
-      peaks[v] = vec_at_least(peaks[v], vec_load(row + ((size_t)v * KP_LANES)));
-    }
-  }
-  for (float *row = scores; row < end; row += width) {
+  vec peaks[KP_TILE_VECTORS], totals[KP_TILE_VECTORS] = {0};
+  find_peaks(scores, keys, softmax, vectors, peaks);
+  for (float *row = scores; row < scores + (keys * width); row += width) {
     KP_UNROLL for (int v = 0; v < vectors; v++) {
       float *at = row + ((size_t)v * KP_LANES);
-      const vec weight = quick_exp(vec_load(at) - peaks[v], WEIGHT_GAIN);
+      const vec weight = quick_exp(vec_load(at) - peaks[v], WEIGHT_GAIN, FINE);
       vec_store(at, weight);
       totals[v] += weight;
     }
   }
-  KP_UNROLL for (int v = 0; v < vectors; v++) {
-    const size_t lane = (size_t)v * KP_LANES;
-    const vec decay = quick_exp(vec_load(softmax.peak + lane) - peaks[v], 1);
-    vec_store(softmax.decay + lane, decay);
-    vec_store(softmax.peak + lane, peaks[v]);
-    vec_store(softmax.total + lane, vec_fma(vec_load(softmax.total + lane), decay, totals[v]));
-  }
+  advance_softmax(softmax, vectors, peaks, totals);
 }
 
 static void soften(float *scores, size_t keys, size_t width, kp_running_softmax softmax) {

@@ -1,0 +1,13 @@
+/* The tile of avx2.c, on VNNI's dot products. */
+#define KP_TILE_ROWS 6
+#define KP_TILE_VECTORS 2
+#define KP_HAS_BYTE_DOT 1
+#define KP_HAS_SHORT_DOT 1
+#include "kernels/vec/avx2.h"
+
+#include "kernels/integer/x86.h"
+
+#include "kernels/attention/narrow.inc"
+
+KP_NARROW_KERNELS(kp_attention_int8_avx_vnni, BYTES);
+KP_NARROW_KERNELS(kp_attention_int16_avx_vnni, SHORTS);
