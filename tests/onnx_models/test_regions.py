@@ -291,6 +291,17 @@ def test_a_1d_layer_whose_channels_come_last_is_one_call(bench, layer, weights, 
     assert (result.product.bias, result.product.residual) == (True, True)
 
 
+@pytest.mark.parametrize("precision", ["f32", "int16"])
+@pytest.mark.parametrize("conv", ["Conv<strides=[3,2]>", "ConvTranspose<strides=[3,2]>"])
+def test_strided_and_transposed_layers_lose_their_transposes_too(bench, conv, precision):
+    body = f"""
+        r = Unsqueeze(x, first) a = {FIRST}(r) c = {conv}(a, w) d = {LAST}(c)
+        s = Squeeze(d, first) e = Mul(s, g) y = Relu(e)"""
+    model = network(body, "float[N,T,64] x", w=(64, 64, 1, 3), g=(64,), first=integers(1))
+    result = check(bench, model, 1, feeds=images((2, 21, 64)), precision=precision, tolerance=1e-3)
+    assert stock_ops(result) == []
+
+
 def test_a_1d_network_may_pool_in_two_dimensions(bench):
     body = f"""
         a = Unsqueeze(x, first) c = {FIRST}(a) d = Conv(c, w) e = Squeeze(d, second) f = {TURN}(e)
