@@ -30,13 +30,14 @@ class Product:
     folding_rounds: bool = False
     # Precisions that this model cannot hold, each with the reason.
     unavailable: Mapping[str, str] = field(default_factory=dict, compare=False)
-    kind: str = "matmul"  # or "convolution"
+    kind: str = "matmul"  # or "convolution" or "recurrent"
     panel: int | None = None  # where the op needs this width, whatever the options say
     exact: str = "f32"  # the precision to use when no lossy one is asked for
     op: Any = None  # of a convolution: its description in kpgemm.shared.ops, in float32
     sides: tuple[int, ...] = ()  # of a convolution, as the cost model takes them
     # How a convolution's filter is stored for each lossy precision, which may be in a finer one.
     formats: Mapping[str, Format] = field(default_factory=dict, compare=False)
+    within: str | None = None  # for a weight of a recurrent layer, the name of that layer
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Tagged:
     name: str
     weights: tuple[str, ...]
     op: Any  # one of kpgemm.shared.ops; it has a `format` if it has weights
-    within: str | None = None  # for a layer of a chain, the name of the chain's call
+    within: str | None = None  # for a product in a chain or a recurrent layer, the name of the call
 
     @property
     def kind(self) -> str:

@@ -114,7 +114,7 @@ def _hidden_weights(products: Sequence[Report]) -> list[str]:
 
 def _has_weight(finding: Finding) -> bool:
     """Whether its row belongs among the products, and not among the fusions."""
-    return finding.kind in ("matmul", "convolution", hidden.KIND)
+    return finding.kind in ("matmul", "convolution", "recurrent", hidden.KIND)
 
 
 def _fusion_row(finding: Finding, plan: Plan) -> Report:

@@ -62,7 +62,7 @@ class _Candidate(NamedTuple):
 class _Reach:
     """Where the user's inputs go in the model."""
 
-    rows: dict[tuple[int, int], list[int]]  # of each call, by its k and n
+    rows: dict[tuple[int, int] | str, list[int]]  # of each call, by its k and n and by its name
     unread: set[str]  # the weights of products that never run, whose error we cannot measure
     attention: dict[str, list[TracedCall]]  # the calls of each that ran on several queries
 
@@ -166,9 +166,10 @@ def tune(
 
 
 def _reach(draft: ModelFile, trace: Sequence[routing.Traced]) -> _Reach:
-    rows = defaultdict(list)
+    rows: dict[tuple[int, int] | str, list[int]] = defaultdict(list)
     for _, call in trace:
         rows[call.k, call.n].append(call.m)
+        rows[call.name].append(call.m)
     tagged, _ = passes.survey(draft.load())
     idle = set(routing.not_run(tagged, trace, draft.kind != "onnx"))
     read = {weight for op in tagged if op.name not in idle for weight in op.weights}
@@ -189,8 +190,9 @@ def _group(members: Sequence[Product], reach: _Reach) -> Group:
     rows = reach.rows
     names = [product.name for product in members]
     formats = [plan.format_of(product, 16, "f32") for product in members]
-    sized = zip(members, ((stored.k, stored.n) for stored in formats), strict=True)
-    reached = [(product, median_high(rows[size])) for product, size in sized if size in rows]
+    # A recurrent layer's two products have one line in the trace, with the sizes of neither.
+    keys = {p: p.within or (f.k, f.n) for p, f in zip(members, formats, strict=True)}
+    reached = [(product, median_high(rows[key])) for product, key in keys.items() if key in rows]
     if not reached or all(reach.unread.intersection(each.weights) for each in members):
         return Group(names, {"f32": 0.0}, reason="these inputs do not reach it")
     obstacles = {mode: plan.obstacle(members, mode) for mode in PRECISIONS}

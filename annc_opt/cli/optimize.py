@@ -90,7 +90,7 @@ def optimize(
     """Prepare a model, or a folder of models, for KPGEMM.
 
     The passes are layout_matmul (matrix products), fuse_transformer (attention and normalization),
-    layout_conv (convolutions), and all.
+    layout_conv (convolutions), fuse_recurrent (LSTM and GRU layers), and all.
 
     The result gives the same answers anywhere, and runs on KPGEMM where annc-opt is installed and
     ANNC_FLAGS=--layout-matmul is set.

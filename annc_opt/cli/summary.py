@@ -21,6 +21,7 @@ _NOUNS = {
     "merged products": "merged product",
     "rotary": "rotary embedding",
     "matmul": "product",
+    "recurrent": "recurrent product",
     "attention": "attention block",
     "norm": "normalization",
     "moments": "variance",

@@ -367,6 +367,18 @@ class HostAttention(Meaning):
     padding_value: float = 0.0
 
 
+class Recurrence(Meaning):
+    """An LSTM or a GRU, whose first operands are x and its two weights, in ONNX's shapes."""
+
+    cell: str  # as in the tagged Recurrent, like `direction`
+    direction: str
+    units: int
+    bias: Value | None
+    lengths: Value | None
+    initial_h: Value | None
+    initial_c: Value | None
+
+
 class TaggedCall(Meaning):
     """A call that an earlier run wrote."""
 

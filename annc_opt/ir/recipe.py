@@ -38,9 +38,9 @@ class Copy:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Part:
-    """One output of a Copy. The Copy itself stands for its first."""
+    """One output of a Copy or a Call. The whole itself stands for its first."""
 
-    whole: Copy
+    whole: Copy | Call
     position: int
 
 

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from annc_opt.findings import Tagged
+from annc_opt.findings import Finding, Product, Tagged
 from annc_opt.measure.roofline import Roof
 from annc_opt.report import Report
 from annc_opt.sessions import NodeProfile
 from kpgemm.shared import runtime
 from kpgemm.shared.format import Format
 from kpgemm.shared.ops.conv import Conv
+from kpgemm.shared.ops.recurrent import Recurrent
 from kpgemm.shared.ops.window import Window
 
 _KEYS = (
@@ -29,7 +30,7 @@ def by_layer(steps: Iterable[NodeProfile], tagged: Sequence[Tagged]) -> Iterator
     """Split each chain's step among its layers, which share the time as they do the arithmetic."""
     chains = defaultdict(list)
     for layer in tagged:
-        if layer.within:
+        if layer.within and layer.kind != Recurrent.kind:
             chains[layer.within].append(layer)
     # TensorFlow's profile names the call after its first row.
     named = {name: each for call, each in chains.items() for name in (call, each[0].name)}
@@ -47,6 +48,33 @@ def by_layer(steps: Iterable[NodeProfile], tagged: Sequence[Tagged]) -> Iterator
                 seconds=step.seconds * stored.size / total,
                 outputs=rows * stored.n,
                 nbytes=4 * rows * (stored.k + stored.n),
+                depth=stored.k,
+                columns=stored.n,
+            )
+
+
+def by_weight(
+    steps: Iterable[NodeProfile], findings: Sequence[Finding], formats: Mapping[str, Format]
+) -> Iterator[NodeProfile]:
+    """Split each recurrent layer's step between its products with x and with the state."""
+    layers = defaultdict(list)
+    for each in findings:
+        if isinstance(each, Product | Tagged) and each.kind == Recurrent.kind:
+            layers[each.within].append(each.name)
+    for step in steps:
+        if not (names := layers.get(step.product)):
+            yield step
+            continue
+        length, batch, _ = step.shapes[0]
+        total = sum(formats[name].size for name in names)
+        for name, calls in zip(names, (1, max(length, 1)), strict=False):
+            stored = formats[name]
+            yield replace(
+                step,
+                product=name,
+                calls=step.calls * calls,
+                seconds=step.seconds * stored.size / total,
+                outputs=step.calls * length * batch * math.prod(stored.stack) * stored.n,
                 depth=stored.k,
                 columns=stored.n,
             )

@@ -58,7 +58,8 @@ def inspect(source: ModelFile, options: InspectOptions, observer: Observer) -> R
     warnings = []
     try:
         run = _observe(source, options, inputs.widths(formats.values()))
-        steps, batch = list(columns.by_layer(run.steps, tagged)), run.request.batch
+        steps = list(columns.by_weight(columns.by_layer(run.steps, tagged), findings, formats))
+        batch = run.request.batch
     except ModelError as error:
         if options.sampling.inputs:
             raise

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from annc_opt.findings import Finding, Product, Skip, Tagged
 from annc_opt.ir import Replacement, View
 from annc_opt.ir.model import Model
-from annc_opt.passes import arithmetic, conv, matmul, transformer
+from annc_opt.passes import arithmetic, conv, matmul, recurrent, transformer
 from annc_opt.passes.context import Context
 from annc_opt.passes.matches import Matches
 
@@ -16,12 +16,14 @@ Pass = Callable[[View, Context], Iterable[Replacement | Finding]]
 # In the order in which they choose their nodes. The larger patterns come first.
 PASSES: dict[str, Pass] = {
     "fuse_transformer": transformer.find,
+    "fuse_recurrent": recurrent.find,
     "layout_conv": conv.find,
     "layout_matmul": matmul.find,
 }
 ALL = "all"
 DEFAULT = ("layout_matmul",)
-PACKING = ("layout_conv", "layout_matmul")  # those that keep one row for each of the host's nodes
+# Those that keep the host's nodes apart in their rows.
+PACKING = ("fuse_recurrent", "layout_conv", "layout_matmul")
 # Our sums differ from the host's in their last digit, and rounding turns that into a whole step.
 _QUANTIZED = "the model is quantized (it has {}), so any change to its arithmetic would show"
 

@@ -13,7 +13,6 @@ from annc_opt.ir import Node, Replacement, View, ops
 from annc_opt.ir.change import Change, Plan
 from annc_opt.passes import hidden
 from annc_opt.passes.context import Context
-from kpgemm.shared.ops.chain import Chain
 
 
 @dataclass
@@ -108,7 +107,9 @@ def _placed(
     for item in found:
         if isinstance(item, Replacement):
             sites = {node.name: node.site for node in item.nodes}
-            yield from ((each, sites.get(each.name, each.name)) for each in item.findings)
+            for each in item.findings:
+                name = getattr(each, "within", None) or each.name
+                yield each, sites.get(name, name)
         else:
             yield item, isinstance(item, Skip) and item.site
     for node in view.nodes:
@@ -120,10 +121,10 @@ def _placed(
 
 
 def _tagged(call: Node) -> Iterator[Tagged]:
-    """Each layer of a chain has a row of its own, as it had when it was packed."""
+    """Each product of a chain or a recurrent layer has a row, as it had when it was packed."""
     meaning = call.expect(ops.TaggedCall)
     op, weights = meaning.op, meaning.weights
-    if not isinstance(op, Chain):
+    if not hasattr(op, "layers"):
         yield Tagged(call.name, weights, op)
         return
     for at, layer in enumerate(op.layers):

@@ -48,6 +48,11 @@ image resample v4,op=resample,axes=2,mode=round_prefer_ceil,mapping=pytorch_half
 image scaled v4,op=resample,axes=2,mode=linear,mapping=align_corners,scaled
 image moments v4,op=moments,channels=16,groups=4
 image formula v4,op=formula,operands=3,steps=sub:0:2+sin:3+prelu:4:1+leaky-relu:3:3e000000+div:5:6
+# x is 10 x 10 x 16, and the weights are flat. The refusals lead the fuzzer to their lengths.
+recurrent() { printf '%s' 221 $'3\x96\x96\x9c11' 111111 111111 "$(printf '%091d' 0 | tr 0 1)" \
+  "v4,op=recurrent,cell=$1,direction=$2,features=16,units=$3" >"$build/op/$1"; }
+recurrent lstm bidirectional 4,input-precision=f32,recurrent-precision=int8
+recurrent gru reverse 3,input-precision=bf16,recurrent-precision=f32,bias,lengths,initial-h
 for target in flags op; do
   $build/fuzz_$target -seed=1 -max_total_time="$seconds" -max_len=400 -artifact_prefix=$build/ \
     -verbosity=0 -print_final_stats=1 $build/$target

@@ -43,8 +43,11 @@ def test_options_and_passes_come_in_any_order(cli, model, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["lookup_embedding_hash"], "are: fuse_transformer, layout_conv, layout_matmul, all"),
-        ([], "are: fuse_transformer, layout_conv, layout_matmul, all"),
+        (
+            ["lookup_embedding_hash"],
+            "are: fuse_transformer, fuse_recurrent, layout_conv, layout_matmul, all",
+        ),
+        ([], "are: fuse_transformer, fuse_recurrent, layout_conv, layout_matmul, all"),
         (["layout_matmul", "--panel", "8"], "--panel"),
         (["layout_matmul", "--rtol", "nan"], "--rtol must be"),
         (["layout_matmul", "--tolerance", "1"], "is for --precision auto"),

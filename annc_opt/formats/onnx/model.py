@@ -12,7 +12,7 @@ from annc_opt.errors import ModelError
 from annc_opt.findings import Saved, Skip, Stored
 from annc_opt.formats.onnx.analysis import constants
 from annc_opt.formats.onnx.analysis.index import Index
-from annc_opt.formats.onnx.analysis.meanings import meaning_of, products, quantizing
+from annc_opt.formats.onnx.analysis.meanings import meaning_of, products, quantizing, recurrent
 from annc_opt.formats.onnx.edit import axis_names, functions, widening
 from annc_opt.formats.onnx.edit.rewrite import rewrite
 from annc_opt.formats.onnx.edit.unpack import unpack
@@ -67,7 +67,7 @@ class OnnxModel:
             )
             for function, reason in self._kept_functions
             for position, node in enumerate(all_nodes(function.node))
-            if op_of(node) in products.ROWS
+            if op_of(node) in products.ROWS or op_of(node) in recurrent.ROWS
         ]
         lacks |= set() if widening.is_possible(index.model) else {"float16"}
         quantizer = next(filter(quantizing.rounds_activations, index.nodes), None)

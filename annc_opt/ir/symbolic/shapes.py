@@ -59,6 +59,8 @@ def shape_of(value: Value, known: Known, require: Require) -> Partial:
         case ops.Embedding():
             table, ids = map(known.shape, op.operands)
             return ids[:1] if list(node.outputs).index(value) == 1 else (*ids, table[-1])
+        case ops.Recurrence(obstacle=None):
+            return _recurrence(op, known, require)[0 if is_first else 1 :]
         case _ if not is_first:
             raise Unknowable
         case ops.Reshape():
@@ -186,6 +188,15 @@ def _call(call: ops.TaggedCall, known: Known, require: Require) -> Partial:
     shape = known.shape(x)
     require(op.format.k, shape[-1])
     return broadcast([(*shape[:-1], op.format.n), *map(known.shape, others[-1:] * op.residual)])
+
+
+def _recurrence(op: ops.Recurrence, known: Known, require: Require) -> Shape:
+    """The shape of the first output. A final state lacks its first axis."""
+    steps, batch, _ = known.shape(op.operands[0])
+    for value, axis in ((op.lengths, 0), (op.initial_h, 1), (op.initial_c, 1)):
+        if value and known.has_shape(value):
+            require(batch, known.shape(value)[axis])
+    return steps, 2 if op.direction == "bidirectional" else 1, batch, op.units
 
 
 def _squeezed(shape: Shape, axes: Sequence[int]) -> Partial:

@@ -19,6 +19,7 @@ from annc_opt.passes.matmul.products import recognize
 __all__ = ["Linear", "extend", "find", "recognize"]
 
 _INSIDE_ATTENTION = "ONNX Runtime's optimizer has put it inside attention; see fuse_transformer"
+_INSIDE_RECURRENCE = "its products are inside a recurrent op; see fuse_recurrent"
 
 
 def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
@@ -61,6 +62,8 @@ def _match(
     for node in view.nodes:
         if (op := node.means(ops.HostAttention)) and op.weight and not context.is_claimed(node):
             found.append(Skip(node.name, _INSIDE_ATTENTION, site=node.site))
+        if node.is_a(ops.Recurrence) and "fuse_recurrent" not in context.passes:
+            found.append(Skip(node.name, _INSIDE_RECURRENCE, site=node.site))
         if not node.is_a(ops.Multiplying) or context.is_claimed(node):
             continue
         plain = recognize(node, view, context)

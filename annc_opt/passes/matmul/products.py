@@ -41,9 +41,8 @@ def _stock(node: Node, view: View) -> Linear:
     if not node.is_a(ops.Multiplying) or node.result is None:
         raise Refusal("it is not a matrix product")
     side, weight = _constant_side(node.operands[0], node.operands[1])
+    check_weight(weight, view)
     is_half = weight.dtype == np.float16
-    if is_half and "float16" in view.lacks:
-        raise Refusal("the model is float16, and has ops that cannot be moved to float32")
     linear = Linear(
         name=node.name,
         weights=(weight.main_source.name,),
@@ -71,13 +70,19 @@ def _constant_side(a: Value, b: Value) -> tuple[int, Constant]:
     operand = (a, b)[side]
     if (weight := operand.constant) is None:
         raise Refusal(operand.why_not_constant or "neither operand is constant")
+    return side, weight
+
+
+def check_weight(weight: Constant, view: View) -> None:
+    """Raises a Refusal unless a constant of this type and size can be packed."""
     if weight.dtype not in (np.float32, np.float16):
         raise Refusal(f"its weight is {type_name(weight.dtype)}, not float32")
     if not (weight.size and weight.shape and weight.sources):
         raise Refusal("its weight is empty or a scalar")
     if weight.main_source.dtype in (np.int8, np.uint8):
         raise Refusal("it is quantized")
-    return side, weight
+    if weight.dtype == np.float16 and "float16" in view.lacks:
+        raise Refusal("the model is float16, and has ops that cannot be moved to float32")
 
 
 def _matmul(linear: Linear, op: ops.MatMul, view: View) -> Linear:

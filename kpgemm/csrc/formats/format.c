@@ -76,6 +76,8 @@ const char *kp_status_message(kp_status status) {
       return "KPGEMM_ISA must be avx512, avx2, neon or portable, and one that this CPU has";
     case KP_NO_MEMORY:
       return "out of memory";
+    case KP_BAD_LENGTH:
+      return "a sequence's length is negative, or more than the number of steps";
   }
   return "unknown status";
 }

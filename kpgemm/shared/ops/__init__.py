@@ -19,6 +19,7 @@ from kpgemm.shared.ops import (
     moments,
     norm,
     pool,
+    recurrent,
     resize,
     rotary,
 )
@@ -39,6 +40,7 @@ _KINDS: tuple[type[TaggedOp], ...] = (
     resize.Resample,
     formula.Formula,
     moments.Moments,
+    recurrent.Recurrent,
 )
 
 
@@ -49,5 +51,8 @@ def parse(tags: Mapping[str, str]) -> TaggedOp:
 
 
 def run(op: TaggedOp, *inputs: NDArray[Any], threads: int = 0) -> NDArray[np.float32]:
-    """Run an op on dense arrays, as a host would. 0 threads stands for the pool's limit."""
+    """Run an op on dense arrays, as a host would. 0 threads stands for the pool's limit.
+
+    An op with several outputs gives a tuple of arrays.
+    """
     return _native.run(compiled(op.tags), None, threads, *inputs)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from kpgemm.shared.ops.conv import Conv
     from kpgemm.shared.ops.matmul import Op
     from kpgemm.shared.ops.pool import Pool
+    from kpgemm.shared.ops.recurrent import Recurrent
     from kpgemm.shared.ops.resize import Resample, Resize
 
 V = TypeVar("V")  # how a format refers to a tensor
@@ -210,6 +211,10 @@ class Algebra(ABC, Generic[V]):
     def add_bias(self, y: V, bias: V) -> V:
         """Along the last axis."""
         return self.apply("add", y, bias)
+
+    def recur(self, op: Recurrent, inputs: Sequence[V | None]) -> V:
+        """The whole layer, on ONNX's inputs with plain weights."""
+        raise ValueError("only an ONNX model can hold a tagged recurrent layer")
 
     # Images
 

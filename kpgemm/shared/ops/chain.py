@@ -68,9 +68,9 @@ class Chain(TaggedOp):
 
 
 def layers_of(op: Any) -> Iterator[tuple[Any, slice]]:
-    """The op itself or a chain's layers, each with the place of its inputs other than x."""
+    """The op itself or the products in it, each with the place of its inputs other than x."""
     start = 1
-    for layer in op.layers if isinstance(op, Chain) else (op,):
+    for layer in getattr(op, "layers", (op,)):
         stop = start + len(layer.inputs) - 1
         yield layer, slice(start, stop)
         start = stop

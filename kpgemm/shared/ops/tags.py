@@ -44,7 +44,7 @@ class Spelt:
 
 
 class TaggedOp(Spelt, ABC):
-    """A frozen dataclass that describes one op. Its output is one float32 tensor."""
+    """A frozen dataclass that describes one op. Its outputs are float32 tensors."""
 
     kind: ClassVar[str]
 
@@ -74,9 +74,17 @@ class TaggedOp(Spelt, ABC):
         """The name and the element type of each input, in order."""
         return {"x": "float32"}
 
+    @property
+    def outputs(self) -> Sequence[str]:
+        """The name of each output, in order."""
+        return ("y",)
+
     @abstractmethod
     def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
-        """Write the op in stock ops, for hosts that lack our runtime. The last is the result."""
+        """Write the op in stock ops, for hosts that lack our runtime.
+
+        The last stock op gives all the outputs, and the first of those is returned.
+        """
 
 
 def read_fields(tags: Mapping[str, str]) -> dict[str, str]:

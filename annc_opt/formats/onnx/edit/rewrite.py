@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from onnx import NodeProto, helper
@@ -33,7 +33,7 @@ def rewrite(
     change = scales.keep_added_axes(change, index.opset)
     live = change.liveness(lambda node: not cast(Node, node).inner)
     editor = Editor(index)
-    writer = _Writer(editor, store, change)
+    writer = _Writer(editor, store, change, live.results)
     for replacement in change.replacements:
         scope = (*replacement.findings, *replacement.nodes)[0].name
         for value in filter(live.results.__contains__, replacement.results):
@@ -76,10 +76,18 @@ def _rename_namesakes(index: Index, live: Liveness, editor: Editor) -> None:
 
 
 class _Writer:
-    def __init__(self, editor: Editor, store: Store, change: Change) -> None:
+    def __init__(
+        self, editor: Editor, store: Store, change: Change, results: Mapping[ir.Value, Term]
+    ) -> None:
         self._editor = editor
         self._store = store
         self._change = change
+        # A call's outputs take their old names at once, since a host may copy for an Identity.
+        self._output_names = {
+            (new.whole, new.position): old.name
+            for old, new in results.items()
+            if isinstance(new, Part) and isinstance(new.whole, Call)
+        }
         self._initializers: dict[Weight | Constant, str] = {}
         self._written: dict[ir.Graph, dict[Term, Sequence[str]]] = defaultdict(dict)
 
@@ -90,6 +98,9 @@ class _Writer:
         for term in ordered([new], lambda term: () if term in written else operands_of(term)):
             if term not in written:
                 written[term] = self._term(term, builder, written)
+        if written[new][0] == old.name:
+            self._editor.insert(old.producer, builder.nodes)
+            return
         is_last = builder.nodes and list(builder.nodes[-1].output) == list(written[new])
         if is_last and len(written[new]) == 1 and not isinstance(new, Part):
             written[new] = [old.name]
@@ -112,7 +123,11 @@ class _Writer:
             case Stock():
                 return [builder.stock(term.kind, operands, term.attrs)]
             case Call():
-                return [form.add_call(builder, self._change.op_of(term), term.name, *operands)]
+                form.add_call(builder, self._change.op_of(term), term.name, *operands)
+                call = builder.nodes[-1]
+                for position, name in enumerate(call.output):
+                    call.output[position] = self._output_names.get((term, position), name)
+                return list(call.output)
             case Part():
                 return [written[term.whole][term.position]]
             case Copy():

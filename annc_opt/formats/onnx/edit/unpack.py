@@ -33,14 +33,14 @@ def unpack(index: Index, store: Store) -> int:
     for call in calls:
         body = _PlainCall(call, editor, tensors)
         call.expect(ops.TaggedCall).op.body(body, call.proto.input)
-        added = body.finish(call.proto.output[0])
+        added = body.finish(*call.proto.output)
         next((e for e in added if e.op_type in _MULTIPLYING), added[-1]).name = call.name
         editor.insert(call, added)
         packed += body.packed
     dead = set(calls)
     unread = [e for e in packed if not e.is_output and dead.issuperset(e.readers)]
     dead.update(e.producer for e in unread if e.producer and e.producer.op == "Constant")
-    editor.apply(dead, unread, {call.result for call in calls if call.result})
+    editor.apply(dead, unread, {value for call in calls for value in call.outputs if value})
     form.define_functions(index.model)
     remove(index.model.metadata_props, lambda entry: entry.key == "kpgemm.floor")  # of release 0.1
     return len(calls)
@@ -65,6 +65,8 @@ class _PlainCall(OnnxAlgebra):
         weight = weight.reshape(shape or stored.shape)
         weight = weight.transpose(axes) if axes else weight
         order, dtype = origins.read_note(value.initializer or TensorProto(), len(weight.shape))
+        if order == axes:  # the body turns the weight back itself
+            order = tuple(range(len(order)))
         original = weight.transpose(np.argsort(order).tolist()).cast(dtype)
         plain = self.transpose(self._tensors.holding(original, origins.weight_name(packed)), order)
         return plain if dtype == "float32" else self.cast(plain, "float32")

@@ -13,6 +13,7 @@ from kpgemm.shared.ops.algebra import Algebra, Elementwise, Shape
 from kpgemm.shared.ops.conv import Conv
 from kpgemm.shared.ops.matmul import Op
 from kpgemm.shared.ops.pool import Pool
+from kpgemm.shared.ops.recurrent import Recurrent
 from kpgemm.shared.ops.resize import Resample, Resize
 from kpgemm.shared.ops.weights import Pauses, Same
 from kpgemm.shared.ops.window import Window
@@ -150,6 +151,15 @@ class OnnxAlgebra(Builder, Algebra[str]):
         """We only tag a transposed x of rank 2."""
         x = self.transpose(x, (1, 0)) if op.transposed else x
         return self.matmul(weight, x) if op.format.is_left else self.matmul(x, weight)
+
+    def recur(self, op: Recurrent, inputs: Sequence[str | None]) -> str:
+        names = [name or "" for name in inputs]
+        while not names[-1]:
+            names.pop()
+        attributes = {"hidden_size": op.units, "direction": op.direction}
+        attributes |= {"linear_before_reset": 1} if op.cell == "gru-linear" else {}
+        op_type = "LSTM" if op.cell == "lstm" else "GRU"
+        return self.add_node(op_type, names, len(op.outputs), **attributes).output[0]
 
     def convolve(self, op: Conv, image: str, packed: str, bias: str | None) -> str:
         rank = op.window.rank

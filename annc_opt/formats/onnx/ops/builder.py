@@ -42,7 +42,7 @@ class Builder:
         """For a subgraph, whose names must differ from ours."""
         return Builder(self.opset, self._fresh_name)
 
-    def finish(self, output: str) -> list[NodeProto]:
-        """The nodes, with the last one's result named `output`."""
-        self.nodes[-1].output[0] = output
+    def finish(self, *outputs: str) -> list[NodeProto]:
+        """The nodes, with these names for the last one's results."""
+        self.nodes[-1].output[: len(outputs)] = outputs
         return self.nodes

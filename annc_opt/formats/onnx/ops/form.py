@@ -37,8 +37,11 @@ _Shared = tuple[list[NodeProto], dict[_Use, list[AttributeProto]]]
 
 
 def add_call(builder: Builder, op: TaggedOp, name: str, *inputs: str) -> str:
-    """`define_functions` completes the node."""
-    return builder.add(_NUMBERED, *inputs, domain=DOMAIN, name=name, **_tags_of(op))
+    """Returns the first output. `define_functions` completes the node."""
+    call = builder.add_node(
+        _NUMBERED, inputs, len(op.outputs), domain=DOMAIN, name=name, **_tags_of(op)
+    )
+    return call.output[0]
 
 
 def read_tags(node: NodeProto) -> TaggedOp:
@@ -51,7 +54,7 @@ def read_tags(node: NodeProto) -> TaggedOp:
         op_type = named_type(op)
     if not (
         re.fullmatch(op_type, node.op_type)
-        and (len(node.input), len(node.output)) == (len(op.inputs), 1)
+        and (len(node.input), len(node.output)) == (len(op.inputs), len(op.outputs))
         and all((*node.input, *node.output))
     ):
         raise Damage(f"the packed op {node.name!r} does not match its tags")
@@ -91,7 +94,9 @@ def define_functions(model: ModelProto) -> None:
         parameters = [*first.tags, *(each.name for each in passed)]
         opsets = [helper.make_opsetid("", opset)]
         model.functions.append(
-            helper.make_function(DOMAIN, op_type, [*first.inputs], ["y"], nodes, opsets, parameters)
+            helper.make_function(
+                DOMAIN, op_type, [*first.inputs], first.outputs, nodes, opsets, parameters
+            )
         )
 
 
@@ -118,7 +123,7 @@ def _bodies(uses: Collection[_Use], opset: int) -> Iterator[_Shared]:
     for op, turn in uses:
         body = PausingAlgebra(opset, Names().fresh, turn)
         op.body(body, list(op.inputs))
-        nodes = body.finish("y")
+        nodes = body.finish(*op.outputs)
         # ONNX Runtime 1.18 names some fusions after their nodes, and refuses namesakes.
         for node in nodes:
             node.name = node.output[0]

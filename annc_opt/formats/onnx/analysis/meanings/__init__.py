@@ -11,6 +11,7 @@ from annc_opt.formats.onnx.analysis.meanings import (
     images,
     opaque,
     products,
+    recurrent,
     sizes,
     transformers,
     upsampling,
@@ -23,13 +24,16 @@ _NEWEST_OPSET = 29  # that we have read the definitions of
 _ROWS = {
     **basic.ROWS,
     **products.ROWS,
+    **recurrent.ROWS,
     **sizes.ROWS,
     **transformers.ROWS,
     **images.ROWS,
     **upsampling.ROWS,
 }
 # A local function that holds one of these is inlined, so that passes can see into it.
-WORTH_INLINING = frozenset((*products.ROWS, *transformers.WORTH_INLINING, "Conv", "ConvTranspose"))
+WORTH_INLINING = frozenset(
+    (*products.ROWS, *recurrent.ROWS, *transformers.WORTH_INLINING, "Conv", "ConvTranspose")
+)
 
 
 def meaning_of(node: Node) -> Meaning:

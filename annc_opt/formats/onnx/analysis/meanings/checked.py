@@ -1,7 +1,7 @@
 """The attributes that we have checked, for ops that can gain more without a new opset.
 
 ONNX Runtime adds attributes to its own ops from one release to the next, so a node with any other
-is left alone. ONNX's Attention is listed too, since the fused op has only some of its attributes.
+is left alone. Some of ONNX's ops are listed too, since ours have only some of their attributes.
 """
 
 from __future__ import annotations
@@ -20,6 +20,12 @@ _ATTENTION = {
     **dict.fromkeys(("num_heads", "scale", "mask_filter_value"), _ANY),
     "unidirectional": _SWITCH,
 }
+_RECURRENT = {
+    # Sigmoid and tanh, the only activations that we take, ignore an alpha and a beta.
+    **dict.fromkeys(("activations", "activation_alpha", "activation_beta"), _ANY),
+    **dict.fromkeys(("direction", "hidden_size"), _ANY),
+    "layout": (0,),  # ONNX Runtime has no other, so no stock body could run
+}
 _CHECKED: Mapping[str, Mapping[str, Container[object] | None]] = {
     "Attention": {
         **dict.fromkeys(("q_num_heads", "kv_num_heads", "scale", "softcap"), _ANY),
@@ -29,6 +35,8 @@ _CHECKED: Mapping[str, Mapping[str, Container[object] | None]] = {
         "right_window_size": (-1,),
         "softmax_precision": (TensorProto.FLOAT,),
     },
+    "LSTM": {**_RECURRENT, "input_forget": (0,)},
+    "GRU": {**_RECURRENT, "linear_before_reset": _SWITCH},
     "SimplifiedLayerNormalization": _NORM,
     "com.microsoft.Attention": {
         **_ATTENTION,

@@ -14,7 +14,7 @@ from annc_opt.ir.ops import ANY_RANK
 
 _GEMM_ANY_RANK_OPSET = 29
 _MATRIX = range(2, 3)
-_RECURRENT = "the products inside a recurrent op belong to the host's own kernel"
+_RECURRENT = "the products inside a plain RNN belong to the host's own kernel"
 _HOST_FUSED = "ONNX Runtime's optimizer has fused it with other work"
 _QUANTIZED = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits", "QGemm")
 # The activations that FusedGemm can hold and that ONNX has too.
@@ -99,7 +99,7 @@ ROWS: dict[str, Row] = {
     "Einsum": _einsum,
     "com.microsoft.FusedGemm": _fused_gemm,
     "com.microsoft.FusedMatMul": _fused_matmul,
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), partial(_left_alone, _RECURRENT)),
+    "RNN": partial(_left_alone, _RECURRENT),
     **dict.fromkeys(
         ("MatMulInteger", "QLinearMatMul", *(f"com.microsoft.{op}" for op in _QUANTIZED)),
         partial(_left_alone, QUANTIZED),

@@ -1,0 +1,3 @@
+#include "kernels/vec/neon.h"
+
+#include "kernels/recurrent/gates.inc"

@@ -1,0 +1,3 @@
+#include "kernels/vec/portable.h"
+
+#include "kernels/recurrent/gates.inc"
