@@ -139,9 +139,12 @@ def test_a_model_is_right_in_every_mode(published, run, tmp_path, name, precisio
     # `int8` gives a layer int16 where its fastest form would round too much.
     kernels = ("+int16",) if precision == "int16" else ("+int8", "+int16")
     integer = [call for call in calls if call.isa.endswith(kernels)]
-    assert multiplications(integer) > 0.8 * multiplications(calls)
     assert any(call.isa.endswith(f"+{precision}") for call in integer)
-    if name != "mobilenet":  # its only windows are depthwise or on three channels
+    share = multiplications(integer) / multiplications(calls)
+    if name == "mobilenet":  # its windows are depthwise, and its narrow layers gain nothing
+        assert share > 0.5
+    else:
+        assert share > 0.8
         assert any(call.layout != "conv-product" for call in integer)
     if precision == "int8":
         peer, _ = run(subject.peers.ort_static(), subject.request)
