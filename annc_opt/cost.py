@@ -57,6 +57,8 @@ _TENSORFLOW_SLOWDOWN = 1.3  # of its convolution, against ONNX Runtime's
 _TENSORFLOW_CALL = 20e-6
 # The sizes of k and n at which ONNX Runtime's product is done in less time than a call takes.
 _HOSTS_BEST_WIDTHS = range(16, 33)
+# The sizes from which a GRU's arithmetic outweighs the fixed cost of our steps.
+_LEAST_GRU_UNITS, _GRU_UNITS_PER_NARROW_PANEL, _LEAST_GRU_BATCH = 40, 22, 5
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,16 @@ def tensorflow_convolution(op: Conv, pixels: int) -> float:
 def onnxruntime_wins_product(k: int, n: int, activation: str | None) -> bool:
     """Whether a call of ours would cost more than it saves. The host fuses a ReLU itself."""
     return k in _HOSTS_BEST_WIDTHS and n in _HOSTS_BEST_WIDTHS and activation in (None, "relu")
+
+
+def onnxruntime_wins_gru(units: int, steps: int | None, batch: int | None) -> bool:
+    """For a float32 GRU without `linear_before_reset`. An open batch counts as one sequence.
+
+    Our step has three small products, and each takes a pass for every narrow panel at its edge.
+    """
+    narrow_panels = (units % _REFERENCE_LANES).bit_count()
+    is_small = units < _LEAST_GRU_UNITS + _GRU_UNITS_PER_NARROW_PANEL * narrow_panels
+    return is_small and steps != 1 and (batch or 1) < _LEAST_GRU_BATCH
 
 
 def _direct_work(op: Conv, pixels: int) -> int:

@@ -14,6 +14,7 @@ from functools import partial
 
 import numpy as np
 
+from annc_opt import cost
 from annc_opt.findings import Product, Skip
 from annc_opt.ir import (
     Call,
@@ -57,6 +58,8 @@ def _replacement(node: Node, layer: ops.Recurrence, view: View, context: Context
         raise Refusal("nothing reads its results")
 
     op = _op(layer, w, r)
+    if _would_lose(op, x, view, context):
+        raise Refusal("it is so small that the host runs it faster in float32")
     names = node.name, f"{node.name}[1]"
     formats = (each.format for each in op.layers)
     packed = [_packed(node, *each) for each in zip(names, (w, r), formats, strict=True)]
@@ -99,6 +102,14 @@ def _op(layer: ops.Recurrence, w: Constant, r: Constant) -> Recurrent:
     if max(op.features, op.units) > _MOST_SIZE:
         raise Refusal(f"it has over {_MOST_SIZE:,} features or units")
     return op
+
+
+def _would_lose(op: Recurrent, x: Value, view: View, context: Context) -> bool:
+    if not (op.cell == "gru" and context.has_every_pass and context.precision == "f32"):
+        return False
+    shape = None if view.has_new_shapes else x.shape
+    steps, batch = shape[:2] if shape and len(shape) == 3 else (None, None)
+    return cost.onnxruntime_wins_gru(op.units, steps, batch)
 
 
 def _packed(node: Node, name: str, weight: Constant, stored: Format) -> Packed:

@@ -195,6 +195,25 @@ def test_rare_layers_stay_with_the_host(bench, options, reason):
     assert result.ops == ["LSTM"]
 
 
+@pytest.mark.parametrize(
+    ("cell", "units", "steps", "precision", "is_taken"),
+    [
+        ("gru", 32, 9, "f32", False),
+        ("gru", 63, 9, "f32", False),
+        ("gru", 48, 9, "f32", True),
+        ("gru", 32, 1, "f32", True),
+        ("gru", 32, 9, "int8", True),
+        ("gru-linear", 4, 9, "f32", True),
+    ],
+)
+def test_all_leaves_a_gru_that_would_lose(bench, cell, units, steps, precision, is_taken):
+    model = layer(cell, units=units)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = steps
+    result = bench.optimize(model, names=["all"], precision=precision)
+    assert result.ops == ["Call" if is_taken else "GRU"]
+    assert ["runs it faster" in each for each in result.reasons] == [True] * (not is_taken)
+
+
 def test_other_reasons(bench):
     def reasons(model, names=NAMES, **options):
         return bench.optimize(model, names=names, **options).reasons
