@@ -64,7 +64,8 @@ class _Reach:
 
     rows: dict[tuple[int, int] | str, list[int]]  # of each call, by its k and n and by its name
     unread: set[str]  # the weights of products that never run, whose error we cannot measure
-    attention: dict[str, list[TracedCall]]  # the calls of each that ran on several queries
+    attention: dict[str, bool]  # for each call's name, whether it ran on several queries
+    attention_calls: list[TracedCall]  # those that did
 
 
 @dataclass
@@ -177,12 +178,8 @@ def _reach(draft: ModelFile, trace: Sequence[routing.Traced]) -> _Reach:
     # A lone query runs in float32, and so shows no mode's error.
     tiled = [each for each in trace if each[1].layout == "attention"]
     untried = routing.not_run(tagged, tiled, draft.kind != "onnx")
-    attention = {
-        op.name: [call for _, call in tiled if call.k == op.op.size]
-        for op in tagged
-        if op.kind == "attention" and op.name not in untried
-    }
-    return _Reach(dict(rows), unread, attention)
+    attention = {op.name: op.name not in untried for op in tagged if op.kind == "attention"}
+    return _Reach(dict(rows), unread, attention, [call for _, call in tiled])
 
 
 def _group(members: Sequence[Product], reach: _Reach) -> Group:
@@ -207,8 +204,10 @@ def _group(members: Sequence[Product], reach: _Reach) -> Group:
 
 
 def _attention_group(fusion: Fusion, reach: _Reach) -> Group:
-    calls = reach.attention.get(fusion.name)
-    if not calls:
+    calls = [call for call in reach.attention_calls if call.k == fusion.details["head_size"]]
+    # A call is named after its fusion, or within it. One that took another name could be any.
+    own = [ran for name, ran in reach.attention.items() if f"{name}/".startswith(f"{fusion.name}/")]
+    if not calls or not all(own or reach.attention.values()):
         reason = "these inputs do not reach it with more than a few queries"
         return Group([fusion.name], {"f32": 0.0}, reason=reason)
     call = sorted(calls, key=lambda each: each.m * each.n)[len(calls) // 2]

@@ -7,6 +7,9 @@ from onnx_models.harness import assert_close, run_stock
 from onnx_models.random_attention import Graph
 
 from annc_opt import cost, optimize
+from annc_opt.check import auto
+from annc_opt.findings import Fusion
+from annc_opt.trace import TracedCall
 from kpgemm.shared import runtime
 
 
@@ -61,3 +64,19 @@ def test_auto_rounds_attention_where_it_is_measured(graph, tmp_path, length, tol
 def test_rounding_is_expected_to_pay_only_on_long_sequences():
     short, long = (cost.Core().attention(1e9, "int8", length) for length in (8, 1000))
     assert long < cost.Core().attention(1e9) < short
+
+
+@pytest.mark.parametrize(
+    ("ran", "is_offered"),
+    [
+        ({"a/kpgemm": True, "ab": False}, True),
+        ({"a/kpgemm": False, "ab": True}, False),
+        ({"renamed": True}, True),
+        ({"renamed": True, "other": False}, False),
+    ],
+)
+def test_auto_finds_a_call_under_the_names_that_tensorflow_gives_it(ran, is_offered):
+    fusion = Fusion("a", "attention", {"heads": 2, "head_size": 32}, ("f32", "int8"))
+    call = TracedCall("tensorflow", "avx2", "attention", 600, 32, 300, 1.0)
+    group = auto._attention_group(fusion, auto._Reach({}, set(), ran, [call]))
+    assert ("int8" in group.costs) == is_offered
