@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -90,13 +90,19 @@ def differing(original: Model, optimized: Model, made: Provenance) -> tuple[list
             for source in kept
             if not any(_are_identical(source.value, e.value) for e in originals[_key(source)])
         }
-        held = [each for each in _held(after) if kept.isdisjoint(each.value.sources)]
+        # A folded variable takes the name of the one that it replaces.
+        heirs = {source for source in changed if source.slot}
+        kept -= heirs
+        held = [each for each in _held(after, heirs) if kept.isdisjoint(each.value.sources)]
+        changed -= {source for each in held for source in each.value.sources}
         for selection in _selections(after, made):
             if held:
                 exclude = made.exclude if selection == tuple(made.passes) else ()
                 matches = passes.match(original, selection, exclude, made.precision)
                 expected.learn(matches.replacements)
                 held = [each for each in held if not expected.explains(each)]
+    changed |= heirs.intersection(source for each in held for source in each.value.sources)
+    held = [each for each in held if heirs.isdisjoint(each.value.sources)]
     wrong = (expected.names.of(e.name, e.layer)[0] for e in held if expected.contradicts(e))
     return list(dict.fromkeys([*wrong, *sorted(each.name for each in changed)])), expected.names
 
@@ -164,11 +170,11 @@ class _Expected:
                 yield step
 
 
-def _held(view: View) -> Iterator[_Made]:
+def _held(view: View, heirs: Collection[Source] = ()) -> Iterator[_Made]:
     """Yield the packed weights, the folded tensors, and the numbers in the calls' tags."""
     for node in view.nodes:
         if not (call := node.means(ops.TaggedCall)):
-            yield from _folded(node.inputs, None, 0)
+            yield from _folded(node.inputs, None, 0, heirs)
             continue
         if numbers := _numbers_in(call.op):
             yield _Made(node.name, 0, numbers)
@@ -178,12 +184,14 @@ def _held(view: View) -> Iterator[_Made]:
                 fitting = (op.format.size,), op.format.dtype.itemsize
                 if (flat.shape, flat.dtype.itemsize) == fitting:
                     yield _Made(node.name, layer, flat, op.format)
-            yield from _folded(operands, node, layer)
+            yield from _folded(operands, node, layer, heirs)
 
 
-def _folded(values: Iterable[Value | None], call: Node | None, layer: int) -> Iterator[_Made]:
+def _folded(
+    values: Iterable[Value | None], call: Node | None, layer: int, heirs: Collection[Source]
+) -> Iterator[_Made]:
     for source in (source for value in filter(None, values) for source in value.sources):
-        if _FOLDED in source.name:
+        if _FOLDED in source.name or source in heirs:
             yield _Made(call.name if call else source.name, layer, source.value)
 
 

@@ -1,9 +1,13 @@
 """Routing by name, ids and weights in TensorFlow, where functions repeat the names of nodes."""
 
+import json
+
 import pytest
 from tool.models import weight
 
-from annc_opt import optimize
+from annc_opt import formats, optimize
+from annc_opt.check import weights
+from annc_opt.check.provenance import Provenance
 from annc_opt.check.routing import not_run
 from annc_opt.findings import Tagged
 from annc_opt.trace import parse_trace
@@ -65,3 +69,26 @@ def test_ids_come_from_the_whole_of_a_variable(cli, tmp_path, out):
     optimize(save_branching(tmp_path / "wrong", table=table), out)
     check = cli("verify", save_branching(tmp_path / "right"), out, "--json").json
     assert (check["outputs"][0]["passed"], len(check["differing_weights"])) == (False, 1)
+
+
+def save_normalized(path, offset):
+    tf = pytest.importorskip("tensorflow")
+    root = tf.Module()
+    root.w, root.bias = tf.Variable(weight(6, 7)), tf.Variable(weight(7) + offset, name="bias")
+    scale = weight(7, seed=2)
+    root.serve = tf.function(
+        lambda x: tf.nn.relu((x @ root.w + root.bias) * scale),
+        input_signature=[tf.TensorSpec((None, 6), name="x")],
+    )
+    tf.saved_model.save(root, str(path), root.serve)
+    return path
+
+
+def test_a_folded_variable_that_keeps_its_name_is_compared_with_its_formula(tmp_path, out):
+    source, other = save_normalized(tmp_path / "a", 0), save_normalized(tmp_path / "b", 1e-3)
+    (product,) = optimize(source, out)["products"]
+    assert product["folded"]
+    fast = formats.locate(out)
+    made = Provenance.of(json.loads((out / "annc-report.json").read_text()))
+    for original, expected in ((source, []), (other, ["bias"])):
+        assert weights.differing(formats.locate(original).load(), fast.load(), made)[0] == expected
