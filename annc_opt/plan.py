@@ -13,7 +13,7 @@ from kpgemm.shared.format import Format
 
 # On fewer columns, quantizing x takes longer than the float32 product.
 _LEAST_INTEGER_COLUMNS = 16
-_FINER = "{} is faster than any form of {} that would keep the model's error small"
+_FINER = "in {} it would add too much error, or be no faster"
 
 
 def decide(findings: Sequence[Finding], panel: int, wanted: str | Mapping[str, str]) -> Plan:
@@ -36,7 +36,7 @@ def decide(findings: Sequence[Finding], panel: int, wanted: str | Mapping[str, s
             plan.formats[product.name] = stored = format_of(product, panel, precision)
             plan.precisions[product.name] = stored.precision
             if precision not in ("f32", stored.precision):
-                plan.kept_exact[product.name] = _FINER.format(stored.precision, precision)
+                plan.kept_exact[product.name] = _FINER.format(precision)
     for fusion in (each for each in findings if isinstance(each, Fusion)):
         precision = wish(fusion.name)
         plan.precisions[fusion.name] = precision if precision in fusion.precisions else "f32"

@@ -50,7 +50,7 @@ def _notes(product: Report) -> str:
         rounding = " (rounds)" if product["folding_rounds"] else ""
         notes.append(f"folds {', '.join(product['folded'])}{rounding}")
     if product["precision_reason"]:
-        notes.append(f"stays f32: {product['precision_reason']}")
+        notes.append(f"stays {product['precision']}: {product['precision_reason']}")
     return "; ".join(filter(None, notes))
 
 

@@ -39,7 +39,9 @@ def print_summary(report: Report) -> None:
         if fused := [row for row in report["fusions"] if row["status"] == status]:
             say(f"{status.capitalize()}: {kinds(fused)}.", wrap=True)
     _print_reasons("Left alone", rows, "reason")
-    _print_reasons("Kept in f32", rows, "precision_reason")
+    for precision in ("f32", "int16"):
+        kept = [row for row in rows if row.get("precision") == precision]
+        _print_reasons(f"Kept in {precision}", kept, "precision_reason")
 
 
 def kinds(rows: Iterable[Report]) -> str:

@@ -15,10 +15,10 @@ def filter_of(filters, channels, *size):
     return normal(filters, channels, *size) * np.float32((2 / channels / np.prod(size)) ** 0.5)
 
 
-def chain(layers, channels=64, side=28, ending="Identity"):
+def chain(layers, channels=64, side=28, ending="Identity", flat=0):
     body = " ".join(f"c{i} = {CONV}(h{i}, w{i}) h{i + 1} = Relu(c{i})" for i in range(layers))
     rng, w = np.random.default_rng(0), filter_of(channels, channels, 3, 3)
-    weights = {f"w{i}": rng.permuted(w) for i in range(layers)}
+    weights = {f"w{i}": rng.permuted(w) + flat * w[:, :, :1, :1] for i in range(layers)}
     image = f"float[N,{channels},{side},{side}] h0"
     return build(f"{body} y = {ending}(h{layers})", image, **weights)
 
@@ -103,16 +103,26 @@ def test_a_deep_network_keeps_its_error_small(bench):
     formats = stored_as(result)
     assert formats["w0"] == ("int16", "winograd4")
     assert formats["w15"] == ("int8", "winograd4")
-    assert "keep the model's error small" in first_reason(bench, result)
+    assert "too much error" in first_reason(bench, result)
     feeds = [{"h0": normal(1, 64, 28, 28)}]
     ((got,),), _ = bench.routed.run(result.path, feeds)
     ((expected,),) = run_stock(result.source, feeds)
     assert np.linalg.norm(got - expected) < 0.075 * np.linalg.norm(expected)
 
 
-def test_an_average_over_the_image_leaves_room_for_more_error(bench):
-    result = bench.optimize(chain(12, ending="GlobalAveragePool"), names=["all"], precision="int8")
-    assert set(stored_as(result).values()) == {("int8", "winograd4")}
+@pytest.mark.parametrize("is_smooth", [True, False])
+def test_an_average_of_smooth_features_leaves_room_for_more_error(bench, is_smooth):
+    model = chain(12, ending="GlobalAveragePool", flat=is_smooth)
+    result = bench.optimize(model, names=["all"], precision="int8")
+    assert (set(stored_as(result).values()) == {("int8", "winograd4")}) == is_smooth
+
+
+@pytest.mark.parametrize(("width", "precision"), [(64, "f32"), (1024, "int8")])
+def test_a_small_part_that_decides_whole_numbers_stays_float32(bench, width, precision):
+    body = f"h = {CONV}(x, w) whole = Ceil(h) y = {CONV}(x, u)"
+    model = build(body, "float[1,128,20,20] x", "whole y", w=(width, 128, 3, 3), u=(512, 128, 3, 3))
+    stored = stored_as(bench.optimize(model, names=["all"], precision="int8"))
+    assert (stored["w"][0], stored["u"][0]) == (precision, "int8")
 
 
 def test_layers_that_share_a_filter_store_it_once(bench):

@@ -14,10 +14,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from annc_opt import cost
-from annc_opt.ir import Constant, Shape
+from annc_opt.ir import Constant, Graph, Shape, Value
 from annc_opt.passes.context import Context
-from annc_opt.passes.conv import payoff
-from annc_opt.passes.conv.exposure import exposures
+from annc_opt.passes.conv import exposure, payoff
 from annc_opt.passes.conv.layer import Layer
 from kpgemm.shared.format import PRECISIONS, Format
 from kpgemm.shared.forms import FORMS
@@ -30,6 +29,8 @@ _BUDGET = 200
 # A form that rounds more, or whose filter is larger, must beat the one before it by this factor.
 _WORTHWHILE = 1.05
 _EVICTING = 2
+_MOST_DECIDING = 0.25  # of the convolutions' time
+_DECIDING = "the model rounds its results to whole numbers, which any error could change"
 
 
 class _Option(NamedTuple):
@@ -73,27 +74,52 @@ class _Filter:
 
 
 def choose(layers: Sequence[Layer], context: Context) -> list[Layer]:
-    """The layers with their `lossy` formats. There is no budget where errors will be measured."""
-    reach = {graph: exposures(graph) for graph in {layer.result.graph for layer in layers}}
-    filters: dict[tuple[Constant, Shape, int, int], _Filter] = defaultdict(lambda: _Filter([]))
+    """The layers with their `lossy` formats. `auto` measures errors, and so needs no estimates."""
+    filters = _filters(layers, context)
+    must_gain = context.has_every_pass
+    chosen = {mode: [each.fastest(mode, must_gain) for each in filters] for mode in PRECISIONS[1:]}
+    exact = set[Value]()
+    if not context.measures_errors:
+        _keep_to_budget(filters, chosen["int8"])
+        exact = _deciding(layers)
+    lossy = {
+        layer.result: {
+            mode: _DECIDING if layer.result in exact else _outcome(layer, mode, each[at].stored)
+            for mode, each in chosen.items()
+        }
+        for at, own in enumerate(filters)
+        for layer in own.layers
+    }
+    return [replace(layer, lossy=lossy[layer.result]) for layer in layers]
+
+
+def _filters(layers: Sequence[Layer], context: Context) -> list[_Filter]:
+    # Reading the weights takes time, so an estimate for another precision does without.
+    is_smooth = context.precision != "int8" or exposure.are_smooth(layers)
+    reach = {graph: exposure.exposures(graph, is_smooth) for graph in _graphs(layers)}
     is_separable = any(layer.is_depthwise for layer in layers)
+    filters: dict[tuple[Constant, Shape, int, int], _Filter] = defaultdict(lambda: _Filter([]))
     for layer in layers:
         own = filters[layer.weight, layer.window.size, layer.groups, layer.op.filters]
         own.layers.append(layer)
         own.exposure += reach[layer.result.graph][layer.result]
         own.is_fragile |= is_separable and _is_bottleneck(layer)
-    groups, must_gain = list(filters.values()), context.has_every_pass
-    chosen = {mode: [group.fastest(mode, must_gain) for group in groups] for mode in PRECISIONS[1:]}
-    if not context.measures_errors:
-        _keep_to_budget(groups, chosen["int8"])
-    lossy = {
-        layer.result: {
-            mode: _outcome(layer, mode, each[at].stored) for mode, each in chosen.items()
-        }
-        for at, group in enumerate(groups)
-        for layer in group.layers
-    }
-    return [replace(layer, lossy=lossy[layer.result]) for layer in layers]
+    return list(filters.values())
+
+
+def _graphs(layers: Sequence[Layer]) -> set[Graph]:
+    return {layer.result.graph for layer in layers}
+
+
+def _deciding(layers: Sequence[Layer]) -> set[Value]:
+    """The results that lead to whole numbers, if their layers are a small part of the work.
+
+    The least error there can change a length, and with it every later value.
+    """
+    rounded = set[Value]().union(*map(exposure.rounded_later, _graphs(layers)))
+    seconds = {layer.result: _seconds(layer.op, layer.sides) for layer in layers}
+    part = sum(seconds[value] for value in seconds.keys() & rounded)
+    return rounded if part <= _MOST_DECIDING * sum(seconds.values()) else set()
 
 
 def _is_bottleneck(layer: Layer) -> bool:
@@ -103,7 +129,7 @@ def _is_bottleneck(layer: Layer) -> bool:
     have a large mean, which the bias cancels but the rounding of the weights does not.
     """
     is_bare = not (layer.activation or layer.residual) and layer.result.readers
-    return bool(is_bare and layer.op.is_product and layer.n < layer.channels)
+    return bool(is_bare and layer.op.is_product and layer.op.filters < layer.channels)
 
 
 def _keep_to_budget(filters: Sequence[_Filter], chosen: list[_Option]) -> None:
