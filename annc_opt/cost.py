@@ -28,15 +28,14 @@ _DEPTHWISE_SETUP = 6  # multiply-adds for each output value, in any depthwise ke
 _SUMMING_A_VECTOR, _SUMMING_A_VALUE = 100, 10
 # What an integer form spends beside its products, in multiply-adds.
 _STAGING_A_ROW = 1200  # finding the scale of a pixel or a window, and rounding it
-_COPYING_A_RUN = 250  # each row of a window that is unfolded
 _STAGING_A_POINT = 280  # the same for one of Winograd's points
+_COPYING_A_RUN = 250  # each row of a window that is unfolded
 _SCALING_A_STRIP = 400  # of sums, for each tap or point
 # And for each value.
 _ROTATING = 8  # an input of int8
 _TRANSFORMING = 14  # a point, on its way in or out
 _UNFOLDING = 22  # an input, for each window that holds it
-_WIDENING = 10  # a half-size weight, for each block of so many pixels:
-_BLOCK_PIXELS = 256
+_WIDENING, _BLOCK_PIXELS = 10, 256  # a half-size weight, once for each block of so many pixels
 _PLANNING = 2e-6  # seconds to choose a form and a tiling, and to lay out the scratch
 # With AVX2's 16 registers, the tile of f32-fast is too small to gain as much as the runtime says.
 _AVX2_FAST_GAIN = 1.05

@@ -28,7 +28,7 @@ _EXTRA_VARIANCE = {"winograd2-strided": 0.7, "winograd2": 1.8, "winograd4-1d": 4
 _BUDGET = 200
 # A form that rounds more, or whose filter is larger, must beat the one before it by this factor.
 _WORTHWHILE = 1.05
-_EVICTING = 2
+_EVICTING = 2  # further reads of a filter, for pushing others out of the cache
 _MOST_DECIDING = 0.25  # of the convolutions' time
 _DECIDING = "the model rounds its results to whole numbers, which any error could change"
 
@@ -165,7 +165,6 @@ def _outcome(layer: Layer, precision: str, stored: Format) -> Format | str:
 
 @functools.lru_cache(maxsize=4096)
 def _seconds(op: Conv, sides: Shape) -> float:
-    """A filter counts more than once, since a large one also pushes others out of the cache."""
     if (seconds := cost.REFERENCE.convolution(op, sides)) == math.inf:
         return seconds
     return seconds + cost.REFERENCE.seconds(0, _EVICTING * op.format.nbytes)

@@ -156,6 +156,10 @@ kp_status kp_convolve(const kp_conv *conv, const kp_tiling *tiling, const kp_exe
   const size_t threads = tasks > 1 ? kp_min(tasks, executor->threads) : 1;
   /* A product's order of summing depends on its rows, so its blocks are never cut for threads. */
   if (form != KP_PRODUCT) kp_share_tiling(conv, threads, &work.tiling);
+  /* In place it needs no scratch, and its own driver prefetches from one block to the next. */
+  if (form == KP_PRODUCT && kp_multiplies_in_place(conv) && !conv->writes_channels_first) {
+    work.tiling.images.parts = work.tiling.rows.parts = work.tiling.columns.parts = 1;
+  }
   const size_t blocks = kp_all_blocks(&work.tiling);
   if (form == KP_PRODUCT && !kp_shares_evenly(blocks, threads)) work.product_executor = executor;
   kp_arena needed = {0};

@@ -118,8 +118,8 @@ const kp_conv_method kp_conv_methods[KP_CONV_FORMS] = {
     [KP_WINOGRAD_2X2_STRIDED] = {"conv-winograd2-strided", WINOGRAD},
     [KP_WINOGRAD_1X4] = {"conv-winograd4-1d", WINOGRAD},
     [KP_DIRECT] = {"conv-direct", NULL, direct_cost, kp_run_direct, kp_run_staged_direct},
-    [KP_DEPTHWISE] = {"conv-depthwise", is_depthwise, NULL, kp_run_depthwise},
-    [KP_PRODUCT] = {"conv-product", is_one_matrix, unfolded_cost, kp_run_product}};
+    [KP_DEPTHWISE] = {"conv-depthwise", is_depthwise, NULL, kp_run_depthwise, NULL},
+    [KP_PRODUCT] = {"conv-product", is_one_matrix, unfolded_cost, kp_run_product, NULL}};
 
 kp_conv_form kp_choose_form(const kp_conv *conv) {
   if (conv->has_stored_form) return conv->stored_form;

@@ -15,7 +15,7 @@ enum { KP_STORED_STRIP = 64 };
 typedef struct {
   size_t images, channels, filters, groups;
   size_t lanes;         /* of the vectors that its form is chosen for */
-  bool is_hypothetical; /* so that form must not depend on this CPU's arithmetic */
+  bool is_hypothetical; /* as for the cost model: the form may not depend on this CPU */
   kp_axis rows, columns;
   bool reads_channels_first, writes_channels_first;
   /* The matrix (taps * channels / groups, filters), which suits several forms. Or it is stored for

@@ -10,6 +10,7 @@ enum { STEP_CHANNELS = 32, MOST_STEP_CHANNELS = 256 };
 enum { DEPTHWISE_STRIP = 1024 };
 /* Enough for dozens of tiles, over which the cost of starting a step is spread. */
 enum { SMALL_BLOCK_PIXELS = 224 };
+/* The integer direct form stages the rows that two blocks share twice, so no block is flatter. */
 enum { LEAST_STAGED_ROWS = 8 };
 
 /* A cache also holds what is on its way in and out, and evicts before it is full. */
@@ -226,12 +227,13 @@ static kp_tiling plan_stored(const kp_conv *conv, kp_tiling tiling, double buffe
       (double)conv->filter.bytes / (double)conv->groups <= buffer_bytes * STAYING_SHARE;
   tiling.step_channels = tiling.kernel_channels = kp_conv_depth(conv);
   tiling.filters.unit = KP_STORED_STRIP;
+  /* A step of fewer than all the filters tells kp_keeps_weights that they do not stay. */
   tiling.step_filters =
       weights_stay ? tiling.filters.total : kp_min(KP_STORED_STRIP, tiling.filters.total - 1);
   block_size block = {1, kp_min(tiling.rows.unit, tiling.rows.total), 0, tiling.filters.total};
-  /* The direct form stages the rows that its blocks share twice, so they should not be flat. */
-  if (tiling.form == KP_DIRECT)
-    block.rows = kp_min(conv->rows.size > 1 ? LEAST_STAGED_ROWS : 1, tiling.rows.total);
+  if (tiling.form == KP_DIRECT && conv->rows.size > 1) {
+    block.rows = kp_min(LEAST_STAGED_ROWS, tiling.rows.total);
+  }
   cut_to_fit(conv, &tiling, buffer_bytes, &block, &block.columns, &tiling.columns);
   fit_rows(conv, buffer_bytes, &tiling);
   return tiling;
@@ -240,9 +242,6 @@ static kp_tiling plan_stored(const kp_conv *conv, kp_tiling tiling, double buffe
 kp_tiling kp_plan_tiling(const kp_conv *conv, kp_conv_form form, size_t buffer_bytes) {
   kp_tiling tiling = uncut(conv, form, kp_best_conv_kernels(), buffer_bytes);
   if (conv->has_stored_form) return plan_stored(conv, tiling, BUFFER_SHARE * (double)buffer_bytes);
-  /* A product in place needs no scratch, and its own driver cuts it. */
-  if (form == KP_PRODUCT && kp_multiplies_in_place(conv) && !conv->writes_channels_first)
-    return tiling;
   search found = {conv, BUFFER_SHARE * (double)buffer_bytes, INFINITY, tiling};
   kp_cut *cuts[] = {&found.best.images, &found.best.rows, &found.best.columns, &found.best.filters};
   for (size_t i = 0; i < sizeof cuts / sizeof *cuts; i++) cuts[i]->parts = kp_cut_units(*cuts[i]);

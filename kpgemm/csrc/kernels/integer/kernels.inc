@@ -145,7 +145,8 @@ KP_INLINE void run_strips(const kp_staged_work *work, size_t most_rows, size_t s
     run.columns = (kp_range){column, kp_min(column + strip, w->columns)};
     run.weights = (lookahead){(uintptr_t)w->data + ((column + strip) * w->column_bytes), step};
     run.sharers = sharers;
-    if ((run.tiles = taller)) kernel(each + 1, work, &run);
+    run.tiles = taller;
+    if (taller) kernel(each + 1, work, &run);
     run.tiles = tiles - taller;
     kernel(each, work, &run);
   }
