@@ -20,6 +20,7 @@ typedef struct {
   size_t x_row, x_depth;
   kp_output output;
   size_t y_column;
+  bool has_weights_at_hand; /* the product before left them in L2, so prefetching only costs */
 } kp_problem;
 
 /* How one thread cuts a product, for `inspect`. */

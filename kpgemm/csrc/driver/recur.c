@@ -126,7 +126,9 @@ static kp_status multiply_state(strand *own, const float *h, size_t part) {
                               .output = {.y = own->from_h + column,
                                          .stride = all->width,
                                          .bias = bias_from(own, all->width + column)},
-                              .y_column = 1};
+                              .y_column = 1,
+                              .has_weights_at_hand = all->most_rows <= MOST_SWEPT_ROWS &&
+                                                     weight->matrix_bytes <= kp_this_machine()->l2};
   own->recurrent_method = kp_choose_method(&problem);
   own->sweeps_back = !own->sweeps_back;
   const kp_executor in_turn = {run_in_turn, &own->sweeps_back, SWEPT_PIECES};

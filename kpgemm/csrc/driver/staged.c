@@ -159,7 +159,8 @@ static void run_region(const void *arg, kp_range tiles, kp_range columns, void *
   const buffers own = lay_out(work, &(kp_arena){scratch, 0});
   kp_range rows = {0, tiles.begin * tile_rows};
   kp_soon soon;
-  for (bool is_at_hand = false; rows.end < end; is_at_hand = work->weights_stay) {
+  for (bool is_at_hand = work->problem->has_weights_at_hand; rows.end < end;
+       is_at_hand = work->weights_stay) {
     rows.begin = rows.end;
     rows.end =
         kp_min(rows.begin + kp_next_block(end - rows.begin, work->block_rows, tile_rows), end);
