@@ -178,7 +178,7 @@ def _reach(draft: ModelFile, trace: Sequence[routing.Traced]) -> _Reach:
     # A lone query runs in float32, and so shows no mode's error.
     tiled = [each for each in trace if each[1].layout == "attention"]
     untried = routing.not_run(tagged, tiled, draft.kind != "onnx")
-    attention = {op.name: op.name not in untried for op in tagged if op.kind == "attention"}
+    attention = {op.name: op.name not in untried for op in tagged if op.kind.endswith("attention")}
     return _Reach(dict(rows), unread, attention, [call for _, call in tiled])
 
 

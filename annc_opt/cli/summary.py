@@ -23,6 +23,7 @@ _NOUNS = {
     "matmul": "product",
     "recurrent": "recurrent product",
     "attention": "attention block",
+    "cached-attention": "attention block",
     "norm": "normalization",
     "moments": "variance",
 }

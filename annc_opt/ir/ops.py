@@ -367,6 +367,21 @@ class HostAttention(Meaning):
     padding_value: float = 0.0
 
 
+class CachingAttention(Meaning):
+    """Causal attention that extends its own cache, as the tagged CachedAttention does."""
+
+    heads: int
+    kv_heads: int
+    scale: float  # 0 stands for 1 / sqrt(size)
+    softcap: float
+    window: int
+    is_interleaved: bool
+    parts: Sequence[Value]  # the queries, keys and values, or one input with all three
+    past: Sequence[Value]
+    lengths: Sequence[Value]  # each sequence's last key, and the total length
+    tables: Sequence[Value]  # the cosines and sines, if it rotates
+
+
 class Recurrence(Meaning):
     """An LSTM or a GRU, whose first operands are x and its two weights, in ONNX's shapes."""
 

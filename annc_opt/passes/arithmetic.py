@@ -18,7 +18,14 @@ from kpgemm.shared.ops.matmul import Op
 
 # The size of each free axis of an input, after the batch.
 _LENGTH = 128
-_COUNTED = (ops.Multiplying, ops.Convolution, ops.HostAttention, ops.Recurrence, ops.TaggedCall)
+_COUNTED = (
+    ops.Multiplying,
+    ops.Convolution,
+    ops.HostAttention,
+    ops.CachingAttention,
+    ops.Recurrence,
+    ops.TaggedCall,
+)
 
 
 def share(view: View, taken: Collection[Node]) -> float | None:
@@ -53,7 +60,7 @@ def _work(node: Node, sizes: Guesses) -> int:
         return int(max(math.prod(shape), stored.k) * stored.n)
     if layer := node.means(ops.Recurrence):
         return rows * sum(math.prod(sizes.shape(weight)) for weight in layer.operands[1:3])
-    if node.is_a(ops.HostAttention):
+    if node.is_a(ops.HostAttention, ops.CachingAttention):
         return rows * size + 2 * math.prod(shape) * math.prod(shape[-2:-1])
     try:
         return _contracted(node, known)

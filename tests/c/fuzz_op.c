@@ -4,12 +4,13 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "ops/op.h"
+#include "ops/shapes.h"
 #include "support.h"
 
 enum { CHOICES = 112, MOST_VALUES = 1 << 14, MOST_AXES = 5, MOST_SIZES = 32, REPAIRS = 4 };
 
 static const uint8_t *choice;
+static int32_t lengths[KP_MAX_INPUTS]; /* what each int32 input is filled with */
 
 typedef struct {
   size_t count;
@@ -46,7 +47,9 @@ static bool find_shapes(const kp_op *op, const char *spec, kp_tensor *inputs, kp
     const kp_dtype dtype = *choice < 248 ? op->input_types[i] : (kp_dtype)(*choice % KP_DTYPES);
     shapes[i].rank = *choice++ % (MOST_AXES + 1);
     for (size_t axis = 0; axis < MOST_AXES; axis++) shapes[i].dims[axis] = some_size(&sizes);
-    inputs[i] = (kp_tensor){dtype, shapes[i].rank, shapes[i].dims, NULL};
+    lengths[i] = (int32_t)shapes[i].dims[MOST_AXES - 1];
+    const void *data = dtype == KP_SINT32 ? &lengths[i] : NULL;
+    inputs[i] = (kp_tensor){dtype, shapes[i].rank, shapes[i].dims, data};
   }
   kp_error error;
   for (int repair = 0; !kp_op_plan(op, call, &error); repair++) {
@@ -80,12 +83,17 @@ static void run(const kp_op *op, const char *spec) {
     small &= outputs[n].data != NULL;
   }
   for (size_t i = 0; i < count; i++) {
-    inputs[i].data = allocate(inputs[i].rank, inputs[i].dims, kp_dtype_bytes(inputs[i].dtype));
-    small &= inputs[i].data != NULL;
+    void *data = allocate(inputs[i].rank, inputs[i].dims, kp_dtype_bytes(inputs[i].dtype));
+    const size_t filled =
+        data && inputs[i].dtype == KP_SINT32 ? kp_values(kp_tensor_axes(&inputs[i])) : 0;
+    for (size_t at = 0; at < filled; at++) ((int32_t *)data)[at] = lengths[i];
+    inputs[i].data = data;
+    small &= data != NULL;
   }
   kp_error error;
   call.scratch = small && call.scratch_bytes ? malloc(call.scratch_bytes) : NULL;
-  if (small) CHECK(kp_op_run(op, &call, &error), "%s", error.text);
+  if (small && !kp_op_run(op, &call, &error))
+    CHECK(!strcmp(error.text, kp_status_message(KP_BAD_LENGTH)), "%s", error.text);
   free(call.scratch);
   for (size_t i = 0; i < count; i++) free((void *)inputs[i].data);
   for (size_t n = 0; n < op->output_count; n++) free(outputs[n].data);

@@ -182,14 +182,3 @@ def test_multi_head_op(bench, form):
     )
     result = fused_once(bench, graph, outputs, feeds(graph))
     assert ("Add" in result.ops) == (form == "given")
-
-
-def test_grouped_query_op_stays_with_a_reason(bench):
-    graph = Graph()
-    inputs = project(graph, graph.input("x", "float", "B", "L", 8), 16, 8, 8)
-    inputs += ["", "", graph.input("lengths", "int32", "B"), graph.input("total", "int32", 1)]
-    outputs = graph.op(
-        "com.microsoft.GroupQueryAttention", *inputs, num_heads=2, kv_num_heads=1, count=3
-    )
-    [reason] = refusals(bench.optimize(graph.build(*outputs), names=["fuse_transformer"]))
-    assert "cache in place" in reason

@@ -137,6 +137,9 @@ def _without_equations(op: Meaning, known: Known) -> Partial:
             return *leading, *shape[op.batch_axes + fixed(depth) :]
         case ops.HostAttention():
             return _attention(op, shape[:-1], known)
+        case ops.CachingAttention() if min(op.heads, op.kv_heads) > 0:
+            held = op.heads + (2 * op.kv_heads if len(op.parts) == 1 else 0)
+            return *shape[:-1], known.equations.quotient(shape[-1] * op.heads, held)
     raise Unknowable
 
 

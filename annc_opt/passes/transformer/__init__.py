@@ -14,7 +14,15 @@ from annc_opt.ir import Meaning, Node, Replacement, View, ops
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.symbolic.known import Unknowable
 from annc_opt.passes.context import Context, Refusal
-from annc_opt.passes.transformer import attention, attention_op, gate, measuring, norm, rotary
+from annc_opt.passes.transformer import (
+    attention,
+    attention_op,
+    cached_attention,
+    gate,
+    measuring,
+    norm,
+    rotary,
+)
 from annc_opt.passes.transformer.scope import Scope
 
 _UNKNOWN_SHAPES = "the shapes of its operands cannot be worked out from those of the model's inputs"
@@ -30,6 +38,7 @@ class _Rule(NamedTuple):
 _RULES = (
     _Rule((ops.Softmax,), attention.fuse, attention.KIND),
     _Rule((ops.HostAttention,), attention_op.fuse, attention.KIND),
+    _Rule((ops.CachingAttention,), cached_attention.fuse, attention.KIND),
     _Rule((ops.Add,), rotary.fuse, rotary.KIND),
     _Rule((ops.Normalization,), norm.fuse_op, norm.KIND),
     _Rule((ops.Sqrt, ops.Rsqrt, ops.Pow), norm.fuse_spelled, norm.KIND),

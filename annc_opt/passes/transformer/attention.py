@@ -20,6 +20,7 @@ from annc_opt.passes.transformer.scope import Scope, numbered
 from annc_opt.passes.transformer.steps import ScoreChange
 from kpgemm.shared import ops as tagged
 from kpgemm.shared.ops.attention import MAX_STEPS, PRECISIONS, Attention, Softmax, Step
+from kpgemm.shared.ops.cached_attention import CachedAttention
 from kpgemm.shared.ops.heads import Heads
 
 KIND = "attention"
@@ -90,12 +91,17 @@ def checked_steps(
     return steps
 
 
-def row(name: str, op: Attention, products: Sequence[str] = ()) -> Fusion:
+def row(name: str, op: Attention | CachedAttention, products: Sequence[str] = ()) -> Fusion:
+    if isinstance(op, Attention):
+        steps: list[str] = [step.kind for step in op.steps]
+    else:
+        has = {"rotary": op.rotary, "cap": op.cap, "causal-end": True, "window": op.window}
+        steps = [step for step, is_used in has.items() if is_used]
     details = {
         "heads": op.heads,
         "kv_heads": op.kv_heads,
         "head_size": op.size,
-        "steps": [step.kind for step in op.steps],
+        "steps": steps,
         "products": list(products),
     }
     return Fusion(name, KIND, details, precisions=PRECISIONS)

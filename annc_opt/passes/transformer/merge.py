@@ -33,7 +33,7 @@ def projections(operands: Sequence[Value], scope: Scope) -> Iterator[Replacement
     nodes = dict.fromkeys(node for value in operands for node in products_behind(value))
     linears = filter(None, (mergeable(node, scope) for node in nodes))
     for group in grouped([each for each in linears if not each.activation], scope):
-        if len(group) > 1 and not scope.context.excluded(_name(group)):
+        if len(group) > 1 and not is_excluded(group, scope):
             yield in_columns(group, scope)
 
 
@@ -126,8 +126,8 @@ def joined(group: Sequence[Linear]) -> tuple[Term, list[Finding]]:
     return merged.term(product), [product, row] if len(group) > 1 else [product]
 
 
-def _name(group: Sequence[Linear]) -> str:
-    return "+".join(each.name for each in group)
+def is_excluded(group: Sequence[Linear], scope: Scope) -> bool:
+    return bool(scope.context.excluded("+".join(each.name for each in group)))
 
 
 def _bias(linear: Linear) -> Constant:

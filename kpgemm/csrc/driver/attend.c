@@ -155,6 +155,16 @@ static void add_narrow_block(worker *w) {
   w->has_sums = true;
 }
 
+/* The blocks that a window leaves to the tile's queries. */
+static kp_range blocks_in_sight(const worker *w) {
+  const kp_attention *problem = w->plan->problem;
+  if (!problem->window) return (kp_range){0, w->plan->blocks};
+  const kp_step_kind kind = problem->form->steps[problem->form->step_count - 1].kind;
+  const size_t begin = kp_seen_keys(problem, kind, w->block.queries.begin).begin;
+  const size_t end = kp_seen_keys(problem, kind, w->block.queries.end - 1).end;
+  return (kp_range){begin / KP_BLOCK_KEYS, kp_ceil_div(kp_min(end, problem->keys), KP_BLOCK_KEYS)};
+}
+
 /* Blocks that look masked wait until the others have set the peaks that they are judged against. */
 static void add_blocks(worker *w, size_t tile, void (*add_block)(worker *w)) {
   /* From a finite peak, a run of scores at minus infinity gets weights of 0 rather than NaN. */
@@ -162,7 +172,8 @@ static void add_blocks(worker *w, size_t tile, void (*add_block)(worker *w)) {
   memset(w->softmax.total, 0, w->block.width * sizeof(float));
   w->has_sums = false;
   bool any_put_off = false;
-  for (size_t i = 0; i < w->plan->blocks; i++) {
+  const kp_range blocks = blocks_in_sight(w);
+  for (size_t i = blocks.begin; i < blocks.end; i++) {
     enter_block(w, tile, i);
     w->put_off[i] = kp_score_ceiling(&w->block, 0) < NEGLIGIBLE;
     any_put_off |= w->put_off[i];
@@ -170,7 +181,7 @@ static void add_blocks(worker *w, size_t tile, void (*add_block)(worker *w)) {
   }
   if (!any_put_off) return;
   const float bound = score_bound(w);
-  for (size_t i = 0; i < w->plan->blocks; i++) {
+  for (size_t i = blocks.begin; i < blocks.end; i++) {
     if (!w->put_off[i]) continue;
     enter_block(w, tile, i);
     if (!w->has_sums || !is_negligible(w, bound)) add_block(w);

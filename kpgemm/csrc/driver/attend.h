@@ -43,6 +43,10 @@ static inline const float *kp_head_row(const kp_head_tensor *tensor, size_t batc
 typedef struct {
   const kp_attention_form *form;
   size_t batch, queries, keys;
+  /* If not 0, the last step is causal and hides with minus infinity. It then shows a query only so
+   * many positions, which end at its own and hold at least one key. */
+  size_t window;
+  bool window_stops; /* at the last key, for the queries that lie after it */
   kp_head_tensor q, k, v, step_inputs[KP_MAX_STEPS];
   float *y;
   kp_head_strides y_strides;

@@ -9,12 +9,18 @@ static bool is_causal(kp_step_kind kind) {
 
 static bool has_operand(kp_step_kind kind) { return kind <= KP_STEP_CAUSAL_END; }
 
-/* How many of the block's keys a causal step lets a query see. */
-static size_t visible_keys(const kp_score_block *block, kp_step_kind kind, size_t query) {
-  const kp_attention *problem = block->problem;
-  const size_t ahead = kind == KP_STEP_CAUSAL_END ? problem->keys : problem->queries;
-  const size_t end = query + 1 + ahead, begin = block->keys.begin + problem->queries;
-  return end <= begin ? 0 : kp_min(end - begin, kp_length(block->keys));
+kp_range kp_seen_keys(const kp_attention *problem, kp_step_kind kind, size_t query) {
+  const size_t reach = query + 1 + (kind == KP_STEP_CAUSAL_END ? problem->keys : problem->queries);
+  size_t end = reach > problem->queries ? reach - problem->queries : 0;
+  if (problem->window_stops) end = kp_min(end, problem->keys);
+  return (kp_range){problem->window && end > problem->window ? end - problem->window : 0, end};
+}
+
+/* The same among the block's keys, counted from its first. */
+static kp_range visible_keys(const kp_score_block *block, kp_step_kind kind, size_t query) {
+  const kp_range seen = kp_seen_keys(block->problem, kind, query), own = block->keys;
+  return (kp_range){kp_min(kp_max(seen.begin, own.begin), own.end) - own.begin,
+                    kp_min(kp_max(seen.end, own.begin), own.end) - own.begin};
 }
 
 static const void *source_of(const kp_score_block *block, size_t index) {
@@ -37,10 +43,10 @@ static kp_rows operand_rows(const kp_score_block *block, size_t index) {
   kp_rows rows = {block->rows, kp_length(block->queries), keys, keys};
   if (is_causal(kind)) {
     for (size_t row = 0; row < rows.rows; row++) {
-      const size_t visible = visible_keys(block, kind, block->queries.begin + row);
-      memset(block->rows + (row * keys), 0, visible * sizeof(float));
-      /* Any float but 0 marks a hidden score. */
-      memset(block->rows + (row * keys) + visible, 0x3f, (keys - visible) * sizeof(float));
+      const kp_range visible = visible_keys(block, kind, block->queries.begin + row);
+      float *to = block->rows + (row * keys);
+      memset(to, 0x3f, keys * sizeof(float)); /* any float but 0 marks a hidden score */
+      memset(to + visible.begin, 0, kp_length(visible) * sizeof(float));
     }
     return rows;
   }
@@ -66,8 +72,10 @@ static kp_extent extent_of(const kp_score_block *block, size_t index) {
   const kp_step_kind kind = block->problem->form->steps[index].kind;
   if (is_causal(kind)) {
     const size_t keys = kp_length(block->keys);
-    return (kp_extent){visible_keys(block, kind, block->queries.end - 1) == 0 ? 1 : 0,
-                       visible_keys(block, kind, block->queries.begin) < keys ? 1 : 0};
+    const kp_range first = visible_keys(block, kind, block->queries.begin);
+    const kp_range last = visible_keys(block, kind, block->queries.end - 1);
+    return (kp_extent){last.end == 0 || first.begin == keys ? 1 : 0,
+                       first.end < keys || last.begin > 0 ? 1 : 0};
   }
   if (!block->known) return block->kernels->extent(operand_rows(block, index));
   kp_known_extent *known = &block->known[index];

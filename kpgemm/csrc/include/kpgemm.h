@@ -20,7 +20,7 @@ typedef enum {
   KP_OUT_OF_RANGE = 4, /* the precision cannot hold a weight */
   KP_BAD_ISA = 5,      /* KPGEMM_ISA is unknown, or this CPU lacks it */
   KP_NO_MEMORY = 6,
-  KP_BAD_LENGTH = 7, /* only from a recurrent layer in a model */
+  KP_BAD_LENGTH = 7, /* only from a recurrent layer or a decoder's attention in a model */
 } kp_status;
 
 typedef enum {

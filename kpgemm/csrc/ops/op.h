@@ -46,7 +46,8 @@ typedef struct {
   void *state; /* the kind's own, of any size; it is freed with the op */
 } kp_op;
 
-/* An output: float32, dense and row-major. It overlaps no other tensor. */
+/* An output: float32, dense and row-major. It overlaps no other tensor, except that a decoder's
+ * present cache may be its past one. */
 typedef struct {
   kp_shape shape;
   float *data;
@@ -74,7 +75,8 @@ typedef struct {
 /* The caller releases the op with free(). */
 kp_op *kp_op_parse(const kp_tags *tags, kp_error *error);
 
-/* Checks the inputs, and fills in the outputs' shapes and the rest of the plan. Reads no data. */
+/* Checks the inputs, and fills in the outputs' shapes and the rest of the plan. It reads no data,
+ * except for the one number that gives the length of a decoder's cache. */
 bool kp_op_plan(const kp_op *op, kp_call *call, kp_error *error);
 
 /* The outputs' shapes, from inputs whose shapes are partly unknown. False if even a rank is. */

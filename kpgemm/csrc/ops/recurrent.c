@@ -77,12 +77,6 @@ static bool check_weight(const kp_tensor *packed, const kp_matrices *weight, siz
          kp_fail(error, "a packed weight must be a flat array of %zu values", values);
 }
 
-static bool has_shape(const kp_tensor *tensor, kp_axes shape) {
-  bool equal = tensor->rank == shape.rank;
-  for (size_t i = 0; equal && i < shape.rank; i++) equal = tensor->dims[i] == shape.dims[i];
-  return equal;
-}
-
 static bool plan(const void *state, kp_call *call, kp_error *error) {
   const recurrent *op = state;
   const kp_recurrent_layer *layer = &op->layer;
@@ -97,13 +91,13 @@ static bool plan(const void *state, kp_call *call, kp_error *error) {
   }
   const size_t batch = (size_t)inputs[X].dims[1], biases = 2 * layer->input.format.n;
   const int64_t bias_dims[] = {(int64_t)directions, (int64_t)biases};
-  if (op->bias && !has_shape(&inputs[op->bias], (kp_axes){2, bias_dims}))
+  if (op->bias && !kp_has_shape(&inputs[op->bias], (kp_axes){2, bias_dims}))
     return kp_fail(error, "the bias must have shape (%zu, %zu)", directions, biases);
   if (op->lengths && !kp_is_vector(&inputs[op->lengths], batch))
     return kp_fail(error, "the sequences' lengths must have shape (%zu,)", batch);
   const kp_axes states = kp_axes_of(&call->outputs[FINAL_H].shape);
-  if ((op->initial_h && !has_shape(&inputs[op->initial_h], states)) ||
-      (op->initial_c && !has_shape(&inputs[op->initial_c], states))) {
+  if ((op->initial_h && !kp_has_shape(&inputs[op->initial_h], states)) ||
+      (op->initial_c && !kp_has_shape(&inputs[op->initial_c], states))) {
     return kp_fail(error, "an initial state must have shape (%zu, %zu, %zu)", directions, batch,
                    layer->recurrent.format.k);
   }

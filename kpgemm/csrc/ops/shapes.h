@@ -80,6 +80,12 @@ static inline bool kp_with_last_axis(kp_axes x, size_t size, kp_shape *result) {
   return x.rank > 0;
 }
 
+static inline bool kp_has_shape(const kp_tensor *tensor, kp_axes shape) {
+  bool equal = tensor->rank == shape.rank;
+  for (size_t i = 0; equal && i < shape.rank; i++) equal = tensor->dims[i] == shape.dims[i];
+  return equal;
+}
+
 static inline bool kp_is_vector(const kp_tensor *tensor, size_t size) {
   return tensor->rank == 1 && (size_t)tensor->dims[0] == size;
 }

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from kpgemm import _native
 from kpgemm.shared.ops import (
     attention,
+    cached_attention,
     chain,
     conv,
     formula,
@@ -31,6 +32,7 @@ _KINDS: tuple[type[TaggedOp], ...] = (
     matmul.Op,
     chain.Chain,
     attention.Attention,
+    cached_attention.CachedAttention,
     gate.Gate,
     norm.Norm,
     rotary.Rotary,

@@ -18,6 +18,7 @@ from kpgemm.shared.format import Format
 from kpgemm.shared.ops import filters, weights
 
 if TYPE_CHECKING:
+    from kpgemm.shared.ops.cached_attention import CachedAttention
     from kpgemm.shared.ops.conv import Conv
     from kpgemm.shared.ops.matmul import Op
     from kpgemm.shared.ops.pool import Pool
@@ -215,6 +216,10 @@ class Algebra(ABC, Generic[V]):
     def recur(self, op: Recurrent, inputs: Sequence[V | None]) -> V:
         """The whole layer, on ONNX's inputs with plain weights."""
         raise ValueError("only an ONNX model can hold a tagged recurrent layer")
+
+    def attend_with_cache(self, op: CachedAttention, inputs: Sequence[V | None]) -> V:
+        """The whole op, on the inputs of ONNX Runtime's GroupQueryAttention."""
+        raise ValueError("only an ONNX model can hold a tagged attention with a cache")
 
     # Images
 

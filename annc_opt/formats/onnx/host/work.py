@@ -24,6 +24,7 @@ from annc_opt.formats.onnx.ops import form
 from annc_opt.formats.profiles import Shape
 from annc_opt.output.placement import Placement
 from annc_opt.sessions import Arrays, NodeProfile
+from kpgemm.shared.ops.cached_attention import CachedAttention
 
 # They give a tensor another shape, or describe it, without touching its values.
 _FREE = ("Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze")
@@ -118,7 +119,10 @@ def _depth(op: str, node: Node, operands: list[Shape], result: Shape) -> int:
 
 def _attention_depth(node: Node, operands: list[Shape], results: list[Shape]) -> int:
     if node.proto.domain == form.DOMAIN:
-        return profiles.attention_depth(form.read_tags(node.proto), operands)
+        op = form.read_tags(node.proto)
+        if isinstance(op, CachedAttention):
+            return 2 * results[1][-2]
+        return profiles.attention_depth(op, operands)
     if not node.op.endswith("Attention") or node.op not in WORTH_INLINING:
         return 0
     has_keys = node.op != _ATTENTION_WITH_WEIGHT and node.input(1)

@@ -10,6 +10,7 @@ import numpy as np
 from annc_opt.formats.onnx.io.tensors import element_named
 from annc_opt.formats.onnx.ops.builder import Builder
 from kpgemm.shared.ops.algebra import Algebra, Elementwise, Shape
+from kpgemm.shared.ops.cached_attention import CachedAttention
 from kpgemm.shared.ops.conv import Conv
 from kpgemm.shared.ops.matmul import Op
 from kpgemm.shared.ops.pool import Pool
@@ -153,13 +154,25 @@ class OnnxAlgebra(Builder, Algebra[str]):
         return self.matmul(weight, x) if op.format.is_left else self.matmul(x, weight)
 
     def recur(self, op: Recurrent, inputs: Sequence[str | None]) -> str:
-        names = [name or "" for name in inputs]
-        while not names[-1]:
-            names.pop()
         attributes = {"hidden_size": op.units, "direction": op.direction}
         attributes |= {"linear_before_reset": 1} if op.cell == "gru-linear" else {}
         op_type = "LSTM" if op.cell == "lstm" else "GRU"
-        return self.add_node(op_type, names, len(op.outputs), **attributes).output[0]
+        return self.add_node(op_type, _listed(inputs), len(op.outputs), **attributes).output[0]
+
+    def attend_with_cache(self, op: CachedAttention, inputs: Sequence[str | None]) -> str:
+        return self.add_node(
+            "GroupQueryAttention",
+            _listed(inputs),
+            len(op.outputs),
+            domain="com.microsoft",
+            num_heads=op.heads,
+            kv_num_heads=op.kv_heads,
+            scale=float(op.scale),
+            softcap=float(op.cap),
+            local_window_size=op.window or -1,
+            do_rotary=int(op.rotary),
+            rotary_interleaved=int(op.interleaved),
+        ).output[0]
 
     def convolve(self, op: Conv, image: str, packed: str, bias: str | None) -> str:
         rank = op.window.rank
@@ -234,3 +247,11 @@ def _window_attributes(window: Window) -> dict[str, Any]:
     if isinstance(window.padding, str):
         return {**sizes, "auto_pad": window.padding.upper().replace("-", "_")}
     return {**sizes, "pads": window.padding}
+
+
+def _listed(inputs: Sequence[str | None]) -> list[str]:
+    """An absent input has an empty name, or none if no later one is given."""
+    names = [name or "" for name in inputs]
+    while not names[-1]:
+        names.pop()
+    return names

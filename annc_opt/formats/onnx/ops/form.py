@@ -68,7 +68,8 @@ def format_version(model: ModelProto) -> int:
 
 def define_functions(model: ModelProto) -> None:
     """Give the model the bodies that its tagged nodes call, and no others."""
-    opset = versions(model.opset_import).get("", MIN_OPSET)
+    imported = versions(model.opset_import)
+    opset = imported.get("", MIN_OPSET)
     ops = [read_tags(node) for node in _calls(model)]
     uses = zip(ops, turns([*map(_weight_sizes, ops)]), strict=True)
     calls = defaultdict(list)
@@ -93,6 +94,8 @@ def define_functions(model: ModelProto) -> None:
                 call.attribute.extend(attributes)
         parameters = [*first.tags, *(each.name for each in passed)]
         opsets = [helper.make_opsetid("", opset)]
+        for domain in sorted({node.domain for node in nodes} - {""}):
+            opsets.append(helper.make_opsetid(domain, imported.get(domain, 1)))
         model.functions.append(
             helper.make_function(
                 DOMAIN, op_type, [*first.inputs], first.outputs, nodes, opsets, parameters

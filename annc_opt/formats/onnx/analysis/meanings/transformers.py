@@ -122,7 +122,7 @@ def _of_runtime(node: Node) -> ops.HostAttention:
     """What ONNX Runtime's own attention ops have in common."""
     return ops.HostAttention(
         heads=node.attribute("num_heads", 0),
-        kv_heads=node.attribute("kv_num_heads", node.attribute("num_heads", 0)),
+        kv_heads=node.attribute("num_heads", 0),
         scale=node.attribute("scale", 0.0),
         is_causal=bool(node.attribute("unidirectional", 0)),
         padding_value=node.attribute("mask_filter_value", -10000.0),
@@ -148,9 +148,30 @@ def _multi_head_attention(node: Node) -> Meaning:
 
 
 def _grouped_attention(node: Node) -> Meaning:
-    obstacle = "it takes each sequence's length, and may write its cache in place"
-    op = replace(_of_runtime(node), key=node.input(1), value=node.input(2), obstacle=obstacle)
-    return on_first(node, op)
+    parts, past, lengths, tables = (
+        [*filter(None, node.inputs[start:stop])] for start, stop in ((0, 3), (3, 5), (5, 7), (7, 9))
+    )
+    is_rotary, window = node.attribute("do_rotary", 0), node.attribute("local_window_size", -1)
+    op = ops.CachingAttention(
+        heads=node.attribute("num_heads", 0),
+        kv_heads=node.attribute("kv_num_heads", 0),
+        scale=node.attribute("scale", 0.0),
+        softcap=node.attribute("softcap", 0.0),
+        window=max(window, 0),
+        is_interleaved=bool(node.attribute("rotary_interleaved", 0)),
+        parts=parts,
+        past=past,
+        lengths=lengths,
+        tables=tables if is_rotary else (),
+    )
+    obstacle = _unsupported(node, len(node.inputs), 3) or older_host((1, 28), "padding and windows")
+    if any(node.inputs[9:]):
+        obstacle = "it takes positions, a bias, head sinks or another input that our op lacks"
+    elif len(parts) == 2 or len(past) == 1 or len(lengths) != 2 or (is_rotary and len(tables) != 2):
+        obstacle = "some of its inputs are missing"
+    elif min(op.heads, op.kv_heads) < 1 or window == 0:
+        obstacle = "it has no heads, or an empty window"
+    return on_first(node, replace(op, obstacle=obstacle))
 
 
 _FUSED: dict[str, Row] = {

@@ -1,0 +1,120 @@
+"""GroupQueryAttention, for which ONNX Runtime's own kernel gives the right answers."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx_models.harness import HOST_RELEASE, assert_close, build, normal
+from support import ROUTED, parse_trace, python
+
+pytestmark = pytest.mark.skipif(HOST_RELEASE < (1, 28), reason="older hosts keep their own op")
+NAMES = ("fuse_transformer",)
+HEADS, KV_HEADS, SIZE, WIDTH = 6, 2, 32, 24
+# The new tokens, the room in the past cache, and each sequence's keys.
+PROMPTS = [(1, 0, [1]), (7, 0, [7, 2, 1]), (150, 0, [40, 150])]
+LATER_STEPS = [(5, 9, [3, 5]), (1, 8, [9, 4]), (1, 200, [1, 140]), (3, 99, [80]), (70, 99, [169])]
+
+
+def decoder(form="apart", has_past=True, rotated=0, more="", extra=""):
+    """`form` tells whether q, k and v come from products that are apart, packed, or scaled."""
+    widths = {"q": HEADS * SIZE, "k": KV_HEADS * SIZE, "v": KV_HEADS * SIZE}
+    widths = {"q": sum(widths.values())} if form == "packed" else widths
+    weights = {f"w{e}": normal(WIDTH, widths[e], seed=ord(e)) / WIDTH**0.5 for e in widths}
+    body = " ".join(f"{name} = MatMul(x, w{name})" for name in widths) + " r = Add(q, q)"
+    operands = {"apart": "q, k, v", "packed": 'q, "", ""', "scaled": "r, k, v"}[form]
+    operands += ", pk, pv, last, total" if has_past else ', "", "", last, total'
+    if rotated:
+        angles = normal(200, rotated // 2)
+        weights |= {"cos": np.cos(angles), "sin": np.sin(angles)}
+        operands, more = f"{operands}, cos, sin", f"{more}, do_rotary = 1"
+    body = body if form == "scaled" else body.removesuffix(" r = Add(q, q)")
+    body += f""" y, keys, values = com.microsoft.GroupQueryAttention
+        <num_heads = {HEADS}, kv_num_heads = {KV_HEADS}{more}> ({operands}{extra})"""
+    caches = [f"float[B,{KV_HEADS},P,{SIZE}] {name}" for name in ("pk", "pv") if has_past]
+    inputs = ", ".join([f"float[B,L,{WIDTH}] x", *caches, "int32[B] last", "int32[1] total"])
+    return build(body, inputs, "y keys values", **weights)
+
+
+def feed(new, room, keys, has_past=True):
+    caches = zip(("pk", "pv"), normal(2, len(keys), KV_HEADS, room, SIZE), strict=True)
+    lengths = {"last": np.int32(keys) - 1, "total": np.int32([max(keys)])}
+    return {"x": normal(len(keys), new, WIDTH), **lengths, **dict(caches if has_past else ())}
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_random_layers(bench, seed):
+    random = np.random.default_rng(seed)
+    form, has_past = ("apart", "packed", "scaled")[seed % 3], seed % 4 > 0
+    choices = [
+        f"local_window_size = {random.choice([1, 4, 66])}",
+        "softcap = 1.5",
+        "scale = 0.1",
+        "rotary_interleaved = 1",
+    ]
+    more = "".join(f", {each}" for each in choices if random.random() < 0.5)
+    model = decoder(form, has_past, random.choice([0, 16, SIZE]), more)
+    feeds = [feed(*step, has_past) for step in PROMPTS + LATER_STEPS * has_past]
+    result = bench.check(model, 2 if form == "apart" else 1, feeds, names=NAMES)
+    assert "GroupQueryAttention" not in result.ops
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_prompts_take_the_precision(bench, precision):
+    feeds, model = [feed(*PROMPTS[-1]), feed(*LATER_STEPS[1])], decoder("packed", rotated=SIZE)
+    tolerance = 5e-2 if precision == "int8" else 2e-3
+    result = bench.check(model, 1, feeds, tolerance, names=NAMES, precision=precision)
+    prompt, token = bench.routed.run(result.path, feeds)[1]
+    assert (prompt.layout, token.layout) == ("attention", "attention-single")
+    assert f"+{precision}" in prompt.isa
+
+
+@pytest.mark.parametrize(
+    ("more", "extra", "reason"),
+    [
+        (", smooth_softmax = 1", "", "smooth_softmax"),
+        (", kv_cache_bit_width = 8", "", "kv_cache_bit_width"),
+        (", causal = 0", "", "causal"),
+        (", local_window_size = 0", "", "empty window"),
+        (", softcap = -1.0", "", "out of range"),
+        (", do_rotary = 1", "", "missing"),
+        ("", ', "", "", "", "", x', "head sinks"),
+    ],
+)
+def test_other_forms_stay_with_a_reason(bench, more, extra, reason):
+    result = bench.optimize(decoder(more=more, extra=extra), names=NAMES)
+    assert "GroupQueryAttention" in result.ops
+    assert reason in result.reasons[0]
+
+
+def generate(path):
+    """A prompt and two tokens on one buffer for each cache. Gives each y, and then the buffers."""
+    session, results = onnxruntime.InferenceSession(path), []
+    caches = normal(2, 2, KV_HEADS, 20, SIZE)
+    for new, keys in ((6, [6, 3]), (1, [7, 4]), (1, [8, 5])):
+        binding = session.io_binding()
+        for name, array in feed(new, 0, keys, has_past=False).items():
+            binding.bind_cpu_input(name, array)
+        binding.bind_output("y")
+        for past, present, cache in zip(("pk", "pv"), ("keys", "values"), caches, strict=True):
+            place = "cpu", 0, np.float32, cache.shape, cache.ctypes.data
+            binding.bind_input(past, *place)
+            binding.bind_output(present, *place)
+        session.run_with_iobinding(binding)
+        results.append(binding.copy_outputs_to_cpu()[0])
+    return [*results, caches]
+
+
+def test_a_shared_cache_is_updated_in_place(bench, tmp_path):
+    result = bench.optimize(decoder("packed", True, 16, ", local_window_size = 5"), names=NAMES)
+    env = {**ROUTED, "PYTHONPATH": str(Path(__file__).parents[1])}
+    process = python(__file__, result.path, tmp_path / "routed.npz", env=env)
+    assert process.returncode == 0, process.stderr
+    assert [call.n for call in parse_trace(process.stderr)] == [6, 7, 8]
+    with np.load(tmp_path / "routed.npz") as routed:
+        assert_close([routed.values(), generate(result.path)], [generate(result.source)] * 2)
+
+
+if __name__ == "__main__":
+    np.savez(sys.argv[2], *generate(sys.argv[1]))
