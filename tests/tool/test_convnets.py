@@ -145,6 +145,4 @@ def test_a_model_is_right_in_every_mode(published, run, tmp_path, name, precisio
     if precision == "int8":
         peer, _ = run(subject.peers.ort_static(), subject.request)
         ours, theirs = error(name, got, expected), error(name, peer, expected)
-        if name == "keras_cnn" and theirs < ours < 1.25 * theirs:
-            pytest.xfail(f"Winograd's forms give {ours:.1e}, and ONNX Runtime has {theirs:.1e}")
         assert ours <= theirs

@@ -19,17 +19,17 @@ from kpgemm.shared.ops.pool import Pool
 _THROUGH_LAYER = 1.25
 _THROUGH_SUM = 0.75  # of two branches
 _THROUGH_MAXIMUM = 2  # which picks the values whose error is upwards
-_THROUGH_AVERAGE = 1 / 50  # of a whole image
+# An average over the whole image keeps a smooth signal and removes most of the error. It removes
+# most of a rough signal too, and keeps the error that the weights' rounding gives every pixel.
+_THROUGH_SMOOTH_AVERAGE, _THROUGH_ROUGH_AVERAGE = 1 / 50, 3
 _MOST = 16
 _LEAST_SMOOTHNESS = 1.3  # random filters have 1, and trained ones 2 to 3
 _ROUNDING_OPS = ("Ceil", "Floor", "Round")
 
 
 def exposures(graph: Graph, is_smooth: bool) -> dict[Value, float]:
-    """For each value, the factor along its worst path to an output of the graph.
-
-    An average over the image removes more error than signal only if the features are smooth.
-    """
+    """For each value, the factor along its worst path to an output of the graph."""
+    through_average = _THROUGH_SMOOTH_AVERAGE if is_smooth else _THROUGH_ROUGH_AVERAGE
     found: dict[Value, float] = {}
     passed: dict[Node, float] = {}
     for node in reversed(graph.nodes):
@@ -37,7 +37,7 @@ def exposures(graph: Graph, is_smooth: bool) -> dict[Value, float]:
         for value in outputs:
             paths = (passed.get(reader, 1) for reader in value.readers)
             found[value] = max([float(value.is_output), *paths])
-        through = _THROUGH_AVERAGE if is_smooth and _is_average(node) else _through(node)
+        through = through_average if _is_average(node) else _through(node)
         passed[node] = min(_MOST, through * max(map(found.__getitem__, outputs), default=0))
     return found
 
