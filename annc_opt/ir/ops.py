@@ -367,6 +367,16 @@ class HostAttention(Meaning):
     padding_value: float = 0.0
 
 
+class Rotation(SameShape):
+    """Rotary positions as one op."""
+
+    heads: int  # 0 if the shapes tell
+    rotated: int  # features of a head, or 0 for all
+    is_interleaved: bool
+    tables: Sequence[Value]  # a cosine and a sine for each pair of features
+    positions: Value | None  # rows of the tables, unless those have one for each token
+
+
 class CachingAttention(Meaning):
     """Causal attention that extends its own cache, as the tagged CachedAttention does."""
 

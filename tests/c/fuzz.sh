@@ -55,9 +55,11 @@ recurrent lstm bidirectional 4,input-precision=f32,recurrent-precision=int8
 recurrent gru reverse 3,input-precision=bf16,recurrent-precision=f32,bias,lengths,initial-h
 # Two tokens of three heads of 4, a cache of 6, and then 5 and 6 for the lengths.
 cached() { printf '%s' 221 $'3\x8d\x8e\x9811' $'4\x8d\x8d\x92\x901' $'4\x8d\x8d\x92\x901' \
-  $'3\x8d\x8d\x8d1\x91' $'3\x8d\x8d\x8d1\x92' $'2\x96\x8e111' $'2\x96\x8e111' "$(printf '%067d' 0 | tr 0 1)" \
+  $'3\x8d\x8d\x8d1\x91' $'3\x8d\x8d\x8d1\x92' $'2\x96\x8e111' $'2\x96\x8e111' \
+  $'2\x8d\x8e111' "$(printf '%061d' 0 | tr 0 1)" \
   "v4,op=cached-attention,heads=1,kv-heads=1,size=4,scale=3f000000,$2" >"$build/op/$1"; }
 cached decoder cap=00000000,window=0,packed,past,rotary,precision=f32
+cached positioned cap=00000000,window=0,packed,past,rotary,interleaved,positioned=4,precision=f32
 cached window cap=40000000,window=3,packed,past,precision=int8
 for target in flags op; do
   $build/fuzz_$target -seed=1 -max_total_time="$seconds" -max_len=400 -artifact_prefix=$build/ \

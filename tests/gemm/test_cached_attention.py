@@ -112,6 +112,16 @@ def test_a_position_past_the_tables_is_refused():
         ops.run(OP, *inputs)
 
 
+def test_given_positions_stay_within_the_tables():
+    op, inputs = replace(OP, positioned=8), inputs_of(OP, 2, 5, [7])
+    assert ops.parse(op.tags) == op
+    got = ops.run(op, *map(guarded, (*inputs, np.int64([[5, 6]]))))
+    assert_array_equal(got[0], ops.run(OP, *inputs)[0])
+    for positions in ([[5, 7]], [[-1, 0]], [[2**62, 0]], [[0]], [0, 1]):
+        with pytest.raises(ValueError, match="position"):
+            ops.run(op, *inputs, np.int64(positions))
+
+
 @pytest.mark.parametrize("position", range(7))
 def test_each_wrong_shape_is_refused(position):
     inputs = inputs_of(OP, 1, 6, [7, 7])
@@ -124,7 +134,7 @@ def test_each_wrong_shape_is_refused(position):
 
 def test_damaged_tags_are_refused():
     assert ops.parse(OP.tags) == OP
-    changes = {"kv_heads": 3, "size": 0, "scale": 0, "cap": -1, "window": -1}
+    changes = {"kv_heads": 3, "size": 0, "scale": 0, "cap": -1, "window": -1, "positioned": 3}
     specs = [replace(OP, **{key: value}).spec for key, value in changes.items()]
     for spec in (*specs, OP.spec_in(3), replace(OP, precision="f16-weights").spec):
         with pytest.raises(ValueError, match="damaged"):

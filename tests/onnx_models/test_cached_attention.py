@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import numpy_helper
 from onnx_models.harness import HOST_RELEASE, assert_close, build, normal
 from support import ROUTED, parse_trace, python
 
@@ -86,6 +87,47 @@ def test_other_forms_stay_with_a_reason(bench, more, extra, reason):
     result = bench.optimize(decoder(more=more, extra=extra), names=NAMES)
     assert "GroupQueryAttention" in result.ops
     assert reason in result.reasons[0]
+
+
+def with_rotary_ops(domain, rotated, more="", positions="int64[B,L] at", of_keys="", outputs=""):
+    """`of_keys` holds attributes that only the op on the keys has."""
+    operands = "at, cos, sin" if domain else "cos, sin, at"
+    body = "a = MatMul(x, wq) b = MatMul(x, wk) v = MatMul(x, wv)"
+    for result, x, heads, own in (("q", "a", HEADS, ""), ("k", "b", KV_HEADS, of_keys)):
+        counted = heads if rotated or not domain else 0
+        body += f""" {result} = {domain}RotaryEmbedding
+            <num_heads = {counted}, rotary_embedding_dim = {rotated}{more}{own}>
+            ({x}, {operands})"""
+    body += f""" y, keys, values = com.microsoft.GroupQueryAttention
+        <num_heads = {HEADS}, kv_num_heads = {KV_HEADS}> (q, k, v, pk, pv, last, total)"""
+    plain, angles = decoder().graph, normal(160, (rotated or SIZE) // 2)
+    weights = {each.name: numpy_helper.to_array(each) for each in plain.initializer}
+    weights |= {"cos": np.cos(angles), "sin": np.sin(angles)}
+    model = build(body, positions, f"y keys values {outputs}", 17 if domain else 23, **weights)
+    model.graph.input.extend(plain.input)
+    return model
+
+
+def positioned(new, room, keys):
+    at = np.random.default_rng(new).integers(160, size=(len(keys), new))
+    return {**feed(new, room, keys), "at": at}
+
+
+@pytest.mark.parametrize("domain", ["", "com.microsoft."])
+@pytest.mark.parametrize(("rotated", "interleaved"), [(0, 0), (0, 1), (12, 0), (16, 1)])
+def test_rotary_ops_become_part_of_the_call(bench, domain, rotated, interleaved):
+    model = with_rotary_ops(domain, rotated, f", interleaved = {interleaved}")
+    feeds = [positioned(*step) for step in PROMPTS + LATER_STEPS]
+    assert bench.check(model, 2, feeds, names=NAMES).ops == ["Call", "Call"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"positions": "int64[1] at"}, {"of_keys": ", interleaved = 1"}, {"outputs": "k"}]
+)
+def test_other_rotary_ops_stay(bench, change):
+    given = positioned(*LATER_STEPS[-1]) | ({"at": np.int64([3])} if "positions" in change else {})
+    result = bench.check(with_rotary_ops("com.microsoft.", 0, **change), 1, [given], names=NAMES)
+    assert result.ops.count("RotaryEmbedding") == 2
 
 
 def generate(path):

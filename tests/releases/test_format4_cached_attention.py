@@ -1,7 +1,7 @@
 """Models with format version 4's attention with a cache load, route and unpack.
 
 Their original has a packed layer with interleaved rotary positions, a window and a soft cap. A
-plain rotary layer then extends the same cache.
+plain rotary layer then extends the same cache, and so does one after two RotaryEmbedding ops.
 """
 
 from pathlib import Path
@@ -20,7 +20,7 @@ MODELS = [FOLDER / f"cached-attention-{precision}.onnx" for precision in ("f32",
 def test_the_tags_keep_their_meaning(tmp_path):
     answers = routed_answers(MODELS, RECORDED["x"], tmp_path)
     for (_, y, calls), tolerance in zip(answers, (1e-5, 5e-2), strict=True):
-        assert [call.n for call in calls] == [8, 11]
+        assert [call.n for call in calls] == [8, 11, 14]
         np.testing.assert_allclose(y, RECORDED["original"], rtol=0, atol=tolerance)
 
 

@@ -2,6 +2,8 @@
 
 before:  y, keys, values = GroupQueryAttention(q, k, v, past keys, past values, lengths, ...)
 after:   y, keys, values = call(the same), with one product for q, k and v where that can be
+
+The call also takes over a RotaryEmbedding of q and of k that comes just before it.
 """
 
 from __future__ import annotations
@@ -13,7 +15,7 @@ from annc_opt.ir import Call, Node, Part, Replacement, Term, Value, ops
 from annc_opt.ir.symbolic.known import fixed
 from annc_opt.passes.context import Refusal
 from annc_opt.passes.matmul import Linear
-from annc_opt.passes.transformer import attention, merge
+from annc_opt.passes.transformer import attention, merge, walking
 from annc_opt.passes.transformer.scope import Scope
 from kpgemm.shared import ops as tagged
 from kpgemm.shared.ops.cached_attention import CachedAttention
@@ -26,7 +28,15 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
     if not node.outputs[0]:
         raise Refusal("its output is not used")
     size = _head_size(host, scope)
-    merged = _merged(host.parts, scope)
+    given, tables, positioned = host.parts, host.tables, 0
+    is_interleaved = bool(tables) and host.is_interleaved
+    if rotations := _rotations(node, size, scope):
+        first = rotations[0].expect(ops.Rotation)
+        assert first.positions
+        given = [*(each.operands[0] for each in rotations), host.parts[2]]
+        tables, is_interleaved = [*first.tables, first.positions], first.is_interleaved
+        positioned = first.rotated or size
+    merged = _merged(given, scope)
     op = CachedAttention(
         host.heads,
         host.kv_heads,
@@ -36,21 +46,22 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
         host.window,
         packed=bool(merged) or len(host.parts) == 1,
         past=bool(host.past),
-        rotary=bool(host.tables),
-        interleaved=bool(host.tables) and host.is_interleaved,
+        rotary=bool(tables),
+        interleaved=is_interleaved,
+        positioned=positioned,
     )
     try:
         tagged.parse(op.tags)
     except ValueError:
         raise Refusal("its heads, its window or its soft cap are out of range") from None
-    parts: Sequence[Term] = host.parts
+    parts: Sequence[Term] = given
     if merged:
         yield merge.in_columns(merged, scope)
-        parts = [scope.merged[host.parts[0]].whole.term]
+        parts = [scope.merged[given[0]].whole.term]
     fusion = attention.row(node.name, op)
-    call = Call(node.name, op, (*parts, *host.past, *host.lengths, *host.tables), fusion=fusion)
+    call = Call(node.name, op, (*parts, *host.past, *host.lengths, *tables), fusion=fusion)
     results: dict[Value, Term] = {v: Part(call, at) for at, v in enumerate(node.outputs[:3]) if v}
-    yield Replacement([node], results, (fusion,))
+    yield Replacement([node, *scope.bypass(host.parts[: len(rotations)])], results, (fusion,))
 
 
 def _head_size(host: ops.CachingAttention, scope: Scope) -> int:
@@ -65,6 +76,33 @@ def _head_size(host: ops.CachingAttention, scope: Scope) -> int:
     if not size or not all(map(scope.known.same, shapes, wanted)):
         raise Refusal("its queries, keys and values may not fit each other")
     return size
+
+
+def _rotations(node: Node, size: int, scope: Scope) -> list[Node]:
+    """The ops that turn the queries and the keys, if both do so alike and for this node alone."""
+    host, known = node.expect(ops.CachingAttention), scope.known
+    if host.tables or len(set(host.parts)) != 3:
+        return []
+    found, forms = [], set()
+    for part, heads in zip(host.parts, (host.heads, host.kv_heads), strict=False):
+        source = part.producer
+        if not source or not (op := source.means(ops.Rotation)) or not op.positions:
+            return []
+        is_free = scope.context.is_free(source) and not scope.context.excluded(source.name)
+        if not (is_free and walking.only_reader(part) and source.graph is node.graph):
+            return []
+        rotated = op.rotated or size
+        if not all(map(known.has_shape, (op.positions, *op.tables))):
+            return []
+        # A single position would stand for the first of a run.
+        fits = len(known.shape(op.positions)) == 2 and all(
+            [2 * width for width in known.shape(each)[1:]] == [rotated] for each in op.tables
+        )
+        if not fits or rotated > size or (op.heads != heads and (op.heads or op.rotated)):
+            return []
+        found.append(source)
+        forms.add((op.positions, *op.tables, rotated, op.is_interleaved))
+    return found if len(forms) == 1 else []
 
 
 def _merged(parts: Sequence[Value], scope: Scope) -> list[Linear]:

@@ -77,8 +77,8 @@ const char *kp_status_message(kp_status status) {
     case KP_NO_MEMORY:
       return "out of memory";
     case KP_BAD_LENGTH:
-      return "a sequence's length is negative, or more than the number of steps, or does not fit "
-             "its cache";
+      return "a sequence's length or position is negative, or more than the number of steps or "
+             "than a cache holds";
   }
   return "unknown status";
 }

@@ -12,10 +12,11 @@ enum { QUERIES, KEYS, VALUES, PARTS }; /* the outputs are in this order too */
 typedef struct {
   kp_attention_form form; /* without the causal step, which depends on the request */
   kp_heads parts[PARTS];
-  size_t window; /* or 0 */
+  size_t window;     /* or 0 */
+  size_t positioned; /* how many features turn by the given positions, or 0 */
   bool is_packed, is_interleaved;
   /* Positions among the inputs; 0 if absent. `past` and `tables` are each the first of two. */
-  size_t past, last_keys, total, tables;
+  size_t past, last_keys, total, tables, positions;
 } cached_attention;
 
 static size_t add_pair(kp_op *op) {
@@ -56,6 +57,12 @@ static bool parse(const char **text, kp_op *op) {
   kp_add_input(op, KP_SINT32);
   if (kp_take_word(text, ",rotary")) a->tables = add_pair(op);
   a->is_interleaved = a->tables && kp_take_word(text, ",interleaved");
+  if (a->tables && kp_take(text, ",positioned=")) {
+    if (!kp_take_size(text, "", &a->positioned) || a->positioned % 2 || a->positioned > form->size)
+      return false;
+    a->positions = op->input_count;
+    kp_add_input(op, KP_SINT64);
+  }
   op->output_count = PARTS;
   return kp_take_precision(text, op->version, &form->precision) &&
          (form->precision == KP_F32 || form->precision == KP_BF16 || form->precision == KP_INT16 ||
@@ -98,6 +105,13 @@ static bool check_tables(const kp_tensor *tables, int64_t total, size_t size, kp
                    (size_t)tables->dims[1] <= size / 2;
   return fit || kp_fail(error, "the cosines and sines must have %lld rows or more, of up to %zu",
                         (long long)total, size / 2);
+}
+
+static bool check_positions(const cached_attention *a, const kp_tensor *inputs, kp_error *error) {
+  if (2 * (size_t)inputs[a->tables].dims[1] != a->positioned)
+    return kp_fail(error, "the cosines and sines must have rows of %zu", a->positioned / 2);
+  return kp_has_shape(&inputs[a->positions], (kp_axes){2, inputs->dims}) ||
+         kp_fail(error, "the positions must have shape (batch, length)");
 }
 
 /* One run. Its last two arrays are scratch. */
@@ -143,7 +157,9 @@ static bool plan(const void *state, kp_call *call, kp_error *error) {
   const bool has_total = kp_values(kp_tensor_axes(total)) == 1 && total->data;
   const int64_t longest = has_total ? *(const int32_t *)total->data : 0;
   if (longest < 1) return kp_fail(error, "total_sequence_length must be one positive number");
-  if (a->tables && !check_tables(&inputs[a->tables], longest, a->form.size, error)) return false;
+  const int64_t rows = a->positions ? 1 : longest;
+  if (a->tables && !check_tables(&inputs[a->tables], rows, a->form.size, error)) return false;
+  if (a->positions && !check_positions(a, inputs, error)) return false;
   if (longest > cache.dims[2]) cache.dims[2] = longest;
   call->outputs[KEYS].shape = call->outputs[VALUES].shape = cache;
   kp_arena needed = {0};
@@ -163,27 +179,32 @@ static size_t past_of(const request *r, size_t sequence) {
 }
 
 static bool has_valid_length(const request *r, size_t sequence) {
-  const kp_tensor *inputs = r->call->inputs;
   const int64_t keys = keys_of(r, sequence);
   if (keys < 1 || (size_t)keys > r->room) return false;
   if (r->is_first) return r->length <= r->room;
-  return (size_t)keys >= r->length && past_of(r, sequence) <= (size_t)past_room(r->op, inputs) &&
-         (!r->op->tables || keys <= inputs[r->op->tables].dims[0]);
+  return (size_t)keys >= r->length &&
+         past_of(r, sequence) <= (size_t)past_room(r->op, r->call->inputs);
 }
 
-/* The tables have a value for each pair of features, and the kernel wants one for each feature. */
-static void look_up_angles(const request *r) {
+/* The tables have a value for each pair of features, and the kernel wants one for each feature.
+ * False if a position lies outside them. */
+static bool look_up_angles(const request *r) {
+  const kp_tensor *tables = &r->call->inputs[r->op->tables];
+  const int64_t *listed = r->op->positions ? r->call->inputs[r->op->positions].data : NULL;
   const size_t half = r->rotation.rotated / 2;
   const size_t step = r->rotation.interleaved ? 2 : 1, partner = r->rotation.interleaved ? 1 : half;
   float *to = r->angles;
   for (size_t token = 0; token < r->batch * r->length; token++) {
-    const size_t position = past_of(r, token / r->length) + (token % r->length);
+    const size_t position =
+        listed ? (size_t)listed[token] : past_of(r, token / r->length) + (token % r->length);
+    if (position >= (size_t)tables->dims[0]) return false;
     for (size_t table = 0; table < 2; table++, to += 2 * half) {
-      const float *from = r->call->inputs[r->op->tables + table].data;
+      const float *from = tables[table].data;
       for (size_t i = 0; i < half; i++)
         to[i * step] = to[(i * step) + partner] = from[(position * half) + i];
     }
   }
+  return true;
 }
 
 static kp_head_tensor given(const request *r, size_t part) {
@@ -299,7 +320,7 @@ static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
         method ? method->arithmetic : NULL, r.batch * form->heads * r.length, form->size, keys};
   }
   if (!r.batch) return KP_OK;
-  if (r.angles) look_up_angles(&r);
+  if (r.angles && !look_up_angles(&r)) return KP_BAD_LENGTH;
   const size_t planes = r.batch * form->kv_heads;
   const size_t rows = r.length == 1 ? keys : r.length;
   const size_t tasks =

@@ -221,6 +221,10 @@ class Algebra(ABC, Generic[V]):
         """The whole op, on the inputs of ONNX Runtime's GroupQueryAttention."""
         raise ValueError("only an ONNX model can hold a tagged attention with a cache")
 
+    def rotate(self, op: CachedAttention, heads: int, *inputs: V) -> V:
+        """ONNX Runtime's RotaryEmbedding, on its inputs."""
+        raise ValueError("only an ONNX model can look up rotary positions in a tagged op")
+
     # Images
 
     def to_host_order(self, image: V, rank: int, is_channels_first: bool = False) -> V:

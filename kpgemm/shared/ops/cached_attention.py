@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from kpgemm.shared.ops.algebra import Algebra, V
-from kpgemm.shared.ops.tags import TaggedOp
+from kpgemm.shared.ops.tags import Fields, TaggedOp
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class CachedAttention(TaggedOp):
 
     The present cache is as long as the past one or as `total`, whichever is more. It holds zeros
     after the new tokens, unless it is the past one's own memory: then only they are written.
+
+    With `positioned`, a last input of shape (batch, length) gives each token's row in the tables,
+    and so many features of a head turn. That is a RotaryEmbedding of q and of k before the op.
     """
 
     kind: ClassVar[str] = "cached-attention"
@@ -35,7 +38,16 @@ class CachedAttention(TaggedOp):
     past: bool = False
     rotary: bool = False
     interleaved: bool = False
+    positioned: int = 0
     precision: str = "f32"
+
+    @property
+    def fields(self) -> Fields:
+        return super().fields | {"positioned": self.positioned or None}
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, str], /, **given: Any) -> Self:
+        return super().from_fields({"positioned": "0", **fields})
 
     @property
     def slots(self) -> Mapping[str, bool]:
@@ -51,7 +63,8 @@ class CachedAttention(TaggedOp):
     @property
     def inputs(self) -> Mapping[str, str]:
         names = (name for name, is_given in self.slots.items() if is_given)
-        return {name: "int32" if name in ("last_keys", "total") else "float32" for name in names}
+        types = {name: "int32" if name in ("last_keys", "total") else "float32" for name in names}
+        return types | ({"positions": "int64"} if self.positioned else {})
 
     @property
     def outputs(self) -> Sequence[str]:
@@ -59,4 +72,15 @@ class CachedAttention(TaggedOp):
 
     def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
         named = dict(zip(self.inputs, inputs, strict=True))
-        return ops.attend_with_cache(self, [*map(named.get, self.slots)])
+        if not self.positioned:
+            return ops.attend_with_cache(self, [*map(named.get, self.slots)])
+        if self.packed:
+            whole, stop = named["q"], 0
+            for name, count in (("q", self.heads), ("k", self.kv_heads), ("v", self.kv_heads)):
+                start, stop = stop, stop + count * self.size
+                named[name] = ops.slice(whole, 2, start, stop)
+        angles = [named.pop(name) for name in ("positions", "cosines", "sines")]
+        for name, count in (("q", self.heads), ("k", self.kv_heads)):
+            named[name] = ops.rotate(self, count, named[name], *angles)
+        plain = replace(self, packed=False, rotary=False, interleaved=False, positioned=0)
+        return ops.attend_with_cache(plain, [*map(named.get, plain.slots)])

@@ -95,7 +95,8 @@ def part(model: ModelProto, renamed: Mapping[Axis, str]) -> None:
 def _sizes_of_activations(index: Index, known: Known) -> set[sizes.Size]:
     """The sizes of the floats that ops compute on. A cache that is only extended is not one."""
     nodes = (node for node in index.nodes if not node.is_a(ops.Concat, ops.ShapeOf))
-    values = {value for node in nodes for value in node.inputs if value and known.has_shape(value)}
+    read = (op.parts if (op := node.means(ops.CachingAttention)) else node.inputs for node in nodes)
+    values = {value for inputs in read for value in inputs if value and known.has_shape(value)}
     floats = (value for value in values if str(known.dtype(value)).startswith("float"))
     return {size for value in floats for size in known.shape(value)}
 

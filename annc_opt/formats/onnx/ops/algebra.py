@@ -174,6 +174,16 @@ class OnnxAlgebra(Builder, Algebra[str]):
             rotary_interleaved=int(op.interleaved),
         ).output[0]
 
+    def rotate(self, op: CachedAttention, heads: int, *inputs: str) -> str:
+        return self.add(
+            "RotaryEmbedding",
+            *inputs,
+            domain="com.microsoft",
+            num_heads=heads,
+            rotary_embedding_dim=op.positioned,
+            interleaved=int(op.interleaved),
+        )
+
     def convolve(self, op: Conv, image: str, packed: str, bias: str | None) -> str:
         rank = op.window.rank
         plain = self.weight(packed, op.format, op.filter_shape, (rank + 1, rank, *range(rank)))

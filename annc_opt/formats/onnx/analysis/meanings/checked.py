@@ -20,6 +20,7 @@ _ATTENTION = {
     **dict.fromkeys(("num_heads", "scale", "mask_filter_value"), _ANY),
     "unidirectional": _SWITCH,
 }
+_ROTARY = {"interleaved": _SWITCH, "num_heads": _ANY, "rotary_embedding_dim": _ANY}
 _RECURRENT = {
     # Sigmoid and tanh, the only activations that we take, ignore an alpha and a beta.
     **dict.fromkeys(("activations", "activation_alpha", "activation_beta"), _ANY),
@@ -37,6 +38,8 @@ _CHECKED: Mapping[str, Mapping[str, Container[object] | None]] = {
     },
     "LSTM": {**_RECURRENT, "input_forget": (0,)},
     "GRU": {**_RECURRENT, "linear_before_reset": _SWITCH},
+    "RotaryEmbedding": _ROTARY,
+    "com.microsoft.RotaryEmbedding": {**_ROTARY, "scale": _ANY, "is_packed_batching": (0,)},
     "SimplifiedLayerNormalization": _NORM,
     "com.microsoft.Attention": {
         **_ATTENTION,

@@ -85,10 +85,7 @@ _BINARY = {
     "GatherElements": ops.GatherElements(),
 }
 _SAME_SHAPE = ("Cos", "Sin", "Exp", "Log", "Floor", "Ceil", "Sign", "Softplus", "Elu", "Selu")
-_SAME_SHAPE_AS_FIRST = (
-    *("ScatterND", "ScatterElements", "LogSoftmax"),
-    *("RotaryEmbedding", "com.microsoft.RotaryEmbedding"),
-)
+_SAME_SHAPE_AS_FIRST = ("ScatterND", "ScatterElements", "LogSoftmax")
 ROWS: dict[str, Row] = {
     **{name: row(2, op) for name, op in _BINARY.items()},
     **dict.fromkeys(_SAME_SHAPE, row(1, ops.Elementwise())),

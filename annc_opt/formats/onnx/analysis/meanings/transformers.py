@@ -174,6 +174,20 @@ def _grouped_attention(node: Node) -> Meaning:
     return on_first(node, replace(op, obstacle=obstacle))
 
 
+def _rotation(node: Node, positions: int, tables: int) -> Meaning:
+    """The two ops differ in where these inputs are."""
+    op = ops.Rotation(
+        heads=node.attribute("num_heads", 0),
+        rotated=node.attribute("rotary_embedding_dim", 0),
+        is_interleaved=bool(node.attribute("interleaved", 0)),
+        tables=[*filter(None, node.inputs[tables : tables + 2])],
+        positions=node.input(positions),
+    )
+    is_plain = node.attribute("scale", 1.0) == 1 and len(op.tables) == 2 and not node.inputs[4:]
+    obstacle = None if is_plain else "it has a scale, or other inputs than our op"
+    return on_first(node, replace(op, obstacle=obstacle))
+
+
 _FUSED: dict[str, Row] = {
     "Softmax": _softmax,
     "LayerNormalization": partial(_norm, centered=True),
@@ -189,6 +203,8 @@ _FUSED: dict[str, Row] = {
 WORTH_INLINING = tuple(_FUSED)
 ROWS: dict[str, Row] = {
     **_FUSED,
+    "RotaryEmbedding": partial(_rotation, positions=3, tables=1),
+    "com.microsoft.RotaryEmbedding": partial(_rotation, positions=1, tables=2),
     "Dropout": lambda node: on_first(node, ops.Dropout(rate=node.input(1), training=node.input(2))),
     "com.microsoft.EmbedLayerNormalization": _embedding,
 }
