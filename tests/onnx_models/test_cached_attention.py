@@ -130,6 +130,48 @@ def test_other_rotary_ops_stay(bench, change):
     assert result.ops.count("RotaryEmbedding") == 2
 
 
+@pytest.mark.parametrize("operands", ["at, cos, sin", "cos, sin, at", "cos_of, sin_of"])
+@pytest.mark.parametrize(("rotated", "interleaved"), [(0, 0), (0, 1), (6, 0), (12, 1)])
+def test_a_rotary_op_on_heads(bench, operands, rotated, interleaved):
+    """The first op reads through a transpose, and the second reads the first."""
+    domain, half = "com.microsoft." * operands.startswith("at"), (rotated or 16) // 2
+    op = f"""{domain}RotaryEmbedding
+        <num_heads = 3, rotary_embedding_dim = {rotated}, interleaved = {interleaved}>"""
+    body = f"""a = Reshape(x, sizes) b = Transpose <perm = [0, 2, 1, 3]> (a)
+        c = {op} (b, {operands}) y = {op} (c, {operands})"""
+    inputs = f"float[B,L,48] x, int64[B,L] at, float[B,L,{half}] cos_of, float[B,L,{half}] sin_of"
+    tables = {"cos": (9, half), "sin": (9, half), "sizes": np.int64([0, 0, 3, 16])}
+    feeds = [
+        {"x": normal(*size, 48), "at": np.random.default_rng(0).integers(9, size=size)}
+        | dict(zip(("cos_of", "sin_of"), normal(2, *size, half), strict=True))
+        for size in ((1, 1), (3, 3), (2, 7))
+    ]
+    result = bench.check(build(body, inputs, opset=23, **tables), 2, feeds, names=NAMES)
+    assert not {"RotaryEmbedding", "Transpose"} & set(result.ops)
+    assert result.ops.count("Concat") == 2
+
+
+def test_rotary_ops_read_a_merged_product_before_onnxs_attention(bench):
+    body = " ".join(
+        f"""{e}0 = MatMul(x, w{e}) {e}1 = Reshape({e}0, sizes)
+        {e}2 = Transpose <perm = [0, 2, 1, 3]> ({e}1)"""
+        for e in "qkv"
+    )
+    body += """ q = RotaryEmbedding(q2, cos, sin, at) k = RotaryEmbedding(k2, cos, sin, at)
+        y = Attention <is_causal = 1> (q, k, v2)"""
+    weights = {f"w{e}": normal(WIDTH, 32, seed=ord(e)) / 8 for e in "qkv"}
+    weights |= {"cos": (160, 8), "sin": (160, 8), "sizes": np.int64([0, 0, 2, 16])}
+    model = build(body, f"float[B,L,{WIDTH}] x, int64[B,L] at", opset=23, **weights)
+    feeds = [{name: positioned(*step)[name] for name in ("x", "at")} for step in PROMPTS]
+    assert "Slice" not in bench.check(model, 4, feeds, names=NAMES).ops
+
+
+def test_the_cache_need_not_be_an_output(bench):
+    model = decoder("packed", rotated=SIZE)
+    del model.graph.output[1:]
+    bench.check(model, 1, [feed(*step) for step in PROMPTS + LATER_STEPS], names=NAMES)
+
+
 def generate(path):
     """A prompt and two tokens on one buffer for each cache. Gives each y, and then the buffers."""
     session, results = onnxruntime.InferenceSession(path), []

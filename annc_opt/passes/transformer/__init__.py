@@ -40,6 +40,7 @@ _RULES = (
     _Rule((ops.HostAttention,), attention_op.fuse, attention.KIND),
     _Rule((ops.CachingAttention,), cached_attention.fuse, attention.KIND),
     _Rule((ops.Add,), rotary.fuse, rotary.KIND),
+    _Rule((ops.Rotation,), rotary.fuse_op, rotary.KIND),
     _Rule((ops.Normalization,), norm.fuse_op, norm.KIND),
     _Rule((ops.Sqrt, ops.Rsqrt, ops.Pow), norm.fuse_spelled, norm.KIND),
     _Rule((ops.Mul,), gate.fuse, gate.KIND),

@@ -15,7 +15,7 @@ from annc_opt.ir import Call, Node, Part, Replacement, Term, Value, ops
 from annc_opt.ir.symbolic.known import fixed
 from annc_opt.passes.context import Refusal
 from annc_opt.passes.matmul import Linear
-from annc_opt.passes.transformer import attention, merge, walking
+from annc_opt.passes.transformer import attention, merge, rotary, walking
 from annc_opt.passes.transformer.scope import Scope
 from kpgemm.shared import ops as tagged
 from kpgemm.shared.ops.cached_attention import CachedAttention
@@ -80,7 +80,7 @@ def _head_size(host: ops.CachingAttention, scope: Scope) -> int:
 
 def _rotations(node: Node, size: int, scope: Scope) -> list[Node]:
     """The ops that turn the queries and the keys, if both do so alike and for this node alone."""
-    host, known = node.expect(ops.CachingAttention), scope.known
+    host = node.expect(ops.CachingAttention)
     if host.tables or len(set(host.parts)) != 3:
         return []
     found, forms = [], set()
@@ -91,14 +91,7 @@ def _rotations(node: Node, size: int, scope: Scope) -> list[Node]:
         is_free = scope.context.is_free(source) and not scope.context.excluded(source.name)
         if not (is_free and walking.only_reader(part) and source.graph is node.graph):
             return []
-        rotated = op.rotated or size
-        if not all(map(known.has_shape, (op.positions, *op.tables))):
-            return []
-        # A single position would stand for the first of a run.
-        fits = len(known.shape(op.positions)) == 2 and all(
-            [2 * width for width in known.shape(each)[1:]] == [rotated] for each in op.tables
-        )
-        if not fits or rotated > size or (op.heads != heads and (op.heads or op.rotated)):
+        if not (rotated := rotary.rotated_features(op, heads, size, scope.known)):
             return []
         found.append(source)
         forms.add((op.positions, *op.tables, rotated, op.is_interleaved))
