@@ -172,7 +172,7 @@ static void check_taps(const kp_method *method, kp_precision precision) {
   fill_rows(scheme, STAGED, DEPTH, values, x);
   kp_place_rows(kernels, STAGED, DEPTH, all[0].data, staged);
   int32_t sums[COLUMNS];
-  kp_staged_work work = {.x = {STAGED, staged, row_scales, x, DEPTH, DEPTH},
+  kp_staged_work work = {.x = {STAGED, staged, row_scales, x, DEPTH, DEPTH, NULL},
                          .factors = ones,
                          .w = {all[2].data, column_bytes, 0, DEPTH, columns, scales, sums, true},
                          .scratch = all[1].data};
