@@ -29,6 +29,7 @@ _BUDGET = 200
 # A form that rounds more, or whose filter is larger, must beat the one before it by this factor.
 _WORTHWHILE = 1.05
 _EVICTING = 2  # further reads of a filter, for pushing others out of the cache
+_MOST_RAW_CHANNELS = 4
 _MOST_DECIDING = 0.25  # of the convolutions' time
 _DECIDING = "the model rounds its results to whole numbers, which any error could change"
 
@@ -103,7 +104,7 @@ def _filters(layers: Sequence[Layer], context: Context) -> list[_Filter]:
         own = filters[layer.weight, layer.window.size, layer.groups, layer.op.filters]
         own.layers.append(layer)
         own.exposure += reach[layer.result.graph][layer.result]
-        own.is_fragile |= is_separable and _is_bottleneck(layer)
+        own.is_fragile |= _reads_raw_signal(layer) or (is_separable and _is_bottleneck(layer))
     return list(filters.values())
 
 
@@ -120,6 +121,15 @@ def _deciding(layers: Sequence[Layer]) -> set[Value]:
     seconds = {layer.result: _seconds(layer.op, layer.sides) for layer in layers}
     part = sum(seconds[value] for value in seconds.keys() & rounded)
     return rounded if part <= _MOST_DECIDING * sum(seconds.values()) else set()
+
+
+def _reads_raw_signal(layer: Layer) -> bool:
+    """Whether it turns pixels or samples into features for later layers.
+
+    Such input is mostly its local mean, so int8 rounds away the detail that the filters look for.
+    In ViT, this one layer would triple the error of the whole model.
+    """
+    return layer.channels <= _MOST_RAW_CHANNELS and bool(layer.result.readers)
 
 
 def _is_bottleneck(layer: Layer) -> bool:
