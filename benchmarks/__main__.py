@@ -24,6 +24,7 @@ SUITES = {
     "integer_models": ("all cores",),
     "integer_tensorflow": ("all cores",),
     "convolutions": ("all cores",),
+    "sequences": ("all cores",),
     "embeddings": (),
     "transformer_models": ("all cores",),
     "overheads": (),
@@ -109,8 +110,8 @@ def main(
 ) -> None:
     """Run SUITES, or all of them. What is left out keeps its last results from this CPU.
 
-    `overview` and `convolutions` update their own parts of docs/benchmarks.md. The other parts are
-    replaced once every suite has results.
+    `overview`, `convolutions` and `sequences` update their own parts of docs/benchmarks.md. The
+    other parts are replaced once every suite has results.
     """
     if models and set(suites) != {"convolutions"}:
         raise click.UsageError("--model goes with the suite `convolutions` alone")

@@ -3,40 +3,12 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from benchmarks import conv_names, conv_peers, conv_subjects, hosts
+from benchmarks.contestants import Contestant, in_openvino, in_ort, in_tensorflow
 from benchmarks.conv_subjects import Subject
-from benchmarks.hosts import Feeds
 from benchmarks.integer_models import error_in_norm
-from benchmarks.timing import Call, race
-
-
-class Contestant(NamedTuple):
-    call: Call
-    answer: np.ndarray  # the model's first output
-
-
-def _in_ort(model: Path, feeds: Feeds, threads: int, *, is_ours: bool = False) -> Contestant:
-    if is_ours:
-        session = hosts.our_session(model, threads)
-    else:
-        session = hosts.open_session(model, hosts.session_options(threads))
-    return Contestant(hosts.bound_call(session, feeds), session.run(None, feeds)[0])
-
-
-def _in_openvino(model: Path, feeds: Feeds, threads: int, precision: str) -> Contestant:
-    call = hosts.openvino_call(model, feeds, threads, precision)
-    return Contestant(call, next(iter(call().values())).copy())
-
-
-def _in_tensorflow(model: Path, feeds: Feeds, threads: int) -> Contestant:
-    from benchmarks.tensorflow_models import Served
-
-    call = Served(model, threads).bind(feeds)
-    return Contestant(call, call()[0])
+from benchmarks.timing import race
 
 
 def _our_modes(subject: Subject, threads: int) -> dict[str, Contestant]:
@@ -45,9 +17,9 @@ def _our_modes(subject: Subject, threads: int) -> dict[str, Contestant]:
         import tensorflow as tf
 
         tf.config.threading.set_intra_op_parallelism_threads(threads)
-        stock = ours = _in_tensorflow
+        stock = ours = in_tensorflow
     else:
-        stock, ours = _in_ort, partial(_in_ort, is_ours=True)
+        stock, ours = in_ort, partial(in_ort, is_ours=True)
     modes = {"original": stock(subject.model, subject.request, threads)}
     for precision in ("f32", *["bf16"] * hosts.openvino_has_bf16(), "int16", "int8"):
         optimized = hosts.optimized(subject.model, ["all"], precision)
@@ -58,10 +30,10 @@ def _our_modes(subject: Subject, threads: int) -> dict[str, Contestant]:
 def _peer_modes(subject: Subject, threads: int) -> dict[str, Callable[[], Contestant]]:
     """How to start each mode of `conv_peers` that this model and this CPU allow."""
     peers, has_bf16 = subject.peers, hosts.openvino_has_bf16()
-    ort = partial(_in_ort, feeds=subject.request, threads=threads)
+    ort = partial(in_ort, feeds=subject.request, threads=threads)
     # By default, OpenVINO runs what is not quantized in bf16 where it can.
     default = "bf16" if has_bf16 else "f32"
-    openvino = partial(_in_openvino, feeds=subject.request, threads=threads, precision=default)
+    openvino = partial(in_openvino, feeds=subject.request, threads=threads, precision=default)
     return {
         **{
             f"ort-{form}": lambda form=form: ort(peers.ort_static(form)) for form in peers.ort_forms

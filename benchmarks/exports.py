@@ -22,6 +22,7 @@ PUBLISHED = {
     "bert-base": ("google-bert/bert-base-uncased", "text"),
     "vit-base": ("google/vit-base-patch16-224", "image"),
     "whisper-tiny": ("openai/whisper-tiny", "speech"),
+    "whisper-base-encoder": ("openai/whisper-base", "spectrogram"),
     "wav2vec2": ("facebook/wav2vec2-base-960h", "waveform"),
     "distilgpt2": ("distilbert/distilgpt2", "decoder"),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "decoder"),
@@ -89,7 +90,7 @@ def _signature(task: str, config) -> Signature:
     if task == "image":
         examples = {"pixel_values": torch.randn(2, 3, config.image_size, config.image_size)}
         axes = {"pixel_values": {0: "batch_size"}}
-    if task == "speech":
+    if task in ("speech", "spectrogram"):
         frames = 2 * config.max_source_positions
         examples = {"input_features": torch.randn(2, config.num_mel_bins, frames)}
         axes = {"input_features": {0: "batch_size"}}
@@ -187,6 +188,7 @@ def _export(name: str, folder: Path) -> None:
     kind = heads.get(task, transformers.AutoModel)
     if name in PUBLISHED:
         model = kind.from_pretrained(repository, use_kernels=False).float()
+        model = model.get_encoder() if task == "spectrogram" else model
     else:
         config = transformers.AutoConfig.for_model(family, **sizes)
         model = kind.from_config(config, attn_implementation=attention)

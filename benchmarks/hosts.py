@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
+from onnx import TensorProto
 
 import annc_opt
 import kpgemm.onnxruntime
@@ -76,7 +77,8 @@ def quantized(model: Path) -> Path:
 
     output = derived(model, "dynamic")
     if not output.exists():
-        quantize_dynamic(model, output)
+        # It cannot infer the types that ONNX Runtime's own ops give.
+        quantize_dynamic(model, output, extra_options={"DefaultTensorType": TensorProto.FLOAT})
     return output
 
 

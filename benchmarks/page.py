@@ -4,11 +4,19 @@ import re
 import shutil
 from pathlib import Path
 
-from benchmarks import conv_tables, integer_tables, overview_tables, summary, tables, tool_tables
+from benchmarks import (
+    conv_tables,
+    integer_tables,
+    overview_tables,
+    sequence_tables,
+    summary,
+    tables,
+    tool_tables,
+)
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 # These parts name their own CPU, so they need no other suite's results.
-_SELF_CONTAINED = {"overview", "convolutions"}
+_SELF_CONTAINED = {"overview", "convolutions", "sequences"}
 _MARKED = re.compile(r"(<!-- make bench: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -23,6 +31,8 @@ def _page_parts(results: dict) -> dict[str, str]:
         parts["overview"] = f"{table}\n![Speed against error](overview.svg)\n"
     if cases := results.get("convolutions"):
         parts["convolutions"] = conv_tables.markdown(cases, about)
+    if cases := results.get("sequences"):
+        parts["sequences"] = sequence_tables.summary(cases, about)
     parts["summary"] = summary.markdown(results)
     if cases := results.get("embeddings"):
         parts["embeddings"] = integer_tables.embeddings(cases)

@@ -12,6 +12,7 @@ import onnxruntime
 import skimage.data
 import skimage.transform
 from huggingface_hub import hf_hub_download
+from numpy.lib.stride_tricks import sliding_window_view
 
 Feeds = dict[str, np.ndarray]
 
@@ -30,7 +31,8 @@ SENTENCES = (
     "wˌɒt tˈaɪm dˈʌz ðə nˈɛkst tɹˈeɪn lˈiːv fəðə kˈəʊst?",  # noqa: RUF001
     "ðə jˈʌŋ bˈɔɪ juːʒuːəli plˈeɪz mjˈuːzɪk ɪnðɪ ˈiːvnɪŋ.",  # noqa: RUF001
 )
-_PIPER_RATE, _WAV2VEC2_RATE = 22050, 16000
+_PIPER_RATE, _HEARD_RATE = 22050, 16000
+_WHISPER_WINDOW, _WHISPER_HOP, _WHISPER_FRAMES, _WHISPER_BANDS = 400, 160, 3000, 80
 
 
 def photos(side: int) -> list[np.ndarray]:
@@ -93,12 +95,39 @@ def piper_requests(model: Path) -> list[Feeds]:
     return requests
 
 
+def _speech() -> list[np.ndarray]:
+    """Piper's sentences at 16 kHz."""
+    session = _session(hf_hub_download(*VOICE))
+    sounds = (session.run(None, feeds)[0].ravel() for feeds in _phonemes())
+    return [
+        np.fft.irfft(np.fft.rfft(sound), sound.size * _HEARD_RATE // _PIPER_RATE)
+        for sound in sounds
+    ]
+
+
 def wav2vec2_requests() -> list[Feeds]:
-    """Piper's speech at 16 kHz, with a mean of 0 and a variance of 1."""
-    session, requests = _session(hf_hub_download(*VOICE)), []
-    for feeds in _phonemes():
-        sound = session.run(None, feeds)[0].ravel()
-        sound = np.fft.irfft(np.fft.rfft(sound), sound.size * _WAV2VEC2_RATE // _PIPER_RATE)
-        sound = (sound - sound.mean()) / sound.std()
-        requests.append({"input_values": sound[None].astype(np.float32)})
+    """Speech with a mean of 0 and a variance of 1."""
+    sounds = ((sound - sound.mean()) / sound.std() for sound in _speech())
+    return [{"input_values": sound[None].astype(np.float32)} for sound in sounds]
+
+
+def _mel_filters() -> np.ndarray:
+    """Triangles of equal area on Slaney's scale, which is linear to 1 kHz and then logarithmic."""
+    knee, step, top = 15, np.log(6.4) / 27, _HEARD_RATE / 2
+    mels = np.linspace(0, knee + np.log(top / 1000) / step, _WHISPER_BANDS + 2)
+    edges = 1000 * np.where(mels < knee, mels / knee, np.exp((mels - knee) * step))
+    bins = np.linspace(0, top, _WHISPER_WINDOW // 2 + 1)
+    corners = sliding_window_view(edges, 3)
+    return np.array([np.interp(bins, at, [0, 2 / (at[2] - at[0]), 0]) for at in corners])
+
+
+def whisper_requests() -> list[Feeds]:
+    """Log-mel spectrograms of speech, followed by silence up to 30 seconds."""
+    requests, taper = [], np.hanning(_WHISPER_WINDOW + 1)[:-1]
+    for sound in _speech():
+        padded = np.pad(sound, (_WHISPER_WINDOW // 2, _WHISPER_FRAMES * _WHISPER_HOP))
+        frames = sliding_window_view(padded, _WHISPER_WINDOW)[::_WHISPER_HOP][:_WHISPER_FRAMES]
+        power = _mel_filters() @ (abs(np.fft.rfft(frames * taper)) ** 2).T
+        levels = np.log10(np.maximum(power, power.max() * 1e-8))
+        requests.append({"input_features": (levels[None] / 4 + 1).astype(np.float32)})
     return requests

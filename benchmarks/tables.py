@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from benchmarks import integer_tables, ratios, tool_tables, transformer_tables
+from benchmarks import integer_tables, ratios, sequence_tables, tool_tables, transformer_tables
 from benchmarks.markdown import table
 from benchmarks.ratios import Case, over, where
 from kpgemm.shared.format import PRECISIONS
@@ -159,6 +159,7 @@ def markdown(results: dict) -> str:
     parts += integer_tables.tables(results)
     if "transformer_models" in results:
         parts += transformer_tables.tables(results["transformer_models"])
+    parts += sequence_tables.every_case(results.get("sequences", []))
     if "predictions" in results:
         parts.append(tool_tables.predictions(results["predictions"]))
     return "\n".join(parts)

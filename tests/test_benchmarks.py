@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 sys.path.append(str(Path(__file__).parents[1]))
-from benchmarks import cache, conv_names, conv_peers, conv_tables
+from benchmarks import cache, conv_names, conv_peers, conv_tables, sequence_tables
 
 ABOUT = {
     "cpu": "Some CPU",
@@ -97,3 +97,20 @@ def test_the_convolutions_update_their_own_section_once_every_model_has_run(tmp_
     start, _, rest = before.partition(marker := "<!-- make bench: convolutions -->\n")
     end = rest[rest.index("<!-- end -->") :]
     assert page.PAGE.read_text() == f"{start}{marker}\n{conv_tables.markdown(cases, about)}\n{end}"
+
+
+def test_int8_on_sequences_is_held_against_the_fastest_peer_of_each_case():
+    def sequence(kind, **changes):
+        modes = {"original": (12, 0), "f32": (8, 1e-6), "int8": (2, 0.02)} | changes
+        seconds, errors = ({mode: modes[mode][at] for mode in modes} for at in (0, 1))
+        return {"kind": kind, "size": "", "threads": 1, "seconds": seconds, "error": errors}
+
+    int8s = {"ort-int8": (3, 0.3), "openvino-int8": (2.5, 0.1)}
+    cases = [
+        *(sequence(kind) for kind in ("attention", "recurrent", "prompt", "token", "minilm")),
+        *(sequence(kind, **int8s) for kind in ("recurrent", "whisper")),
+    ]
+    text = sequence_tables.summary(cases, ABOUT)
+    assert "| Attention alone | 4.00 | 2.0e-02 | our `f32` (1.0e-06) |" in text
+    assert "| LSTM and GRU layers | 2.74 (1.25) |" in text
+    assert "| Whisper-base's encoder | 1.25 | 2.0e-02 | OpenVINO's int8 (1.0e-01) |" in text
