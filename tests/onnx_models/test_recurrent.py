@@ -173,7 +173,7 @@ def test_a_length_out_of_range_fails_as_in_the_host(bench, length):
     result = bench.optimize(model := layer(), names=NAMES)
     (feed,) = feeds_of(model, [(7, 5)])
     feed["lengths"][3] = length
-    with pytest.raises(HostError, match="length is negative, or more than"):
+    with pytest.raises(HostError, match="is negative, or more than the number of steps"):
         bench.routed.run(result.path, [feed])
 
 
