@@ -44,6 +44,8 @@ static double worst_of(kp_activation activation, const float *x, size_t count) {
     double want = reference(activation, x[i]), error = ulps(y[i], want);
     CHECK(error <= MOST_ULPS[activation], "activation %d of %.9g is %.9g, not %.9g: %.1f ulps",
           (int)activation, x[i], y[i], want, error);
+    CHECK(activation != KP_GELU || x[i] > -1 || fpclassify(y[i]) != FP_SUBNORMAL,
+          "gelu of %.9g is subnormal", x[i]);
     worst = fmax(worst, error);
   }
   guarded_free(memory);

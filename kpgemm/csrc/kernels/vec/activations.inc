@@ -55,7 +55,8 @@ KP_INLINE vec gelu(vec x) {
   static const float p[] = {-0.0232260283F, 0.131789729F,   -0.275695592F,
                             0.22385855F,    -0.0566448756F, 0.121257111F,
                             0.112089798F,   0.133618876F,   0.132952452F};
-  vec a = vec_at_most(vec_abs(x), vec_all(14)), t = 3 / (3 + a);
+  /* The tail is 0 at 14. Just short of that it is subnormal, which slows the next product. */
+  vec a = vec_select(vec_abs(x) > 12.7F, vec_all(14), vec_abs(x)), t = 3 / (3 + a);
   two_part power = exact_product(a * -0.5F, a);
   vec tail = (polynomial(t, p, 9) * t) * exp_of(power.high, &power.low);
   return x * vec_select(x < 0, tail, 1 - tail);
