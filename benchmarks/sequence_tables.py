@@ -15,7 +15,8 @@ _MODES = {**_PEERS, "f32": "our `f32`", "int8": "our `int8`"}
 # Each kind of case: its title, and the modes whose fastest our `int8` is held against.
 _KINDS = {
     "attention": ("Attention alone", ["f32"]),
-    "recurrent": ("LSTM and GRU layers", _PEERS),
+    "LSTM": ("LSTM layers", _PEERS),
+    "GRU": ("GRU layers", _PEERS),
     "whisper": ("Whisper-base's encoder", _PEERS),
     "minilm": ("MiniLM, 512 tokens", _PEERS),
     "prompt": ("SmolLM2, a prompt", _PEERS),

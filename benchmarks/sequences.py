@@ -54,7 +54,7 @@ def _recurrent(threads: int, folder: Path) -> Iterator[Entry]:
         if kind == "LSTM":  # ONNX Runtime has no GRU in int8
             stock["ort-int8"] = hosts.quantized(stock["original"])
         contestants = _in_ort(stock, {"x": _normal(STEPS, batch, units)}, threads)
-        yield "recurrent", f"{kind}, {units} units, batch {batch}", contestants
+        yield kind, f"{units} units, batch {batch}", contestants
 
 
 def _encoder(model: Path, requests: list[Feeds], threads: int) -> dict[str, Contestant]:

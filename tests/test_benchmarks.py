@@ -107,10 +107,10 @@ def test_int8_on_sequences_is_held_against_the_fastest_peer_of_each_case():
 
     int8s = {"ort-int8": (3, 0.3), "openvino-int8": (2.5, 0.1)}
     cases = [
-        *(sequence(kind) for kind in ("attention", "recurrent", "prompt", "token", "minilm")),
-        *(sequence(kind, **int8s) for kind in ("recurrent", "whisper")),
+        *(sequence(kind) for kind in ("attention", "LSTM", "GRU", "prompt", "token", "minilm")),
+        *(sequence(kind, **int8s) for kind in ("LSTM", "whisper")),
     ]
     text = sequence_tables.summary(cases, ABOUT)
     assert "| Attention alone | 4.00 | 2.0e-02 | our `f32` (1.0e-06) |" in text
-    assert "| LSTM and GRU layers | 2.74 (1.25) |" in text
+    assert "| LSTM layers | 2.74 (1.25) |" in text
     assert "| Whisper-base's encoder | 1.25 | 2.0e-02 | OpenVINO's int8 (1.0e-01) |" in text
