@@ -9,7 +9,7 @@ import logging
 import platform
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -107,12 +107,14 @@ class Calibrated:
         from onnxruntime.quantization import quant_pre_process
 
         def write(path: Path) -> None:
-            with TemporaryDirectory() as folder:
+            model, path = self.model.resolve(), path.resolve()
+            # Its shape inference leaves a copy of the model in the working directory.
+            with TemporaryDirectory() as folder, chdir(folder):
                 prepared = Path(folder, "prepared.onnx")
                 try:
-                    quant_pre_process(self.model, prepared)
+                    quant_pre_process(model, prepared)
                 except Exception:  # its symbolic shape inference gives up with a plain Exception
-                    quant_pre_process(self.model, prepared, skip_symbolic_shape=True)
+                    quant_pre_process(model, prepared, skip_symbolic_shape=True)
                 quantize(prepared, path)
 
         return self._kept("onnxruntime", f"{mode}.onnx", write)
