@@ -4,7 +4,7 @@ from statistics import geometric_mean
 
 from benchmarks import conv_names, conv_peers
 from benchmarks.markdown import table
-from benchmarks.ratios import Case, Ratio, over, where
+from benchmarks.ratios import Case, Ratio, by_threads, over
 
 _SMALLEST_SIDE = 14  # of the layers that the means cover
 _OUR_MODES = ("f32", "bf16", "int16", "int8")
@@ -23,8 +23,7 @@ def has_every_model(cases: list[Case]) -> bool:
 
 def markdown(cases: list[Case], about: dict) -> str:
     cases = sorted(cases, key=lambda case: conv_names.ALL.index(case["model"]))
-    counts = sorted({case["threads"] for case in cases})
-    runs = {f"{n} thread{'s' * (n > 1)}": where(cases, threads=n) for n in counts}
+    runs = by_threads(cases)
     versions = ", ".join(
         f"{name} {about['versions'][name]}"
         for name in ("onnxruntime", "openvino", "nncf", "tensorflow")

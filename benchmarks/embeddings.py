@@ -29,7 +29,7 @@ def _texts(count: int) -> Iterator[Feeds]:
     tokenizer = Tokenizer.from_file(hf_hub_download(models.MINILM_REPOSITORY, "tokenizer.json"))
     for encoding in tokenizer.compile().encode_batch(sentences(count)):
         ids = np.array([encoding.ids[: sum(encoding.attention_mask)]], np.int64)
-        yield {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        yield models.encoder_feeds(ids)
 
 
 def _photos() -> Iterator[Feeds]:

@@ -52,6 +52,11 @@ def inputs(name: str, size: int) -> dict[str, np.ndarray]:
     }
 
 
+def encoder_feeds(ids: np.ndarray) -> dict[str, np.ndarray]:
+    """A request for BERT or MiniLM, with no padding."""
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+
+
 def save_graph(builder: OnnxBuilder, graph_inputs: list, outputs: list[str], path: Path) -> Path:
     results = [
         helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks import conv_subjects, exports, hosts, models, transformer_models
 from benchmarks.hosts import Feeds
 from benchmarks.integer_models import error_in_norm
@@ -26,7 +24,7 @@ def _ranker(folder: Path) -> Subject:
 def _encoder(folder: Path) -> Subject:
     model = models.save_onnx(models.MINILM, folder / "minilm.onnx")
     ids = transformer_models.text(models.MINILM_REPOSITORY, 1, TOKENS)
-    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    feeds = models.encoder_feeds(ids)
     return model, feeds, hosts.quantized(model)
 
 

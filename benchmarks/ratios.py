@@ -32,6 +32,12 @@ def where(cases: Iterable[Case], **fields: object) -> list[Case]:
     return [case for case in cases if all(case.get(key) == fields[key] for key in fields)]
 
 
+def by_threads(cases: list[Case]) -> dict[str, list[Case]]:
+    """The cases of each run, under a heading such as "2 threads"."""
+    counts = sorted({case["threads"] for case in cases})
+    return {f"{n} thread{'s' * (n > 1)}": where(cases, threads=n) for n in counts}
+
+
 def best_tensorflow_runs(cases: list[Case]) -> list[Case]:
     """For each model and size, the run (oneDNN on or off) in which stock TensorFlow was fastest."""
     in_every_form = (case for case in cases if case["seconds"].keys() >= {*TENSORFLOW_FORMS})

@@ -3,7 +3,7 @@
 from statistics import geometric_mean
 
 from benchmarks.markdown import table
-from benchmarks.ratios import Case, fastest, over, where
+from benchmarks.ratios import Case, by_threads, over, where
 
 _PEERS = {
     "original": "ONNX Runtime's float32",
@@ -24,14 +24,9 @@ _KINDS = {
 }
 
 
-def _runs(cases: list[Case]) -> dict[str, list[Case]]:
-    counts = sorted({case["threads"] for case in cases})
-    return {f"{n} thread{'s' * (n > 1)}": where(cases, threads=n) for n in counts}
-
-
 def _peer(case: Case) -> str:
     rivals = [mode for mode in _KINDS[case["kind"]][1] if mode in case["seconds"]]
-    return min(rivals, key=lambda mode: fastest(case, [mode]))
+    return min(rivals, key=case["seconds"].get)
 
 
 def summary(cases: list[Case], about: dict) -> str:
@@ -47,7 +42,7 @@ def summary(cases: list[Case], about: dict) -> str:
         theirs = max(case["error"][_peer(case)] for case in first)
         return [_KINDS[kind][0], *map(speed, columns), f"{ours:.1e}", f"{peers} ({theirs:.1e})"]
 
-    runs = _runs(cases)
+    runs = by_threads(cases)
     title = f"`int8` over the peer: geometric mean (worst case), on {about['cpu']}"
     header = ["", *runs, "Our error", "The peer on one thread (its error)"]
     return table(title, header, map(row, _KINDS))
@@ -68,5 +63,5 @@ def every_case(cases: list[Case]) -> list[str]:
     header = ["", "Original, ms", *map(_MODES.get, modes)]
     return [
         table(f"Sequences: speed over the original (error), on {heading}", header, map(row, run))
-        for heading, run in _runs(cases).items()
+        for heading, run in by_threads(cases).items()
     ]

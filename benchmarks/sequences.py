@@ -73,7 +73,7 @@ def _encoders(threads: int, folder: Path) -> Iterator[Entry]:
     yield "whisper", "30 seconds", _encoder(whisper, samples.whisper_requests(), threads)
     minilm = models.save_onnx(models.MINILM, folder / "minilm.onnx")
     requests = [
-        {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        models.encoder_feeds(ids)
         for ids in transformer_models.text(models.MINILM_REPOSITORY, 4, ENCODER_TOKENS)[:, None]
     ]
     yield "minilm", f"{ENCODER_TOKENS} tokens", _encoder(minilm, requests, threads)

@@ -83,7 +83,7 @@ def time_encoder(name: str, files: dict[str, Path], threads: int) -> Iterator[di
     sessions = _sessions(files, threads)
     for batch, tokens in ENCODERS[name]:
         ids = text(models.MINILM_REPOSITORY, batch, tokens)  # BERT has the same vocabulary
-        known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        known = models.encoder_feeds(ids)
         feeds = {each.name: known[each.name] for each in sessions["ort"].get_inputs()}
         answers = {host: session.run(None, feeds)[0] for host, session in sessions.items()}
         expected = answers["ort"]

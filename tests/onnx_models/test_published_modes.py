@@ -26,7 +26,7 @@ def model_and_request(name, folder):
         return models.exported(name), {"pixel_values": np.ascontiguousarray(photo)}
     if name == "minilm":
         ids = transformer_models.text(models.MINILM_REPOSITORY, 1, 128)
-        request = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        request = models.encoder_feeds(ids)
         return models.save_onnx(models.MINILM, folder / "minilm.onnx"), request
     ids = transformer_models.text(sequence_models.DECODER_REPOSITORY, 1, 128)
     no_cache = {
