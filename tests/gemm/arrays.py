@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 import kpgemm
+from kpgemm import _native
 from kpgemm.shared import packing
 from kpgemm.shared.format import Format
+from kpgemm.shared.ops.tags import compiled
 
 PACKERS = {
     "kn4": kpgemm.pack_rhs,
@@ -51,6 +53,14 @@ def guarded(array):
     copy = memory[usable - array.nbytes : usable].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def assert_in_bounds(op, inputs, wanted, tolerance):
+    """Runs the op with a guard page after each input and the first output, and checks them all."""
+    y = guarded(np.full(wanted[0].shape, np.nan, np.float32))
+    got = _native.run(compiled(op.tags), y, 1, *map(guarded, inputs))
+    for each, expected in zip(got, wanted, strict=True):
+        np.testing.assert_allclose(each, expected, rtol=0, atol=tolerance)
 
 
 def pack_regardless(w, precision):

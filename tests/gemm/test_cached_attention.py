@@ -5,15 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gemm.arrays import guarded, machine_isas, normal
-from numpy.testing import assert_allclose, assert_array_equal
+from gemm.arrays import assert_in_bounds, guarded, machine_isas, normal
+from numpy.testing import assert_array_equal
 from support import python
 
-from kpgemm import _native
 from kpgemm.shared import ops
 from kpgemm.shared.ops.attention import PRECISIONS
 from kpgemm.shared.ops.cached_attention import CachedAttention
-from kpgemm.shared.ops.tags import compiled
 
 OP = CachedAttention(4, 2, 10, 0.25, packed=True, past=True, rotary=True)
 LAST_KEYS, TOTAL = 3, 4
@@ -60,11 +58,7 @@ def check_edges():
             op = replace(OP, window=window, precision=precision)
             for step in steps:
                 inputs = inputs_of(op, *step)
-                wanted = by_the_formulas(op, *inputs)
-                y = guarded(np.full(wanted[0].shape, np.nan, np.float32))
-                got = _native.run(compiled(op.tags), y, 1, *map(guarded, inputs))
-                for each, expected in zip(got, wanted, strict=True):
-                    assert_allclose(each, expected, rtol=0, atol=tolerance)
+                assert_in_bounds(op, inputs, by_the_formulas(op, *inputs), tolerance)
 
 
 @pytest.mark.parametrize("isa", machine_isas())

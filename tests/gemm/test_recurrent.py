@@ -5,15 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gemm.arrays import guarded, machine_isas, normal
+from gemm.arrays import assert_in_bounds, machine_isas, normal
 from numpy.testing import assert_allclose, assert_array_equal
 from support import python
 
-from kpgemm import _native
 from kpgemm.shared import ops, packing
 from kpgemm.shared.format import PRECISIONS
 from kpgemm.shared.ops.recurrent import Recurrent
-from kpgemm.shared.ops.tags import compiled
 
 CELLS = ("lstm", "gru", "gru-linear")
 
@@ -64,11 +62,7 @@ def check_edges():
             for precision, tolerance in (("f32", 5e-6), ("int16", 2e-3)):
                 op = layer(cell, 5, units, precision)
                 inputs = inputs_of(op, 4, 3)
-                wanted = by_the_formulas(op, *inputs)
-                y = guarded(np.full(wanted[0].shape, np.nan, np.float32))
-                got = _native.run(compiled(op.tags), y, 1, *map(guarded, inputs))
-                for each, expected in zip(got, wanted, strict=True):
-                    assert_allclose(each, expected, rtol=0, atol=tolerance)
+                assert_in_bounds(op, inputs, by_the_formulas(op, *inputs), tolerance)
 
 
 @pytest.mark.parametrize("isa", machine_isas())

@@ -20,3 +20,9 @@ def worker(tmp_path_factory):
 @pytest.fixture
 def check(worker, tmp_path):
     return Checker(worker, tmp_path)
+
+
+@pytest.fixture
+def every_layer_pays(monkeypatch):
+    """For convolutional models that are far too small to gain."""
+    monkeypatch.setattr("annc_opt.passes.conv.payoff.against_layer", lambda *_: None)

@@ -6,15 +6,8 @@ import tensorflow as tf
 from tf_models import checking
 from tf_models.building import freeze, placeholder, random, save_module, spec, variable
 
-from annc_opt.passes.conv import payoff
-
 OPTIONS = {"names": ["layout_conv"], "tolerance": 1e-4}
-
-
-@pytest.fixture(autouse=True)
-def every_layer_pays(monkeypatch):
-    """These models are far too small to gain."""
-    monkeypatch.setattr(payoff, "against_layer", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("every_layer_pays")
 
 
 @pytest.mark.routing
