@@ -7,11 +7,12 @@ from types import ModuleType
 # Python started in a checkout finds this folder first, and the compiled parts in the installed one.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from kpgemm import _threads
+from kpgemm import _quota, _threads
 from kpgemm._matrix import PackedMatrix, matmul, pack_lhs, pack_rhs, unpack
 
 __all__ = ["PackedMatrix", "matmul", "pack_lhs", "pack_rhs", "unpack"]
 
+_quota.limit_pool()
 _threads.register()
 
 

@@ -26,10 +26,12 @@ if(EMULATED_AVX512)
 endif()
 
 foreach(name test_activations test_api test_attention test_conv test_images test_conv_transposed
-        test_products test_rowwise test_staged)
+        test_ort_pool test_products test_rowwise test_sharing test_staged)
   add_executable(${name} ${name}.c)
 endforeach()
 target_link_options(test_attention PRIVATE LINKER:--wrap=kp_apply_steps)
+target_sources(test_ort_pool PRIVATE ../../kpgemm/csrc/bindings/onnxruntime/pool.c)
+target_link_options(test_ort_pool PRIVATE LINKER:--wrap=sysconf)
 foreach(name fuzz_flags fuzz_op)
   add_executable(${name} EXCLUDE_FROM_ALL ${name}.c)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)

@@ -22,7 +22,7 @@ seed merged 22 $attention,q=blw:0:0:3,k=blw:0:6:3,v=blw:0:9:3,out=blw,scale=3f00
 seed masked 22 $attention,q=lbw:0:0:3,k=bhld:1,v=bhld:1,out=bhld,scale=3f000000,\
 steps=bias+keep:ff800000:zeroes+causal-end:ff7fffff:adds+cap:40000000,softmax=nan-to-zero
 seed rounded 22 v4${attention#v3},q=blw:0:0:3,k=blw:0:6:3,v=blw:0:9:3,out=blw,scale=3f000000,\
-softmax=plain,precision=int8
+steps=causal:ff800000:opposite:shift=-3,softmax=plain,precision=int8
 seed norm 22 v3,op=norm,size=5,epsilon=3727c5ac,centered,residual,scale,bias
 seed gate 22 v3,op=gate,size=3,swapped,activation=silu
 seed chain 22 v3,op=chain,panel=4,widths=5x19x3,precisions=0x5,biases=1x0,activations=1x0
@@ -53,6 +53,7 @@ recurrent() { printf '%s' 221 $'3\x96\x96\x9c11' 111111 111111 "$(printf '%091d'
   "v4,op=recurrent,cell=$1,direction=$2,features=16,units=$3" >"$build/op/$1"; }
 recurrent lstm bidirectional 4,input-precision=f32,recurrent-precision=int8
 recurrent gru reverse 3,input-precision=bf16,recurrent-precision=f32,bias,lengths,initial-h
+recurrent gru-linear forward 16,input-precision=f32,recurrent-precision=f32,initial-h,keras,last,mask=zeros
 # Two tokens of three heads of 4, a cache of 6, and then 5 and 6 for the lengths.
 cached() { printf '%s' 221 $'3\x8d\x8e\x9811' $'4\x8d\x8d\x92\x901' $'4\x8d\x8d\x92\x901' \
   $'3\x8d\x8d\x8d1\x91' $'3\x8d\x8d\x8d1\x92' $'2\x96\x8e111' $'2\x96\x8e111' \

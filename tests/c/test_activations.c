@@ -38,7 +38,7 @@ static double ulps(float got, double want) {
 static double worst_of(kp_activation activation, const float *x, size_t count) {
   guarded memory = guarded_new(count * sizeof *x);
   float *y = memcpy(memory.data, x, count * sizeof *x);
-  kp_basic()->activate((kp_nonlinearity){activation, 0}, y, count);
+  kp_basic()->activate((kp_nonlinearity){.kind = activation}, y, count);
   double worst = 0;
   for (size_t i = 0; i < count; i++) {
     double want = reference(activation, x[i]), error = ulps(y[i], want);

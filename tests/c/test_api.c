@@ -1,5 +1,4 @@
 /* The C API's refusals, its round trip, and how it divides work. */
-#include "bindings/onnxruntime/pool.h"
 #include "driver/product.h"
 #include "driver/tasks.h"
 #include "kpgemm.h"
@@ -69,13 +68,13 @@ static void check_even_split(size_t rows, size_t columns) {
   }
 }
 
-/* Whatever share of the CPUs ONNX Runtime's pool has, no thread waits for another's last task. */
-static void check_whole_rounds(size_t pool, size_t cpus) {
-  const kp_executor executor = {.threads = kp_ort_threads_to_ask_for(pool, cpus)};
+/* No thread waits for another's last task. */
+static void check_whole_rounds(size_t pool) {
+  const kp_executor executor = {.threads = pool};
   size_t tasks = 0;
   for (size_t work = 1000; work < 1UL << 34; work += work / 16) {
     tasks = kp_task_count(&executor, (double)work);
-    CHECK(tasks <= pool || tasks % pool == 0, "%zu tasks, %zu of %zu CPUs", tasks, pool, cpus);
+    CHECK(tasks <= pool || tasks % pool == 0, "%zu tasks for %zu threads", tasks, pool);
   }
   CHECK(tasks >= pool, "%zu tasks for %zu threads", tasks, pool);
 }
@@ -95,9 +94,7 @@ int main(void) {
     for (size_t columns = 64; columns < 9000; columns = columns * 4 / 3)
       check_even_split(rows, columns);
   }
-  for (size_t cpus = 2; cpus <= 64; cpus++) {
-    for (size_t pool = 2; pool <= cpus; pool++) check_whole_rounds(pool, cpus);
-  }
+  for (size_t pool = 2; pool <= 64; pool++) check_whole_rounds(pool);
   CHECK(tasks_for_one_row(400, 400, 2) == 2 && tasks_for_one_row(100, 200, 2) == 1 &&
             tasks_for_one_row(2048, 2048, 64) == 64,
         "one row is split by the bytes of its weights");

@@ -92,19 +92,25 @@ static void add_step_input(attention_case *c, kp_step_kind kind) {
 }
 
 static void add_step(attention_case *c) {
-  static const char *const names[] = {"bias",       "keep",  "drop",  "causal",
-                                      "causal-end", "times", "floor", "cap"};
+  static const char *const names[] = {"bias",  "keep",  "drop", "causal", "causal-end",
+                                      "times", "floor", "cap",  "ceiling"};
   static const float factors[] = {0.5F, 2, -1};
   kp_score_step step = {.kind = random_below(4) ? (kp_step_kind)random_below(KP_STEP_KINDS)
                                                 : KP_STEP_BIAS};
   SPELL(&c->op, "%s%s", c->form.step_count ? "+" : ",steps=", names[step.kind]);
   step.value =
       step.kind == KP_STEP_TIMES || step.kind == KP_STEP_CAP ? ANY_OF(factors) : any_fill();
+  if (step.kind == KP_STEP_CEILING) step.value = ANY_OF(factors);
   if (step.kind != KP_STEP_BIAS) SPELL(&c->op, ":%08x", bits_of(step.value));
   if (step.kind != KP_STEP_BIAS && step.kind <= KP_STEP_CAUSAL_END) {
     step.adds = random_below(2);
     step.zeroes = !random_below(4);
     SPELL(&c->op, "%s%s", step.adds ? ":adds" : "", step.zeroes ? ":zeroes" : "");
+  }
+  if (kp_is_causal(step.kind) && random_below(2)) {
+    step.opposite = random_below(2);
+    step.shift = (int64_t)random_below(160) - 100;
+    SPELL(&c->op, "%s:shift=%lld", step.opposite ? ":opposite" : "", (long long)step.shift);
   }
   /* Only tanh is inexact, and adding -1e4 afterwards can round its last bit up to 1e-3. */
   if (step.kind == KP_STEP_CAP) c->tolerance = 4e-3;
@@ -140,8 +146,8 @@ static void make_case(attention_case *c, kp_precision precision) {
   form->precision = precision;
   /* Smaller scores have less rounding error, and so let the check be tight. */
   if (precision != KP_F32) form->scale /= 8;
-  SPELL(&c->op, "v%d,op=attention,heads=%zu,kv-heads=%zu,size=%zu,value-size=%zu",
-        precision == KP_F32 ? 3 : 4, form->heads, form->kv_heads, form->size, form->value_size);
+  SPELL(&c->op, "v4,op=attention,heads=%zu,kv-heads=%zu,size=%zu,value-size=%zu", form->heads,
+        form->kv_heads, form->size, form->value_size);
   c->q = add_operand(c, "q", random_below(4) ? c->batch : 1, c->queries, form->heads, form->size);
   c->k = add_operand(c, "k", c->batch, c->keys, form->kv_heads, form->size);
   c->v = add_operand(c, "v", random_below(4) ? c->batch : 1, c->keys, form->kv_heads,
@@ -165,11 +171,12 @@ static void make_case(attention_case *c, kp_precision precision) {
 static float after_step(const attention_case *c, size_t index, const size_t *at, float score,
                         bool *zeroed) {
   const kp_score_step step = c->form.steps[index];
-  bool hidden = at[3] > at[2];
+  const int64_t cached = step.kind == KP_STEP_CAUSAL_END ? (int64_t)(c->keys - c->queries) : 0;
+  bool hidden = ((int64_t)at[3] > (int64_t)at[2] + cached + step.shift) != step.opposite;
   if (step.kind == KP_STEP_TIMES) return score * step.value;
   if (step.kind == KP_STEP_FLOOR) return score < step.value ? step.value : score;
+  if (step.kind == KP_STEP_CEILING) return score > step.value ? step.value : score;
   if (step.kind == KP_STEP_CAP) return step.value * tanhf(score / step.value);
-  if (step.kind == KP_STEP_CAUSAL_END) hidden = at[3] + c->queries > at[2] + c->keys;
   if (step.kind <= KP_STEP_DROP) {
     const kp_tensor *input = &c->op.inputs[c->step_inputs[index]];
     size_t position = 0;

@@ -143,6 +143,7 @@ static layer new_layer(kp_conv_form form, size_t rows, size_t columns, size_t de
   static const kp_nonlinearity activations[] = {{0},
                                                 {.kind = KP_RELU},
                                                 {.kind = KP_RELU6},
+                                                {.kind = KP_CLIP, .low = -3, .high = 5},
                                                 {.kind = KP_HARD_SWISH},
                                                 {.kind = KP_LEAKY_RELU, .slope = 0.25F}};
   const size_t groups = form == KP_PRODUCT ? 1 : ONE_OF(1, 1, 1, 2, 3);
@@ -155,7 +156,7 @@ static layer new_layer(kp_conv_form form, size_t rows, size_t columns, size_t de
                .writes_channels_first = !random_below(3),
                .has_stored_form = kp_precisions[precision].storage->scheme && form != KP_PRODUCT,
                .stored_form = form,
-               .activation = activations[random_below(5)]}};
+               .activation = activations[random_below(6)]}};
   kp_conv *conv = &test.conv;
   if (form == KP_DEPTHWISE) {
     conv->channels = conv->groups = filters + 1;
@@ -182,6 +183,7 @@ static void free_layer(layer *test) {
 static double activated(kp_nonlinearity activation, double x) {
   if (isnan(x)) return x;
   if (activation.kind == KP_RELU) return fmax(x, 0);
+  if (activation.kind == KP_CLIP) return fmin(fmax(x, activation.low), activation.high);
   if (activation.kind == KP_RELU6) return fmin(fmax(x, 0), 6);
   if (activation.kind == KP_HARD_SWISH) return x * fmin(fmax((x / 6) + 0.5, 0), 1);
   return activation.kind == KP_LEAKY_RELU && x < 0 ? x * activation.slope : x;

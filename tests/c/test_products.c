@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "driver/methods.h"
+#include "driver/reuse.h"
 #include "formats/format.h"
 #include "kernels/float/float.h"
 #include "support.h"
@@ -27,11 +28,18 @@ static struct {
   const kp_method *method;
   kp_family_name family;
   size_t uses;
-} methods[] = {{&kp_by_plain_f32, KP_PLAIN_F32, 0},   {&kp_by_plain_f16, KP_PLAIN_F16, 0},
-               {&kp_by_plain_bf16, KP_PLAIN_BF16, 0}, {&kp_by_sweep, KP_PLAIN_F32, 0},
-               {&kp_by_twins, KP_TWINS, 0},           {&kp_by_pairs_f32, KP_PAIRS_F32, 0},
-               {&kp_by_pairs_f16, KP_PAIRS_F16, 0},   {&kp_by_pairs_bf16, KP_PAIRS_BF16, 0},
-               {&kp_by_winograd, KP_WINOGRAD, 0},     {&kp_by_bf16_dot, KP_BF16_DOT, 0}};
+} methods[] = {{&kp_by_plain_f32, KP_PLAIN_F32, 0},
+               {&kp_by_plain_f16, KP_PLAIN_F16, 0},
+               {&kp_by_plain_bf16, KP_PLAIN_BF16, 0},
+               {&kp_by_sweep, KP_PLAIN_F32, 0},
+               {&kp_by_twins, KP_TWINS, 0},
+               {&kp_by_pairs_f32, KP_PAIRS_F32, 0},
+               {&kp_by_pairs_f16, KP_PAIRS_F16, 0},
+               {&kp_by_pairs_bf16, KP_PAIRS_BF16, 0},
+               {&kp_by_widening_f16, KP_WIDENING_F16, 0},
+               {&kp_by_widening_bf16, KP_WIDENING_BF16, 0},
+               {&kp_by_winograd, KP_WINOGRAD, 0},
+               {&kp_by_bf16_dot, KP_BF16_DOT, 0}};
 enum { METHOD_COUNT = sizeof methods / sizeof *methods };
 
 typedef struct {
@@ -196,6 +204,7 @@ static void check_format(kp_format format, size_t effort) {
     check_exact(format, 1 + random_below(9), random_below(3000), 1 + random_below(40));
     check_exact(format, 30 + random_below(500), random_below(200), 1 + random_below(12));
     check_threads_change_no_bit(format, 30 + random_below(900), 300, 1 + random_below(12));
+    check_threads_change_no_bit(format, 3 + random_below(30), 2000, 30 + random_below(120));
     check_error_in_norm(format, 16 + random_below(4), 256 + random_below(50), 257);
     check_threads_change_no_bit(format, m, k, 1 + random_below(400));
     check_threads_change_no_bit(format, 1 + random_below(12), 700, 100 + random_below(300));
@@ -203,7 +212,23 @@ static void check_format(kp_format format, size_t effort) {
   *machine = real;
 }
 
+/* A short cycle of weights is recognized, and a long one is not taken for a short one. */
+static void check_reuse_distances(void) {
+  static const char weights[100];
+  for (size_t round = 0; round < 3; round++) {
+    for (size_t i = 0; i < 3; i++) {
+      const size_t distance = kp_reuse_distance(weights + i, 10 << i);
+      CHECK(distance == (round ? 70 : SIZE_MAX), "round %zu, weight %zu: %zu", round, i, distance);
+    }
+  }
+  for (size_t i = 3; i < 2 * sizeof weights; i++) {
+    const size_t distance = kp_reuse_distance(weights + (i % sizeof weights), 1);
+    CHECK(distance >= sizeof weights, "weight %zu: %zu", i, distance);
+  }
+}
+
 int main(int argc, char **argv) {
+  check_reuse_distances();
   CHECK(argc == 2, "usage: test_products EFFORT");
   kp_machine *machine = test_machine();
   for (size_t i = 0; i < FORMAT_COUNT; i++) check_format(FORMATS[i], strtoul(argv[1], NULL, 10));

@@ -59,7 +59,7 @@ def assert_in_bounds(op, inputs, wanted, tolerance):
     """Runs the op with a guard page after each input and the first output, and checks them all."""
     y = guarded(np.full(wanted[0].shape, np.nan, np.float32))
     got = _native.run(compiled(op.tags), y, 1, *map(guarded, inputs))
-    for each, expected in zip(got, wanted, strict=True):
+    for each, expected in zip(got if len(op.outputs) > 1 else [got], wanted, strict=True):
         np.testing.assert_allclose(each, expected, rtol=0, atol=tolerance)
 
 

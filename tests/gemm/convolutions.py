@@ -12,8 +12,10 @@ ACTIVATIONS = {
     "relu6": lambda y: np.clip(y, 0, 6),
     "hard-swish": lambda y: y * np.clip(y / 6 + 0.5, 0, 1),
     "leaky-relu": lambda y: np.where(y < 0, 0.1 * y, y),
+    "clip": lambda y: np.clip(y, -0.5, 12),
     "silu": lambda y: y * (1 + np.tanh(y / 2)) / 2,
 }
+NUMBERS = {"leaky-relu": {"slope": 0.1}, "clip": {"low": -0.5, "high": 12.0}}
 
 
 def square(size, stride=1, dilation=1, padding="same-upper"):

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from gemm.arrays import guarded, normal, small_integers
-from gemm.convolutions import ACTIVATIONS, convolve, random_window, square
+from gemm.convolutions import ACTIVATIONS, NUMBERS, convolve, random_window, square
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kpgemm.shared import ops
@@ -50,7 +50,7 @@ def test_random_layer_agrees_with_numpy(seed):
         "f32",
         *flags,
         activation,
-        0.1 if activation == "leaky-relu" else 0,
+        **NUMBERS.get(activation, {}),
     )
     assert ops.parse(op.tags) == op
     x, w = normal(2, *rng.integers(13, 24, rank).tolist(), op.channels), normal(*op.filter_shape)
@@ -230,6 +230,7 @@ def test_sizes_that_disagree_with_the_tag_are_refused(position, shape, message):
         ("f32", "f32,parts=4x0"),
         ("f32", "f32,reads-channels-first,parts=2x2"),
         ("f32", "f32,activation=leaky-relu"),
+        ("f32", "f32,activation=clip,low=00000000,high=3f800000"),  # which needs version 4
         ("f32", "f32,activation=relu,slope=00000000"),
     ],
 )

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from gemm.arrays import guarded, normal
-from gemm.convolutions import ACTIVATIONS, convolve, random_window, square, taps
+from gemm.convolutions import ACTIVATIONS, NUMBERS, convolve, random_window, square, taps
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kpgemm.shared import ops, packing
@@ -55,9 +55,10 @@ def test_random_layer_agrees_with_numpy(seed, precision):
     depth, filters = (int(rng.choice([3, 16, 37, 64, 100, 140])) for _ in range(2))
     flags = (bool(flag) for flag in rng.integers(2, size=4))
     activation = str(rng.choice(list(ACTIVATIONS)[1:]))
-    slope = 0.1 if activation == "leaky-relu" else 0
     sizes = (depth * groups, filters * groups, groups)
-    op = Conv(window, *sizes, precision, *flags, activation, slope, form=form)
+    op = Conv(
+        window, *sizes, precision, *flags, activation, form=form, **NUMBERS.get(activation, {})
+    )
     assert ops.parse(op.tags) == op
     x = normal(2, *rng.integers(13, 20, window.rank).tolist(), op.channels)
     x = np.moveaxis(x, -1, 1) if op.reads_channels_first else x

@@ -55,6 +55,9 @@ def test_as_released(tmp_path):
     build(tmp_path, "-DCMAKE_BUILD_TYPE=Release")
     for isa in machine_isas():
         check(tmp_path, isa, effort=24, step=499)
+    # These do not depend on the kernels, and whole layers are slow on the portable ones.
+    assert "sharing ok" in run(tmp_path / "test_sharing")
+    assert "pool ok" in run(tmp_path / "test_ort_pool")
 
 
 def test_under_sanitizers(tmp_path):

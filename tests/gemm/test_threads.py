@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from gemm.arrays import PACKERS, multiply, normal
+from gemm.test_quota import V2, container
 from numpy.testing import assert_array_equal
 from support import python
 
@@ -78,6 +79,15 @@ def test_the_pool_follows_affinity():
         print(run(threads=8), os.sched_getaffinity(workers()[0]) < set(cpus[:2]))
     """
     assert printed(script) == ["0", "1", "True"]
+
+
+def test_the_pool_keeps_to_the_cpu_quota(tmp_path):
+    container(tmp_path, {"cpu.max": "150000 100000"}, "0::/", [f"/ {V2}"])
+    script = f"""
+        kpgemm._quota.limit_pool(pathlib.Path({str(tmp_path)!r}))
+        print(run(), run(threads=8))
+    """
+    assert printed(script) == ["0", "0"]
 
 
 def test_a_child_forked_during_products_gets_its_own_workers():

@@ -56,7 +56,7 @@ def test_bits_do_not_depend_on_the_threads():
         replace(MERGED, steps=(Step("cap", 0),)),
         replace(MERGED, steps=(Step("keep", np.inf),)),
         replace(MERGED, steps=(Step("floor", adds=True),)),
-        replace(MERGED, steps=(Step("bias"),) * 6),
+        replace(MERGED, steps=(Step("bias"),) * 9),
         Norm(0, 1),
         Gate(4, "unheard-of"),
         Rotary(1, 8, 3),

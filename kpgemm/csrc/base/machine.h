@@ -30,6 +30,7 @@ typedef struct {
     size_t least_halves_of_l2; /* a smaller weight is not prefetched */
     size_t ahead, large_ahead; /* bytes; the latter for a weight that likely comes from memory */
     bool into_l1;
+    bool only_from_memory; /* a weight that is likely still in L3 is not prefetched either */
   } short_tile, tall_tile;
 } kp_tuning;
 

@@ -11,7 +11,8 @@
 
 enum { NEAR = 256, MIDDLE = 1280, FAR = 2560 };
 
-#define USUAL_PREFETCH .short_tile = {3, 0, NEAR, NEAR, true}, .tall_tile = {0, 0, FAR, FAR, false}
+#define USUAL_PREFETCH \
+  .short_tile = {3, 0, NEAR, NEAR, true, false}, .tall_tile = {0, 0, FAR, FAR, false, false}
 
 static const kp_tuning USUAL = {.bf16_dot_pays = true, USUAL_PREFETCH};
 
@@ -22,13 +23,14 @@ static const kp_tuning ZEN3 = {.winograd_pays = true, .bf16_dot_pays = true, USU
 /* Its L1 tracks enough misses for prefetches from far ahead. */
 static const kp_tuning ZEN5 = {.winograd_pays = true,
                                .bf16_dot_pays = true,
-                               .short_tile = {3, 0, NEAR, FAR, true},
-                               .tall_tile = {0, 0, FAR, FAR, true}};
+                               .short_tile = {3, 0, NEAR, FAR, true, false},
+                               .tall_tile = {0, 0, FAR, FAR, true, false}};
 
-/* Prefetches cost a tenth of the speed on weights in L2, so they are kept for larger ones. */
+/* Prefetches cost a tenth of the speed on weights in L2, so they are kept for larger ones.
+ * A tall tile loses as much on weights in L3, but gains a quarter on those from memory. */
 static const kp_tuning INTEL = {.wide_pairs_pay = true,
-                                .short_tile = {0, 4, MIDDLE, MIDDLE, true},
-                                .tall_tile = {0, 1, MIDDLE, MIDDLE, true}};
+                                .short_tile = {0, 4, MIDDLE, MIDDLE, true, false},
+                                .tall_tile = {0, 1, MIDDLE, MIDDLE, true, true}};
 
 const kp_tuning *kp_cpu_tuning(void) {
   unsigned signature = 0, unused = 0;

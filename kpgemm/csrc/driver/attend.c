@@ -159,9 +159,9 @@ static void add_narrow_block(worker *w) {
 static kp_range blocks_in_sight(const worker *w) {
   const kp_attention *problem = w->plan->problem;
   if (!problem->window) return (kp_range){0, w->plan->blocks};
-  const kp_step_kind kind = problem->form->steps[problem->form->step_count - 1].kind;
-  const size_t begin = kp_seen_keys(problem, kind, w->block.queries.begin).begin;
-  const size_t end = kp_seen_keys(problem, kind, w->block.queries.end - 1).end;
+  const kp_score_step *last = &problem->form->steps[problem->form->step_count - 1];
+  const size_t begin = kp_seen_keys(problem, last, w->block.queries.begin).begin;
+  const size_t end = kp_seen_keys(problem, last, w->block.queries.end - 1).end;
   return (kp_range){begin / KP_BLOCK_KEYS, kp_ceil_div(kp_min(end, problem->keys), KP_BLOCK_KEYS)};
 }
 

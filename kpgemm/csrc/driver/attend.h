@@ -5,7 +5,7 @@
 #include "kernels/attention/attention.h"
 #include "kpgemm.h"
 
-enum { KP_MAX_STEPS = 5 };
+enum { KP_MAX_STEPS = 8 };
 
 typedef enum { KP_PLAIN_SOFTMAX, KP_NAN_TO_ZERO, KP_EMPTY_TO_ZERO, KP_SOFTMAXES } kp_softmax;
 

@@ -18,22 +18,26 @@ typedef struct {
   kp_row_split rows;                 /* for `own`; any rows left over are one more tile */
   size_t tiles;                      /* that one included */
   size_t tile_rows;                  /* the tallest tile's */
-  size_t strip;                      /* columns; cuts between columns fall on its multiples */
+  size_t strip;                      /* the columns that the widest tile takes at once */
+  size_t cut;                        /* tasks may cut between columns on its multiples */
   size_t columns;                    /* those that `own` takes */
+  size_t joined;                     /* the last columns, whose narrow panels run as one; or 0 */
   size_t block_tiles;                /* whose block of x stays in L2 */
   size_t depth;                      /* of a block */
   size_t chunk;      /* columns whose block of weights stays close while the tiles pass it */
   size_t lone_ahead; /* how a block of one tile prefetches */
   kp_prefetch_level lone_level;
+  bool joins_tiles;     /* two tiles may run as one, where the weights are narrow */
   bool outputs_are_far; /* y is unlikely to be in L2, and so worth prefetching */
 } kp_blocking;
 
 /* Block depths are multiples of this: of every kernel's round, and of a cache line. */
 enum { KP_DEPTH_STEP = 48 };
 
-/* Completes a plan whose two families are set. */
+/* Completes a plan whose two families are set. `reuse_distance` is as in driver/reuse.h, and
+ * affects only prefetching. */
 void kp_plan_blocks(const kp_machine *machine, const kp_format *format, size_t m,
-                    kp_blocking *plan);
+                    size_t reuse_distance, kp_blocking *plan);
 
 static inline kp_row_split kp_split_rows(kp_tile_shape shape, size_t rows) {
   if (shape.row_step == 1 && rows <= shape.max_rows) return (kp_row_split){1, 1, rows, 0};

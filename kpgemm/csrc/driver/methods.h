@@ -6,7 +6,8 @@
 
 /* float.c */
 extern const kp_method kp_by_plain_f32, kp_by_plain_f16, kp_by_plain_bf16, kp_by_twins,
-    kp_by_pairs_f32, kp_by_pairs_f16, kp_by_pairs_bf16, kp_by_winograd, kp_by_bf16_dot;
+    kp_by_pairs_f32, kp_by_pairs_f16, kp_by_pairs_bf16, kp_by_widening_f16, kp_by_widening_bf16,
+    kp_by_winograd, kp_by_bf16_dot;
 
 /* sweep.c */
 extern const kp_method kp_by_sweep;

@@ -6,10 +6,12 @@
 #include "formats/format.h"
 #include "kernels/basic/basic.h"
 
-/* Reading a cache line takes as long as about this many vector multiply-adds: 3 from L2, and 30
- * from further away. Weights count for much, since each thread also brings an L2 to keep them in.
- */
-enum { X_LINE_WORK = 3, WEIGHT_LINE_WORK = 12 };
+/* Moving a cache line of x, y or the weights takes as long as about this many vector multiply-adds.
+ * Weights count for more, since each thread also brings an L2 to keep them in. */
+enum { ROW_LINE_WORK = 5, WEIGHT_LINE_WORK = 12 };
+/* From this many rows each, tasks had better share the rows than the columns. Each then finds its
+ * x in its own cache, where the layer before left it. */
+enum { GOOD_SHARE_ROWS = 32 };
 
 typedef struct {
   const void *start;
@@ -50,7 +52,8 @@ size_t kp_product_tasks(const kp_method *method, const kp_problem *problem,
   if (!executor || executor->threads <= 1) return 1;
   const double m = (double)problem->m, k = (double)problem->format.k, n = (double)problem->format.n;
   const double weight_bytes = k * n * (double)kp_element_bytes(problem->format.precision);
-  const double reading = (WEIGHT_LINE_WORK * weight_bytes) + (X_LINE_WORK * m * k * sizeof(float));
+  const double reading =
+      (WEIGHT_LINE_WORK * weight_bytes) + (ROW_LINE_WORK * m * (k + n) * sizeof(float));
   const double arithmetic = m * k * n / ((double)kp_basic()->lanes * method->gain);
   return kp_task_count(executor, arithmetic + (reading / KP_CACHE_LINE));
 }
@@ -86,7 +89,7 @@ kp_status kp_run_regions(const kp_method *method, const kp_problem *problem,
   }
   gridded all = {regions,
                  kp_shape_grid(regions->tiles, kp_ceil_div(n, regions->strip),
-                               problem->m / KP_SHARE_ROWS, tasks),
+                               problem->m / GOOD_SHARE_ROWS, tasks),
                  n};
   const size_t cells = kp_grid_tasks(all.grid);
   return kp_share_out(executor, cells, cells, regions->scratch_bytes, run_cells, &all);
@@ -106,7 +109,7 @@ static kp_status run(const kp_format *format, const void *w, const kp_product *p
                  left ? 1 : y_stride,
                  product->bias,
                  product->residual,
-                 {product->activation, 0}},
+                 {.kind = product->activation}},
       .y_column = left ? y_stride : 1,
   };
   if (format->k == 0) {

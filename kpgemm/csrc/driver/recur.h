@@ -21,13 +21,25 @@ typedef struct {
   /* Each direction has one matrix of each, with the gates side by side. The exception is KP_GRU's
    * recurrent weight, which has a matrix for each gate. */
   kp_matrices input, recurrent;
+  bool is_keras;       /* it has Keras's order of gates, and Keras's biases */
+  bool keeps_last;     /* y holds only the last step */
+  bool repeats_output; /* a masked step gives the output before it, and not zeros */
 } kp_recurrent_layer;
 
 static inline size_t kp_gate_count(kp_cell cell) { return cell == KP_LSTM ? 4 : 3; }
 static inline size_t kp_recurrent_parts(kp_cell cell) { return cell == KP_GRU ? 3 : 1; }
+/* One is for the product with x. A second is for the product with the state. */
+static inline size_t kp_bias_count(const kp_recurrent_layer *layer) {
+  return layer->is_keras && layer->cell != KP_GRU_LINEAR ? 1 : 2;
+}
 static inline size_t kp_direction_count(kp_direction direction) {
   return direction == KP_BIDIRECTIONAL ? 2 : 1;
 }
+
+/* An input that has only one row for the whole batch, which every sequence then reads. */
+typedef struct {
+  bool x, initial_h, initial_c, mask;
+} kp_broadcasts;
 
 /* The tensors have ONNX's shapes. The batch is not empty. */
 typedef struct {
@@ -37,7 +49,9 @@ typedef struct {
   const char *input_weight, *recurrent_weight;
   const float *bias, *initial_h, *initial_c; /* each NULL for zeros */
   const int32_t *lengths;                    /* from 0 to `steps`; NULL if all are `steps` */
-  float *y, *h, *c;                          /* c is NULL in a GRU */
+  const uint8_t *mask; /* for each step and sequence, 0 to skip that step; or NULL */
+  kp_broadcasts broadcasts;
+  float *y, *h, *c; /* c is NULL in a GRU */
 } kp_recurrence;
 
 /* `arithmetic` is set as in kp_trace. */

@@ -1,6 +1,7 @@
 #include "driver/region.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "driver/tasks.h"
 #include "formats/half.h"
@@ -22,14 +23,14 @@ typedef struct {
   size_t x_stride;
   size_t staged_stride;
   /* Scratch; each is used only where the product needs it. */
-  char *staged;
+  char *staged, *joined;
   float *upright_x, *upright_y, *widened;
   kp_row_terms *row_terms;
 } block;
 
 static bool x_is_transposed(const kp_problem *problem) { return problem->x_depth != 1; }
 static bool y_is_transposed(const kp_problem *problem) { return problem->y_column != 1; }
-static bool is_staged(const kp_blocking *plan) { return plan->own != plan->plain; }
+static bool is_staged(const kp_blocking *plan) { return plan->own->stage != NULL; }
 
 /* A last odd row is staged as its own twin. */
 static size_t staged_rows(const kp_blocking *plan) { return kp_round_up(plan->tile_rows, 2); }
@@ -156,11 +157,15 @@ static void run_tiles(const block *b, kp_tile *tile, const kp_output *to, size_t
   } else {
     prefetch_alone(b, tile, tile->depth * width * b->plan->weight_bytes);
   }
-  for (size_t index = b->tiles.begin; index < b->tiles.end; index++) {
-    if (index > b->tiles.begin) tile->prefetch.ahead += share;
-    if (index == b->tiles.begin + b->sharers) tile->prefetch.level = KP_NO_PREFETCH;
-    const kp_range rows = rows_of(b, index);
-    if (!is_staged(plan) || column >= plan->columns || !takes_own_tile(b, index)) {
+  /* One or two panels leave room for the rows of two tiles. */
+  const size_t together = plan->joins_tiles && width == 16 && tile->panels <= 2 ? 2 : 1;
+  tile->prefetch.step = kp_min(together * tile->prefetch.step, KP_CACHE_LINE);
+  for (size_t index = b->tiles.begin; index < b->tiles.end; index += together) {
+    if (index > b->tiles.begin) tile->prefetch.ahead += together * share;
+    if (index >= b->tiles.begin + b->sharers) tile->prefetch.level = KP_NO_PREFETCH;
+    const size_t last = kp_min(index + together, b->tiles.end) - 1;
+    const kp_range rows = {rows_of(b, index).begin, rows_of(b, last).end};
+    if (column >= plan->columns || !takes_own_tile(b, index)) {
       tile->w = w;
       tile->panel_stride = panel_stride;
       run_plain_tiles(b, tile, to, width, rows);
@@ -173,10 +178,50 @@ static void run_tiles(const block *b, kp_tile *tile, const kp_output *to, size_t
       tile->panel_stride = tile->depth * width * sizeof(float);
     }
     move_to_rows(tile, b, to, rows);
-    tile->x = staged_tile(b, index);
-    tile->x_stride = b->staged_stride;
-    tile->row_terms = b->row_terms + rows.begin;
+    if (is_staged(plan)) {
+      tile->x = staged_tile(b, index);
+      tile->x_stride = b->staged_stride;
+      tile->row_terms = b->row_terms + rows.begin;
+    }
     own->tile[__builtin_ctzl(width)](tile);
+  }
+}
+
+__attribute__((always_inline)) static inline void spread_rows(const char *from, size_t bytes,
+                                                              size_t count, char *to,
+                                                              size_t stride) {
+  for (size_t i = 0; i < count; i++) memcpy(to + (i * stride), from + (i * bytes), bytes);
+}
+
+/* Copies the block's part of the narrow panels into one of `width` columns, padded with zeros. */
+static void join_panels(const block *b, size_t width) {
+  const size_t k = b->problem->format.k, n = b->problem->format.n, first = n - b->plan->joined;
+  const size_t element = b->plan->weight_bytes, depth = kp_length(b->depth);
+  memset(b->joined, 0, depth * width * element);
+  for (size_t column = first, narrow = 0; column < n; column += narrow) {
+    narrow = kp_panel_width(b->problem->format.layout, n - column);
+    const size_t skipped = (column * k) + (b->depth.begin * narrow);
+    const char *from = (const char *)b->problem->w + (skipped * element);
+    char *to = b->joined + ((column - first) * element);
+#pragma GCC unroll 5 /* a copy of a constant size is one instruction */
+    for (size_t bytes = 2; bytes < KP_CACHE_LINE; bytes *= 2) {
+      if (bytes == narrow * element) spread_rows(from, bytes, depth, to, width * element);
+    }
+  }
+}
+
+/* `to` stands at the first of the joined columns. */
+static void run_joined(const block *b, kp_tile *tile, const kp_output *to) {
+  const size_t width = kp_basic()->lanes;
+  join_panels(b, width);
+  tile->w = b->joined;
+  tile->panels = 1;
+  tile->panel_stride = 0;
+  tile->padding = width - b->plan->joined;
+  tile->reads_apart = false;
+  tile->prefetch = (kp_prefetch){.level = KP_NO_PREFETCH};
+  for (size_t index = b->tiles.begin; index < b->tiles.end; index++) {
+    run_plain_tiles(b, tile, to, width, rows_of(b, index));
   }
 }
 
@@ -189,7 +234,14 @@ static void run_columns(const block *b, const kp_output *to, kp_range columns) {
   tile.depth = kp_length(b->depth);
   tile.widened = b->widened;
   tile.keeps_widened = kp_length(b->tiles) > 1;
+  tile.padding = 0;
   for (size_t column = columns.begin, taken = 0; column < columns.end; column += taken) {
+    const size_t passed = column - columns.begin;
+    const kp_output here = kp_output_at(*to, passed, passed);
+    if (column + b->plan->joined == problem->format.n) {
+      run_joined(b, &tile, &here);
+      return;
+    }
     const size_t width = kp_panel_width(problem->format.layout, problem->format.n - column);
     const bool in_own_columns = column < b->plan->columns;
     taken = (in_own_columns ? kp_min(columns.end, b->plan->columns) : columns.end) - column;
@@ -203,8 +255,6 @@ static void run_columns(const block *b, const kp_output *to, kp_range columns) {
       tile.column_terms = column_terms(problem) + column;
       tile.column_share = (float)tile.depth / (float)k;
     }
-    const size_t passed = column - columns.begin;
-    const kp_output here = kp_output_at(*to, passed, passed);
     run_tiles(b, &tile, &here, column, width);
   }
 }
@@ -286,6 +336,7 @@ __attribute__((always_inline)) static inline void lay_out(const kp_tiled_product
   const size_t span = y_is_transposed(problem) ? kp_padded_stride(span_width(problem, plan)) : 0;
   b->staged_stride = kp_padded_stride(depth + 16) * sizeof(float);
   b->widened = kp_carve(scratch, widened, depth * sizeof(float));
+  b->joined = kp_carve(scratch, plan->joined ? depth : 0, KP_CACHE_LINE);
   b->staged = kp_carve(scratch, staged, b->staged_stride);
   b->upright_x = kp_carve(scratch, x_is_transposed(problem) ? rows : 0, b->staged_stride);
   b->upright_y = kp_carve(scratch, rows * span, sizeof(float));
@@ -302,6 +353,6 @@ kp_regions kp_tiled_regions(const kp_tiled_product *product) {
   block unused;
   kp_arena needed = {0};
   lay_out(product, &needed, &unused);
-  return (kp_regions){product->blocking.tiles, product->blocking.strip, needed.used, run_region,
+  return (kp_regions){product->blocking.tiles, product->blocking.cut, needed.used, run_region,
                       product};
 }

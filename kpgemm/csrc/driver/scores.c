@@ -3,22 +3,22 @@
 #include <math.h>
 #include <string.h>
 
-static bool is_causal(kp_step_kind kind) {
-  return kind == KP_STEP_CAUSAL || kind == KP_STEP_CAUSAL_END;
-}
-
 static bool has_operand(kp_step_kind kind) { return kind <= KP_STEP_CAUSAL_END; }
 
-kp_range kp_seen_keys(const kp_attention *problem, kp_step_kind kind, size_t query) {
-  const size_t reach = query + 1 + (kind == KP_STEP_CAUSAL_END ? problem->keys : problem->queries);
-  size_t end = reach > problem->queries ? reach - problem->queries : 0;
+kp_range kp_seen_keys(const kp_attention *problem, const kp_score_step *step, size_t query) {
+  const int64_t cached = (int64_t)problem->keys - (int64_t)problem->queries;
+  const int64_t reach =
+      (int64_t)query + 1 + step->shift + (step->kind == KP_STEP_CAUSAL_END ? cached : 0);
+  size_t end = reach > 0 ? (size_t)reach : 0;
+  if (step->opposite) return (kp_range){end, SIZE_MAX};
   if (problem->window_stops) end = kp_min(end, problem->keys);
   return (kp_range){problem->window && end > problem->window ? end - problem->window : 0, end};
 }
 
 /* The same among the block's keys, counted from its first. */
-static kp_range visible_keys(const kp_score_block *block, kp_step_kind kind, size_t query) {
-  const kp_range seen = kp_seen_keys(block->problem, kind, query), own = block->keys;
+static kp_range visible_keys(const kp_score_block *block, size_t index, size_t query) {
+  const kp_score_step *step = &block->problem->form->steps[index];
+  const kp_range seen = kp_seen_keys(block->problem, step, query), own = block->keys;
   return (kp_range){kp_min(kp_max(seen.begin, own.begin), own.end) - own.begin,
                     kp_min(kp_max(seen.end, own.begin), own.end) - own.begin};
 }
@@ -41,9 +41,9 @@ static kp_rows operand_rows(const kp_score_block *block, size_t index) {
   const kp_step_kind kind = block->problem->form->steps[index].kind;
   const size_t keys = kp_length(block->keys);
   kp_rows rows = {block->rows, kp_length(block->queries), keys, keys};
-  if (is_causal(kind)) {
+  if (kp_is_causal(kind)) {
     for (size_t row = 0; row < rows.rows; row++) {
-      const kp_range visible = visible_keys(block, kind, block->queries.begin + row);
+      const kp_range visible = visible_keys(block, index, block->queries.begin + row);
       float *to = block->rows + (row * keys);
       memset(to, 0x3f, keys * sizeof(float)); /* any float but 0 marks a hidden score */
       memset(to + visible.begin, 0, kp_length(visible) * sizeof(float));
@@ -70,10 +70,10 @@ static kp_rows operand_rows(const kp_score_block *block, size_t index) {
 
 static kp_extent extent_of(const kp_score_block *block, size_t index) {
   const kp_step_kind kind = block->problem->form->steps[index].kind;
-  if (is_causal(kind)) {
+  if (kp_is_causal(kind)) {
     const size_t keys = kp_length(block->keys);
-    const kp_range first = visible_keys(block, kind, block->queries.begin);
-    const kp_range last = visible_keys(block, kind, block->queries.end - 1);
+    const kp_range first = visible_keys(block, index, block->queries.begin);
+    const kp_range last = visible_keys(block, index, block->queries.end - 1);
     return (kp_extent){last.end == 0 || first.begin == keys ? 1 : 0,
                        first.end < keys || last.begin > 0 ? 1 : 0};
   }
@@ -102,6 +102,8 @@ static float ceiling_after(const kp_score_step *step, kp_extent operand, float b
       return step->value > 0 ? bound * step->value : NAN;
     case KP_STEP_FLOOR:
       return bound < step->value ? step->value : bound;
+    case KP_STEP_CEILING:
+      return bound > step->value ? step->value : bound;
     case KP_STEP_CAP:
       return isnan(bound) ? bound : fabsf(step->value);
     default: {

@@ -25,7 +25,7 @@ typedef struct {
 } kp_score_block;
 
 /* The positions that a causal step lets a query see. They may run past the last key. */
-kp_range kp_seen_keys(const kp_attention *problem, kp_step_kind kind, size_t query);
+kp_range kp_seen_keys(const kp_attention *problem, const kp_score_step *step, size_t query);
 
 /* Fills in the extents, which the functions below need. */
 void kp_survey_block(kp_score_block *block);

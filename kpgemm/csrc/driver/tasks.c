@@ -12,15 +12,17 @@ enum { TASKS_PER_THREAD = 4, LONG_TASK_WORK = 1 << 23 };
 size_t kp_task_count(const kp_executor *executor, double work) {
   const size_t threads = executor ? executor->threads : 1;
   if (threads <= 1) return 1;
-  /* A host may name twice the threads that it has, and a count in between would be uneven. */
-  if (work < (double)threads * TASK_WORK) {
-    return kp_max(kp_min((size_t)(work / TASK_WORK), kp_ceil_div(threads, 2)), 1);
-  }
+  if (work < (double)threads * TASK_WORK) return kp_max((size_t)(work / TASK_WORK), 1);
   size_t rounds = 1;
   while (rounds < TASKS_PER_THREAD && work >= 2.0 * LONG_TASK_WORK * (double)(rounds * threads)) {
     rounds *= 2;
   }
   return threads * rounds;
+}
+
+double kp_shared_time(const kp_executor *executor, double work) {
+  const size_t tasks = kp_task_count(executor, work);
+  return tasks > 1 ? (work / (double)kp_min(tasks, executor->threads)) + TASK_WORK : work;
 }
 
 kp_grid kp_shape_grid(size_t tiles, size_t strips, size_t good_row_shares, size_t tasks) {
@@ -29,9 +31,12 @@ kp_grid kp_shape_grid(size_t tiles, size_t strips, size_t good_row_shares, size_
   for (size_t rows = 1; rows <= kp_min(tasks, tiles); rows++) {
     const size_t columns = kp_max(kp_min(kp_div(tasks, rows), strips), 1);
     const size_t largest = kp_ceil_div(tiles, rows) * kp_ceil_div(strips, columns);
-    /* Another share of the rows may be an eighth less even while it is good, and after that must be
-     * an eighth better. */
-    const size_t bar = rows <= good_row_shares ? least + (least / 8) : least - (least / 8) - 1;
+    /* A grid may be an eighth less even if it gives more threads work, or as many with another good
+     * share of the rows. Any other must be an eighth better. */
+    const size_t used = rows * columns;
+    const bool is_preferred =
+        used > kp_grid_tasks(best) || (used == kp_grid_tasks(best) && rows <= good_row_shares);
+    const size_t bar = is_preferred ? least + (least / 8) : least - (least / 8) - 1;
     if (rows == 1 || largest <= bar) best = (kp_grid){tiles, strips, rows, columns};
     if (best.row_shares == rows) least = kp_min(least, largest);
   }

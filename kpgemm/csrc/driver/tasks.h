@@ -8,6 +8,9 @@
 /* Into how many tasks to cut work of so many vector multiply-adds: at least one. */
 size_t kp_task_count(const kp_executor *executor, double work);
 
+/* How long such work takes once it is shared out, in the same unit. */
+double kp_shared_time(const kp_executor *executor, double work);
+
 /* Does some units of a piece of work. `scratch` is its own, and starts on a cache line. */
 typedef kp_status kp_worker(void *arg, kp_range units, void *scratch);
 

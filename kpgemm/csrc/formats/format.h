@@ -68,6 +68,11 @@ static inline kp_dtype kp_stored_type(kp_precision precision) {
   return kp_precisions[precision].storage->dtype;
 }
 
+/* Integer products give the same bits in any order, and whatever rows go with a row. */
+static inline bool kp_sums_exactly(kp_precision precision) {
+  return kp_precisions[precision].storage->scheme != NULL;
+}
+
 static inline size_t kp_element_bytes(kp_precision precision) {
   return kp_dtype_bytes(kp_stored_type(precision));
 }

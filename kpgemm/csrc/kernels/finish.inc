@@ -33,9 +33,11 @@ KP_INLINE void finish(kp_output to, output_shape shape, vec *sums) {
     }
   }
   if (kp_is_clamp(to.activation)) {
-    KP_UNROLL for (size_t i = 0; i < total; i++) sums[i] = vec_at_least(sums[i], vec_all(0));
-    if (__builtin_expect(to.activation.kind == KP_RELU6, 0)) {
-      KP_UNROLL for (size_t i = 0; i < total; i++) sums[i] = vec_at_most(sums[i], vec_all(6));
+    const vec low = vec_all(to.activation.low);
+    KP_UNROLL for (size_t i = 0; i < total; i++) sums[i] = vec_at_least(sums[i], low);
+    if (__builtin_expect(to.activation.kind != KP_RELU, 0)) {
+      const vec high = vec_all(to.activation.kind == KP_CLIP ? to.activation.high : 6);
+      KP_UNROLL for (size_t i = 0; i < total; i++) sums[i] = vec_at_most(sums[i], high);
     }
   }
   KP_UNROLL for (size_t i = 0; i < total; i++) {

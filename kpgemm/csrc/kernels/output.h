@@ -5,11 +5,18 @@
 #include "kpgemm.h"
 
 /* After the public activations come those that only a convolution's tag can name. */
-enum { KP_ACTIVATIONS = KP_SILU + 1, KP_RELU6 = KP_ACTIVATIONS, KP_HARD_SWISH, KP_LEAKY_RELU };
+enum {
+  KP_ACTIVATIONS = KP_SILU + 1,
+  KP_RELU6 = KP_ACTIVATIONS,
+  KP_HARD_SWISH,
+  KP_LEAKY_RELU,
+  KP_CLIP
+};
 
 typedef struct {
-  unsigned kind; /* a kp_activation, or one of the above */
-  float slope;   /* of KP_LEAKY_RELU */
+  unsigned kind;   /* a kp_activation, or one of the above */
+  float slope;     /* of KP_LEAKY_RELU */
+  float low, high; /* of KP_CLIP, and otherwise 0 */
 } kp_nonlinearity;
 
 /* The pointers stand at the first feature of the first row. A tile applies the activation itself
@@ -42,7 +49,7 @@ static inline kp_output kp_output_of_pass(kp_output output, bool is_first, bool 
 }
 
 static inline bool kp_is_clamp(kp_nonlinearity activation) {
-  return activation.kind == KP_RELU || activation.kind == KP_RELU6;
+  return activation.kind == KP_RELU || activation.kind == KP_RELU6 || activation.kind == KP_CLIP;
 }
 
 static inline bool kp_tiles_activate(kp_nonlinearity activation) {

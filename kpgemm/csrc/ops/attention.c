@@ -11,9 +11,19 @@ typedef struct {
   size_t step_inputs[KP_MAX_STEPS]; /* each step's input, or 0 if it takes none */
 } attention;
 
-static bool take_step(const char **text, kp_score_step *step) {
+static bool take_window(const char **text, kp_score_step *step) {
+  step->opposite = kp_take(text, ":opposite");
+  if (!kp_take(text, ":shift=")) return true;
+  const bool is_negative = kp_take(text, "-");
+  size_t distance = 0;
+  if (!kp_take_number(text, "", &distance)) return false;
+  step->shift = is_negative ? -(int64_t)distance : (int64_t)distance;
+  return true;
+}
+
+static bool take_step(const char **text, int version, kp_score_step *step) {
   static const char *const NAMES[KP_STEP_KINDS] = {
-      "bias", "keep:", "drop:", "causal:", "causal-end:", "times:", "floor:", "cap:"};
+      "bias", "keep:", "drop:", "causal:", "causal-end:", "times:", "floor:", "cap:", "ceiling:"};
   size_t kind = 0;
   while (kind < KP_STEP_KINDS && !kp_take(text, NAMES[kind])) kind++;
   if (kind == KP_STEP_KINDS) return false;
@@ -23,17 +33,19 @@ static bool take_step(const char **text, kp_score_step *step) {
   if (kind == KP_STEP_TIMES || kind == KP_STEP_CAP) {
     return isfinite(step->value) && step->value != 0;
   }
+  if (kind == KP_STEP_CEILING) return version >= 4 && isfinite(step->value);
   if (kind != KP_STEP_FLOOR) {
     step->adds = kp_take(text, ":adds");
     step->zeroes = kp_take(text, ":zeroes");
   }
-  return step->value < INFINITY;
+  const bool may_be_window = version >= 4 && kp_is_causal(step->kind);
+  return step->value < INFINITY && (!may_be_window || take_window(text, step));
 }
 
 static bool take_steps(const char **text, kp_op *op, attention *a) {
   for (size_t i = 0; i < KP_MAX_STEPS && kp_take(text, i ? "+" : ",steps="); i++) {
     kp_score_step *step = &a->form.steps[a->form.step_count++];
-    if (!take_step(text, step)) return false;
+    if (!take_step(text, op->version, step)) return false;
     if (step->kind <= KP_STEP_DROP) {
       a->step_inputs[i] = op->input_count;
       kp_add_input(op, step->kind == KP_STEP_BIAS ? KP_FLOAT32 : KP_BOOL);

@@ -325,8 +325,9 @@ static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
   const size_t rows = r.length == 1 ? keys : r.length;
   const size_t tasks =
       kp_task_count(call->executor, (double)(r.batch * form->heads * form->size) * (double)rows);
-  /* One token reads a head's cache straight after it is copied, unless that would idle threads. */
-  r.attends = r.length == 1 && (planes % tasks == 0 || planes >= 2 * tasks);
+  /* One token reads a head's cache straight after it is copied, unless half the threads would
+   * then be idle. */
+  r.attends = r.length == 1 && 2 * planes > tasks;
   kp_status status = kp_share_out(call->executor, tasks, planes, 0, run_planes, &r);
   for (size_t i = 0; r.length && !r.attends && i < r.batch && status == KP_OK; i++)
     status = attend(&r, i, (kp_range){0, form->kv_heads}, call->executor);

@@ -7,6 +7,9 @@
 #include "ops/kind.h"
 
 enum { MOST_LAYERS = 6, BLOCK_ROWS = 64 };
+/* From this many vector multiply-adds in a row, blocks of half the rows are as fast, and give work
+ * to twice the threads. */
+enum { HEAVY_ROW_WORK = 4096 };
 
 typedef struct {
   kp_format format;
@@ -130,20 +133,27 @@ static kp_status run_blocks(void *arg, kp_range blocks, void *between) {
   return status;
 }
 
-/* Blocks depend on the row count alone, so the thread count never changes a result. */
+/* In vector multiply-adds. */
+static double work_of_row(const chain *op) {
+  double work = 0;
+  for (size_t i = 0; i < op->count; i++) {
+    const kp_format *format = &op->layers[i].format;
+    const kp_problem block = {.format = *format, .m = BLOCK_ROWS, .x_depth = 1};
+    work += (double)format->k * (double)format->n / kp_choose_method(&block)->gain;
+  }
+  return work / (double)kp_basic()->lanes;
+}
+
+/* Blocks depend on the shapes alone, so the thread count never changes a result. */
 static void share_out(job *work) {
-  const size_t needed = kp_ceil_div(work->rows, BLOCK_ROWS);
-  work->blocks = needed > 1 ? kp_round_up(needed, 2) : needed;
+  work->blocks = kp_min(work->rows, 1);
   work->tasks = 1;
   work->inner = work->call->executor;
-  if (needed < 2) return;
-  double weights = 0;
-  for (size_t i = 0; i < work->op->count; i++) {
-    const kp_format *format = &work->op->layers[i].format;
-    weights += (double)format->k * (double)format->n;
-  }
-  const double steps = weights * (double)work->rows / (double)kp_basic()->lanes;
-  work->tasks = kp_task_count(work->call->executor, steps);
+  if (work->rows <= BLOCK_ROWS) return;
+  const double row = work_of_row(work->op);
+  const size_t rows = row < HEAVY_ROW_WORK ? BLOCK_ROWS : BLOCK_ROWS / 2;
+  work->blocks = kp_round_up(kp_ceil_div(work->rows, rows), 2);
+  work->tasks = kp_task_count(work->call->executor, row * (double)work->rows);
   work->inner = NULL;
 }
 

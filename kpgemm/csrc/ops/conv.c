@@ -30,8 +30,12 @@ static size_t output_channels(const convolution *op) {
   return kp_div(op->format.n, kp_spread_taps(&op->spread));
 }
 
-static bool take_activation(const char **text, kp_nonlinearity *activation) {
-  if (!kp_take_activation(text, KP_LEAKY_RELU + 1, activation)) return false;
+static bool take_activation(const char **text, int version, kp_nonlinearity *activation) {
+  if (!kp_take_activation(text, KP_CLIP + 1, activation)) return false;
+  if (activation->kind == KP_CLIP) {
+    return version >= 4 && kp_take_float(text, ",low=", &activation->low) &&
+           kp_take_float(text, ",high=", &activation->high) && activation->low <= activation->high;
+  }
   return activation->kind != KP_LEAKY_RELU || kp_take_float(text, ",slope=", &activation->slope);
 }
 
@@ -123,7 +127,8 @@ static bool parse(const char **text, kp_op *op) {
   kp_add_input(op, kp_stored_type(self->format.precision));
   if (self->has_bias) kp_add_input(op, KP_FLOAT32);
   if (self->has_residual) kp_add_input(op, KP_FLOAT32);
-  if (!take_activation(text, &self->activation) || !take_parts(text, self)) return false;
+  if (!take_activation(text, op->version, &self->activation) || !take_parts(text, self))
+    return false;
   for (size_t i = 1; i < self->part_count; i++) kp_add_input(op, KP_FLOAT32);
   return kp_take_spread(text, op->version, &self->window, &self->format.n, &self->spread) &&
          describe_filter(self, op->version);

@@ -8,7 +8,7 @@
 enum { MOST_STEPS = 16, MOST_VALUES = KP_MAX_INPUTS + MOST_STEPS, BLOCK = KP_FORMULA_BLOCK };
 
 /* One step on one value takes about as long as this many vector multiply-adds. */
-static const double STEP_WORK = 0.25;
+static const double STEP_WORK = 0.5;
 
 /* The values are numbered: first the inputs, and then the result of each step. */
 typedef struct {
@@ -22,18 +22,24 @@ typedef struct {
   step steps[MOST_STEPS];
 } formula;
 
+static bool take_numbers(const char **text, kp_nonlinearity *function) {
+  if (function->kind == KP_LEAKY_RELU) return kp_take_float(text, ":", &function->slope);
+  return function->kind != KP_CLIP ||
+         (kp_take_float(text, ":", &function->low) && kp_take_float(text, ":", &function->high) &&
+          function->low <= function->high);
+}
+
 static bool take_step(const char **text, size_t values, step *taken) {
   static const char *const names[KP_FUNCTIONS] = {
       "",      "relu:",  "gelu:",       "gelu-tanh:",  "sigmoid:", "tanh:",
-      "silu:", "relu6:", "hard-swish:", "leaky-relu:", "sin:",     "add:",
-      "sub:",  "mul:",   "div:",        "prelu:"};
+      "silu:", "relu6:", "hard-swish:", "leaky-relu:", "clip:",    "sin:",
+      "add:",  "sub:",   "mul:",        "div:",        "prelu:"};
   unsigned kind = KP_RELU;
   while (kind < KP_FUNCTIONS && !kp_take_number(text, names[kind], &taken->a)) kind++;
   taken->function.kind = kind;
   taken->b = taken->a;
   return kind < KP_FUNCTIONS && (kind < KP_ADD || kp_take_number(text, ":", &taken->b)) &&
-         (kind != KP_LEAKY_RELU || kp_take_float(text, ":", &taken->function.slope)) &&
-         taken->a < values && taken->b < values;
+         take_numbers(text, &taken->function) && taken->a < values && taken->b < values;
 }
 
 /* A buffer is used again once its value has been read for the last time. */

@@ -8,7 +8,7 @@
 enum { MOST_PARTS = 64, LEAST_PART_VALUES = 1 << 15, LEAST_PART_PIXELS = 64 };
 
 /* A value takes about as long as this many vector multiply-adds. */
-static const double VALUE_WORK = 0.4;
+static const double VALUE_WORK = 1;
 
 typedef struct {
   size_t channels, groups;

@@ -6,7 +6,7 @@
 #include "ops/heads.h"
 
 /* A value takes about as long as this many vector multiply-adds. */
-static const double VALUE_WORK = 0.75;
+static const double VALUE_WORK = 1.5;
 
 typedef struct {
   size_t size;

@@ -6,7 +6,7 @@
 #include "ops/window.h"
 
 /* Reading a value takes about as long as this many vector multiply-adds. */
-#define WORK_OF_VALUE 0.25
+#define WORK_OF_VALUE 0.5
 
 typedef struct {
   bool is_max, is_global, counts_padding, counts_window;

@@ -8,7 +8,7 @@
 #include "ops/window.h"
 
 /* Writing a value takes about as long as this many vector multiply-adds. */
-#define WORK_OF_VALUE 0.5
+#define WORK_OF_VALUE 1
 
 /* The output columns whose sources are worked out at once, for all rows. */
 enum { STRIP = 256 };

@@ -4,7 +4,7 @@
 #include "ops/heads.h"
 
 /* A value takes about as long as this many vector multiply-adds. */
-static const double VALUE_WORK = 0.75;
+static const double VALUE_WORK = 1.25;
 
 enum { X, COSINES, SINES, INPUTS };
 
@@ -57,21 +57,22 @@ typedef struct {
   const rotary *rotary;
   kp_head_tensor inputs[INPUTS];
   float *y;
-  size_t planes, length; /* a plane is one head of one sequence */
+  size_t length;
 } rotary_work;
 
-static kp_status run_planes(void *arg, kp_range planes, void *scratch) {
+/* The rows of all heads and sequences are numbered as they lie in y. */
+static kp_status run_rows(void *arg, kp_range rows, void *scratch) {
   (void)scratch;
   const rotary_work *work = arg;
   const rotary *r = work->rotary;
   const kp_rowwise_kernels *kernels = KP_BEST(kp_this_machine(), kp_rowwise);
-  for (size_t plane = planes.begin; plane < planes.end; plane++) {
+  for (size_t plane = rows.begin / work->length, at = rows.begin; at < rows.end; plane++) {
     const size_t batch = plane / r->x.count, head = plane % r->x.count;
-    for (size_t row = 0; row < work->length; row++) {
+    for (size_t row = at % work->length; row < work->length && at < rows.end; row++, at++) {
       kernels->rotate(&r->form, kp_head_row(&work->inputs[X], batch, head, row),
                       kp_head_row(&work->inputs[COSINES], batch, head, row),
                       kp_head_row(&work->inputs[SINES], batch, head, row),
-                      work->y + (((plane * work->length) + row) * r->form.size));
+                      work->y + (at * r->form.size));
     }
   }
   return KP_OK;
@@ -88,10 +89,9 @@ static kp_status run(const void *state, const kp_call *call, kp_trace *trace) {
       .inputs = {kp_view_heads(&r->x, &call->inputs[X]), kp_view_broadcast(&call->inputs[COSINES]),
                  kp_view_broadcast(&call->inputs[SINES])},
       .y = call->outputs->data,
-      .planes = (size_t)shape->dims[0] * r->x.count,
       .length = (size_t)shape->dims[2]};
   const size_t tasks = kp_task_count(call->executor, (double)values * VALUE_WORK);
-  return kp_share_out(call->executor, tasks, work.planes, 0, run_planes, &work);
+  return kp_share_out(call->executor, tasks, values / r->form.size, 0, run_rows, &work);
 }
 
 const kp_op_kind kp_rotary_kind = {"rotary", sizeof(rotary), parse, plan, infer_shapes, run};

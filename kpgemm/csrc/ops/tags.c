@@ -5,8 +5,9 @@
 
 #include "formats/format.h"
 
-static const char *const ACTIVATION_NAMES[] = {"none", "relu", "gelu",  "gelu-tanh",  "sigmoid",
-                                               "tanh", "silu", "relu6", "hard-swish", "leaky-relu"};
+static const char *const ACTIVATION_NAMES[] = {"none",       "relu",       "gelu", "gelu-tanh",
+                                               "sigmoid",    "tanh",       "silu", "relu6",
+                                               "hard-swish", "leaky-relu", "clip"};
 
 bool kp_take(const char **text, const char *prefix) {
   const size_t length = strlen(prefix);

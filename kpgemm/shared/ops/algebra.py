@@ -36,8 +36,8 @@ Elementwise = Literal[
 _ELEMENTWISE = get_args(Elementwise)
 # What a pass may ask for by name. The rest are methods, and only ONNX has the last two.
 StockKind = Elementwise | Literal[
-    "append", "cast", "concat", "expand", "gather", "long_shape", "range", "reshape", "reshape_end",
-    "shape", "slice", "squeeze", "transpose", "unsqueeze", "pad", "onnx",
+    "append", "cast", "concat", "corner", "expand", "gather", "item", "long_shape", "range",
+    "reshape", "reshape_end", "shape", "slice", "squeeze", "transpose", "unsqueeze", "pad", "onnx",
 ]  # fmt: skip
 
 
@@ -86,6 +86,9 @@ class Algebra(ABC, Generic[V]):
     @abstractmethod
     def leaky_relu(self, x: V, slope: float) -> V: ...
 
+    @abstractmethod
+    def clip(self, x: V, low: float, high: float) -> V: ...
+
     def prelu(self, x: V, slopes: V) -> V:
         is_positive = self.apply("less", self.floats(0), x)
         return self.apply("where", is_positive, x, self.apply("mul", x, slopes))
@@ -120,7 +123,7 @@ class Algebra(ABC, Generic[V]):
 
     @abstractmethod
     def item(self, sizes: V, index: int) -> V:
-        """One entry of a shape, as a scalar."""
+        """One entry along the first axis, such as one size of a shape."""
 
     @abstractmethod
     def append(self, sizes: V, values: Shape) -> V:
@@ -213,9 +216,9 @@ class Algebra(ABC, Generic[V]):
         """Along the last axis."""
         return self.apply("add", y, bias)
 
-    def recur(self, op: Recurrent, inputs: Sequence[V | None]) -> V:
-        """The whole layer, on ONNX's inputs with plain weights."""
-        raise ValueError("only an ONNX model can hold a tagged recurrent layer")
+    def recur(self, op: Recurrent, inputs: Mapping[str, V]) -> V:
+        """The whole layer, on the op's inputs by their names. The weights are plain."""
+        raise ValueError("a recurrent layer can only be written as a tagged op's body")
 
     def attend_with_cache(self, op: CachedAttention, inputs: Sequence[V | None]) -> V:
         """The whole op, on the inputs of ONNX Runtime's GroupQueryAttention."""

@@ -12,9 +12,14 @@ from kpgemm.shared.ops.algebra import Algebra, V
 from kpgemm.shared.ops.heads import Heads, Order
 from kpgemm.shared.ops.tags import Fields, TaggedOp, read_float, write_float
 
-StepKind = Literal["bias", "keep", "drop", "causal", "causal-end", "times", "floor", "cap"]
+StepKind = Literal[
+    "bias", "keep", "drop", "causal", "causal-end", "times", "floor", "ceiling", "cap"
+]
 Softmax = Literal["plain", "nan-to-zero", "empty-to-zero"]
-MAX_STEPS = 5
+MAX_SHIFT = 2**30
+MAX_STEPS = 8
+_MAX_STEPS_IN_VERSION_3 = 5
+_FLAGS = ("adds", "zeroes", "opposite")
 PRECISIONS = ("f32", "bf16", "int16", "int8")
 
 
@@ -29,16 +34,26 @@ class Step:
     causal-end  hides it if j > i + keys - queries, as with a cache
     times       s * value
     floor       max(s, value)
+    ceiling     min(s, value)
     cap         value * tanh(s / value)
 
     A hidden score becomes `value`, or with `adds` it becomes s + value. With `zeroes`, its
     probability is also multiplied by 0 after the softmax, as Keras does.
+
+    A causal step adds `shift` to its bound, and with `opposite` it hides all the other keys
+    instead. Two such steps make a sliding window.
     """
 
     kind: StepKind
     value: float = 0.0
     adds: bool = False
     zeroes: bool = False
+    opposite: bool = False
+    shift: int = 0
+
+    @property
+    def is_window(self) -> bool:
+        return self.opposite or self.shift != 0
 
     @property
     def takes_input(self) -> bool:
@@ -47,20 +62,25 @@ class Step:
     def write(self) -> str:
         if self.kind == "bias":
             return self.kind
-        flags = [flag for flag in ("adds", "zeroes") if getattr(self, flag)]
-        return ":".join([self.kind, write_float(self.value), *flags])
+        flags = [flag for flag in _FLAGS if getattr(self, flag)]
+        shift = [f"shift={self.shift}"] if self.shift else []
+        return ":".join([self.kind, write_float(self.value), *flags, *shift])
 
     @classmethod
     def read(cls, text: str) -> Self:
         kind, *parts = text.split(":")
         value = read_float(parts[0]) if parts else 0.0
-        return cls(cast(StepKind, kind), value, "adds" in parts, "zeroes" in parts)
+        adds, zeroes, opposite = (flag in parts for flag in _FLAGS)
+        shift = int(text.partition(":shift=")[2] or 0)
+        return cls(cast(StepKind, kind), value, adds, zeroes, opposite, shift)
 
     def rescaled(self, ops: Algebra[V], scores: V) -> V:
-        """The scores after `times`, `floor` or `cap`."""
+        """The scores after `times`, `floor`, `ceiling` or `cap`."""
         value = ops.floats(self.value)
         if self.kind == "floor":  # Some hosts' maximum drops a NaN.
             return ops.apply("where", ops.apply("less", scores, value), value, scores)
+        if self.kind == "ceiling":
+            return ops.apply("where", ops.apply("less", value, scores), value, scores)
         if self.kind == "cap":
             scores = ops.apply("tanh", ops.apply("div", scores, value))
         return ops.apply("mul", scores, value)
@@ -75,14 +95,17 @@ class Step:
         choices = (shown, hidden) if self.kind == "keep" else (hidden, shown)
         return ops.apply("where", mask, *choices)
 
-    def later_keys(self, ops: Algebra[V], scores: V) -> V:
+    def hidden_keys(self, ops: Algebra[V], scores: V) -> V:
         """A (queries, keys) mask that is true where this causal step hides a score."""
         sizes = ops.shape(scores)
         queries, keys = ops.item(sizes, 2), ops.item(sizes, 3)
         last_seen = ops.range(queries)
         if self.kind == "causal-end":
             last_seen = ops.apply("add", last_seen, ops.apply("sub", keys, queries))
-        return ops.apply("less", ops.unsqueeze(last_seen, (1,)), ops.range(keys))
+        if self.is_window:
+            last_seen = ops.apply("add", last_seen, ops.integers([self.shift + self.opposite]))
+        sides = [ops.unsqueeze(last_seen, (1,)), ops.range(keys)]
+        return ops.apply("less", *(sides[::-1] if self.opposite else sides))
 
 
 @dataclass(frozen=True)
@@ -114,7 +137,11 @@ class Attention(TaggedOp):
 
     @property
     def version(self) -> int:
-        return 3 if self.precision == "f32" else 4
+        has_new_step = any(step.is_window or step.kind == "ceiling" for step in self.steps)
+        is_new = (
+            self.precision != "f32" or has_new_step or len(self.steps) > _MAX_STEPS_IN_VERSION_3
+        )
+        return 4 if is_new else 3
 
     @property
     def operand_count(self) -> int:
@@ -158,12 +185,12 @@ class Attention(TaggedOp):
     def _probabilities(self, ops: Algebra[V], scores: V, inputs: Iterator[V]) -> V:
         zeroing, unmasked = [], scores  # a mask may add rows, which causal steps do not count
         for step in self.steps:
-            if step.kind in ("times", "floor", "cap"):
+            if step.kind in ("times", "floor", "ceiling", "cap"):
                 scores = step.rescaled(ops, scores)
             elif step.kind == "bias":
                 scores = ops.apply("add", scores, next(inputs))
             else:
-                mask = next(inputs) if step.takes_input else step.later_keys(ops, unmasked)
+                mask = next(inputs) if step.takes_input else step.hidden_keys(ops, unmasked)
                 scores = step.masked(ops, mask, scores)
                 if step.zeroes:
                     zeroing.append(step.choose(ops, mask, ops.floats(0), ops.floats(1)))

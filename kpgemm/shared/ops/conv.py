@@ -19,7 +19,7 @@ from kpgemm.shared.ops.spread import Spread
 from kpgemm.shared.ops.tags import Fields, TaggedOp, read_float, write_float
 from kpgemm.shared.ops.window import Window
 
-CONV_ACTIVATIONS = (*ACTIVATIONS, "relu6", "hard-swish", "leaky-relu")
+CONV_ACTIVATIONS = (*ACTIVATIONS, "relu6", "hard-swish", "leaky-relu", "clip")
 
 
 class Tiling(NamedTuple):
@@ -44,7 +44,8 @@ class Conv(TaggedOp):
 
     x is (batch, *image, channels) and the output (batch, *image, filters), unless a flag puts the
     channels before the image. The bias has shape (filters,). The residual is laid out like the
-    output, and broadcasts both ways, as in an Add. `slope` belongs to "leaky-relu".
+    output, and broadcasts both ways, as in an Add. `slope` belongs to "leaky-relu", and `low`
+    and `high` to "clip".
 
     With `parts`, x is two to five channels-last tensors joined along their channels, of which they
     have so many each. The first is the input x, and the others follow the rest of the inputs.
@@ -68,6 +69,8 @@ class Conv(TaggedOp):
     residual: bool = False
     activation: str | None = None
     slope: float = 0.0
+    low: float = field(default=0.0, kw_only=True)
+    high: float = field(default=0.0, kw_only=True)
     parts: tuple[int, ...] = ()
     spread: Spread | None = None
 
@@ -75,7 +78,8 @@ class Conv(TaggedOp):
         if self.activation not in CONV_ACTIVATIONS:
             raise ValueError(f"unknown activation {self.activation!r}")
         # The tag holds a float32, and an op equals the one that is read back from its tag.
-        object.__setattr__(self, "slope", read_float(write_float(self.slope)))
+        for name in ("slope", "low", "high"):
+            object.__setattr__(self, name, read_float(write_float(getattr(self, name))))
 
     @classmethod
     def transposed(cls, spread: Spread, channels: int, filters: int, **others: Any) -> Self:
@@ -89,7 +93,8 @@ class Conv(TaggedOp):
     @property
     def version(self) -> int:
         is_lossy_window = self.precision != "f32" and not self.is_product
-        return 4 if self.spread or self.form or is_lossy_window else 3
+        is_new = self.spread or self.form or is_lossy_window or self.activation == "clip"
+        return 4 if is_new else 3
 
     @property
     def is_product(self) -> bool:
@@ -150,6 +155,7 @@ class Conv(TaggedOp):
     def fields(self) -> Fields:
         slope = write_float(self.slope) if self.activation == "leaky-relu" else None
         own = self.window.fields | super().fields | {"window": None, "slope": slope, "spread": None}
+        own |= {} if self.activation == "clip" else {"low": None, "high": None}
         return own | self.spread.fields(self.filters) if self.spread else own
 
     @property
@@ -169,8 +175,12 @@ class Conv(TaggedOp):
         if self.residual:
             residual = ops.to_host_order(addends[-1], rank, self.writes_channels_first)
             y = ops.apply("add", y, residual)
-        is_leaky = self.activation == "leaky-relu"
-        y = ops.leaky_relu(y, self.slope) if is_leaky else ops.activate(self.activation, y)
+        if self.activation == "leaky-relu":
+            y = ops.leaky_relu(y, self.slope)
+        elif self.activation == "clip":
+            y = ops.clip(y, self.low, self.high)
+        else:
+            y = ops.activate(self.activation, y)
         return ops.from_host_order(y, rank, self.writes_channels_first)
 
     @classmethod

@@ -18,17 +18,16 @@ class Step(NamedTuple):
 
     function: str
     operands: tuple[int, ...]  # counting first the inputs, and then the results of the steps
-    slope: float = 0.0  # of "leaky-relu"
+    numbers: tuple[float, ...] = ()  # the slope of "leaky-relu", or the bounds of "clip"
 
     def __str__(self) -> str:
-        slope = [write_float(self.slope)] * (self.function == "leaky-relu")
-        return ":".join([self.function, *map(str, self.operands), *slope])
+        return ":".join([self.function, *map(str, self.operands), *map(write_float, self.numbers)])
 
     @classmethod
     def parse(cls, text: str) -> Self:
         function, *words = text.split(":")
-        slope = read_float(words.pop()) if function == "leaky-relu" else 0.0
-        return cls(function, tuple(map(int, words)), slope)
+        count = 1 if function in ("leaky-relu", "clip") else len(words)
+        return cls(function, tuple(map(int, words[:count])), tuple(map(read_float, words[count:])))
 
 
 @dataclass(frozen=True)
@@ -51,14 +50,16 @@ class Formula(TaggedOp):
 
     def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
         values = list(inputs)
-        for function, operands, slope in self.steps:
+        for function, operands, numbers in self.steps:
             x, *others = (values[at] for at in operands)
             if function in _ARITHMETIC:
                 values.append(ops.apply(cast(Elementwise, function), x, *others))
             elif function == "prelu":
                 values.append(ops.prelu(x, *others))
             elif function == "leaky-relu":
-                values.append(ops.leaky_relu(x, slope))
+                values.append(ops.leaky_relu(x, *numbers))
+            elif function == "clip":
+                values.append(ops.clip(x, *numbers))
             else:
                 values.append(ops.activate(function, x))
         return values[-1]

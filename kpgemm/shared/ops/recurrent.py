@@ -17,6 +17,7 @@ _OPTIONAL = {
     "lengths": "int32",
     "initial_h": "float32",
     "initial_c": "float32",
+    "mask": "bool",
 }
 
 
@@ -33,6 +34,10 @@ class Recurrent(TaggedOp):
 
     The cell `gru-linear` is a GRU with `linear_before_reset`. The inputs and outputs are ONNX's, in
     its order, without those that are absent. Each weight is transposed and packed.
+
+    With `keras`, it is the loop of a Keras layer. The weights and the bias are as Keras has them,
+    each state is (batch, units), and the mask is (steps, batch, 1). The only output is a stack of
+    each step's output and then the final states, since TensorFlow drops outputs that are not read.
     """
 
     kind: ClassVar[str] = "recurrent"
@@ -48,6 +53,10 @@ class Recurrent(TaggedOp):
     lengths: bool = False
     initial_h: bool = False
     initial_c: bool = False
+    keras: bool = False
+    # Only Keras's form has these.
+    last: bool = False  # it gives only the last step's output
+    mask: str | None = None  # what a step that the mask hides gives: "zeros" or "previous"
 
     @property
     def directions(self) -> int:
@@ -65,9 +74,11 @@ class Recurrent(TaggedOp):
         A `gru` resets the state before its candidate's product, so each gate has its own matrix.
         """
         parts = 3 if self.cell == "gru" else 1
-        of_x = Format("kn16", self.features, self.width, self.input_precision, (self.directions,))
-        n, stack = self.width // parts, (self.directions * parts,)
-        of_state = Format("kn16", self.units, n, self.recurrent_precision, stack)
+        # A lone matrix is then stored as a dense layer's is, so the two can share it.
+        whole = () if self.keras else (self.directions,)
+        of_x = Format("kn16", self.features, self.width, self.input_precision, whole)
+        stack = (self.directions * parts,) if parts > 1 else whole
+        of_state = Format("kn16", self.units, self.width // parts, self.recurrent_precision, stack)
         return GateProduct(of_x), GateProduct(of_state)
 
     @property
@@ -78,14 +89,17 @@ class Recurrent(TaggedOp):
 
     @property
     def outputs(self) -> Sequence[str]:
+        if self.keras:
+            return ("y",)
         return ("y", "final_h", "final_c") if self.cell == "lstm" else ("y", "final_h")
 
     def body(self, ops: Algebra[V], inputs: Sequence[V]) -> V:
-        named = dict(zip(self.inputs, inputs, strict=True))
         w, r = (
-            ops.weight(packed, layer.format, axes=(0, 2, 1))
+            ops.weight(packed, layer.format, axes=() if self.keras else (0, 2, 1))
             for packed, layer in zip(inputs[1:], self.layers, strict=False)
         )
-        if self.cell == "gru":
+        if self.cell == "gru" and self.keras:
+            r = ops.reshape_to(ops.transpose(r, (1, 0, 2)), (self.units, self.width))
+        elif self.cell == "gru":
             r = ops.reshape_to(r, (self.directions, self.width, self.units))
-        return ops.recur(self, [named["x"], w, r, *map(named.get, _OPTIONAL)])
+        return ops.recur(self, dict(zip(self.inputs, [inputs[0], w, r, *inputs[3:]], strict=True)))

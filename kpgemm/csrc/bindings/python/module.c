@@ -171,7 +171,15 @@ static PyObject *routing_enabled(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
   return PyBool_FromLong(kp_routing_enabled());
 }
 
+static PyObject *set_cpu_quota(PyObject *Py_UNUSED(module), PyObject *cpus) {
+  const size_t count = PyLong_AsSize_t(cpus);
+  if (PyErr_Occurred()) return NULL;
+  kp_pool_set_quota(count);
+  Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
+    {"set_cpu_quota", set_cpu_quota, METH_O, NULL},
     {"parse_op", parse_op, METH_VARARGS, NULL},
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
     {"parse_flags", parse_flags, METH_VARARGS, NULL},

@@ -36,6 +36,7 @@ typedef struct {
 
 static pool_state pool;
 static atomic_int limit;
+static atomic_size_t quota = MAX_WORKERS + 1;
 
 /* A forked child has none of the workers, and may have inherited a held lock. */
 static void reset_pool(void) {
@@ -145,17 +146,19 @@ static void run(void *host, size_t count, kp_task task, void *arg) {
   pthread_mutex_unlock(&pool.leader);
 }
 
-static size_t within_affinity(size_t threads) {
+static size_t within_usable_cpus(size_t threads) {
   cpu_set_t cpus;
   if (threads == 1 || sched_getaffinity(0, sizeof cpus, &cpus) != 0) return 1;
-  return kp_min(kp_min(threads, MAX_WORKERS + 1), (size_t)CPU_COUNT(&cpus));
+  return kp_min(kp_min(threads, quota), (size_t)CPU_COUNT(&cpus));
 }
 
 kp_executor kp_pool_executor(size_t threads) {
-  threads = within_affinity(threads ? threads : (size_t)limit);
+  threads = within_usable_cpus(threads ? threads : (size_t)limit);
   return (kp_executor){run, (void *)(uintptr_t)threads, threads};  // NOLINT(*-int-to-ptr)
 }
 
-int kp_pool_get_threads(void) { return (int)within_affinity((size_t)limit); }
+int kp_pool_get_threads(void) { return (int)within_usable_cpus((size_t)limit); }
 
 void kp_pool_set_threads(int threads) { limit = threads > 0 ? threads : 1; }
+
+void kp_pool_set_quota(size_t cpus) { quota = kp_min(kp_max(cpus, 1), MAX_WORKERS + 1); }

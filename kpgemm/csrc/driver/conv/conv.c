@@ -4,7 +4,7 @@
 #include "kernels/basic/basic.h"
 
 /* Moving a vector to or from memory takes about as long as this many multiply-adds. */
-enum { MOVE_WORK = 8 };
+enum { MOVE_WORK = 12 };
 
 typedef struct {
   const kp_conv *conv;
@@ -145,6 +145,20 @@ static const char *plain_arithmetic(const kp_conv *conv) {
   return (*method)->arithmetic;
 }
 
+/* A product's order of summing depends on its rows, so threads may only change the blocks of one
+ * whose sums are exact. */
+static void share_product(const kp_conv *conv, size_t threads, kp_tiling *tiling) {
+  const bool is_exact = kp_sums_exactly(conv->filter.format.precision);
+  const size_t pixels = conv->images * conv->rows.output * conv->columns.output;
+  /* In place it needs no scratch, and its own driver prefetches from one block to the next. */
+  const bool is_in_place = kp_multiplies_in_place(conv) && !conv->writes_channels_first;
+  if (is_in_place || (is_exact && threads > 1 && pixels < threads * KP_SHARE_ROWS)) {
+    tiling->images.parts = tiling->rows.parts = tiling->columns.parts = 1;
+  } else if (is_exact) {
+    kp_share_tiling(conv, threads, tiling);
+  }
+}
+
 kp_status kp_convolve(const kp_conv *conv, const kp_tiling *tiling, const kp_executor *executor,
                       kp_trace *trace) {
   job work = {.conv = conv, .kernels = kp_best_conv_kernels(), .tiling = *tiling};
@@ -154,12 +168,7 @@ kp_status kp_convolve(const kp_conv *conv, const kp_tiling *tiling, const kp_exe
       kp_task_count(executor, (kp_form_multiplications(conv, form) + (MOVE_WORK * moves)) /
                                   (double)work.kernels->lanes);
   const size_t threads = tasks > 1 ? kp_min(tasks, executor->threads) : 1;
-  /* A product's order of summing depends on its rows, so its blocks are never cut for threads. */
-  if (form != KP_PRODUCT) kp_share_tiling(conv, threads, &work.tiling);
-  /* In place it needs no scratch, and its own driver prefetches from one block to the next. */
-  if (form == KP_PRODUCT && kp_multiplies_in_place(conv) && !conv->writes_channels_first) {
-    work.tiling.images.parts = work.tiling.rows.parts = work.tiling.columns.parts = 1;
-  }
+  (form == KP_PRODUCT ? share_product : kp_share_tiling)(conv, threads, &work.tiling);
   const size_t blocks = kp_all_blocks(&work.tiling);
   if (form == KP_PRODUCT && !kp_shares_evenly(blocks, threads)) work.product_executor = executor;
   kp_arena needed = {0};

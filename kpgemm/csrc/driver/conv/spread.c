@@ -352,8 +352,12 @@ kp_status kp_convolve_transposed(const kp_conv *conv, const kp_spread *spread,
   const size_t tasks = kp_task_count(executor, products + summing_work(&work, pixels));
   const size_t threads = tasks > 1 ? kp_min(tasks, executor->threads) : 1;
   const size_t tiles = tile_count(&work);
+  const double rounds = (double)kp_ceil_div(tiles, threads);
+  const double sums = summing_work(&work, pixels) / (double)tiles, each = products / (double)tiles;
+  const double shared = kp_shared_time(executor, each) + kp_shared_time(executor, sums);
   /* From three tiles for each thread, an odd one costs less than sharing every tile would. */
-  if (tiles % threads && tiles < 3 * threads) work.tile_executor = executor;
+  if (tiles < 3 * threads && (double)tiles * shared < rounds * (each + sums))
+    work.tile_executor = executor;
   kp_arena needed = {0};
   lay_out_tile(&work, &needed);
   const kp_status status =

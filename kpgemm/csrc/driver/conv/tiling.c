@@ -137,14 +137,6 @@ static bool fit_rows(const kp_conv *conv, double buffer_bytes, kp_tiling *tiling
   return true;
 }
 
-/* Moves on to the next cut whose largest part is smaller. False at the finest. */
-static bool cut_finer(kp_cut *cut) {
-  const size_t units = kp_cut_units(*cut), in_part = kp_ceil_div(units, cut->parts);
-  if (in_part == 1) return false;
-  cut->parts = kp_ceil_div(units, in_part - 1);
-  return true;
-}
-
 typedef struct {
   const kp_conv *conv;
   double buffer_bytes, fewest_bytes;
@@ -171,7 +163,7 @@ static void try_columns(search *found, kp_tiling tiling) {
     }
   } while (!streams && tiling.rows.parts > 1 &&
            kp_largest_part(tiling.columns) > kp_largest_part(tiling.rows) &&
-           cut_finer(&tiling.columns));
+           kp_cut_finer(&tiling.columns));
 }
 
 /* The layer as one block, with the least steps that its form takes. */
@@ -255,32 +247,7 @@ kp_tiling kp_plan_tiling(const kp_conv *conv, kp_conv_form form, size_t buffer_b
       try_columns(&found, whole);
     }
     try_columns(&found, tiling);
-  } while (cut_finer(&tiling.filters));
+  } while (kp_cut_finer(&tiling.filters));
   break_tie(conv, &found.best);
   return found.best;
-}
-
-void kp_share_tiling(const kp_conv *conv, size_t threads, kp_tiling *tiling) {
-  while (!kp_shares_evenly(kp_all_blocks(tiling), threads)) {
-    kp_cut *cuts[] = {&tiling->images, &tiling->rows, &tiling->columns, &tiling->filters};
-    kp_cut *best = NULL;
-    double least = INFINITY;
-    for (size_t i = 0; i < sizeof cuts / sizeof *cuts; i++) {
-      if (cuts[i]->parts == kp_cut_units(*cuts[i])) continue;
-      cuts[i]->parts++;
-      /* The busiest thread's share of the layer, by the bytes that the layer then moves. */
-      const block_size block = largest_block(tiling);
-      const double size =
-          (double)block.images * (double)block.rows * (double)block.columns * (double)block.filters;
-      const double cost = size * (double)kp_ceil_div(kp_all_blocks(tiling), threads) *
-                          sqrt(kp_tiling_bytes_moved(conv, tiling));
-      cuts[i]->parts--;
-      if (cost < least) {
-        least = cost;
-        best = cuts[i];
-      }
-    }
-    if (!best) return;
-    best->parts++;
-  }
 }

@@ -27,6 +27,14 @@ static inline kp_range kp_part(kp_cut cut, size_t index) {
                     kp_min(kp_div(units * (index + 1), cut.parts) * cut.unit, cut.total)};
 }
 
+/* Moves on to the next cut whose largest part is smaller. False at the finest. */
+static inline bool kp_cut_finer(kp_cut *cut) {
+  const size_t units = kp_cut_units(*cut), in_part = kp_ceil_div(units, cut->parts);
+  if (in_part == 1) return false;
+  cut->parts = kp_ceil_div(units, in_part - 1);
+  return true;
+}
+
 typedef struct {
   kp_conv_form form;
   size_t groups; /* that are cut alike; a depthwise layer is cut as one */

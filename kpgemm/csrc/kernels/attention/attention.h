@@ -25,13 +25,19 @@ typedef enum {
   KP_STEP_TIMES,
   KP_STEP_FLOOR,
   KP_STEP_CAP,
+  KP_STEP_CEILING,
   KP_STEP_KINDS
 } kp_step_kind;
+
+static inline bool kp_is_causal(kp_step_kind kind) {
+  return kind == KP_STEP_CAUSAL || kind == KP_STEP_CAUSAL_END;
+}
 
 typedef struct {
   kp_step_kind kind;
   float value;
-  bool adds, zeroes;
+  bool adds, zeroes, opposite;
+  int64_t shift;
 } kp_score_step;
 
 typedef struct {

@@ -30,6 +30,8 @@ KP_INLINE vec stepped(kp_step_kind kind, bool adds, vec value, const float *oper
       return scores * value;
     case KP_STEP_FLOOR:
       return vec_at_least(scores, value);
+    case KP_STEP_CEILING:
+      return vec_select(scores > value, value, scores);
     case KP_STEP_CAP:
       return hyperbolic_tangent(scores / value) * value;
     default:

@@ -36,7 +36,7 @@ static void sines(const float *x, size_t count, float *y) {
   }
 }
 
-KP_INLINE vec calculated(unsigned kind, float slope, vec a, vec b) {
+KP_INLINE vec calculated(unsigned kind, kp_nonlinearity f, vec a, vec b) {
   switch (kind) {
     case KP_ADD:
       return a + b;
@@ -49,22 +49,22 @@ KP_INLINE vec calculated(unsigned kind, float slope, vec a, vec b) {
     case KP_PRELU:
       return vec_select(a > 0, a, a * b);
     default:
-      return any_activated(kind, slope, a);
+      return any_activated(kind, f, a);
   }
 }
 
-KP_INLINE void calculate_all(unsigned kind, float slope, const float *a, const float *b,
+KP_INLINE void calculate_all(unsigned kind, kp_nonlinearity f, const float *a, const float *b,
                              size_t count, float *y) {
   size_t i = 0;
   for (; i + KP_LANES <= count; i += KP_LANES) {
     prefetch_next_block(a + i);
     if (kind >= KP_ADD) prefetch_next_block(b + i);
     prefetch_next_block(y + i);
-    vec_store(y + i, calculated(kind, slope, vec_load(a + i), vec_load(b + i)));
+    vec_store(y + i, calculated(kind, f, vec_load(a + i), vec_load(b + i)));
   }
   if (i < count) {
     const vec last_a = vec_load_first(a + i, count - i), last_b = vec_load_first(b + i, count - i);
-    vec_store_first(y + i, calculated(kind, slope, last_a, last_b), count - i);
+    vec_store_first(y + i, calculated(kind, f, last_a, last_b), count - i);
   }
 }
 
@@ -73,7 +73,7 @@ static void calculate(kp_nonlinearity function, const float *a, const float *b, 
   if (function.kind == KP_SINE) sines(a, count, y);
   KP_UNROLL for (unsigned kind = KP_RELU; kind < KP_FUNCTIONS; kind++) {
     if (function.kind == kind && kind != KP_SINE) {
-      calculate_all(kind, function.slope, a, b, count, y);
+      calculate_all(kind, function, a, b, count, y);
     }
   }
 }

@@ -21,15 +21,7 @@ typedef struct {
 } kp_sum;
 
 /* A formula's functions: the activations, the sine, and then those of two values. */
-enum {
-  KP_SINE = KP_LEAKY_RELU + 1,
-  KP_ADD,
-  KP_SUBTRACT,
-  KP_MULTIPLY,
-  KP_DIVIDE,
-  KP_PRELU,
-  KP_FUNCTIONS
-};
+enum { KP_SINE = KP_CLIP + 1, KP_ADD, KP_SUBTRACT, KP_MULTIPLY, KP_DIVIDE, KP_PRELU, KP_FUNCTIONS };
 
 /* The values that go through all of a formula's steps together. */
 enum { KP_FORMULA_BLOCK = 512 };

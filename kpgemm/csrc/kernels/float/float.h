@@ -9,6 +9,10 @@
 
 enum { KP_PANEL_WIDTHS = 5 };
 
+/* From this many rows, a tile sums a 16-wide panel in one order, whatever panels it takes with it.
+ */
+enum { KP_IN_ORDER_ROWS = 4 };
+
 /* Winograd's constants for one row of x. */
 typedef struct {
   float scale, unscale; /* powers of two; 0 where the row must take the plain kernel */
@@ -37,6 +41,7 @@ typedef struct {
   float *widened;     /* where a family that widens half weights leaves them, as dense panels */
   bool keeps_widened; /* false if no other tile reads them */
   kp_output output;
+  size_t padding; /* if the run is one panel, as wide as a vector: its last columns, not written */
   /* The panels that are read together lie far apart, so that each stream runs on into its next
    * panel and the hardware's prefetcher never has to start again. */
   bool reads_apart;
@@ -72,8 +77,8 @@ typedef struct {
   size_t columns;      /* that a tile of `rows` rows takes at once */
 } kp_tile_shape;
 
-/* A family of tiles. The plain ones read x in place and take panels of any width; the others read x
- * as `stage` wrote it, and take full panels only. */
+/* A family of tiles. The plain ones take panels of any width, and the others full panels only. They
+ * read x as `stage` wrote it, or in place if they have no such function. */
 typedef struct kp_tile_family {
   unsigned needs;                                     /* features beyond its instruction set */
   void (*tile[KP_PANEL_WIDTHS])(const kp_tile *tile); /* by log2 of the panel's width */
@@ -92,6 +97,8 @@ typedef enum {
   KP_PAIRS_F32,
   KP_PAIRS_F16,
   KP_PAIRS_BF16,
+  KP_WIDENING_F16,
+  KP_WIDENING_BF16,
   KP_WINOGRAD,
   KP_BF16_DOT,
   KP_TILE_FAMILIES

@@ -9,6 +9,7 @@
 #ifdef KP_TWIN_ROWS
 #include "kernels/float/twins.inc"
 #include "kernels/float/pairs.inc"
+#include "kernels/float/widening.inc"
 #endif
 #ifdef KP_WINOGRAD_ROWS
 #include "kernels/float/winograd.inc"
@@ -27,6 +28,8 @@ const kp_float_kernels KP_DESCRIPTOR(kp_float) = {
     .families[KP_PAIRS_F32] = &PAIRS_F32,
     .families[KP_PAIRS_F16] = &PAIRS_F16,
     .families[KP_PAIRS_BF16] = &PAIRS_BF16,
+    .families[KP_WIDENING_F16] = &WIDENING_F16,
+    .families[KP_WIDENING_BF16] = &WIDENING_BF16,
 #endif
 #ifdef KP_WINOGRAD_ROWS
     .families[KP_WINOGRAD] = &WINOGRAD,

@@ -95,7 +95,8 @@ KP_INLINE void run_pair_strip(variant v, const kp_tile *tile, size_t column) {
   pair_sums sums;
   KP_UNROLL for (size_t i = 0; i < rows; i++) sums[i] = vec_all(0);
   const char *panel = (const char *)tile->w + (column / v.width * tile->panel_stride);
-  position at = {tile->x, panel + (column % v.width * v.w_size), 0, tile->panel_stride, false};
+  position at = {
+      .x = tile->x, .w = panel + (column % v.width * v.w_size), .panel_stride = tile->panel_stride};
   float *widened = NULL;
   if (v.dtype != KP_FLOAT32) {
     widened = tile->widened + (column / v.width * v.width * tile->depth) + (column % v.width);

@@ -27,13 +27,18 @@ KP_INLINE vec load_x(variant v, const float *x, size_t depth) {
   return vec_spread(padded, v.width);
 }
 
-KP_INLINE void plain_step(variant v, accumulators sums, position at, size_t depth) {
-  vec w[MAX_VECTORS];
-  KP_UNROLL for (int j = 0; j < v.vectors; j++) w[j] = load_w(v, at, j, depth);
+KP_INLINE void multiply_rows(variant v, accumulators sums, position at, size_t depth,
+                             const vec *w) {
   KP_UNROLL for (int i = 0; i < v.rows; i++) {
     vec x = load_x(v, (const float *)(at.x + (i * at.x_stride)), depth);
     KP_UNROLL for (int j = 0; j < v.vectors; j++) sums[i][j] = vec_accumulate(x, w[j], sums[i][j]);
   }
+}
+
+KP_INLINE void plain_step(variant v, accumulators sums, position at, size_t depth) {
+  vec w[MAX_VECTORS];
+  KP_UNROLL for (int j = 0; j < v.vectors; j++) w[j] = load_w(v, at, j, depth);
+  multiply_rows(v, sums, at, depth, w);
 }
 
 #define KP_FAMILY plain

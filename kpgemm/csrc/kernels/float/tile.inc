@@ -6,14 +6,16 @@
  *   advanced                the position further along k
  *   step                    the multiply-adds of a step, or of a shorter last one
  * and of those that it gets: `run` and `shape`. KP_CORRECT, if defined, turns sums into products.
+ * KP_KEEPS_WIDENED gives its steps the place for widened weights.
  */
 
 #define OWN(name) KP_JOIN(KP_FAMILY, _##name)
 
-KP_INLINE void OWN(accumulate)(variant v, const kp_tile *tile, const char *w, size_t spacing,
+KP_INLINE void OWN(accumulate)(variant v, const kp_tile *tile, size_t panel, size_t spacing,
                                accumulators sums) {
   /* Two pipes keep eight FMAs in flight, so a small tile deals its steps to several sets. */
-  const int used = v.rows * v.vectors, sets = used <= 2 ? 4 : (used <= 5 ? 2 : 1);
+  const bool is_in_order = v.width == 16 && v.rows >= KP_IN_ORDER_ROWS;
+  const int used = v.rows * v.vectors, sets = used <= 2 ? 4 : (used <= 5 && !is_in_order ? 2 : 1);
   accumulators set[UNROLL];
   KP_UNROLL for (int s = 0; s < sets; s++) {
     KP_UNROLL for (int i = 0; i < v.rows; i++) {
@@ -23,7 +25,15 @@ KP_INLINE void OWN(accumulate)(variant v, const kp_tile *tile, const char *w, si
 
   const size_t step = OWN(step_depth)(v), unroll = OWN(unroll)();
   const int round_bytes = (int)(unroll * step) * v.width * v.w_size;
-  position at = {tile->x, w, tile->x_stride, spacing * tile->panel_stride, false};
+  const char *w = (const char *)tile->w + (panel * tile->panel_stride);
+  position at = {.x = tile->x,
+                 .w = w,
+                 .x_stride = tile->x_stride,
+                 .panel_stride = spacing * tile->panel_stride};
+#ifdef KP_KEEPS_WIDENED
+  at.widened = tile->widened + (panel * tile->depth * v.width);
+  at.widened_stride = spacing * tile->depth * v.width;
+#endif
   size_t rounds = tile->depth / (unroll * step), rest = tile->depth % (unroll * step);
   cursor next = start_cursor(tile, w, tile->reads_apart ? 1 : v.panels, rounds, round_bytes);
   for (; rounds; rounds--) {
@@ -66,6 +76,11 @@ KP_INLINE void OWN(write)(variant v, const kp_tile *tile, accumulators sums, siz
 #ifdef KP_CORRECT
   KP_CORRECT(tile, shape, column, results);
 #endif
+  if (v.width == KP_LANES && v.panels == 1 && tile->padding) {
+    const size_t written = (KP_LANES - tile->padding) % KP_LANES; /* so that it is never all */
+    finish(tile->output, (output_shape){v.rows, 1, each, written, NULL}, results);
+    return;
+  }
   finish(kp_output_at(tile->output, column, column), shape, results);
 }
 
@@ -75,7 +90,7 @@ KP_INLINE void OWN(run_panels)(variant v, const kp_tile *tile, size_t panel, siz
   for (size_t i = 0; tile->prefetch.outputs && i < (size_t)v.rows; i++) {
     prefetch_output(tile, i, panel * v.width, (size_t)v.panels * v.width);
   }
-  OWN(accumulate)(v, tile, (const char *)tile->w + (panel * tile->panel_stride), spacing, sums);
+  OWN(accumulate)(v, tile, panel, spacing, sums);
   if (v.groups > 1 && v.panels > 1 && spacing == 1) { /* neighbours share their additions */
     OWN(write)(v, tile, sums, 0, v.panels, panel * v.width);
     return;
@@ -99,8 +114,17 @@ KP_INLINE void OWN(run_rows)(const kp_tile *tile, kp_dtype dtype, int width, int
     OWN(run_panels)(wide, tile, tile->reads_apart ? run : run * wide.panels,
                     tile->reads_apart ? runs : 1);
   }
-  for (size_t panel = runs * wide.panels; panel < tile->panels; panel++) {
-    OWN(run_panels)(variant_of(dtype, width, rows, 1), tile, panel, 1);
+  size_t panel = runs * wide.panels;
+  /* One vector for each row cannot keep the FMAs busy, so the panels left over go together too. */
+  const bool takes_fewer = wide.groups == 1 && wide.panels == MAX_VECTORS && rows > 1;
+  if (takes_fewer && tile->panels - panel == 3) {
+    OWN(run_panels)(variant_of(dtype, width, rows, 3), tile, panel, 1);
+  } else if (takes_fewer && tile->panels - panel == 2) {
+    OWN(run_panels)(variant_of(dtype, width, rows, 2), tile, panel, 1);
+  } else {
+    for (; panel < tile->panels; panel++) {
+      OWN(run_panels)(variant_of(dtype, width, rows, 1), tile, panel, 1);
+    }
   }
 }
 
@@ -129,3 +153,4 @@ KP_INLINE kp_tile_shape OWN(shape)(kp_dtype dtype, int width, size_t rows) {
 #undef OWN
 #undef KP_FAMILY
 #undef KP_CORRECT
+#undef KP_KEEPS_WIDENED

@@ -33,6 +33,8 @@ typedef struct {
   const char *x, *w;
   size_t x_stride, panel_stride;
   bool is_odd_step; /* for a family whose vectors of x hold two steps */
+  float *widened;   /* for a family that keeps the weights that it has widened */
+  size_t widened_stride;
 } position;
 
 /* Moves on by `depth` values of k, which take `x_bytes` of x. */

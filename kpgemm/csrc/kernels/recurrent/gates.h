@@ -11,6 +11,7 @@ typedef struct {
   const float *from_x, *from_h;
   float *h, *c; /* the state; only an LSTM has c */
   float *y;
+  bool has_output_gate_last; /* in an LSTM, as Keras has it; ONNX has it second */
 } kp_gates;
 
 typedef void kp_gate_kernel(const kp_gates *gates);

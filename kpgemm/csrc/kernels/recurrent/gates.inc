@@ -5,7 +5,7 @@
 
 #include "kernels/vec/activations.inc"
 
-enum { LSTM_INPUT, LSTM_OUTPUT, LSTM_FORGET, LSTM_CANDIDATE };
+enum { LSTM_INPUT, LSTM_OUTPUT, LSTM_FORGET, LSTM_CANDIDATE, LSTM_LAST = LSTM_CANDIDATE };
 enum { GRU_UPDATE, GRU_RESET, GRU_CANDIDATE };
 
 /* Up to one vector of units. */
@@ -24,13 +24,15 @@ KP_INLINE vec sum_for(kp_gates g, size_t gate, lanes at) {
 }
 
 KP_INLINE void lstm_cell_at(kp_gates g, lanes at) {
-  const vec kept = sigmoid(sum_for(g, LSTM_FORGET, at)) * load(g.c, at);
-  const vec candidate = hyperbolic_tangent(sum_for(g, LSTM_CANDIDATE, at));
+  const size_t earlier = g.has_output_gate_last;
+  const vec kept = sigmoid(sum_for(g, LSTM_FORGET - earlier, at)) * load(g.c, at);
+  const vec candidate = hyperbolic_tangent(sum_for(g, LSTM_CANDIDATE - earlier, at));
   store(g.c, at, vec_fma(sigmoid(sum_for(g, LSTM_INPUT, at)), candidate, kept));
 }
 
 KP_INLINE void lstm_output_at(kp_gates g, lanes at) {
-  const vec h = sigmoid(sum_for(g, LSTM_OUTPUT, at)) * hyperbolic_tangent(load(g.c, at));
+  const size_t gate = g.has_output_gate_last ? LSTM_LAST : LSTM_OUTPUT;
+  const vec h = sigmoid(sum_for(g, gate, at)) * hyperbolic_tangent(load(g.c, at));
   store(g.h, at, h);
   store(g.y, at, h);
 }
