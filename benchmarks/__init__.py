@@ -1,1 +1,1 @@
-"""The benchmarks behind docs/benchmarks.md. `make bench` runs them."""
+"""`make bench`. A suite lists subjects, subject.py times each, and report/ makes the tables."""

@@ -1,4 +1,4 @@
-"""Runs the suites, each in a process of its own, and writes the results, tables and plot."""
+"""Runs the suites, each in a process of its own, and writes the report and the docs' figures."""
 
 import json
 import os
@@ -11,124 +11,87 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks import cache, conv_names, machine, page
-
-# Each suite, and whether it runs again on all cores.
-SUITES = {
-    "overview": (),
-    "products": (),
-    "onnx_models": ("all cores",),
-    "tensorflow_models": (),
-    "keras_ranker": (),
-    "precisions": (),
-    "integer_models": ("all cores",),
-    "integer_tensorflow": ("all cores",),
-    "convolutions": ("all cores",),
-    "sequences": ("all cores",),
-    "embeddings": (),
-    "transformer_models": ("all cores",),
-    "overheads": (),
-    "auto_jit": (),
-    "predictions": (),
-    "scaling": (),
-}
-# What --reruns adds, which more than doubles the time.
-RERUNS = {
-    "products": ("all cores", "avx2"),
-    "onnx_models": ("avx2",),
-    "tensorflow_models": ("all cores", "avx2", "onednn"),
-    "precisions": ("all cores",),
-}
-ROUTED = {"ANNC_FLAGS": "--layout-matmul"}
-ENVIRONMENTS = {
-    "tensorflow_models": ROUTED,
-    "keras_ranker": ROUTED,
-    "integer_tensorflow": ROUTED,
-    "convolutions": ROUTED,
-    "auto_jit": {**ROUTED, "TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"},
-}
-# ONNX Runtime has no such switch, so it sits out. XLA's large products keep their AVX-512 speed.
-HOLD_TO_AVX2 = {
-    "KPGEMM_ISA": "avx2",
-    "OPENBLAS_CORETYPE": "Haswell",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
-}
+from benchmarks import cache, machine, suites, timing
+from benchmarks.report import details, docs
+from benchmarks.report.cases import Case
 
 
-def _runs(suite: str, about: dict, reruns: bool) -> Iterator[tuple[int, str, dict[str, str]]]:
-    """(threads, instruction set, environment) for each process of a suite."""
-    isa, cores = about["isa"], about["cores"]
-    ways = SUITES[suite] + (RERUNS.get(suite, ()) if reruns else ())
-    settings = [(1, isa, {})]
-    if "all cores" in ways and cores > 1:
-        settings.append((cores, isa, {}))
-    if "avx2" in ways and isa == "avx512":
-        settings.append((1, "avx2", HOLD_TO_AVX2))
-    for threads, isa, environment in settings:
-        environment = {**environment, **ENVIRONMENTS.get(suite, {})}
-        yield threads, isa, environment
-        if "onednn" in ways:
-            yield (
-                threads,
-                isa,
-                {**environment, "TF_ENABLE_ONEDNN_OPTS": str(int(not about["onednn"]))},
-            )
+def _measure(suite: str, threads: int, models: list[str]) -> Iterator[Case]:
+    """A new process for each thread count, since TensorFlow sizes its pool only once."""
+    command = [sys.executable, "-m", "benchmarks.worker", suite, str(threads), *models]
+    # TensorFlow reaches KPGEMM through the flag, and ONNX Runtime through each session's options.
+    environment = os.environ | {"ANNC_FLAGS": f"--layout-matmul={suite == 'tensorflow':d}"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as worker:
+        for line in worker.stdout:
+            yield from json.loads(line)
 
 
-def _measure(suite: str, about: dict, reruns: bool, models: tuple[str, ...]) -> Iterator[dict]:
-    for threads, isa, environment in _runs(suite, about, reruns):
-        start = time.monotonic()
-        click.echo(f"{suite}: {threads} thread(s), {isa} ", nl=False, err=True)
-        command = [sys.executable, "-m", "benchmarks.worker", suite, str(threads), *models]
-        environment = {**os.environ, **environment, "PYTHONUNBUFFERED": "1"}
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as worker:
-            for line in worker.stdout:
-                click.echo(".", nl=False, err=True)
-                yield {"threads": threads, "isa": isa, **json.loads(line)}
-        click.echo(f" {time.monotonic() - start:.0f} s", err=True)
-        if worker.returncode:
-            raise click.ClickException(f"{suite} failed")
+def _run_suite(suite: str, models: list[str], results: dict, file: Path) -> list[str]:
+    """Replace these models' cases, saving after each. Return a line for each model that failed."""
+    start, failures = time.monotonic(), []
+    cases = results["cases"]
+    cases[:] = [case for case in cases if case["suite"] != suite or case["model"] not in models]
+    cores = 1 if suite in suites.ON_ONE_THREAD else results["machine"]["cores"]
+    for threads in sorted({1, cores}):
+        missing = set(models)
+        for case in _measure(suite, threads, models):
+            cases.append(case)
+            missing.discard(case["model"])
+            file.write_text(json.dumps(results, indent=1))
+        failures += [f"{suite} --model {name}, threads: {threads}" for name in sorted(missing)]
+    # A model that was run again keeps its place in the tables.
+    order = [(name, model) for name in suites.NAMES for model in suites.subjects(name)]
+    cases.sort(key=lambda case: order.index((case["suite"], case["model"])))
+    file.write_text(json.dumps(results, indent=1))
+    click.echo(f"{suite} took {time.monotonic() - start:.0f} s", err=True)
+    return failures
+
+
+def _earlier_results(file: Path) -> dict | None:
+    """Results from another CPU, or from another kind of run, are not mixed with new ones."""
+    results = json.loads(file.read_text()) if file.exists() else None
+    return results if results and results["machine"] == machine.describe() else None
 
 
 @click.command()
-@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
-@click.option(
-    "--model",
-    "models",
-    multiple=True,
-    type=click.Choice(conv_names.ALL),
-    help="Run the suite `convolutions` on this model alone. May be repeated.",
-)
+@click.argument("names", metavar="[SUITES]...", nargs=-1, type=click.Choice(suites.NAMES))
+@click.option("--model", "models", multiple=True, help="Run only this one. May be repeated.")
 @click.option("--output", type=Path, default=Path("build/bench"), show_default=True)
-@click.option("--report-only", is_flag=True, help="Measure nothing; redo the tables and the plot.")
-@click.option(
-    "--reruns", is_flag=True, help="Also on all cores, held to AVX2, and with oneDNN toggled."
-)
+@click.option("--quick", is_flag=True, help="Try suites out for one round; leave the docs alone.")
+@click.option("--report-only", is_flag=True, help="Measure nothing; redo the tables.")
 def main(
-    suites: tuple[str, ...], models: tuple[str, ...], output: Path, report_only: bool, reruns: bool
+    names: tuple[str, ...], models: tuple[str, ...], output: Path, quick: bool, report_only: bool
 ) -> None:
-    """Run SUITES, or all of them. What is left out keeps its last results from this CPU.
+    """Run SUITES, or all of them. What is left out keeps its last results from this machine.
 
-    `overview`, `convolutions` and `sequences` update their own parts of docs/benchmarks.md. The
-    other parts are replaced once every suite has results.
+    The README and docs/benchmarks.md are updated once every published model has results.
     """
-    if models and set(suites) != {"convolutions"}:
-        raise click.UsageError("--model goes with the suite `convolutions` alone")
+    known = {suite: list(suites.subjects(suite)) for suite in names or suites.NAMES}
+    choices = dict.fromkeys(name for each in known.values() for name in each)
+    if unknown := sorted(set(models) - choices.keys()):
+        raise click.UsageError(f"no model {unknown[0]!r}; choose from {', '.join(choices)}")
+    if quick:
+        output /= "quick"
+        os.environ[timing.QUICK_VARIABLE] = "1"
     output.mkdir(parents=True, exist_ok=True)
     file = output / "results.json"
-    results = json.loads(file.read_text()) if file.exists() and (suites or report_only) else {}
-    if not report_only:
-        if not results or results["machine"]["cpu"] != machine.cpu_name():
-            results = {"machine": machine.describe()}
-        with TemporaryDirectory() as derived:
-            os.environ[cache.DERIVED_VARIABLE] = derived
-            for suite in suites or SUITES:
-                earlier = results.get(suite, []) if models else []
-                kept = [case for case in earlier if case["model"] not in models]
-                results[suite] = [*kept, *_measure(suite, results["machine"], reruns, models)]
-                file.write_text(json.dumps(results, indent=1))
-    click.echo(page.write(results, output, has_every_suite=results.keys() >= SUITES.keys()))
+    results = _earlier_results(file) if names or models or report_only else None
+    results = results or {"machine": machine.describe(), "cases": []}
+
+    failures = []
+    with TemporaryDirectory() as derived:
+        os.environ[cache.DERIVED_VARIABLE] = derived
+        for suite, subjects in known.items():
+            chosen = [name for name in subjects if name in models or not models]
+            if chosen and not report_only:
+                failures += _run_suite(suite, chosen, results, file)
+                (output / "report.md").write_text(details.markdown(results))
+    (output / "report.md").write_text(details.markdown(results))
+    click.echo(f"Wrote {output / 'report.md'}")
+    if not quick and docs.update(results, list(suites.subjects("published"))):
+        click.echo("Updated the README and docs/benchmarks.md")
+    if failures:
+        raise click.ClickException("\n  ".join(["these failed:", *failures]))
 
 
 if __name__ == "__main__":

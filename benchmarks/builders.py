@@ -1,11 +1,16 @@
 """The ops that networks.py uses, in ONNX and in TensorFlow, with the same seeded weights."""
 
-import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx import helper, numpy_helper
+
+
+def floats(name: str, shape: Sequence[int | str] | None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
 
 class Weights:
@@ -17,11 +22,10 @@ class Weights:
 
 
 class OnnxBuilder(Weights):
-    """Emits what PyTorch's exporter does at opset 17: Gemm for 2-D inputs, else MatMul and Add."""
+    """Emits what PyTorch's exporter does at opset 17."""
 
-    def __init__(self, use_gemm: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.use_gemm = use_gemm
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
 
@@ -39,21 +43,11 @@ class OnnxBuilder(Weights):
 
     def dense(self, x: str, k: int, n: int, activation: str | None = None) -> str:
         w, bias = self.normal((k, n), k**-0.5), self.normal((n,), 0.1)
-        if self.use_gemm:
-            y = self.op("Gemm", x, w.T, bias, transB=1)
-        else:
-            y = self.add(self.op("MatMul", x, w), bias)
-        if activation == "gelu":
-            erf = self.op("Erf", self.op("Div", y, math.sqrt(2)))
-            return self.scale(self.mul(y, self.add(erf, 1.0)), 0.5)
+        y = self.op("Gemm", x, w.T, bias, transB=1)
         return self.op(activation.capitalize(), y) if activation else y
 
     def embed(self, ids: str, rows: int, width: int) -> str:
         return self.op("Gather", self.normal((rows, width), 0.1), ids)
-
-    def layer_norm(self, x: str, width: int) -> str:
-        gain, bias = 1 + self.normal((width,), 0.1), self.normal((width,), 0.1)
-        return self.op("LayerNormalization", x, gain, bias)
 
     def sum(self, x: str, axis: int, keep: bool = False) -> str:
         return self.op("ReduceSum", x, [axis], keepdims=int(keep))
@@ -66,6 +60,12 @@ class OnnxBuilder(Weights):
 
     def scale(self, x: str, factor: float) -> str:
         return self.mul(x, factor)
+
+    def save(self, inputs: list[onnx.ValueInfoProto], output: str, path: Path) -> None:
+        outputs = [floats(output, None)]
+        graph = helper.make_graph(self.nodes, "graph", inputs, outputs, self.initializers)
+        opsets = [helper.make_opsetid("", 17)]
+        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
 
     def __getattr__(self, name: str) -> Any:
         kind = "MatMul" if name == "matmul" else name.capitalize()
@@ -80,12 +80,12 @@ class TensorFlowBuilder(Weights):
         self.tf, self.variables, self.used = tf, variables, 0
         self.add, self.sub, self.mul = tf.add, tf.subtract, tf.multiply
         self.scale, self.matmul, self.sigmoid = tf.multiply, tf.matmul, tf.sigmoid
-        self.reshape, self.transpose, self.softmax = tf.reshape, tf.transpose, tf.nn.softmax
+        self.reshape, self.transpose = tf.reshape, tf.transpose
 
-    def variable(self, shape: Sequence[int], scale: float, mean: float = 0) -> Any:
+    def variable(self, shape: Sequence[int], scale: float) -> Any:
         if self.used == len(self.variables):
             with self.tf.init_scope():
-                self.variables.append(self.tf.Variable(mean + self.normal(shape, scale)))
+                self.variables.append(self.tf.Variable(self.normal(shape, scale)))
         self.used += 1
         return self.variables[self.used - 1]
 
@@ -96,11 +96,6 @@ class TensorFlowBuilder(Weights):
 
     def embed(self, ids: Any, rows: int, width: int) -> Any:
         return self.tf.gather(self.variable((rows, width), 0.1), ids)
-
-    def layer_norm(self, x: Any, width: int) -> Any:
-        gain, bias = self.variable((width,), 0.1, mean=1), self.variable((width,), 0.1)
-        mean, variance = self.tf.nn.moments(x, [-1], keepdims=True)
-        return self.tf.nn.batch_normalization(x, mean, variance, bias, gain, 1e-5)
 
     def sum(self, x: Any, axis: int, keep: bool = False) -> Any:
         return self.tf.reduce_sum(x, axis, keepdims=keep)

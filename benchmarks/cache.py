@@ -28,8 +28,9 @@ def kept(name: str, write: Callable[[Path], object]) -> Path:
     return path
 
 
+@cache
 def digest(model: Path) -> str:
-    """A short name for the contents of a file, or of a SavedModel's folder."""
+    """A short name for the contents of a file, or of a SavedModel's folder. It is read once."""
     files = sorted(model.rglob("*")) if model.is_dir() else [model]
     hashes = hashlib.sha256()
     for path in filter(Path.is_file, files):
@@ -38,13 +39,12 @@ def digest(model: Path) -> str:
     return hashes.hexdigest()[:16]
 
 
-def derived(model: Path, *words: object) -> Path:
-    """The path for what our code makes from this model in this way. It may exist already."""
-    folder = Path(os.environ.get(DERIVED_VARIABLE) or _own_folder().name)
-    return folder / f"{'-'.join([digest(model), *map(str, words)])}{model.suffix}"
+def derived(name: str) -> Path:
+    """The path for a file that our code makes. An earlier suite of this run may have made it."""
+    return Path(os.environ.get(DERIVED_VARIABLE) or _own_folder().name, name)
 
 
 @cache
 def _own_folder() -> TemporaryDirectory:
-    """For a suite that is run alone. Nothing is reused after our code may have changed."""
+    """For use outside a run. Nothing is reused after our code may have changed."""
     return TemporaryDirectory()

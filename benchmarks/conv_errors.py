@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks import convnets
-from benchmarks.markdown import table
+from benchmarks.report.markdown import table
 from kpgemm.shared import ops as tagged
 from kpgemm.shared.ops.conv import Conv
 from kpgemm.shared.ops.window import Window
@@ -23,7 +22,8 @@ def _measure(side: int, stride: int, channels: int) -> tuple[str, float]:
     )
     windows = sliding_window_view(x, (3, 3), axis=(1, 2))[:, ::stride, ::stride]
     exact = np.einsum("nhwcrs,rscm->nhwm", windows, w.astype(np.float64), optimize=True)
-    return op.tiling(x.shape).form, convnets.error(tagged.run(op, x, op.pack(w)), exact)
+    difference = tagged.run(op, x, op.pack(w)) - exact
+    return op.tiling(x.shape).form, float(abs(difference).max() / abs(exact).max())
 
 
 def main() -> None:
@@ -31,7 +31,7 @@ def main() -> None:
     for side, stride in LAYERS:
         forms, errors = zip(*(_measure(side, stride, count) for count in CHANNELS), strict=True)
         rows.append([", ".join(sorted(set(forms))), *(f"{error:.1e}" for error in errors)])
-    print(table("Rounding error", ["Form", *(f"{count} channels" for count in CHANNELS)], rows))
+    print(table(["Form", *(f"{count} channels" for count in CHANNELS)], rows))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ published weights, or `tiny-FAMILY-EXPORTER-ATTENTION`, which has two layers of 
 
 import argparse
 import itertools
+import re
 import subprocess
 import sys
 import warnings
@@ -21,12 +22,15 @@ _PYTHON = Path(sys.prefix, "transformers/bin/python")
 PUBLISHED = {
     "bert-base": ("google-bert/bert-base-uncased", "text"),
     "vit-base": ("google/vit-base-patch16-224", "image"),
+    "detr": ("facebook/detr-resnet-50", "detection"),
     "whisper-tiny": ("openai/whisper-tiny", "speech"),
+    "whisper-base": ("openai/whisper-base", "speech"),
     "whisper-base-encoder": ("openai/whisper-base", "spectrogram"),
     "wav2vec2": ("facebook/wav2vec2-base-960h", "waveform"),
     "distilgpt2": ("distilbert/distilgpt2", "decoder"),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "decoder"),
 }
+DETECTION_SIDE = 480  # the smallest that DETR was trained on
 
 _SMALL = {"hidden_size": 48, "num_attention_heads": 4, "num_hidden_layers": 2}
 _TEXT = {**_SMALL, "vocab_size": 99, "intermediate_size": 80, "pad_token_id": 1}
@@ -56,6 +60,7 @@ TINY = {
     "gpt2": ("decoder", {**_SMALL, "vocab_size": 99}),
     "gpt_neox": ("decoder", _TEXT),
     "llama": ("decoder", _GROUPED),
+    "mistral": ("decoder", {**_GROUPED, "sliding_window": 4}),
     "qwen3": ("decoder", _GROUPED),
     "gemma": ("decoder", {**_GROUPED, "num_key_value_heads": 1}),
 }
@@ -82,6 +87,9 @@ def _signature(task: str, config) -> Signature:
     if task == "waveform":
         axes = {"input_values": {0: "batch_size", 1: "samples"}}
         return Signature({"input_values": torch.randn(2, 8000)}, axes, ["logits"])
+    if task == "detection":
+        examples = {"pixel_values": torch.randn(2, 3, DETECTION_SIDE, DETECTION_SIDE)}
+        return Signature(examples, {"pixel_values": {0: "batch_size"}}, ["logits", "pred_boxes"])
     ids, ones = torch.randint(2, 90, (2, 7)), torch.ones(2, 7, dtype=torch.int64)
     ones[1, -2:] = 0  # without padding, a trace may leave the mask out
     tokens = {0: "batch_size", 1: "sequence_length"}
@@ -126,7 +134,8 @@ def _flat(model, task: str, names: list[str]):
 
         def forward(self, *tensors):
             if task != "decoder":
-                return self.model(**dict(zip(names, tensors, strict=True)))[0]
+                results = self.model(**dict(zip(names, tensors, strict=True)))
+                return results[:2] if task == "detection" else results[0]
             cache = DynamicCache()
             for layer, pair in enumerate(zip(tensors[3::2], tensors[4::2], strict=True)):
                 cache.update(*pair, layer)
@@ -174,6 +183,31 @@ def export(name: str, folder: Path) -> Path:
     return path
 
 
+def _detr(repository: str):
+    """DETR on transformers' own ResNet-50. The published one is timm's, which needs torchvision."""
+    import transformers
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    def renamed(key: str) -> str:
+        key = re.sub(r"(?<=model\.)(conv|bn)1", r"embedder.embedder.\1", key)
+        key = re.sub(r"layer(\d)", lambda at: f"encoder.stages.{int(at[1]) - 1}.layers", key)
+        key = re.sub(r"(conv|bn)(\d)", lambda at: f"layer.{int(at[2]) - 1}.{at[1]}", key)
+        key = key.replace("downsample.0", "shortcut.conv").replace("downsample.1", "shortcut.bn")
+        return key.replace(".conv.", ".convolution.").replace(".bn.", ".normalization.")
+
+    weights = load_file(hf_hub_download(repository, "model.safetensors"))
+    weights = {renamed(key): value for key, value in weights.items() if "num_batches" not in key}
+    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    config = transformers.DetrConfig(backbone_config=backbone, num_labels=91)
+    model, loading = transformers.DetrForObjectDetection.from_pretrained(
+        None, config=config, state_dict=weights, use_kernels=False, output_loading_info=True
+    )
+    if any(loading.values()):
+        raise RuntimeError(f"the weights of {repository} do not fit: {loading}")
+    return model
+
+
 def _export(name: str, folder: Path) -> None:
     import torch
     import transformers
@@ -186,7 +220,9 @@ def _export(name: str, folder: Path) -> None:
         task, sizes = TINY[family]
     heads = {"decoder": transformers.AutoModelForCausalLM, "waveform": transformers.AutoModelForCTC}
     kind = heads.get(task, transformers.AutoModel)
-    if name in PUBLISHED:
+    if task == "detection":
+        model = _detr(repository)
+    elif name in PUBLISHED:
         model = kind.from_pretrained(repository, use_kernels=False).float()
         model = model.get_encoder() if task == "spectrogram" else model
     else:

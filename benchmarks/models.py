@@ -1,4 +1,4 @@
-"""The benchmark's models as files, and inputs for them."""
+"""The benchmarks' models as files. Each is made once, and kept with the exports."""
 
 import shutil
 from functools import partial
@@ -7,109 +7,74 @@ from pathlib import Path
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
-from onnx import helper
 
-from benchmarks import cache, convnets, exports, networks
+from benchmarks import cache, convnets, exports, networks, samples
 from benchmarks.builders import OnnxBuilder, TensorFlowBuilder
-
-MINILM = "MiniLM"
-MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-BATCHES, TOKENS = (1, 4, 16, 64, 512), (16, 128)
-
-
-def _takes_rows(name: str) -> bool:
-    return name in networks.RANKERS or name in networks.MLPS
-
-
-def sizes(name: str) -> tuple[int, ...]:
-    """The batch sizes of a ranker, or the token counts of an encoder."""
-    return BATCHES if _takes_rows(name) else TOKENS
-
-
-def _input_shapes(name: str, size: int | None) -> dict[str, tuple[int | None, ...]]:
-    if name == MINILM:
-        return dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (1, size))
-    if name in networks.MLPS:
-        return {"numbers": (size, int(name.partition("-")[0]))}
-    if name in networks.RANKERS:
-        return {
-            "ids": (size, networks.CATEGORICAL_FEATURES),
-            "numbers": (size, networks.NUMERIC_FEATURES),
-        }
-    return {"ids": (1, size)}
-
-
-def inputs(name: str, size: int) -> dict[str, np.ndarray]:
-    random = np.random.default_rng(size)
-    makers = {
-        "numbers": lambda shape: random.standard_normal(shape, np.float32),
-        "attention_mask": lambda shape: np.ones(shape, np.int64),
-        "token_type_ids": lambda shape: np.zeros(shape, np.int64),
-    }
-    return {
-        key: makers.get(key, lambda shape: random.integers(0, networks.VOCABULARY, shape))(shape)
-        for key, shape in _input_shapes(name, size).items()
-    }
-
-
-def encoder_feeds(ids: np.ndarray) -> dict[str, np.ndarray]:
-    """A request for BERT or MiniLM, with no padding."""
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-
-
-def save_graph(builder: OnnxBuilder, graph_inputs: list, outputs: list[str], path: Path) -> Path:
-    results = [
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs
-    ]
-    graph = helper.make_graph(builder.nodes, "graph", graph_inputs, results, builder.initializers)
-    onnx.save(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
-    )
-    return path
-
-
-def save_onnx(name: str, path: Path) -> Path:
-    if name == MINILM:
-        return Path(shutil.copy(hf_hub_download(MINILM_REPOSITORY, "onnx/model.onnx"), path))
-    graph_inputs = [
-        helper.make_tensor_value_info(
-            key,
-            onnx.TensorProto.FLOAT if key == "numbers" else onnx.TensorProto.INT64,
-            [length or "size" for length in shape],
-        )
-        for key, shape in _input_shapes(name, None).items()
-    ]
-    builder = OnnxBuilder(use_gemm=_takes_rows(name))
-    output = networks.NETWORKS[name](builder, *(value.name for value in graph_inputs))
-    return save_graph(builder, graph_inputs, [output], path)
+from benchmarks.hosts import Feeds
 
 
 def exported(name: str) -> Path:
-    """A published transformer or a convolutional network, which is exported only once."""
-    if name not in convnets.TORCH_MODELS:
+    """A model of exports.py or of convnets/, or MiniLM as it is published."""
+    if name == "minilm":
+        file = hf_hub_download(samples.MINILM_REPOSITORY, "onnx/model.onnx")
+        return cache.kept("minilm.onnx", partial(shutil.copyfile, file))
+    if name not in convnets.INPUT_SHAPES:
         return exports.export(name, cache.EXPORTS)
-    return cache.kept(f"{name}.onnx", partial(convnets.save, name))
+    file = f"{name}.onnx" if name in convnets.TORCH_MODELS else name
+    return cache.kept(file, partial(convnets.save, name))
 
 
-def save_tensorflow(name: str, path: Path, *, frozen: bool = False, xla: bool = False) -> Path:
-    """A SavedModel whose weights are variables, or constants if `frozen`."""
+def ranker_requests(name: str, batches: tuple[int, ...]) -> dict[str, Feeds]:
+    """Random rows for a ranker or an MLP, under each request's title."""
+    return {f"{name}, batch {rows}": _rows(name, rows) for rows in batches}
+
+
+def _rows(name: str, rows: int) -> Feeds:
+    random = np.random.default_rng(rows)
+    if name in networks.MLPS:
+        return {"numbers": random.standard_normal((rows, int(name.split("-")[0])), np.float32)}
+    return {
+        "ids": random.integers(0, networks.VOCABULARY, (rows, networks.CATEGORICAL_FEATURES)),
+        "numbers": random.standard_normal((rows, networks.NUMERIC_FEATURES), np.float32),
+    }
+
+
+def onnx_ranker(name: str) -> Path:
+    def save(path: Path) -> None:
+        builder, example = OnnxBuilder(), _rows(name, 1)
+        inputs = [
+            onnx.helper.make_tensor_value_info(
+                key, onnx.helper.np_dtype_to_tensor_dtype(value.dtype), ["rows", value.shape[1]]
+            )
+            for key, value in example.items()
+        ]
+        builder.save(inputs, networks.NETWORKS[name](builder, *example), path)
+
+    return cache.kept(f"rankers/{name}.onnx", save)
+
+
+def tensorflow_ranker(name: str, form: str) -> Path:
+    """A SavedModel. Its weights are "variables", or "frozen", or variables compiled by "xla"."""
+    return cache.kept(f"rankers/{name}-{form}", partial(_save_tensorflow, name, form))
+
+
+def _save_tensorflow(name: str, form: str, path: Path) -> None:
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
     specs = [
-        tf.TensorSpec(shape, tf.float32 if key == "numbers" else tf.int64, key)
-        for key, shape in _input_shapes(name, None).items()
+        tf.TensorSpec((None, value.shape[1]), value.dtype, key)
+        for key, value in _rows(name, 1).items()
     ]
     variables: list = []
 
     def network(*tensors):
         return networks.NETWORKS[name](TensorFlowBuilder(tf, variables), *tensors)
 
-    function = tf.function(network, jit_compile=xla, autograph=False).get_concrete_function(*specs)
-    module = tf.Module()
-    if frozen:
+    traced = tf.function(network, jit_compile=form == "xla", autograph=False)
+    function, module = traced.get_concrete_function(*specs), tf.Module()
+    if form == "frozen":
         function = convert_variables_to_constants_v2(function)
     else:
         module.weights = variables
     tf.saved_model.save(module, str(path), signatures=function)
-    return path

@@ -1,7 +1,6 @@
-"""The benchmark's networks, each written once against the few ops that builders.py offers."""
+"""Rankers and MLPs, each written once against the few ops that builders.py offers."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -56,34 +55,10 @@ def two_tower(b: Builder, ids: Tensor, numbers: Tensor) -> Tensor:
     return b.sum(b.mul(user, item), axis=1, keep=True)
 
 
-def self_attention(b: Builder, x: Tensor, width: int, heads: int) -> Tensor:
-    """For one sequence, with the products before and after it."""
-
-    def project(order: Sequence[int]) -> Tensor:
-        split = b.reshape(b.dense(x, width, width), [1, -1, heads, width // heads])
-        return b.transpose(split, order)
-
-    scores = b.matmul(project([0, 2, 1, 3]), project([0, 2, 3, 1]))
-    weights = b.softmax(b.scale(scores, 1 / math.sqrt(width // heads)))
-    mixed = b.transpose(b.matmul(weights, project([0, 2, 1, 3])), [0, 2, 1, 3])
-    return b.dense(b.reshape(mixed, [1, -1, width]), width, width)
-
-
-def bert_base(b: Builder, ids: Tensor) -> Tensor:
-    """One sequence through 12 layers of width 768."""
-    width, heads = 768, 12
-    x = b.layer_norm(b.embed(ids, VOCABULARY, width), width)
-    for _ in range(12):
-        x = b.layer_norm(b.add(self_attention(b, x, width, heads), x), width)
-        hidden = b.dense(x, width, 4 * width, "gelu")
-        x = b.layer_norm(b.add(b.dense(hidden, 4 * width, width), x), width)
-    return x
-
-
 RANKERS: dict[str, Callable[..., Tensor]] = {
-    "Wide & Deep": wide_and_deep,
-    "DeepFM": deepfm,
-    "DLRM": dlrm,
+    "wide-and-deep": wide_and_deep,
+    "deepfm": deepfm,
+    "dlrm": dlrm,
     "two-tower": two_tower,
 }
 # By their widths.
@@ -91,5 +66,4 @@ MLPS: dict[str, Callable[..., Tensor]] = {
     "-".join(map(str, widths)): partial(_mlp, widths=widths)
     for widths in ((48, 80, 80, 40, 1), (150, 200, 200, 100, 3), (300, 600, 300, 128))
 }
-SMALL_MLPS = tuple(MLPS)[:2]
-NETWORKS = {**RANKERS, **MLPS, "BERT-base": bert_base}
+NETWORKS = RANKERS | MLPS

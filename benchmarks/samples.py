@@ -1,26 +1,32 @@
-"""Real inputs, made at run time: scikit-image's photographs, and speech that Piper speaks.
+"""Real inputs: scikit-image's photographs, Python's language reference, and Piper's speech.
 
 Each function returns several. The first is the one to measure, and the rest calibrate the peers.
 """
 
 import json
+import re
+from functools import cache
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 import onnx
-import onnxruntime
 import skimage.data
 import skimage.transform
 from huggingface_hub import hf_hub_download
 from numpy.lib.stride_tricks import sliding_window_view
+from tokenizers import Tokenizer
 
-Feeds = dict[str, np.ndarray]
+from benchmarks.hosts import Feeds, ort_session
 
 PHOTOS = (
     *("astronaut", "chelsea", "coffee", "rocket"),
     *("stereo_motorcycle", "immunohistochemistry", "retina", "hubble_deep_field"),
 )
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+_FIRST_MARK, _LAST_MARK = 101, 102  # [CLS] and [SEP]
 
 VOICE = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 # Piper reads phonemes, as eSpeak spells them.
@@ -35,6 +41,7 @@ _PIPER_RATE, _HEARD_RATE = 22050, 16000
 _WHISPER_WINDOW, _WHISPER_HOP, _WHISPER_FRAMES, _WHISPER_BANDS = 400, 160, 3000, 80
 
 
+@cache
 def photos(side: int) -> list[np.ndarray]:
     """Square images of shape (side, side, 3), with values from 0 to 1."""
     loaded = (getattr(skimage.data, name)() for name in PHOTOS)
@@ -47,6 +54,33 @@ def normalized_photos(side: int, *, channels_last: bool = False) -> list[np.ndar
     images = (np.array(photos(side)) - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
     images = images if channels_last else images.transpose(0, 3, 1, 2)
     return list(np.ascontiguousarray(images[:, None], np.float32))
+
+
+def vit_requests() -> list[Feeds]:
+    """ViT takes values from -1 to 1."""
+    images = (2 * photo.transpose(2, 0, 1)[None] - 1 for photo in photos(224))
+    return [{"pixel_values": np.ascontiguousarray(image)} for image in images]
+
+
+def passages(repository: str, count: int, tokens: int) -> np.ndarray:
+    """Token ids of shape (count, 1, tokens), with no marks and no sentence twice."""
+    prose = " ".join(" ".join(topics.values()).split())
+    sentences = dict.fromkeys(re.findall(r"(?<=\. )[A-Z][A-Za-z ,()-]{30,200}\.", prose))
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
+    text = tokenizer.encode(
+        " ".join(sentences), add_special_tokens=False, padding=None, truncation=None
+    )
+    return np.array(text.ids[: count * tokens], np.int64).reshape(count, 1, tokens)
+
+
+def encoder_requests(tokens: int) -> list[Feeds]:
+    """For MiniLM, or for BERT, which has the same vocabulary. They have no padding."""
+    texts = passages(MINILM_REPOSITORY, 8, tokens)
+    texts[..., 0], texts[..., -1] = _FIRST_MARK, _LAST_MARK
+    return [
+        {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        for ids in texts
+    ]
 
 
 def save_piper_with_held_durations(path: Path) -> None:
@@ -66,12 +100,6 @@ def save_piper_with_held_durations(path: Path) -> None:
     onnx.save(model, path)
 
 
-def _session(model: Path | str) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(str(model), options)
-
-
 def _phonemes() -> list[Feeds]:
     """Requests for Piper as it is published, with both of its noises at zero."""
     repository, file = VOICE
@@ -88,16 +116,17 @@ def _phonemes() -> list[Feeds]:
 
 def piper_requests(model: Path) -> list[Feeds]:
     """For `save_piper_with_held_durations`: each has the durations that float32 predicts."""
-    session, requests = _session(model), _phonemes()
+    session, requests = ort_session(model), _phonemes()
     for feeds in requests:
         feeds["durations"] = np.ones_like(feeds["input"], np.float32)[:, None]
         (feeds["durations"],) = session.run(["predicted_durations"], feeds)
     return requests
 
 
+@cache
 def _speech() -> list[np.ndarray]:
     """Piper's sentences at 16 kHz."""
-    session = _session(hf_hub_download(*VOICE))
+    session = ort_session(hf_hub_download(*VOICE))
     sounds = (session.run(None, feeds)[0].ravel() for feeds in _phonemes())
     return [
         np.fft.irfft(np.fft.rfft(sound), sound.size * _HEARD_RATE // _PIPER_RATE)

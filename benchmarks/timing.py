@@ -1,5 +1,6 @@
 """Interleaved timing, so that a noisy machine slows every contestant alike."""
 
+import math
 import os
 import threading
 import time
@@ -10,6 +11,15 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 Call = Callable[[], object]
+
+QUICK_VARIABLE = "BENCHMARK_QUICK"  # if it is set, a race has one round
+TURN_SECONDS = 0.01
+# If every call lasts this long, none needs an untimed call before it to take back the caches.
+_LONG_SECONDS = 0.04
+# A race takes the first of these round counts that fits in its seconds.
+_ROUNDS = {11: 5, 9: 5, 7: 5, 5: 40, 3: math.inf}
+# How long a pool that does all the work gets to spread over the CPUs.
+_SPREAD_SECONDS = 0.04
 
 
 def _running_threads() -> int:
@@ -41,13 +51,6 @@ def _part_threads() -> None:
     os.sched_setaffinity(0, cpus)
 
 
-def _seconds_each(call: Call, repeats: int) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        call()
-    return (time.perf_counter() - start) / repeats
-
-
 def _at_best_pace(samples: Mapping[str, list[float]]) -> dict[str, float]:
     """Each call's median share of a round, at the pace of the fastest round.
 
@@ -63,38 +66,45 @@ def _at_best_pace(samples: Mapping[str, list[float]]) -> dict[str, float]:
 def race(
     calls: Mapping[str, Call],
     threads: int = 1,
-    rounds: int = 9,
-    turn: float = 0.004,
+    *,
+    rounds: int | None = None,
     caller_works: bool = True,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """The seconds for each call, from rounds in which each gets one turn.
 
-    Every turn starts with an untimed call, which takes back the caches and wakes the threads.
-    Calls that last longer than a few turns get fewer rounds. Where a pool does all the work and the
-    caller none, threads are not placed, and get a longer start in which to spread out.
+    Each must have been called before. Where a pool does all the work and the caller none, as in
+    TensorFlow, pass `caller_works=False`.
     """
-    first = {}
-    for name, call in calls.items():
-        call()
-        first[name] = _seconds_each(call, 1)
-        # Pools that share a CPU can stall that call, and its turns would then be short and cold.
-        if threads > 1 and caller_works and first[name] < 8 * turn:
+
+    def turn(call: Call, repeats: int, *, warm_up: bool) -> float:
+        if threads > 1:
             _wait_for_idle_threads()
-            _part_threads()
-            first[name] = min(_seconds_each(call, 1) for _ in range(3))
-    quickest = min(first.values())
-    samples: dict[str, list[float]] = {name: [] for name in calls}
+            if caller_works:
+                _part_threads()
+        if warm_up:
+            until = clock() + _SPREAD_SECONDS * (threads > 1 and not caller_works)
+            call()
+            while clock() < until:
+                call()
+        start = clock()
+        for _ in range(repeats):
+            call()
+        return (clock() - start) / repeats
+
+    first = {name: turn(call, 1, warm_up=False) for name, call in calls.items()}
+    is_long = min(first.values()) > _LONG_SECONDS
+    # For long calls, that was a round like any other. Short ones were cold, and are sized again.
+    samples = {name: [first[name]] * is_long for name in calls}
+    if not is_long:
+        first = {name: turn(call, 2, warm_up=True) for name, call in calls.items()}
+    repeats = {name: max(int(TURN_SECONDS / first[name]), 1) for name in calls}
+    if rounds is None:
+        affordable = next(n for n, limit in _ROUNDS.items() if n * sum(first.values()) < limit)
+        rounds = 1 if os.environ.get(QUICK_VARIABLE) else affordable
     names = list(calls)
-    for round_ in range(rounds if quickest < 8 * turn else (rounds + 1) // 2):
+    for round_ in range(is_long, rounds):
         start = round_ % len(names)
         for name in names[start:] + names[:start]:
-            if threads > 1:
-                _wait_for_idle_threads()
-                if caller_works:
-                    _part_threads()
-                else:
-                    _seconds_each(calls[name], int(0.04 / first[name]) + 1)
-            if quickest < 8 * turn:
-                calls[name]()
-            samples[name].append(_seconds_each(calls[name], max(int(turn / first[name]), 1)))
+            samples[name].append(turn(calls[name], repeats[name], warm_up=not is_long))
     return _at_best_pace(samples)

@@ -1,4 +1,4 @@
-"""Optimize a ranker, an encoder and a CNN, then run each in its stock host on KPGEMM.
+"""Optimize a ranker, a CNN and a transformer, then run each in its stock host on KPGEMM.
 
 python examples/demo.py [FOLDER]
 
@@ -40,10 +40,10 @@ def export_ranker(folder: Path) -> Path:
     return folder / "ranker"
 
 
-def download_encoder(folder: Path) -> Path:
-    tokens = np.random.default_rng(0).integers(1000, 30_000, (32, 16))
+def download_transformer(folder: Path) -> Path:
+    tokens = np.random.default_rng(0).integers(1000, 30_000, (4, 128))
     np.savez(
-        folder / "encoder.npz",
+        folder / "transformer.npz",
         input_ids=tokens,
         attention_mask=np.ones_like(tokens),
         token_type_ids=np.zeros_like(tokens),
@@ -56,40 +56,37 @@ def export_cnn(folder: Path) -> Path:
     from keras import layers
 
     keras.utils.set_random_seed(0)
-    x = image = keras.Input((96, 96, 3), name="image")
-    for width in (32, 64, 128):
+    x = image = keras.Input((64, 64, 3), name="image")
+    for width in (64, 128, 256):
         for _ in range(2):
             x = layers.Conv2D(width, 3, padding="same", use_bias=False)(x)
             x = layers.ReLU()(layers.BatchNormalization()(x))
         x = layers.MaxPooling2D()(x)
     scores = layers.Dense(10)(layers.GlobalAveragePooling2D()(x))
     keras.Model(image, scores).export(str(folder / "cnn"), verbose=False)
-    np.savez(folder / "cnn.npz", image=np.random.default_rng(0).random((4, 96, 96, 3), np.float32))
+    np.savez(folder / "cnn.npz", image=np.random.default_rng(0).random((4, 64, 64, 3), np.float32))
     return folder / "cnn"
 
 
 def optimize_and_time(
-    name: str, model: Path, precisions: tuple[str, ...], batches: str, folder: Path, table: Table
+    name: str, model: Path, precision: str, batches: str, folder: Path, table: Table
 ) -> None:
-    inputs = ("--inputs", folder / f"{name}.npz")
-    for precision in precisions:
-        optimized = folder / f"{name}-{precision}"
-        annc_opt("-I", model, "-O", optimized, "all", "--precision", precision, "--check", *inputs)
-        timing = annc_opt(
-            "bench", model, optimized, *inputs, "--batch", batches, "--json", capture=True
+    inputs, optimized = ("--inputs", folder / f"{name}.npz"), folder / f"{name}-{precision}"
+    annc_opt("-I", model, "-O", optimized, "all", "--precision", precision, "--check", *inputs)
+    options = ("--batch", batches, "--seconds", 1, "--json")
+    timing = annc_opt("bench", model, optimized, *inputs, *options, capture=True)
+    check = json.loads((optimized / "annc-report.json").read_text())["check"]
+    for case in timing["cases"]:
+        times = (case[side]["p50_seconds"] for side in ("original", "optimized"))
+        table.add_row(
+            name,
+            timing["host"],
+            precision,
+            str(case["batch"]),
+            *(f"{seconds * 1e3:.3g} ms" for seconds in times),
+            f"{case['speedup']:.2f}×",
+            f"{max(output['error'] for output in check['outputs']):.0e}",
         )
-        check = json.loads((optimized / "annc-report.json").read_text())["check"]
-        for case in timing["cases"]:
-            times = (case[side]["p50_seconds"] for side in ("original", "optimized"))
-            table.add_row(
-                name,
-                timing["host"],
-                precision,
-                str(case["batch"]),
-                *(f"{seconds * 1e3:.2f} ms" for seconds in times),
-                f"{case['speedup']:.2f}×",
-                f"{max(output['error'] for output in check['outputs']):.0e}",
-            )
 
 
 def main(folder: Path) -> None:
@@ -100,12 +97,11 @@ def main(folder: Path) -> None:
         table.add_column(header, justify="right")
 
     console.rule("ranker: Keras 3, with string features and embedding tables")
-    optimize_and_time("ranker", export_ranker(folder), ("f32", "int8"), "1,32", folder, table)
-    console.rule("encoder: all-MiniLM-L6-v2 from Hugging Face, at 16 tokens")
-    optimize_and_time("encoder", download_encoder(folder), ("f32", "int8"), "1,8", folder, table)
-    # The integer modes do not apply to 3×3 filters.
-    console.rule("cnn: Keras 3, six 3×3 convolutions with random weights, on 96×96 images")
-    optimize_and_time("cnn", export_cnn(folder), ("f32",), "1,4", folder, table)
+    optimize_and_time("ranker", export_ranker(folder), "f32", "1,32", folder, table)
+    console.rule("cnn: Keras 3, six 3×3 convolutions with random weights, on 64×64 images")
+    optimize_and_time("cnn", export_cnn(folder), "int8", "1,4", folder, table)
+    console.rule("transformer: all-MiniLM-L6-v2 from Hugging Face, on 128 random tokens")
+    optimize_and_time("transformer", download_transformer(folder), "int8", "1,4", folder, table)
 
     console.rule("Side by side")
     console.print(table)

@@ -1,62 +1,134 @@
-"""The benchmarks' own logic: who we are compared with, and what reaches the page."""
+"""The benchmarks: what is measured, who we are compared with, and what reaches the docs."""
 
+import itertools
+import json
 import sys
 from pathlib import Path
 
 import pytest
+from support import parse_trace, python
 
-sys.path.append(str(Path(__file__).parents[1]))
-from benchmarks import cache, conv_names, conv_peers, conv_tables, sequence_tables
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT))
+from benchmarks import cache, peers, timing  # noqa: E402
+from benchmarks.report import comparisons, details, docs  # noqa: E402
 
-ABOUT = {
-    "cpu": "Some CPU",
-    "versions": dict.fromkeys(("onnxruntime", "openvino", "nncf", "tensorflow"), "1.0"),
-}
+MACHINE = {"cpu": "Some CPU", "cores": 2, "versions": {"openvino": "1.0"}}
 # Each mode's seconds and error.
 MODES = {
-    **{"original": (12, 0), "f32": (8, 1e-6), "int16": (4, 1e-3), "int8": (2, 0.02)},
-    **{"ort-QDQ": (5, 0.05), "ort-QOperator": (4, 0.05), "openvino-int8": (3, 0.05)},
+    **{"original": (12, 0), "twin": (12, 0), "f32": (8, 1e-6), "int16": (4, 1e-3)},
+    **{"int8": (2, 0.02), "ort-QDQ": (4, 0.05), "openvino-int8": (3, 0.05)},
 }
 
 
-def case(model="resnet18", changes=None):
+def case(model="resnet18", changes=None, threads=1, **more):
     modes = MODES | (changes or {})
     seconds, errors = ({mode: modes[mode][at] for mode in modes} for at in (0, 1))
-    return {"model": model, "threads": 1, "seconds": seconds, "error": errors}
+    labels = {"suite": "published", "model": model, "title": model, "threads": threads}
+    return labels | {"seconds": seconds, "error": errors} | more
 
 
 @pytest.mark.parametrize(
     ("changes", "peer"),
     [
         ({}, "openvino-int8"),
-        ({"ort-QDQ": (2, 0.1)}, "ort-QDQ"),
-        ({"openvino-bf16": (1, 0.01)}, "openvino-int8"),
-        ({"openvino-int8": (3, 0.2), "openvino-f32": (9, 0)}, "ort-QOperator"),
-        ({"openvino-int8": (3, float("nan")), "openvino-f32": (9, 0)}, "ort-QOperator"),
-        ({"openvino-int8": (3, 0.2), "openvino-bf16": (3.5, 0.01)}, "openvino-bf16"),
-        ({"openvino-int8": (6, 0.05), "ort-QOperator": (4, 0.2), "ort-f32": (9, 0)}, "ort-QDQ"),
+        ({"ort-dynamic": (2, 0.099)}, "ort-dynamic"),
+        ({"openvino-bf16": (1, 0.01)}, "openvino-bf16"),
+        ({"openvino-int8": (3, 0.1)}, "ort-QDQ"),
+        ({"openvino-int8": (3, float("nan"))}, "ort-QDQ"),
+        ({"openvino-int8": (3, 0.2), "ort-QDQ": (13, 0.05)}, "original"),
     ],
 )
-def test_the_peer_is_the_faster_library_in_a_usable_mode(changes, peer):
-    assert conv_peers.peer(case(changes=changes)) == peer
+def test_the_peer_is_the_fastest_usable_mode_of_either_library(changes, peer):
+    assert comparisons.PEER(case(changes=changes)) == peer
 
 
-def test_the_tables_give_each_ratio_and_show_who_gave_way():
-    gives_way = {"openvino-int8": (3, 0.2), "openvino-f32": (6, 0), "int8": (1, 0.3)}
+def test_a_trial_keeps_each_librarys_fastest_mode_and_its_fastest_usable_one():
+    tried = {
+        **{"ort-QDQ": (1, 0.5), "ort-QOperator": (1.2, 0.5), "ort-products": (2, 0.5)},
+        **{"ort-dynamic": (3, 0.05), "ort-weights": (5, 0.01), "openvino-f32": (9, 0)},
+    }
+    trial = {mode: {"seconds": each[0], "error": each[1]} for mode, each in tried.items()}
+    assert peers.contenders(trial) == ["ort-QDQ", "ort-QOperator", "ort-dynamic", "openvino-f32"]
+
+
+def test_the_tables_show_losses_and_strike_out_large_errors_on_both_sides():
+    lossy = {"int8": (1, 0.3), "openvino-int8": (3, 0.2), "openvino-f32": (10, 0)}
     cases = [
-        case("resnet18"),
-        case("piper", gives_way),
-        case("14x14x256"),
-        case("7x7x512", {"int8": (30, 0.02)}),
+        case("resnet18", predicted={"f32": 1.5, "int8": 3}),
+        case("piper", lossy | {"ort-QDQ": (2, 0.05), "twin": (10, 0)}),
+        case("resnet18", {"original": (6, 0), "twin": (6, 0), "f32": (5, 1e-6)}, threads=2),
     ]
-    text = conv_tables.markdown(cases, ABOUT)
-    assert "Some CPU" in text
-    assert "| 3×3 layers from 14×14 up: `int8` over the peer | 1.50 (1.50) |" in text
-    assert "| Whole models: `int8` over the peer | 2.45 (1.50) |" in text
-    assert "too gives way above 0.1 | 1.22 (1.00) |" in text
-    assert "| 3.00 (5.0e-02) | ~~4.00 (2.0e-01)~~ float32: 2.00 (0.0e+00) | **4.00** |" in text
-    assert not conv_tables.has_every_model(cases)
-    assert conv_tables.has_every_model([case(name) for name in conv_names.ALL])
+    results = {"machine": MACHINE, "cases": cases}
+    parts = docs.parts(results)
+    peer_cells = "6.00 (0.050) | ~~4.00 (0.2)~~ 1.20 (0)"
+    assert (
+        f"| piper | 1.50 (1e-6) | ~~12.00 (0.3)~~ | {peer_cells} | **0.50** |" in parts["headline"]
+    )
+    assert "| resnet18 | 1.50/1.20 (1e-6) |" in parts["published"]
+    assert "our fastest over the peers' | 0.87 (0.50) | 1.50 | 1.00–1.20 |" in parts["summary"]
+    assert "| 2 threads over one | 2.00 | 1.60 | 1.00 |" in parts["scaling"]
+    assert "over the original's |  | 0.80 | 0.50 | 1.00 |" in parts["scaling"]
+    assert "0.50–1.00 times" in parts["predictions"] and "1 of its 2" in parts["predictions"]
+    assert "| resnet18 | 1.50, 1.50 (+0%) | 3.00, 6.00 (-50%) |" in details.markdown(results)
+
+
+def test_the_docs_are_updated_once_every_published_model_has_run(tmp_path, monkeypatch):
+    before = {tmp_path / page.name: page.read_text() for page in docs.PAGES}
+    for page, text in before.items():
+        page.write_text(text)
+    monkeypatch.setattr(docs, "PAGES", before)
+    results = {"machine": MACHINE, "cases": [case(threads=1), case(threads=2), case("piper")]}
+
+    assert not docs.update(results, ["resnet18", "piper"])
+    assert {page: page.read_text() for page in before} == before
+    assert docs.update(results, ["resnet18"])
+    after = "".join(page.read_text() for page in before)
+    assert {at[2] for at in docs.MARKED.finditer(after)} == docs.parts(results).keys()
+    assert all(text in after for text in docs.parts(results).values())
+    assert docs.MARKED.sub("", after) == docs.MARKED.sub("", "".join(before.values()))
+
+
+@pytest.mark.parametrize("seconds", [0.001, 2])
+def test_a_race_keeps_its_ratios_while_the_machine_slows_down(seconds):
+    now, calls = [0.0], []
+
+    def lasting(name, factor):
+        def call():
+            calls.append(name)
+            now[0] += seconds * factor * (2 if now[0] > 30 * seconds else 1)
+
+        return call
+
+    timed = timing.race(
+        {"a": lasting("a", 1), "b": lasting("b", 3)}, clock=lambda: now[0], rounds=11
+    )
+    assert timed["b"] / timed["a"] == pytest.approx(3)
+    assert "bab" in "".join(name for name, _ in itertools.groupby(calls))
+
+
+MEASURE = """
+import json
+from benchmarks.builders import OnnxBuilder, floats
+from benchmarks.cache import kept
+from benchmarks.peers import Peers
+from benchmarks.subject import Subject
+b = OnnxBuilder()
+y, requests = b.dense("x", 512, 512), {"MLP": {"x": b.normal((32, 512), 1)}}
+model = kept("mlp.onnx", lambda path: b.save([floats("x", [32, 512])], y, path))
+print(json.dumps(*Subject(model, requests, Peers(model, ["ort-dynamic"]), ["int8"]).measure(1)))
+"""
+
+
+def test_a_subject_runs_on_kpgemm_beside_its_twin_and_its_peer(tmp_path):
+    environment = {"BENCHMARK_EXPORTS": str(tmp_path), timing.QUICK_VARIABLE: "1"}
+    ran = python("-c", MEASURE, env=environment | {"PYTHONPATH": str(ROOT), "KPGEMM_VERBOSE": "1"})
+    assert ran.returncode == 0, ran.stderr
+    assert {(call.m, call.k, call.n) for call in parse_trace(ran.stderr)} == {(32, 512, 512)}
+    measured = json.loads(ran.stdout)
+    assert list(measured["seconds"]) == ["original", "twin", "int8", "ort-dynamic"]
+    assert measured["error"]["twin"] == 0
+    assert all(1e-3 < measured["error"][mode] < 5e-2 for mode in ("int8", "ort-dynamic"))
 
 
 def test_a_kept_file_is_made_once_and_never_in_part(tmp_path, monkeypatch):
@@ -78,39 +150,3 @@ def test_a_kept_file_is_made_once_and_never_in_part(tmp_path, monkeypatch):
         "model.xml": "graph",
         "model.bin": "weights",
     }
-
-
-def test_the_convolutions_update_their_own_section_once_every_model_has_run(tmp_path, monkeypatch):
-    pytest.importorskip("matplotlib")
-    from benchmarks import page
-
-    before = page.PAGE.read_text()
-    monkeypatch.setattr(page, "PAGE", tmp_path / "page.md")
-    page.PAGE.write_text(before)
-    machine = {"cores": 1, "isa": "avx2", "openblas_kernel": "", "onednn": True, "fma_peak": 1}
-    about = ABOUT | machine | {"caches": {}, "bandwidth": {}}
-    cases = [case(name) for name in conv_names.ALL]
-
-    page.write({"machine": about, "convolutions": cases[1:]}, tmp_path, has_every_suite=False)
-    assert page.PAGE.read_text() == before
-    page.write({"machine": about, "convolutions": cases}, tmp_path, has_every_suite=False)
-    start, _, rest = before.partition(marker := "<!-- make bench: convolutions -->\n")
-    end = rest[rest.index("<!-- end -->") :]
-    assert page.PAGE.read_text() == f"{start}{marker}\n{conv_tables.markdown(cases, about)}\n{end}"
-
-
-def test_int8_on_sequences_is_held_against_the_fastest_peer_of_each_case():
-    def sequence(kind, **changes):
-        modes = {"original": (12, 0), "f32": (8, 1e-6), "int8": (2, 0.02)} | changes
-        seconds, errors = ({mode: modes[mode][at] for mode in modes} for at in (0, 1))
-        return {"kind": kind, "size": "", "threads": 1, "seconds": seconds, "error": errors}
-
-    int8s = {"ort-int8": (3, 0.3), "openvino-int8": (2.5, 0.1)}
-    cases = [
-        *(sequence(kind) for kind in ("attention", "LSTM", "GRU", "prompt", "token", "minilm")),
-        *(sequence(kind, **int8s) for kind in ("LSTM", "whisper")),
-    ]
-    text = sequence_tables.summary(cases, ABOUT)
-    assert "| Attention alone | 4.00 | 2.0e-02 | our `f32` (1.0e-06) |" in text
-    assert "| LSTM layers | 2.74 (1.25) |" in text
-    assert "| Whisper-base's encoder | 1.25 | 2.0e-02 | OpenVINO's int8 (1.0e-01) |" in text

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
-
 KERAS_CNN = "keras_cnn"
 INPUT_SHAPES = {
     "resnet18": (1, 3, 224, 224),
     "resnet50": (1, 3, 224, 224),
+    "mobilenetv3": (1, 3, 224, 224),
     "unet": (1, 3, 128, 128),
     "detector": (1, 3, 320, 320),
     "mobilenet": (1, 3, 224, 224),
@@ -15,15 +14,6 @@ INPUT_SHAPES = {
     KERAS_CNN: (1, 96, 96, 3),
 }
 TORCH_MODELS = tuple(name for name in INPUT_SHAPES if name != KERAS_CNN)
-
-
-def example(name: str) -> dict[str, np.ndarray]:
-    return {"x": np.random.default_rng(0).standard_normal(INPUT_SHAPES[name], np.float32)}
-
-
-def error(got: np.ndarray, expected: np.ndarray) -> float:
-    """The largest difference, as a share of the largest output."""
-    return float(abs(got - expected).max() / abs(expected).max())
 
 
 def save(name: str, path: Path, *, dynamo: bool = False, dynamic: bool = False) -> Path:

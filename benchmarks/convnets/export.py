@@ -6,9 +6,13 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from benchmarks.convnets import resnets, seeded
+from benchmarks.convnets import seeded, trained
 
-PUBLISHED = {"resnet18": resnets.resnet18, "resnet50": resnets.resnet50}
+PUBLISHED = {
+    "resnet18": trained.resnet18,
+    "resnet50": trained.resnet50,
+    "mobilenetv3": trained.mobilenetv3,
+}
 SEEDED = {
     "unet": seeded.UNet,
     "detector": seeded.Detector,

@@ -134,20 +134,25 @@ MOBILE_BLOCKS = [
 ]
 
 
-def mobilenet() -> nn.Module:
-    """In the style of MobileNetV3, with ReLU6 in the early blocks and hard-swish after them."""
+def mobile_features(blocks: list[tuple], early_activation: type) -> list[nn.Module]:
+    """MobileNetV3's layers up to its pool. The later blocks use hard-swish."""
     layers, channels = [_unit(3, 16, 3, nn.Hardswish, 2)], 16
-    for size, wide, outputs, stride, excites in MOBILE_BLOCKS:
-        activation = nn.ReLU6 if outputs <= 40 else nn.Hardswish
+    for size, wide, outputs, stride, excites in blocks:
+        activation = early_activation if outputs <= 40 else nn.Hardswish
         steps = [_unit(channels, wide, 1, activation)] if wide != channels else []
         steps.append(_unit(wide, wide, size, activation, stride, groups=wide))
         steps += [SqueezeAndExcite(wide)] if excites else []
         steps.append(_unit(wide, outputs, 1, nn.Identity))
         layers.append((Residual if (stride, channels) == (1, outputs) else nn.Sequential)(*steps))
         channels = outputs
-    pooled = _unit(channels, 960, 1, nn.Hardswish), nn.AdaptiveAvgPool2d(1), nn.Flatten()
-    head = nn.Linear(960, 1280), nn.Hardswish(), nn.Linear(1280, 1000)
-    return nn.Sequential(*layers, *pooled, *head)
+    return [*layers, _unit(channels, 960, 1, nn.Hardswish), nn.AdaptiveAvgPool2d(1)]
+
+
+def mobilenet() -> nn.Module:
+    """In the style of MobileNetV3, with ReLU6 in the early blocks."""
+    features = mobile_features(MOBILE_BLOCKS, nn.ReLU6)
+    head = nn.Flatten(), nn.Linear(960, 1280), nn.Hardswish(), nn.Linear(1280, 1000)
+    return nn.Sequential(*features, *head)
 
 
 def audio(width: int = 192) -> nn.Module:

@@ -1,4 +1,4 @@
-"""ResNet-18 and ResNet-50 on their published weights, in plain PyTorch."""
+"""ResNet-18, ResNet-50 and MobileNetV3 on their published weights, in plain PyTorch."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,6 +6,14 @@ from collections.abc import Callable, Sequence
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
+
+from benchmarks.convnets import seeded
+
+# The names of MobileNetV3's parts, and of a block's layers, in the order in which they run.
+_MOBILE_PARTS = ["conv_stem", "bn1", "blocks", "conv_head", "classifier"]
+_MOBILE_LAYERS = ["conv", "conv_pw", "bn1", "conv_dw", "bn2"]
+_MOBILE_LAYERS += ["conv_reduce", "conv_expand", "conv_pwl", "bn3"]
+_FIRST_MOBILE_LAYERS = ["conv_dw", "bn1", "conv_pw", "bn2"]  # that block does not widen
 
 
 def _normalized(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:
@@ -70,3 +78,15 @@ def resnet50() -> nn.Module:
         return "classifier" in name, _numbers(name)[:2], name
 
     return _load(_resnet([3, 4, 6, 3], bottleneck=True), "microsoft/resnet-50", place)
+
+
+def mobilenetv3() -> nn.Module:
+    def place(name: str) -> tuple:
+        part, *inner = name.split(".")
+        layers = _FIRST_MOBILE_LAYERS if inner[:2] == ["0", "0"] else _MOBILE_LAYERS
+        return _MOBILE_PARTS.index(part), inner[:2], layers.index(inner[-1]) if inner else 0
+
+    blocks = seeded.MOBILE_BLOCKS[:9] + seeded.MOBILE_BLOCKS[8:]  # the ninth comes twice
+    head = nn.Conv2d(960, 1280, 1), nn.Hardswish(), nn.Flatten(), nn.Linear(1280, 1000)
+    network = nn.Sequential(*seeded.mobile_features(blocks, nn.ReLU), *head)
+    return _load(network, "timm/mobilenetv3_large_100.ra_in1k", place)

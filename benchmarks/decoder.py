@@ -1,4 +1,4 @@
-"""The ONNX models of the suite `sequences` that no exporter writes for us."""
+"""SmolLM2 in the form in which decoders are published for ONNX Runtime, and requests for it."""
 
 import json
 from pathlib import Path
@@ -10,40 +10,61 @@ from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper
 from safetensors.numpy import load_file
 
-from benchmarks import exports, models
-from benchmarks.builders import OnnxBuilder
+from benchmarks import cache, exports, samples
+from benchmarks.builders import OnnxBuilder, floats
+from benchmarks.hosts import Feeds, ort_session
 
-DECODER_REPOSITORY = exports.PUBLISHED["smollm2"][0]
-
-
-def _floats(name: str, shape: list | tuple) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+REPOSITORY = exports.PUBLISHED["smollm2"][0]
+PROMPT_TOKENS = 1024
 
 
-def save_attention(shape: tuple[int, ...], path: Path) -> Path:
-    """Attention with no projections, on `q`, `k` and `v` of (batch, heads, tokens, depth)."""
-    b = OnnxBuilder(use_gemm=False)
-    scores = b.scale(b.matmul("q", b.transpose("k", [0, 1, 3, 2])), shape[-1] ** -0.5)
-    y = b.matmul(b.softmax(scores), "v")
-    return models.save_graph(b, [_floats(name, shape) for name in "qkv"], [y], path)
+def model() -> Path:
+    return cache.kept("smollm2-grouped.onnx", _save)
 
 
-def save_recurrent(kind: str, units: int, path: Path) -> Path:
-    """One LSTM or GRU as PyTorch exports it, on an `x` of (steps, batch, units)."""
-    b, rows = OnnxBuilder(use_gemm=False), units * {"LSTM": 4, "GRU": 3}[kind]
-    weights = (b.normal((1, rows, units), units**-0.5) for _ in range(2))
-    form = {"linear_before_reset": 1} if kind == "GRU" else {}
-    y = b.op(kind, "x", *weights, b.normal((1, 2 * rows), 0.1), hidden_size=units, **form)
-    return models.save_graph(b, [_floats("x", ["steps", "batch", units])], [y], path)
+def request(ids: np.ndarray, total: int, room: int) -> Feeds:
+    """The last `ids` of `total` tokens, on an empty cache with room for `room` tokens."""
+    config = _config()
+    depth = config["hidden_size"] // config["num_attention_heads"]
+    shape = (1, config["num_key_value_heads"], room, depth)
+    caches = {
+        f"past_key_values.{layer}.{part}": np.zeros(shape, np.float32)
+        for layer in range(config["num_hidden_layers"])
+        for part in ("key", "value")
+    }
+    return {"input_ids": ids, "attention_mask": np.ones((1, total), np.int64), **caches}
 
 
-def save_grouped_decoder(path: Path) -> None:
-    """SmolLM2 with its published weights, on GroupQueryAttention with built-in rotary."""
-    config = json.loads(Path(hf_hub_download(DECODER_REPOSITORY, "config.json")).read_bytes())
-    weights = load_file(hf_hub_download(DECODER_REPOSITORY, "model.safetensors"))
+def prompt() -> Feeds:
+    return request(_text()[:, :-1], PROMPT_TOKENS, PROMPT_TOKENS + 1)
+
+
+def next_token() -> Feeds:
+    """Every contestant starts from the cache that the original fills from the prompt."""
+
+    def save(path: Path) -> None:
+        feeds = request(_text()[:, -1:], PROMPT_TOKENS + 1, PROMPT_TOKENS + 1)
+        _, *caches = ort_session(model()).run(None, prompt())
+        np.savez(path, **feeds | dict(zip(list(feeds)[2:], caches, strict=True)))
+
+    return dict(np.load(cache.kept("smollm2-next-token.npz", save)))
+
+
+def _text() -> np.ndarray:
+    return samples.passages(REPOSITORY, 1, PROMPT_TOKENS + 1)[0]
+
+
+def _config() -> dict:
+    return json.loads(Path(hf_hub_download(REPOSITORY, "config.json")).read_bytes())
+
+
+def _save(path: Path) -> None:
+    """The published weights, on GroupQueryAttention with built-in rotary."""
+    config = _config()
+    weights = load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
     heads, cached_heads = config["num_attention_heads"], config["num_key_value_heads"]
     depth = config["hidden_size"] // heads
-    b = OnnxBuilder(use_gemm=False)
+    b = OnnxBuilder()
 
     def weight(name: str) -> np.ndarray:
         return weights[f"model.{name}.weight"].astype(np.float32)
@@ -74,8 +95,8 @@ def save_grouped_decoder(path: Path) -> None:
             [f"{when}.{index}.{part}" for part in ("key", "value")]
             for when in ("past_key_values", "present")
         )
-        inputs += [_floats(name, ["batch", cached_heads, "past", depth]) for name in past]
-        caches += [_floats(name, ["batch", cached_heads, "kept", depth]) for name in present]
+        inputs += [floats(name, ["batch", cached_heads, "past", depth]) for name in past]
+        caches += [floats(name, ["batch", cached_heads, "kept", depth]) for name in present]
         y = normalized(x, f"{layer}.input_layernorm")
         y = b.op(
             "GroupQueryAttention",
@@ -94,7 +115,7 @@ def save_grouped_decoder(path: Path) -> None:
         x = b.add(x, projected(y, f"{layer}.mlp.down"))
     logits = b.matmul(normalized(x, "norm"), weight("embed_tokens").T)
 
-    outputs = [_floats(logits, ["batch", "tokens", config["vocab_size"]]), *caches]
+    outputs = [floats(logits, ["batch", "tokens", config["vocab_size"]]), *caches]
     graph = helper.make_graph(b.nodes, "decoder", inputs, outputs, b.initializers)
     opsets = [helper.make_opsetid("", 14), helper.make_opsetid("com.microsoft", 1)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
