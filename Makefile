@@ -31,7 +31,7 @@ test test-slow: install $(VENV)/group-test $(VENV)/other-host $(HOST_HEADERS)
 	-$(MAKE) --no-print-directory models
 	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile -m "$(SELECT)" $(ARGS)
 
-test-large: install $(VENV)/group-test $(VENV)/group-convnets $(VENV)/libraries/ready $(VENV)/transformers/ready
+test-large: install $(VENV)/group-test $(VENV)/group-convnets $(VENV)/libraries/ready $(VENV)/serving/ready $(VENV)/transformers/ready
 	$(VENV)/bin/pytest -m large $(ARGS)
 
 bench: install $(VENV)/group-bench $(VENV)/transformers/ready

@@ -1,7 +1,7 @@
 """The cost model: the seconds that KPGEMM and the hosts would take, judged from shapes alone.
 
-The passes ask about REFERENCE, so that a model gives the same output on every machine. `auto` and
-`inspect` ask about the CPU at hand. In both cases the runtime says which form it would run.
+The passes ask about REFERENCE, so that a model gives the same output on every machine. `auto` asks
+about the CPU at hand. In both cases the runtime says which form it would run.
 """
 
 from __future__ import annotations
@@ -21,7 +21,6 @@ _WINDOW_EFFICIENCY = 0.85
 _DEPTHWISE_EFFICIENCY = 0.75
 _ATTENTION_EFFICIENCY = 0.7  # there are exponentials between its products
 _ROUNDING_ATTENTION = 20  # rounding a token takes as long as float32 attending to so many keys
-LEFT_BY_FUSION = 0.5  # of a transformer's time in norms, sums and activations
 _FINDING_A_WINDOW = 200  # multiply-adds, for each output pixel of the direct form
 _DEPTHWISE_SETUP = 6  # multiply-adds for each output value, in any depthwise kernel
 # What a transposed layer's sums take, in multiply-adds: for each vector of products, and each one.
@@ -43,7 +42,6 @@ _AVX2_FAST_GAIN = 1.05
 _REFERENCE_LANES = 16
 _REFERENCE_GAINS = {"int8": 3.5, "int16": 1.8, "bf16": 3}  # those of VNNI, and of AMX
 CALL = 2e-6  # seconds in which a host starts a convolution
-LEAST_REQUEST, LEAST_OP = 10e-6, 1e-6  # seconds that a host takes for any request, and any op
 # What it takes to move an image, in plain passes that read and write each value once.
 REORDER = 1.15  # between the graph's layout and the host's blocked one
 TRANSPOSE = 2.3
@@ -54,8 +52,17 @@ _UNFOLDED_SLOWDOWN = 1.25  # of ONNX Runtime's product, on windows that it has c
 _SPREADING_PASSES = 4  # over a transposed layer's products, which ONNX Runtime adds one by one
 _TENSORFLOW_SLOWDOWN = 1.3  # of its convolution, against ONNX Runtime's
 _TENSORFLOW_CALL = 20e-6
-# The sizes of k and n at which ONNX Runtime's product is done in less time than a call takes.
-_HOSTS_BEST_WIDTHS = range(16, 33)
+# Dense layers in ONNX Runtime, where a call may take as long as the arithmetic. In cycles.
+_CYCLE = 1 / 2.8e9
+_HOST_OP, _OUR_CALL, _OUR_LAYER = 1500, 1750, 350
+_LEAST_ROWS = 8  # fewer wait for the weights, and take as long
+_HOST_LATENCY = 1.5  # what so few rows then add in the host, for each k of a lone panel
+# For each value of x: against a panel that has the tile to itself, and one that shares it.
+_LONE_PANEL, _HOST_PANEL, _OUR_PANEL = 1.04, 0.625, 0.56
+# The same for one of our narrow panels and each of its columns, or for all such panels joined.
+_NARROW_PANEL, _NARROW_COLUMN, _JOINED_PANELS = 0.22, 0.048, 1.15
+# For each row's outputs: a pass over any of those, and each value with its bias and activation.
+_NARROW_OUTPUT, _JOINED_OUTPUT, _HOST_ROW, _HOST_VALUE, _OUR_VALUE = 16, 8, 4, 0.8, 0.4
 # The sizes from which a GRU's arithmetic outweighs the fixed cost of our steps.
 _LEAST_GRU_UNITS, _GRU_UNITS_PER_NARROW_PANEL, _LEAST_GRU_BATCH = 40, 22, 5
 
@@ -196,9 +203,27 @@ def tensorflow_convolution(op: Conv, pixels: int) -> float:
     return _TENSORFLOW_CALL + _TENSORFLOW_SLOWDOWN * running + reordering
 
 
-def onnxruntime_wins_product(k: int, n: int, activation: str | None) -> bool:
-    """Whether a call of ours would cost more than it saves. The host fuses a ReLU itself."""
-    return k in _HOSTS_BEST_WIDTHS and n in _HOSTS_BEST_WIDTHS and activation in (None, "relu")
+def onnxruntime_dense_layers(layers: Sequence[tuple[int, int]], rows: int, ops: int) -> float:
+    """For float32 layers of these (k, n), in so many ops. It takes two padded panels at a time."""
+    cycles: float = ops * _HOST_OP
+    for k, n in layers:
+        pairs, lone = divmod(_whole(n) // _REFERENCE_LANES, 2)
+        cycles += max(rows, _LEAST_ROWS) * k * (2 * pairs * _HOST_PANEL + lone * _LONE_PANEL)
+        cycles += lone * k * _HOST_LATENCY + rows * (_HOST_ROW + n * _HOST_VALUE)
+    return cycles * _CYCLE
+
+
+def dense_layers(layers: Sequence[tuple[int, int]], rows: int) -> float:
+    """For the same layers in one call of ours."""
+    cycles: float = _OUR_CALL
+    for k, n in layers:
+        panels, edge = divmod(n, _REFERENCE_LANES)
+        whole = k * (_LONE_PANEL if panels == 1 else panels * _OUR_PANEL)
+        apart = edge.bit_count() * (k * _NARROW_PANEL + _NARROW_OUTPUT) + k * edge * _NARROW_COLUMN
+        joined = k * _JOINED_PANELS + _JOINED_OUTPUT
+        cycles += max(rows, _LEAST_ROWS) * (whole + min(apart, joined))
+        cycles += _OUR_LAYER + rows * n * _OUR_VALUE
+    return cycles * _CYCLE
 
 
 def onnxruntime_wins_gru(units: int, steps: int | None, batch: int | None) -> bool:

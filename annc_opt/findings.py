@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
@@ -62,6 +62,18 @@ class Fusion:
 
 
 @dataclass(frozen=True)
+class Table:
+    """A table that is only looked up, and is now stored in a narrower type."""
+
+    kind: ClassVar[str] = "table"
+    name: str
+    shape: tuple[int, ...]
+    precision: str
+    nbytes: int
+    precision_reason: str | None  # why it is more exact than was asked for
+
+
+@dataclass(frozen=True)
 class Tagged:
     """A call that an earlier run tagged."""
 
@@ -75,7 +87,7 @@ class Tagged:
         return "convolution" if self.op.kind == "conv" else str(self.op.kind)
 
 
-Finding = Product | Fusion | Skip | Tagged
+Finding = Product | Fusion | Table | Skip | Tagged
 
 
 @dataclass(frozen=True, slots=True)

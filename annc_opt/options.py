@@ -37,7 +37,7 @@ class CheckOptions:
 @dataclass(frozen=True)
 class Options:
     passes: tuple[str, ...] = DEFAULT
-    panel: int = 4
+    panel: int | None = None  # left to `panel_width`
     precision: str = "f32"
     tolerance: float | None = None
     exclude: tuple[str, ...] = ()
@@ -47,13 +47,14 @@ class Options:
     force: bool = False
     single_file: bool = False
     data_file: str | None = None
+    bundle_runtime: bool = False
 
     def __post_init__(self) -> None:
         if not self.passes or not set(self.passes) <= set(PASS_NAMES):
             unknown = [name for name in self.passes if name not in PASS_NAMES]
             fault = f"there is no pass {unknown[0]!r}" if unknown else "name a pass"
             raise OptionError(f"{fault}; the passes are {', '.join(PASS_NAMES)}")
-        if self.panel not in PANELS:
+        if self.panel not in (*PANELS, None):
             raise OptionError(f"--panel must be 4 or 16, not {self.panel!r}")
         if self.precision not in (*PRECISIONS, AUTO):
             choices = ", ".join((*PRECISIONS, AUTO))
@@ -70,6 +71,11 @@ class Options:
             raise OptionError("--precision auto measures on real inputs: add --inputs FILE.npz")
         elif self.tolerance is None:
             raise OptionError("--precision auto needs an error budget: add --tolerance, e.g. 1e-3")
+
+    @property
+    def panel_width(self) -> int:
+        """16 is faster, but layout_matmul alone writes ANNC's layout."""
+        return self.panel or (4 if set(self.passes) == set(DEFAULT) else 16)
 
     @property
     def placement(self) -> Placement:

@@ -9,7 +9,7 @@ from annc_opt import passes, plan, report
 from annc_opt.check import auto, folds
 from annc_opt.check.provenance import Provenance
 from annc_opt.check.verify import CheckError, verify
-from annc_opt.findings import Finding, Saved, Stored, Tagged
+from annc_opt.findings import Finding, Fusion, Product, Saved, Skip, Stored, Tagged
 from annc_opt.formats import ModelFile
 from annc_opt.ir.change import Change
 from annc_opt.ir.model import Model
@@ -38,7 +38,7 @@ def edit(source: ModelFile, model: Model, options: Options, observer: Observer) 
     if options.precision == AUTO:
         search = auto.tune(source, matches.findings, options, observer)
     precisions = search.precisions if search else options.precision
-    chosen = plan.decide(matches.findings, options.panel, precisions)
+    chosen = plan.decide(matches.findings, options.panel_width, precisions)
     formulas = folds.rows(matches.replacements)
     version, stored = _apply(model, matches.change(chosen))
 
@@ -52,6 +52,7 @@ def edit(source: ModelFile, model: Model, options: Options, observer: Observer) 
     ]
     if search:
         search.explain(result)
+    result["warnings"] += _what_int8_would_do(source, options, matches.findings)
     return Edited(result, matches.findings, stored)
 
 
@@ -74,6 +75,24 @@ def unpack(
     if save:
         save()
     return result
+
+
+def _what_int8_would_do(source: ModelFile, options: Options, found: list[Finding]) -> list[str]:
+    """A line for a quantized model, which no other precision takes."""
+    precision = passes.QUANTIZED_PRECISION
+    is_quantized = any("quantized" in each.reason for each in found if isinstance(each, Skip))
+    if not is_quantized or source.kind != "onnx" or options.precision == precision:
+        return []
+    possible = passes.match(source.load(), [passes.ALL], options.exclude, precision)
+    would = f"the model is quantized; `{passes.ALL} --precision {precision}` would"
+    if (packed := len(possible.products)) > sum(isinstance(each, Product) for each in found):
+        return [
+            f"{would} dequantize its weights and pack {packed:,} of them, with our own scales for "
+            "the activations"
+        ]
+    refused = {each.name for each in found if isinstance(each, Skip)}
+    fused = sum(isinstance(each, Fusion) and each.name in refused for each in possible.findings)
+    return [f"{would} fuse {fused:,} of its ops, such as attention and norms"] if fused else []
 
 
 def _apply(model: Model, change: Change) -> tuple[int, list[Stored]]:

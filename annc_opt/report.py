@@ -12,7 +12,7 @@ from dataclasses import asdict
 from typing import Any
 
 from annc_opt import passes
-from annc_opt.findings import Finding, Fusion, Product, Skip, Stored, Tagged
+from annc_opt.findings import Finding, Fusion, Product, Skip, Stored, Table, Tagged
 from annc_opt.ir.change import Plan
 from annc_opt.options import Options
 from annc_opt.passes import hidden
@@ -28,12 +28,14 @@ def of_optimization(
 ) -> Report:
     products = product_rows(findings, plan)
     statuses = [product["status"] for product in products]
-    fusions = [_fusion_row(finding, plan) for finding in findings if not _has_weight(finding)]
+    tables = [_table_row(finding) for finding in findings if finding.kind == Table.kind]
+    others = (each for each in findings if not (_has_weight(each) or each.kind == Table.kind))
+    fusions = [_fusion_row(finding, plan) for finding in others]
     return {
         **_header("optimize", kind),
         "options": {
             "passes": passes.selected(options.passes),
-            "panel": options.panel,
+            "panel": options.panel_width,
             "precision": options.precision,
             "tolerance": options.tolerance,
             "exclude": list(options.exclude),
@@ -44,12 +46,14 @@ def of_optimization(
             "already_packed": statuses.count("already packed"),
             "skipped": statuses.count("skipped"),
             "fused": sum(fusion["status"] == "fused" for fusion in fusions),
+            "narrowed": sum(table["status"] == "narrowed" for table in tables),
             "packed_bytes": sum(weight.format.nbytes for weight in stored),
             "growth_bytes": sum(weight.format.nbytes for weight in stored if weight.copy_reason),
         },
         "arithmetic_share": None,
         "products": products,
         "fusions": fusions,
+        "tables": tables,
         "weights": [_weight_row(weight) for weight in stored],
         "warnings": _hidden_weights(products),
         "auto": None,
@@ -92,6 +96,10 @@ def product_rows(findings: Sequence[Finding], plan: Plan) -> list[Report]:
     return rows
 
 
+def is_changed(summary: Report) -> bool:
+    return bool(summary["packed"] or summary["fused"] or summary["narrowed"])
+
+
 def json_text(report: Mapping[str, Any]) -> str:
     return json.dumps(report, indent=2, allow_nan=False) + "\n"
 
@@ -127,6 +135,20 @@ def _fusion_row(finding: Finding, plan: Plan) -> Report:
             row["precision_reason"] = plan.kept_exact.get(finding.name)
         return row | dict(finding.details)
     return row | {"status": "already fused"}
+
+
+def _table_row(finding: Finding) -> Report:
+    row: Report = {"name": finding.name, "kind": finding.kind}
+    if not isinstance(finding, Table):
+        return row | {"status": "skipped", "reason": getattr(finding, "reason", None)}
+    return row | {
+        "status": "narrowed",
+        "reason": None,
+        "shape": list(finding.shape),
+        "precision": finding.precision,
+        "precision_reason": finding.precision_reason,
+        "bytes": finding.nbytes,
+    }
 
 
 def _storage(stored: Format) -> Report:

@@ -33,7 +33,11 @@ class Session(Protocol):
 @dataclass(frozen=True)
 class NodeProfile:
     """One node in one run of a model, summed over its calls. Each format's `work` module has
-    `profile(path: Path, signature: str, inputs: Arrays) -> list[NodeProfile]`."""
+    `profile(path: Path, signature: str, inputs: Arrays, is_timed: bool) -> list[NodeProfile]`.
+
+    Untimed, it runs each node as it is stored, so that its sizes are known. Timed, it first lets
+    the host fold and fuse nodes, as it does when it serves the model.
+    """
 
     op: str
     product: str | None  # its name among the findings
@@ -44,7 +48,7 @@ class NodeProfile:
     depth: int = 0  # of a product or a convolution: the terms summed for each output
     columns: int = 0  # the output's last axis
     attention_depth: int = 0  # the part of `depth` that is for scores and for weighing values
-    is_stand_in: bool = False  # XLA really runs it, and shows no nodes; this is the plain kernel
+    is_ours: bool = False  # KPGEMM runs it
     shapes: tuple[Sequence[int], Sequence[int]] = ((), ())  # of the first operand and the result
 
     @property

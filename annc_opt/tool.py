@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +13,7 @@ from tempfile import TemporaryDirectory
 from annc_opt import formats, pipeline
 from annc_opt.errors import ModelError
 from annc_opt.findings import Saved
+from annc_opt.folder.bundle import Action, Bundle
 from annc_opt.folder.mirror import Folder
 from annc_opt.formats import KINDS, ModelFile
 from annc_opt.ir.model import Model
@@ -21,7 +23,7 @@ from annc_opt.output.destination import Destination
 from annc_opt.output.guard import real_path
 from annc_opt.output.manifest import FileEntry
 from annc_opt.output.placement import Placement
-from annc_opt.output.staging import staged
+from annc_opt.output.staging import Finish, staged
 from annc_opt.passes import DEFAULT
 from annc_opt.pipeline import Save
 from annc_opt.progress import Observer
@@ -33,7 +35,7 @@ def optimize(
     output: str | PathLike[str] | None = None,
     *,
     passes: str | Iterable[str] = DEFAULT,
-    panel: int = 4,
+    panel: int | None = None,
     precision: str = "f32",
     tolerance: float | None = None,
     exclude: str | Iterable[str] = (),
@@ -45,6 +47,7 @@ def optimize(
     force: bool = False,
     single_file: bool = False,
     data_file: str | None = None,
+    bundle_runtime: bool = False,
 ) -> Report:
     """Optimize a model, or every model in a folder, and return the content of annc-report.json.
 
@@ -63,6 +66,7 @@ def optimize(
         force=force,
         single_file=single_file,
         data_file=data_file,
+        bundle_runtime=bundle_runtime,
     )
     return run(Path(input), None if output is None else Path(output), options, Observer())
 
@@ -70,11 +74,12 @@ def optimize(
 def run(input: Path, output: Path | None, options: Options, observer: Observer) -> Report:
     if output is None and not options.dry_run:
         raise OptionError("an output is needed: add -O OUT, or --dry-run")
-    return _Job(pipeline.optimize, options, observer).run(input, output)
+    bundling: Action = "add" if options.bundle_runtime else "keep"
+    return _Job(pipeline.optimize, options, observer, bundling).run(input, output)
 
 
 def unpack(input: Path, output: Path, options: Options, observer: Observer) -> Report:
-    return _Job(pipeline.unpack, options, observer).run(input, output)
+    return _Job(pipeline.unpack, options, observer, "remove").run(input, output)
 
 
 @dataclass
@@ -82,6 +87,7 @@ class _Job:
     work: Callable[[ModelFile, Model, Options, Observer, Save | None], Report]
     options: Options
     observer: Observer
+    bundling: Action
     hashed: dict[Path, FileEntry] = field(default_factory=dict)
 
     def run(self, input: Path, output: Path | None) -> Report:
@@ -108,7 +114,9 @@ class _Job:
             self.observer.subject(str(source.path.relative_to(folder.path)))
             return self._convert(source, self._load(source), entry, placement)
 
-        with self._drafting(folder.path, target) as (draft, publish):
+        bundle = folder.bundle(self.bundling)
+        finish = partial(folder.finish, self.options.placement)
+        with self._drafting(folder.path, target, bundle, finish) as (draft, publish):
             report = folder.convert(convert, draft, self.options.placement)
             self.observer.subject("")
             return publish(report)
@@ -117,10 +125,12 @@ class _Job:
         placement = self.options.placement
         if placement.is_required and source.kind != "onnx":
             raise OptionError(f"--single-file and --data-file are for ONNX, not for {source.path}")
-        model = self._load(source)
+        if self.bundling == "add" and source.kind != "onnx":
+            raise OptionError(f"--bundle-runtime is for ONNX, not for {source.path}")
+        model, bundle = self._load(source), Bundle.of_model(source, self.bundling)
         inputs, force = [source.entry, *model.files, *self._samples], self.options.force
         target = destination.for_model(output, source, inputs, force) if output else None
-        with self._drafting(input, target) as (draft, publish):
+        with self._drafting(input, target, bundle) as (draft, publish):
             entry = draft and draft / (target.models[0] if target else source.entry.name)
             report = self._convert(source, model, entry, placement)
             if formats.is_plain_folder(input):
@@ -157,7 +167,7 @@ class _Job:
 
     @contextmanager
     def _drafting(
-        self, input: Path, target: Destination | None
+        self, input: Path, target: Destination | None, bundle: Bundle, finish: Finish | None = None
     ) -> Iterator[tuple[Path | None, Callable[[Report], Report]]]:
         """A folder to write in, unless a dry run needs none, and the function that publishes it."""
         if target and not self.options.dry_run:
@@ -167,12 +177,15 @@ class _Job:
                     self.observer.step("Publishing")
                     if target.folder.is_relative_to(home := real_path(input)):
                         report["place_in_input"] = target.folder.relative_to(home).as_posix()
-                    draft.publish(report, self.hashed, self.options.data_file)
+                    bundle.write(draft.folder)
+                    draft.publish(
+                        bundle.described(report), self.hashed, self.options.data_file, finish
+                    )
                     return report
 
                 yield draft.folder, publish
         elif self.options.runs_check:
             with TemporaryDirectory(prefix="annc-opt-") as scratch:
-                yield Path(scratch, "draft"), lambda report: report
+                yield Path(scratch, "draft"), bundle.described
         else:
-            yield None, lambda report: report
+            yield None, bundle.described

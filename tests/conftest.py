@@ -3,6 +3,8 @@
 import gc
 import os
 
+import pytest
+
 os.environ.update(
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",
@@ -18,3 +20,16 @@ for name in ("ANNC_FLAGS", "KPGEMM_VERBOSE"):
 def pytest_collection_finish():
     """Saving a model collects garbage, which takes 0.2 s if it must walk the frameworks too."""
     gc.freeze()
+
+
+@pytest.fixture
+def products_may_lose():
+    """Turns `every_product_pays` off."""
+
+
+@pytest.fixture(autouse=True)
+def every_product_pays(request, monkeypatch):
+    """Most tests have products that are far too small to gain, and `all` would leave them alone.
+    This does not reach the commands that a test runs in another process."""
+    if "products_may_lose" not in request.fixturenames:
+        monkeypatch.setattr("annc_opt.passes.matmul.payoff.against", lambda *_: None)

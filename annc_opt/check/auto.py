@@ -20,6 +20,7 @@ from annc_opt.check.host import STOCK, TRACED, started
 from annc_opt.check.limits import BY_EXACTNESS
 from annc_opt.check.requests import from_given
 from annc_opt.check.trial import Trial
+from annc_opt.check.weights import CALL_SUFFIX
 from annc_opt.errors import ModelError
 from annc_opt.findings import Finding, Fusion, Product
 from annc_opt.formats import ModelFile
@@ -170,7 +171,8 @@ def _reach(draft: ModelFile, trace: Sequence[routing.Traced]) -> _Reach:
     rows: dict[tuple[int, int] | str, list[int]] = defaultdict(list)
     for _, call in trace:
         rows[call.k, call.n].append(call.m)
-        rows[call.name].append(call.m)
+        for name in routing.node_names(call):
+            rows[CALL_SUFFIX.sub("", name)].append(call.m)
     tagged, _ = passes.survey(draft.load())
     idle = set(routing.not_run(tagged, trace, draft.kind != "onnx"))
     read = {weight for op in tagged if op.name not in idle for weight in op.weights}
@@ -266,5 +268,5 @@ def _is_random(source: ModelFile) -> bool:
 def _write(source: ModelFile, options: Options, precisions: Precisions, entry: Path) -> ModelFile:
     model = source.load()
     matches = passes.match(model, options.passes, options.exclude, options.precision)
-    model.edit(matches.change(plan.decide(matches.findings, options.panel, precisions)))
+    model.edit(matches.change(plan.decide(matches.findings, options.panel_width, precisions)))
     return source.save_copy(model, entry, Observer())[0]

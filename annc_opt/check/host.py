@@ -166,10 +166,12 @@ class Host:
         peak, private = self.call("measuring memory", "memory")
         return peak, private
 
-    def profile(self, source: ModelFile, signature: str, inputs: Arrays) -> list[NodeProfile]:
+    def profile(
+        self, source: ModelFile, signature: str, inputs: Arrays, is_timed: bool = False
+    ) -> list[NodeProfile]:
         subject = f"{source.name}: {source.host} cannot profile it"
         steps: list[NodeProfile] = self.call(
-            subject, "profile", source.absolute(), signature, inputs, inputs=inputs
+            subject, "profile", source.absolute(), signature, inputs, is_timed, inputs=inputs
         )
         return steps
 

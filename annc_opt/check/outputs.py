@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from annc_opt.check import compare, opwise
+from annc_opt.check import compare, opwise, rounding
 from annc_opt.check.compare import Difference
 from annc_opt.check.facts import Facts
 from annc_opt.check.host import Host, HostError
@@ -92,6 +92,30 @@ class Outputs:
         varied = {output for output, reason in reasons.items() if not reason} - set(failed)
         return [], [*warnings, *untested, *self._drowned_columns(varied)]
 
+    def rounding_verdict(self, original: ModelFile, precision: str) -> tuple[list[str], list[str]]:
+        """The failures and the warnings from comparing an original with its widened form."""
+        trial, failures, unlike = self._trial, [], []
+        published = trial.answers(trial.stock, original)
+        for output, row in self.rows.items():
+            error = rounding.own_error(trial, output, published)
+            limit = rounding.limit(trial, output, precision, self._limits.options.rtol)
+            row["rounding_error"] = None if error is None else _finite(error)
+            if error is not None and error > limit and not self._amplifies_rounding([output]):
+                fault = (
+                    f"differs by {error:.2g} without the original's own rounding, past {limit:g}"
+                )
+                row.update(passed=False, fault=row["fault"] or fault)
+                is_given = output[0] in self._limits.given
+                advice = "start from the float32 model" if is_given else f"try {_REAL_INPUTS}"
+                failures.append(f"output {output[1]} {fault}; {advice}")
+            elif error is None or error > rounding.NOTABLE_SHARE * limit:
+                unlike.append(output)
+        warning = (
+            f"the original's own rounding changes {_names(unlike)} a lot; the optimized model does "
+            "not repeat that, and was compared with the original as computed in float32"
+        )
+        return failures, [warning] if unlike else []
+
     def _row(self, output: Output) -> Report:
         routed, stock = (self._trial.difference(output, e) for e in (self.routed, self._stock))
         limit, fault = self._limits.of(output[0], routed), None
@@ -110,6 +134,7 @@ class Outputs:
             "cosine_distance": routed.cosine_distance,
             "stock_error": _finite(stock.relative),
             "op_error": None,
+            "rounding_error": None,
             "rtol": limit.rtol,
             "norm_limit": limit.norm,
             "atol": limit.atol,

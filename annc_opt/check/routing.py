@@ -49,17 +49,20 @@ def _node_name(op: Tagged, is_tensorflow: bool) -> str:
 
 
 def _find_node(call: TracedCall, nodes: Mapping[str, object]) -> str | None:
-    """Find the tagged node behind a call.
+    return next((name for name in node_names(call) if name in nodes), None)
+
+
+def node_names(call: TracedCall) -> list[str]:
+    """The names that the tagged node behind a call may have, the longest first.
 
     TensorFlow puts the names of the callers in front of an inlined node's own. XLA reports a node
     inside the op's function, so there the name goes on as well.
     """
     if call.host == "onnxruntime":
-        return call.name if call.name in nodes else None
+        return [call.name]
     parts = call.name.split("/")
     end = len(parts) - (call.host == "xla")
-    endings = ("/".join(parts[start:end]) for start in range(end))
-    return next((name for name in endings if name in nodes), None)
+    return ["/".join(parts[start:end]) for start in range(end)]
 
 
 def _unproved(ops: Sequence[Tagged], seen: Collection[tuple[str, str, _Size]]) -> list[Tagged]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 from annc_opt.check import inputs, requests, routing
 from annc_opt.check.budget import release_memory
 from annc_opt.check.facts import Facts
@@ -46,18 +49,25 @@ def verify(
     made = made or Provenance.find(optimized)
     observer.step("Comparing weights")
     release_memory()
-    with started(original, STOCK) as stock, started(original, TRACED) as traced:
-        facts = Facts.read(original, optimized, made)
+    with (
+        TemporaryDirectory(prefix="annc-opt-") as scratch,
+        started(original, STOCK) as stock,
+        started(original, TRACED) as traced,
+    ):
+        facts = Facts.read(original, optimized, made, Path(scratch))
         release_memory()
         observer.step("Running the original")
         with stock.open(original) as session:
             given = inputs.read(options.inputs, session.signatures) if options.inputs else {}
             found = requests.find(session, given, facts.hints)
-        trial = Trial(stock, original, found.found, facts.traits.is_random)
+        trial = Trial(stock, facts.reference, found.found, facts.traits.is_random)
         observer.step("Comparing outputs")
         limits = Limits(facts.precision, options, made.tolerance, given)
         outputs = Outputs(trial, traced, optimized, facts, limits)
         failures, warnings = outputs.verdict(observer)
+        if facts.widened_from:
+            excesses, doubts = outputs.rounding_verdict(original, facts.widened_from)
+            failures, warnings = failures + excesses, warnings + doubts
 
     trace = outputs.routed.trace
     not_run = routing.not_run(facts.tagged, trace, optimized.kind != "onnx")
@@ -75,7 +85,7 @@ def verify(
         warnings.append(f"these inputs never reached KPGEMM for {listed(not_run)}")
     elif facts.is_packable and expect_packed and not facts.tagged:
         failures.append("nothing in it is packed, so KPGEMM did not run")
-    if not (facts.tagged or expect_packed):  # it is the original, whatever its runs showed
+    if not (facts.tagged or facts.narrowed or expect_packed):  # then it is the original
         failures, warnings = [], warnings + failures
     return {
         "passed": not failures,

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from annc_opt import passes
-from annc_opt.check import folds
+from annc_opt.check import folds, tables
 from annc_opt.check.provenance import Provenance
 from annc_opt.ir import Array, Call, Constant, Node, Packed, Replacement, Shape, Value, View, ops
 from annc_opt.ir.constant import Source, literal
@@ -32,7 +32,7 @@ from kpgemm.shared.ops.chain import layers_of
 # Both editors put this in the name of a tensor that they compute.
 _FOLDED = "/folded"
 # In TensorFlow, a call that does not take the name of an old node has this after its op's.
-_CALL_SUFFIX = re.compile(r"/kpgemm(_\d+)?$")
+CALL_SUFFIX = re.compile(r"/kpgemm(_\d+)?$")
 # Folding in another order may round otherwise, and so may another release's packing.
 _FOLDING_ERROR, _PACKING_SLACK = 1e-6, 1.25
 _SKETCH_SIDE, _CHUNK_VALUES = 8, 2**18
@@ -63,7 +63,7 @@ class OpNames:
     _by_call: dict[tuple[str, int], dict[str, None]] = field(default_factory=dict)
 
     def of(self, call: str, layer: int) -> list[str]:
-        call = _CALL_SUFFIX.sub("", call)
+        call = CALL_SUFFIX.sub("", call)
         return list(self._by_call.get((call, layer), [f"{call}[{layer}]" if layer else call]))
 
     def learn(self, replacements: Sequence[Replacement]) -> None:
@@ -81,6 +81,7 @@ def differing(original: Model, optimized: Model, made: Provenance) -> tuple[list
     """Name the optimized model's ops and tensors whose values are not the original's."""
     with original.viewed() as before, optimized.viewed() as after:
         originals, stored = _stored(before), _stored(after)
+        wrong = tables.differing(before, after)
         expected = _Expected(made, originals, {name for name, _, _ in stored})
         for each in _held(before):
             expected.add("", each.plain)
@@ -103,7 +104,7 @@ def differing(original: Model, optimized: Model, made: Provenance) -> tuple[list
                 held = [each for each in held if not expected.explains(each)]
     changed |= heirs.intersection(source for each in held for source in each.value.sources)
     held = [each for each in held if heirs.isdisjoint(each.value.sources)]
-    wrong = (expected.names.of(e.name, e.layer)[0] for e in held if expected.contradicts(e))
+    wrong += (expected.names.of(e.name, e.layer)[0] for e in held if expected.contradicts(e))
     return list(dict.fromkeys([*wrong, *sorted(each.name for each in changed)])), expected.names
 
 
@@ -185,6 +186,9 @@ def _held(view: View, heirs: Collection[Source] = ()) -> Iterator[_Made]:
                 if (flat.shape, flat.dtype.itemsize) == fitting:
                     yield _Made(node.name, layer, flat, op.format)
             yield from _folded(operands, node, layer, heirs)
+        yield from _folded(
+            node.operands[own.stop :], node, layer, heirs
+        )  # a recurrent layer's bias
 
 
 def _folded(

@@ -77,10 +77,13 @@ class Worker:
         status = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
         return int(status["VmHWM"]) * 1024, int(status["RssAnon"]) * 1024
 
-    def profile(self, source: ModelFile, signature: str, inputs: Arrays) -> list[NodeProfile]:
+    def profile(
+        self, source: ModelFile, signature: str, inputs: Arrays, is_timed: bool
+    ) -> list[NodeProfile]:
         steps: list[NodeProfile] = source.module("host.work").profile(
-            source.path, signature, inputs
+            source.path, signature, inputs, is_timed
         )
+        release_memory()
         return steps
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from annc_opt.cli.units import counted, dimensions, plain, si, weight_text
+from annc_opt.check.messages import listed
+from annc_opt.cli.summary import kinds
+from annc_opt.cli.units import dimensions, percent, plain, si, weight_text
 from annc_opt.measure.inspection import WORTHWHILE_GAIN
 from annc_opt.report import Report
 
@@ -17,6 +19,8 @@ _LAYER_HEADERS = (
     *("Convolution", "Filter", ">Image", "Form", "Tiling", ">Buffer"),
     *(">FLOPs", ">Moved", ">FLOP/B", "Bound", "Status"),
 )
+_MAX_OPS = 5  # of the host's, on the first screen
+_NOTABLE = 0.01  # the least share that is named there
 
 
 class Table(NamedTuple):
@@ -25,19 +29,61 @@ class Table(NamedTuple):
     rows: list[tuple[str, ...]]
 
 
-def tables(result: Report) -> list[Table]:
-    """Return the tables that are not empty."""
+def overview(result: Report) -> list[Table]:
+    """The gain in each precision, and what then holds the time. They fit one screen."""
+    if not (modes := result["summary"]["gains"]):
+        return []
+    cases, ops = result["cases"], result["time_by_op"]
+    headers = [header for case in cases for header in (f">Gain{_step(case)}", ">Time")]
+
+    def cells(mode: str) -> Iterator[str]:
+        for case in cases:
+            gain = case["gains"].get(mode, 1)
+            yield from (f"{gain:.2f}×" if mode in modes else "", si(case["seconds"] / gain, "s"))
+
+    gains = [(mode, *cells(mode)) for mode in ("as it is", *modes)]
+    hosts = [op for op in ops if not op["ours"]]
+    named = sum(op["time_share"] >= _NOTABLE for op in hosts[:_MAX_OPS])
+    groups = [
+        ("KPGEMM's ops", [op for op in ops if op["ours"]]),
+        *((op["op"], [op]) for op in hosts[:named]),
+        ("Others", hosts[named:]),
+    ]
+    return [
+        Table("Gains", ("Precision", *headers), gains),
+        _time_table("What holds the time", result, groups),
+    ]
+
+
+def _step(case: Report) -> str:
+    cached = case["cached_tokens"]
+    return "" if cached is None else f", {cached:,} tokens cached" if cached else ", first step"
+
+
+def _time_table(title: str, result: Report, groups: Iterable[tuple[str, list[Report]]]) -> Table:
+    mode = next(iter(result["summary"]["gains"] or ()), "")
+    rows: list[tuple[str, ...]] = []
+    for name, ops in groups:
+        calls, share = (sum(op[key] for op in ops) for key in ("calls", "time_share"))
+        rows += [(name, f"{calls:,}" if calls else "", percent(share))] if ops else []
+    return Table(title, (f"Op, after `all` in {mode}", ">Calls", ">Share of time"), rows)
+
+
+def details(result: Report) -> list[Table]:
+    """Return those of the long tables that are not empty."""
+    ops = ((("KPGEMM's " if op["ours"] else "") + op["op"], [op]) for op in result["time_by_op"])
     layers = [row for row in result["products"] if row["kind"] == "convolution"]
     products = [row for row in result["products"] if row["kind"] != "convolution"]
-    both = (
+    tables = (
+        _time_table("Every kind of op", result, ops),
         Table("Convolutions", _LAYER_HEADERS, list(map(_layer_cells, layers))),
         Table("Products", _PRODUCT_HEADERS, list(map(_product_cells, products))),
     )
-    return [table for table in both if table.rows]
+    return [table for table in tables if table.rows]
 
 
 def _layer_cells(layer: Report) -> tuple[str, ...]:
-    status = (layer["reason"] or layer["status"]) + ("" if layer["calls"] else " (not run)")
+    status = _status(layer) + ("" if layer["calls"] else " (not run)")
     tiling = layer["tiling"]
     placing = ("", "", "", "")
     if tiling:
@@ -53,7 +99,7 @@ def _layer_cells(layer: Report) -> tuple[str, ...]:
 
 
 def _product_cells(product: Report) -> tuple[str, ...]:
-    status = product["reason"] or product["status"]
+    status = _status(product)
     if product["flops"] is None:
         shape = product["shape"] and f"?×{dimensions(product['shape'])}"
         note = "" if product["calls"] else " (not run)"
@@ -73,7 +119,40 @@ def _product_cells(product: Report) -> tuple[str, ...]:
     )
 
 
+def _status(row: Report) -> str:
+    """`all` may take a product that has no weight to pack, as a part of attention."""
+    return "taken by `all`" if row["ours"] and row["reason"] else row["reason"] or row["status"]
+
+
 def facts(result: Report) -> Iterator[tuple[str, str]]:
+    summary = result["summary"]
+    if summary["gains"]:
+        yield (
+            f"Ours in {next(iter(summary['gains']))}",
+            f"{percent(summary['time_share'])} of the time that a call takes now, and "
+            f"{percent(summary['flop_share'])} of its arithmetic ({si(summary['flops'], 'FLOP')})",
+        )
+        shares = ((work["op"], work["flops"] / summary["flops"]) for work in result["other_work"])
+        if notable := [f"{op} {percent(share)}" for op, share in shares if share >= _NOTABLE]:
+            yield "Not ours", f"{', '.join(notable[:_MAX_OPS])} of the arithmetic"
+    if left := [row for row in result["products"] if not row["ours"]]:
+        largest = max(left, key=lambda row: row["flops"] or 0)
+        yield "Left alone", f"{kinds(left)}; the largest because {largest['reason']}"
+    if result["shapes"]:
+        shapes = [f"{name} {dimensions(shape)}" for name, shape in result["shapes"].items()]
+        yield "Run", f"on one thread, with {listed(shapes)}"
+    if device := result["device"]:
+        batch = device["break_even_batch"]
+        outcome = f"beats this core from batch {batch:,}" if batch else "loses on large batches"
+        yield (
+            "Device",
+            f"{outcome}: {plain(device['gain'])}× at batch {result['batch']}, "
+            f"levelling off at {plain(device['gain_limit'])}×",
+        )
+
+
+def detailed_facts(result: Report) -> Iterator[tuple[str, str]]:
+    """What the long tables assume, and what follows from them."""
     machine, summary = result["machine"], result["summary"]
     level = machine["level"]
     yield (
@@ -89,51 +168,23 @@ def facts(result: Report) -> Iterator[tuple[str, str]]:
             f"for a buffer of {result['buffer_bytes'] / 1024:,.0f} KiB: images×rows×columns of "
             "output, c channels and p filters in a step, and m filters whose sums are held",
         )
-    if summary["flops"] is None:
-        return
-    shapes = ", ".join(f"{name} {dimensions(shape)}" for name, shape in result["shapes"].items())
-    yield "Run", f"{si(summary['seconds'], 's')} at batch {result['batch']} ({shapes})"
-    ours = counted(summary["packable"] + summary["already_packed"], "product")
-    yield (
-        "Ours",
-        f"{ours} with {summary['flop_share']:.1%} of {si(summary['flops'], 'FLOP')} and "
-        f"{summary['time_share']:.0%} of the time",
-    )
     if flops := summary["attention_flops"]:
-        share = flops / summary["flops"]
-        yield "Attention", f"{si(flops, 'FLOP')}, {share:.1%} of the work, for fuse_transformer"
-    shares = ((work["op"], work["flops"] / summary["flops"]) for work in result["other_work"][:4])
-    if largest := ", ".join(f"{op} {share:.1%}" for op, share in shares if share >= 0.001):
-        yield "Not ours", largest
-    if summary["packable"]:
-        gains = ", ".join(f"{mode} {gain:.1f}×" for mode, gain in summary["gains"].items())
-        yield "Expected with all passes", gains
-    if device := result["device"]:
-        batch = device["break_even_batch"]
-        outcome = f"beats this core from batch {batch:,}" if batch else "loses on large batches"
-        yield (
-            "Device",
-            f"{outcome}: {plain(device['gain'])}× at batch {result['batch']}, "
-            f"levelling off at {plain(device['gain_limit'])}×",
-        )
+        yield "Attention", f"{percent(flops / summary['flops'])} of the arithmetic"
+    if best := summary["best_gain"]:
+        yield "Ceiling", f"{best:.2f}×, with each of our products at its float32 roofline"
 
 
 def verdict(result: Report) -> str:
     summary = result["summary"]
-    if not (summary["packable"] or summary["already_packed"]):
-        return "Not worth it: no product has a constant that we can pack."
-    if summary["best_gain"] is None:
-        return "The gain is unknown, since the model did not run."
-    gain = f"{summary['best_gain']:.2f}× at batch {result['batch']}"
-    if not summary["packable"]:
-        return f"Already optimized. With every product at its roofline it would gain {gain}."
-    if not summary["worth_it"]:
-        gains = summary["gains"]
-        best = "f32" if gains["f32"] >= WORTHWHILE_GAIN else max(gains, key=gains.get)
-        if gains[best] >= WORTHWHILE_GAIN:
-            return (
-                f"Packing alone gains at most {gain}. "
-                f"Worth trying `all --precision {best}`: about {gains[best]:.1f}×."
-            )
-        return f"Not worth it: even with every product at its roofline, the gain is {gain}."
-    return f"Worth trying: up to {gain}, by Amdahl's law. Run annc-opt bench for the real gain."
+    if not (gains := summary["gains"]):
+        return "The gain is unknown; the warnings say why."
+    best = max(gains, key=gains.get)
+    case = f"at batch {result['batch']}{_step(result['cases'][0])}"
+    if gains[best] < WORTHWHILE_GAIN:
+        lead = "Already optimized" if summary["already_packed"] else "Not worth it"
+        return f"{lead}: {case}, `all` gives at most {gains[best]:.2f}×."
+    exact = gains.get("f32", 0)
+    parts = [f"{exact:.2f}× in f32"] if exact else []
+    if exact < WORTHWHILE_GAIN or gains[best] >= WORTHWHILE_GAIN * exact:
+        parts.append(f"{gains[best]:.2f}× in {best}, which is lossy")
+    return f"Worth trying: {case}, `all` gives {', and '.join(parts)}."

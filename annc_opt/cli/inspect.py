@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from annc_opt.measure.roofline import Device
 from annc_opt.measure.sample import SampleOptions
 from annc_opt.output import guard
 from annc_opt.report import Report
+from kpgemm.shared.format import PRECISIONS
 
 _DEVICE_EXAMPLE = "peak=67T,bandwidth=3.35T,link=128G,launch=10us"
 _SETTING = re.compile(
@@ -69,6 +71,14 @@ def _check_page(_: click.Context, __: click.Parameter, file: Path | None) -> Pat
 @parameters.inputs
 @parameters.signature
 @click.option(
+    "--precision",
+    "precisions",
+    type=click.Choice(PRECISIONS),
+    multiple=True,
+    metavar="P",
+    help="Try only this precision, which is quicker. May be repeated.",
+)
+@click.option(
     "--device",
     callback=_parse_device,
     metavar="SPEC",
@@ -88,23 +98,27 @@ def _check_page(_: click.Context, __: click.Parameter, file: Path | None) -> Pat
     help="Also write a page with a roofline plot.",
 )
 @click.option("--remeasure", is_flag=True, help="Measure this machine's roofline again.")
+@click.option("-v", "--verbose", is_flag=True, help="Also list every product and convolution.")
 @parameters.as_json
 def inspect(
     model: Path,
     batch: int | None,
+    precisions: tuple[str, ...],
     device: Device | None,
     buffer: int | None,
     html: Path | None,
     remeasure: bool,
+    verbose: bool,
     as_json: bool,
     **sampling: Any,
 ) -> None:
-    """Show what each product and convolution costs, and the most that we could gain.
+    """Show what `all` would gain in each precision, and what holds the rest of the time.
 
-    Takes an original or an optimized model, and runs it on one core.
+    It optimizes the model into a temporary folder, and times each result on one thread.
     """
     with working(as_json) as observer:
-        options = InspectOptions(SampleOptions(**sampling), batch, device, remeasure, buffer)
+        tried = [each for each in PRECISIONS if each in precisions or not precisions]
+        options = InspectOptions(SampleOptions(**sampling), batch, device, remeasure, buffer, tried)
         source = formats.locate(model)
         if html:
             read = [source.entry, *source.data_files().values(), options.sampling.inputs]
@@ -112,14 +126,24 @@ def inspect(
         result = inspection.inspect(source, options, observer)
         if html:
             guard.write_page(html, page.render(str(model), result))
-    show(result, as_json, _print_result)
+    show(result, as_json, lambda result: _print_result(result, verbose))
     if html and not as_json:
         say(f"Wrote {html}.")
 
 
-def _print_result(result: Report) -> None:
-    for table in findings.tables(result):
+def _print_result(result: Report, is_verbose: bool) -> None:
+    say(findings.verdict(result), "bold", wrap=True)
+    say("")
+    _print_section(findings.overview(result), findings.facts(result))
+    if is_verbose:
+        say("")
+        _print_section(findings.details(result), findings.detailed_facts(result))
+    else:
+        say("--verbose lists every product and convolution.", "dim")
+
+
+def _print_section(tables: Iterable[findings.Table], facts: Iterable[tuple[str, str]]) -> None:
+    for table in tables:
         print_table(table.headers, table.rows)
-    for term, fact in findings.facts(result):
-        say(f"{term}: {fact}.")
-    say(findings.verdict(result), "bold")
+    for term, fact in facts:
+        say(f"{term}: {fact}.", wrap=True)

@@ -18,7 +18,10 @@ def print_listing(report: Report) -> None:
     )
     print_table(
         ("Model", "Op", "Kind", "Status", "Notes"),
-        ((*_identity(row), row["kind"], row["status"], _details(row)) for row in report["fusions"]),
+        (
+            (*_identity(row), row["kind"], row["status"], _details(row))
+            for row in (*report["fusions"], *report["tables"])
+        ),
         limit=None,
     )
     print_table(

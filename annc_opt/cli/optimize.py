@@ -43,8 +43,7 @@ def _check_passes(
 @click.option(
     "--panel",
     type=click.Choice([str(width) for width in PANELS]),
-    default="4",
-    help="Panel width of float32 right operands.  [default: 4]",
+    help="Panel width of float32 weights.  [default: 16, or 4 for layout_matmul alone]",
 )
 @click.option(
     "--precision",
@@ -72,6 +71,11 @@ def _check_passes(
 @click.option("--dry-run", is_flag=True, help="Show what would be packed, and write nothing.")
 @parameters.single_file
 @parameters.data_file
+@click.option(
+    "--bundle-runtime",
+    is_flag=True,
+    help="Copy our library beside an ONNX model, for onnxruntime-genai, C, C#, Java and Rust.",
+)
 @parameters.force
 @click.option("-v", "--verbose", is_flag=True, help="List every op and output, not a summary.")
 @parameters.as_json
@@ -79,7 +83,7 @@ def _check_passes(
 def optimize(
     input: Path,
     output: Path | None,
-    panel: str,
+    panel: str | None,
     inputs: Path | None,
     rtol: float | None,
     atol: float | None,
@@ -96,7 +100,8 @@ def optimize(
     ANNC_FLAGS=--layout-matmul is set.
     """
     with working(as_json) as observer:
-        options = Options(panel=int(panel), checking=CheckOptions(inputs, rtol, atol), **others)
+        width = int(panel) if panel else None
+        options = Options(panel=width, checking=CheckOptions(inputs, rtol, atol), **others)
         try:
             report, failure = tool.run(input, output, options, observer), None
         except CheckError as error:

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from annc_opt.cli.console import say
 from annc_opt.cli.listing import print_listing
-from annc_opt.cli.summary import is_changed, kinds, print_summary
+from annc_opt.cli.summary import kinds, print_summary
 from annc_opt.cli.units import counted, percent, si
-from annc_opt.cli.verify import print_checks, print_verdict
+from annc_opt.cli.verify import print_checks, print_rounding, print_verdict
+from annc_opt.options import AUTO
 from annc_opt.passes import ALL, PASSES
-from annc_opt.report import Report
+from annc_opt.report import Report, is_changed
 
 # Up to this many, a line for each op fits the screen too.
 _FEW_OPS = 4
@@ -21,6 +22,8 @@ _MOST = 0.9
 
 
 def print_ops(report: Report, is_verbose: bool) -> None:
+    if unused := _unused_precision(report):
+        say(f"No layer took --precision {unused}.", "bold yellow")
     is_brief = not is_verbose and _op_count(report) > _FEW_OPS
     (print_summary if is_brief else print_listing)(report)
     if not (check := report["check"]):
@@ -40,6 +43,7 @@ def print_outcome(
         has_more = share < _MOST and len(report["options"]["passes"]) < len(PASSES)
         more = f"; `{ALL}` may take more" if has_more else ""
         say(f"KPGEMM takes about {percent(share)} of the model's arithmetic{more}.", wrap=True)
+        say("Its share of the time can be far less; `annc-opt inspect` measures that.", "dim")
     if search := report["auto"]:
         rows = [*report["products"], *report["fusions"]]
         modes = Counter(row["precision"] for row in rows if row.get("precision"))
@@ -49,17 +53,41 @@ def print_outcome(
         say(f"Packed copies add {si(summary['growth_bytes'], 'B')}; --exclude NAME avoids one.")
     if not is_verbose and _op_count(report) > _FEW_OPS:
         say(f"--verbose lists all {_op_count(report):,} ops.", "dim")
+    _print_bundle(report)
     if is_dry or output is None:
         say("Dry run: nothing was written.")
     elif is_changed(summary):
-        say(f"Wrote {output}. Serve it with ANNC_FLAGS=--layout-matmul.")
+        is_for_python = not (report["bundled_runtime"] or report["needs_bundled_runtime"])
+        say(f"Wrote {output}.{' Serve it with ANNC_FLAGS=--layout-matmul.' * is_for_python}")
         say(f"Next: {_next_command(report, input, output, inputs)}")
     else:
         say(f"Copied the model unchanged to {output}.")
 
 
+def _print_bundle(report: Report) -> None:
+    summary = report["summary"]
+    if libraries := report["bundled_runtime"]:
+        say(
+            f"The runtime is bundled as {', '.join(libraries)}. onnxruntime-genai loads it where "
+            "genai_config.json names it; other programs register it as a custom-op library, or in "
+            "Python set ANNC_FLAGS=--layout-matmul.",
+            wrap=True,
+        )
+    elif report["needs_bundled_runtime"] and (is_changed(summary) or summary["already_packed"]):
+        text = "onnxruntime-genai ignores ANNC_FLAGS: to reach KPGEMM, it needs --bundle-runtime."
+        say(text, "bold", wrap=True)
+
+
+def _unused_precision(report: Report) -> str | None:
+    """The precision that was asked for, if no op has it. `auto` reports its own choices."""
+    asked = report["options"]["precision"]
+    rows = (*report["products"], *report["fusions"], *report["tables"])
+    taken = {row.get("precision") for row in rows}
+    return None if asked in ("f32", AUTO, *taken) else str(asked)
+
+
 def _op_count(report: Report) -> int:
-    return len(report["products"]) + len(report["fusions"])
+    return len(report["products"]) + len(report["fusions"]) + len(report["tables"])
 
 
 def _headline(report: Report) -> str:
@@ -73,7 +101,11 @@ def _headline(report: Report) -> str:
         parts.append(f"{'pack' if is_dry else 'packed'} {summary['packed']:,} of {total} ({size})")
     if summary["fused"]:
         parts.append(f"{'fuse' if is_dry else 'fused'} {counted(summary['fused'], 'op')}")
-    if text := " and ".join(parts):
+    if summary["narrowed"]:
+        size = si(sum(row.get("bytes", 0) for row in report["tables"]), "B")
+        tables = counted(summary["narrowed"], "table")
+        parts.append(f"{'narrow' if is_dry else 'narrowed'} {tables} ({size})")
+    if text := " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])):
         return f"Would {text}." if is_dry else f"{text[0].upper()}{text[1:]}."
     if summary["already_packed"]:
         return "Nothing more to pack: this model is already optimized."
@@ -94,6 +126,7 @@ def _print_check_briefly(report: Report) -> None:
         modes = ", ".join(sorted({check["precision"] for check in checks} - {"f32"}))
         lossy = modes and f" The model is lossy ({modes})."
         say(f"Check: the largest error is {error}; KPGEMM ran {calls}.{lossy}", wrap=True)
+        print_rounding(outputs)
 
     print_verdict(report["check"])
 

@@ -53,9 +53,11 @@ class _Axis:
 
 
 def render(name: str, result: Report) -> str:
-    facts = [*findings.facts(result), *(("Warning", text) for text in result["warnings"])]
+    facts = [*findings.facts(result), *findings.detailed_facts(result)]
+    facts += [("Warning", text) for text in result["warnings"]]
     terms = "\n".join(f"<dt>{term}</dt><dd>{_text(fact)}</dd>" for term, fact in facts)
-    tables = "\n".join(map(_table, findings.tables(result)))
+    overview = "\n".join(map(_table, findings.overview(result)))
+    details = "\n".join(map(_table, findings.details(result)))
     plot = "\n".join(_plot(result))
     return f"""<!doctype html>
 <html lang="en">
@@ -67,13 +69,14 @@ def render(name: str, result: Report) -> str:
 <h1>{_text(name)}</h1>
 <p><strong>{_text(findings.verdict(result))}</strong></p>
 <dl>{terms}</dl>
+{overview}
 <h2>Roofline</h2>
 <p>Each circle is the best speed that this core allows a product: <span class="ours">ours</span> or
 <span class="other">left alone</span>. Larger circles hold more of the work.</p>
 <div class="scroll">
 <svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Roofline plot">{plot}</svg>
 </div>
-{tables}
+{details}
 </html>
 """
 
@@ -105,7 +108,7 @@ def _plot(result: Report) -> Iterator[str]:
     points: dict[tuple[float, str], list[Report]] = defaultdict(list)
     for product in result["products"]:
         if product["intensity"]:
-            points[product["intensity"], "other" if product["reason"] else "ours"].append(product)
+            points[product["intensity"], "ours" if product["ours"] else "other"].append(product)
     powers = [math.log10(intensity) for intensity, _ in points]
     x = _Axis(math.floor(min([-1, *powers])), math.ceil(max([2, *powers])), 90, _WIDTH - 20)
     left, right = x.ticks[0], x.ticks[-1]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from annc_opt.cli.console import print_table, say
 from annc_opt.cli.listing import layout
 from annc_opt.cli.units import counted, percent, weight_text
-from annc_opt.report import Report
+from annc_opt.report import Report, is_changed
 
 _MAX_SHAPES = 2
 _MAX_REASONS = 3
@@ -31,7 +31,7 @@ _PARTICULARS = re.compile(r"'[^']*'|\S*/\S*|\b\d+\b")
 
 
 def print_summary(report: Report) -> None:
-    rows = [*report["products"], *report["fusions"]]
+    rows = [*report["products"], *report["fusions"], *report["tables"]]
     if len(report.get("models", ())) > 1:
         _print_models(report["models"])
     else:
@@ -40,7 +40,7 @@ def print_summary(report: Report) -> None:
         if fused := [row for row in report["fusions"] if row["status"] == status]:
             say(f"{status.capitalize()}: {kinds(fused)}.", wrap=True)
     _print_reasons("Left alone", rows, "reason")
-    for precision in ("f32", "int16"):
+    for precision in ("f32", "f16-weights", "int16"):
         kept = [row for row in rows if row.get("precision") == precision]
         _print_reasons(f"Kept in {precision}", kept, "precision_reason")
 
@@ -49,10 +49,6 @@ def kinds(rows: Iterable[Report]) -> str:
     """How many rows there are of each kind: "3 products, 1 convolution"."""
     counts = Counter(row["kind"] for row in rows)
     return ", ".join(counted(count, _NOUNS.get(kind, kind)) for kind, count in counts.items())
-
-
-def is_changed(summary: Report) -> bool:
-    return bool(summary["packed"] or summary["fused"])
 
 
 def _print_models(models: Sequence[Report]) -> None:

@@ -85,6 +85,7 @@ def print_check(check: Report) -> None:
     origins = " and ".join(sorted({run["inputs"] for run in check["runs"]}))
     lossy = "" if check["precision"] == "f32" else f" The model is lossy ({check['precision']})."
     say(f"Errors are shares of each output's largest value.{lossy}")
+    print_rounding(check["outputs"])
     kpgemm, runs = check["kpgemm"], f"{counted(len(check['runs']), 'run')} on {origins} inputs"
     if kpgemm["calls"]:
         say(
@@ -93,6 +94,12 @@ def print_check(check: Report) -> None:
     elif not kpgemm["packed_products"]:
         say(f"Nothing is packed, so KPGEMM had no part in the {runs}.")
     print_verdict(check)
+
+
+def print_rounding(outputs: list[Report]) -> None:
+    """Errors leave out the rounding of a float16 or quantized original, so say how large it is."""
+    if errors := [error for output in outputs if (error := output["rounding_error"])]:
+        say(f"That leaves out the original's own rounding, which is {max(errors):.1e} in norm.")
 
 
 def print_verdict(check: Report) -> None:

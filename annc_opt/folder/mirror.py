@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from glob import escape
 from pathlib import Path
 
 from annc_opt import formats
 from annc_opt.check.verify import CheckError
 from annc_opt.errors import ModelError, OutputError
+from annc_opt.folder import transformers_js
+from annc_opt.folder.bundle import Action, Bundle
 from annc_opt.folder.reports import merged
 from annc_opt.formats import ModelFile
 from annc_opt.formats.folders import contents_of
@@ -20,6 +23,7 @@ from annc_opt.output.destination import holds_files
 from annc_opt.output.guard import real_path
 from annc_opt.output.placement import Placement, is_content_name
 from annc_opt.output.switching import with_parent
+from annc_opt.output.versions import DraftFiles
 from annc_opt.report import Report
 
 # Does the work on one model, and writes it at the path given if there is one.
@@ -64,7 +68,7 @@ class Folder:
             entry = draft and draft / self._name(source.entry)
             own = placement
             if entry and not placement.is_required:
-                own = Placement(data_file=self._data_name(source, entry, waiting))
+                own = self._placement(source, entry, waiting)
             before = _files_in(draft) if draft else set()
             try:
                 outcomes[source] = convert(source, entry, own)
@@ -86,6 +90,23 @@ class Folder:
             self._copy(self._side_files, draft)
         return self._report(outcomes)
 
+    def bundle(self, action: Action) -> Bundle:
+        models = [source.entry for source in self.sources if source.kind == "onnx"]
+        if action == "add" and not models:
+            raise OptionError(f"--bundle-runtime is for ONNX, and {self.path} has no such model")
+        return Bundle.of_folder(self.path, self._side_files, models, action)
+
+    def finish(self, placement: Placement, drafted: DraftFiles) -> Iterable[str]:
+        """Make the side files agree with the names that the data files have now."""
+        others = [Path(self._name(e.entry)) for e in self.sources if e not in self._served]
+        served = list(self._served.values())
+        return transformers_js.keep_loadable(served, others, drafted, not placement.data_file)
+
+    @cached_property
+    def _served(self) -> dict[ModelFile, transformers_js.Served]:
+        found = {e: transformers_js.served(self.path, e, self._data[e]) for e in self.sources}
+        return {source: served for source, served in found.items() if served}
+
     @cached_property
     def _data(self) -> dict[ModelFile, dict[str, Path]]:
         return {source: source.data_files() for source in self.sources}
@@ -105,17 +126,21 @@ class Folder:
     def _names_its_data(self, source: ModelFile) -> bool:
         return any(name.startswith(source.entry.name) for name in self._data[source])
 
-    def _data_name(
-        self, source: ModelFile, entry: Path, waiting: Sequence[ModelFile]
-    ) -> str | None:
-        """The name that the model's one data file has, or else the one that optimum expects."""
+    def _placement(self, source: ModelFile, entry: Path, waiting: Sequence[ModelFile]) -> Placement:
+        """The data keeps the name of its one file, or else gets the one that optimum expects."""
         kept = [name for name in self._data[source] if not is_content_name(name)]
         taken = {*self._side_files, *(each.entry for each in self.sources)}
         taken.update(each.entry.parent / name for each in waiting for name in self._data[each])
         for name in (*(kept if len(kept) == 1 else ()), f"{entry.name}_data"):
-            if not (source.entry.parent / name in taken or (entry.parent / name).exists()):
-                return name
-        return None
+            place, drafted = source.entry.parent / name, entry.parent / name
+            if place in taken or drafted.exists():
+                continue
+            served = self._served.get(source)
+            is_crowded = any(str(each).startswith(f"{place}_") for each in taken)
+            if served and not (is_crowded or any(entry.parent.glob(f"{escape(name)}_*"))):
+                return served.placed(name)
+            return Placement(data_file=name)
+        return Placement()
 
     def _require_no_side_file(self, data_file: str) -> None:
         for source in self.sources:

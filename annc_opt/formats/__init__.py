@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +12,7 @@ from typing import Literal
 
 from annc_opt.errors import ModelError
 from annc_opt.findings import Saved
+from annc_opt.formats import exporting
 from annc_opt.formats.folders import contents_of
 from annc_opt.ir.model import Model
 from annc_opt.output import manifest
@@ -29,13 +30,6 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # How a GraphDef starts: with a node, in binary or, maybe after comments, in text.
 _GRAPH_START = {".pb": re.compile(rb"\A\n"), ".pbtxt": re.compile(rb"\bnode(_def)?\s*[:{<]")}
 _GRAPH_START_BYTES = 1 << 16
-_FROM_KERAS = "a Keras file; export it first: keras.models.load_model(path).export('folder')"
-_FROM_TORCH = "a PyTorch file; export it first: torch.onnx.export(model, inputs, 'model.onnx')"
-_NEEDS_EXPORT = {
-    **dict.fromkeys((".keras", ".h5", ".hdf5"), _FROM_KERAS),
-    **dict.fromkeys((".pt", ".pth", ".pt2"), _FROM_TORCH),
-    ".safetensors": "weights without a graph; export the model to ONNX or as a SavedModel first",
-}
 
 
 @dataclass(frozen=True)
@@ -132,7 +126,7 @@ def locate(path: Path) -> ModelFile:
     suffix = entry.suffix.lower()
     if suffix in KINDS:
         return ModelFile.of(entry)
-    cause = _NEEDS_EXPORT.get(suffix, "not a SavedModel, a GraphDef (.pb, .pbtxt) or an .onnx file")
+    cause = exporting.advice(entry) or "not a SavedModel, a GraphDef (.pb, .pbtxt) or an .onnx file"
     raise ModelError(f"{entry}: {cause}")
 
 
@@ -168,7 +162,7 @@ def models_in(folder: Path) -> list[ModelFile]:
     return models_among(folder, contents_of(folder))
 
 
-def models_among(folder: Path, contents: Iterable[Path]) -> list[ModelFile]:
+def models_among(folder: Path, contents: Sequence[Path]) -> list[ModelFile]:
     """The models among a folder's contents. There is at least one."""
     sources: list[ModelFile] = []
     for path in contents:
@@ -180,7 +174,9 @@ def models_among(folder: Path, contents: Iterable[Path]) -> list[ModelFile]:
         elif kind := KINDS.get(path.suffix.lower()):
             sources.append(ModelFile(kind, path))
     if not sources:
-        raise ModelError(f"{folder}: no saved_model.pb, GraphDef or .onnx file in this folder")
+        cause = "no saved_model.pb, GraphDef or .onnx file in this folder"
+        advice = exporting.advice_on_folder(folder, contents)
+        raise ModelError(f"{folder}: {cause}{f'; {advice}' if advice else ''}")
     return [source for source in sources if not _is_other_protobuf(source)] or sources
 
 

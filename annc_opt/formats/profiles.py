@@ -3,16 +3,58 @@
 from __future__ import annotations
 
 import math
+import threading
+import time
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from annc_opt.sessions import NodeProfile
 from kpgemm.shared.ops.attention import Attention
 
-# The first run allocates memory, and noise only ever adds time.
-PROFILED_RUNS = 6
+# The first runs allocate memory, and noise only ever adds time.
+TIMED_RUNS = 4
+_SAMPLING_SECONDS = 0.0005
 
 Shape = Sequence[int]
+
+
+class CpuClock:
+    """Notes the calling thread's CPU time at short intervals, while a host's profiler runs.
+
+    Profilers read the wall clock, which on a busy machine charges an op for other programs' turns.
+    """
+
+    def __init__(self) -> None:
+        self._clock = time.pthread_getcpuclockid(threading.get_ident())
+        self._readings: list[tuple[int, float]] = []
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._keep_reading)
+
+    def __enter__(self) -> CpuClock:
+        self._read()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._read()
+
+    def seconds(self, start_ns: int, duration_ns: int) -> float:
+        """A span's length, but at most the CPU time between the readings on either side of it."""
+        before = bisect_left(self._readings, (start_ns,)) - 1
+        after = bisect_left(self._readings, (start_ns + duration_ns,))
+        if before < 0 or after == len(self._readings):
+            return duration_ns * 1e-9
+        return min(duration_ns * 1e-9, self._readings[after][1] - self._readings[before][1])
+
+    def _read(self) -> None:
+        self._readings.append((time.time_ns(), time.clock_gettime(self._clock)))
+
+    def _keep_reading(self) -> None:
+        while not self._stop.wait(_SAMPLING_SECONDS):
+            self._read()
 
 
 def fastest(runs: Iterable[Iterable[tuple[str, NodeProfile]]]) -> list[NodeProfile]:

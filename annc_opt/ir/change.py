@@ -82,6 +82,9 @@ class Change:
 
         for value in results:
             remove_if_unused(value.producer)
+        for replacement in self.replacements:  # which may take nodes that nothing ever read
+            for node in replacement.nodes:
+                remove_if_unused(node)
         for term in released:  # which grows
             gained[term] -= 1
             if not is_read(term):

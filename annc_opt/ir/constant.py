@@ -46,6 +46,7 @@ _OTHER: dict[str, Callable[..., Array]] = {
     "slice": lambda x, bounds: x[tuple(slice(*axis) for axis in bounds)],
     "apply": lambda x, function, *parameters: function(x, *parameters),
 }
+_MOVES = ("reshape", "transpose", "broadcast", "concat", "slice")
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,19 @@ class Constant:
     @property
     def is_computed(self) -> bool:
         return any(step.op in ARITHMETIC for step in self.steps())
+
+    @property
+    def fits_float16(self) -> bool:
+        """Whether its values were float16, and have only been moved or widened since."""
+        is_moved = self.op in _MOVES or (self.op == "cast" and self.dtype.kind == "f")
+        return self.dtype == np.float16 or (is_moved and all(e.fits_float16 for e in self.inputs))
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether it is stored as bytes, or is rounded to them on the way."""
+        rounded = (step.dtype for step in self.steps() if step.op == "apply")
+        stored = [self.main_source.dtype] if self.sources else []
+        return any(dtype in (np.int8, np.uint8) for dtype in (*stored, *rounded))
 
     @property
     def is_exact_cast(self) -> bool:

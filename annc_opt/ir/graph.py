@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from annc_opt.findings import Skip
 from annc_opt.ir.constant import Constant, Source
-from annc_opt.ir.ops import Meaning
+from annc_opt.ir.ops import Identity, Meaning
 
 Sizes = tuple[int | None, ...]
 M = TypeVar("M", bound=Meaning)
@@ -66,6 +66,20 @@ class Value(ABC):
         if len(self.readers) == 1 and not self.is_output and self.readers[0].graph is self.graph:
             return self.readers[0]
         return None
+
+    @property
+    def unaliased(self) -> Value:
+        """The value from before any identities."""
+        value = self
+        while value.producer and value.producer.is_a(Identity):
+            value = value.producer.operands[0]
+        return value
+
+    @property
+    def scalar(self) -> float | None:
+        """The number in a constant that has no axes."""
+        constant = self.constant
+        return None if constant is None or constant.shape else constant.evaluate().item()
 
     @property
     def integers(self) -> tuple[int, ...] | None:
@@ -147,3 +161,4 @@ class View:
     # product is packed, so that a second run finds nothing new.
     has_new_shapes: bool = False
     quantizer: Node | None = None  # one that rounds activations to integers, if there is any
+    takes_quantized: bool = False  # the user has accepted other rounding than the model's own

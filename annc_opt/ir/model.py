@@ -25,6 +25,13 @@ class Model(Protocol):
     def least_version(self) -> int:
         """The format version that the graph's own form needs, whichever ops it holds."""
 
+    def widen(self, dequantizes: bool, is_final: bool = False) -> str | None:
+        """Make a float16 model, or with `dequantizes` a quantized one too, compute in float32.
+
+        If that changed it, return the precision that is most like the type that it had. Unless
+        `is_final`, the model is still saved as it was read if no edit follows.
+        """
+
     def viewed(self) -> AbstractContextManager[View]:
         """Damage that comes to light while the view is in use is raised as a ModelError."""
 

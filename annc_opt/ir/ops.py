@@ -6,9 +6,9 @@ are `Integers`, because a format may give them either outright or as one of the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, dataclass_transform
 
 from annc_opt.ir.constant import Array, Shape, Source
 from kpgemm.shared.ops import TaggedOp
@@ -16,7 +16,7 @@ from kpgemm.shared.ops.pool import Pool
 from kpgemm.shared.ops.resize import Resize
 
 if TYPE_CHECKING:
-    from annc_opt.ir.graph import Value
+    from annc_opt.ir.graph import Graph, Sizes, Value
     from annc_opt.ir.recipe import Stock
 
 Integers: TypeAlias = "Value | Shape"
@@ -300,6 +300,19 @@ class MatMul(Multiplying):
     activation: Stock | None = None  # without its operand
 
 
+class QuantizedMatMul(Multiplying):
+    """x @ w, for a (k, n) weight in blocks that only the host reads. Its one operand is x."""
+
+    k: int
+    n: int
+
+
+class QuantizedEmbedding(Meaning):
+    """Rows of a table in such blocks. Its operands are the scales, whose type it gives, and ids."""
+
+    width: int
+
+
 class Einsum(Multiplying):
     equation: str
     stretches: bool = False  # a summed axis of size 1 broadcasts
@@ -359,12 +372,18 @@ class HostAttention(Meaning):
     is_standard: bool = False
     follows_schema: bool = False  # and not the kernel that ONNX Runtime has for earlier opsets
     softcap: float = 0.0
+    keys_before: int = -1  # that a query sees, or -1 for all
+    keys_after: int = -1
     # Only ONNX Runtime's ops have these.
     weight: Value | None = None
     widths: Shape = ()  # of the weight's three parts
     bias: Value | None = None  # added to the queries, keys and values
     padding: Value | None = None
     padding_value: float = 0.0
+
+    @property
+    def has_window(self) -> bool:
+        return max(self.keys_before, self.keys_after) >= 0
 
 
 class Rotation(SameShape):
@@ -402,6 +421,46 @@ class Recurrence(Meaning):
     lengths: Value | None
     initial_h: Value | None
     initial_c: Value | None
+
+
+class Carried(NamedTuple):
+    """A value that each step of a loop hands to the next."""
+
+    initial: Value
+    before: Value  # in the body, as is `after`
+    after: Value
+    final: Value | None  # if anything reads it
+    shape: Sizes | None  # that the loop declares
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.after.unaliased is self.before
+
+
+class Items(NamedTuple):
+    """A tensor of which step t of a loop reads `sequence[t]`."""
+
+    sequence: Value
+    shape: Shape | None  # that an item must have; -1 stands for any size
+
+
+class Collected(NamedTuple):
+    """A value of a loop's body that is stacked over the steps."""
+
+    item: Value
+    size: Value  # the number of places in the stack
+    is_last: bool  # each step overwrites the first place
+    stacks: Sequence[Value]
+
+
+class Scan(Unknown):
+    """A loop along sequences that has no effects. With an obstacle, only its body is known."""
+
+    body: Graph
+    bounds: Sequence[Value] = ()  # the least of them is the number of steps
+    carried: Sequence[Carried] = ()
+    items: Mapping[Value, Items] = field(default_factory=dict)  # by the item in the body
+    collected: Sequence[Collected] = ()  # those that anything reads
 
 
 class TaggedCall(Meaning):

@@ -27,7 +27,7 @@ _KEYS = (
 
 
 def by_layer(steps: Iterable[NodeProfile], tagged: Sequence[Tagged]) -> Iterator[NodeProfile]:
-    """Split each chain's step among its layers, which share the time as they do the arithmetic."""
+    """Split each chain's step among its layers."""
     chains = defaultdict(list)
     for layer in tagged:
         if layer.within and layer.kind != Recurrent.kind:
@@ -39,13 +39,11 @@ def by_layer(steps: Iterable[NodeProfile], tagged: Sequence[Tagged]) -> Iterator
             yield step
             continue
         rows = step.outputs // layers[-1].op.format.n
-        total = sum(layer.op.format.size for layer in layers)
         for layer in layers:
             stored = layer.op.format
             yield replace(
                 step,
                 product=layer.name,
-                seconds=step.seconds * stored.size / total,
                 outputs=rows * stored.n,
                 nbytes=4 * rows * (stored.k + stored.n),
                 depth=stored.k,
@@ -61,19 +59,24 @@ def by_weight(
     for each in findings:
         if isinstance(each, Product | Tagged) and each.kind == Recurrent.kind:
             layers[each.within].append(each.name)
+    rows = [name for names in layers.values() for name in names]
+    # TensorFlow's profile names the call after its first row.
+    named = layers | {rows[at]: rows[at : at + 2] for at in range(0, len(rows), 2)}
     for step in steps:
-        if not (names := layers.get(step.product)):
-            yield step
+        if not (names := named.get(step.product)):
+            # A loop that is not yet fused shows as its products, which only their sizes tell apart.
+            size = (step.depth, step.columns) if step.op == "MatMul" and not step.product else None
+            if own := next((e for e in rows if (formats[e].k, formats[e].n) == size), None):
+                rows.remove(own)
+            yield replace(step, product=own or step.product)
             continue
         length, batch, _ = step.shapes[0]
-        total = sum(formats[name].size for name in names)
         for name, calls in zip(names, (1, max(length, 1)), strict=False):
             stored = formats[name]
             yield replace(
                 step,
                 product=name,
                 calls=step.calls * calls,
-                seconds=step.seconds * stored.size / total,
                 outputs=step.calls * length * batch * math.prod(stored.stack) * stored.n,
                 depth=stored.k,
                 columns=stored.n,

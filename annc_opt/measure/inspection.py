@@ -1,30 +1,33 @@
-"""What a model's products and convolutions cost here, and how much of that KPGEMM could save."""
+"""What `all` would gain on a model here, and what its products and convolutions cost."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 
 from annc_opt import passes, plan, report
 from annc_opt.check import inputs
-from annc_opt.check.host import ROUTED, started
+from annc_opt.check.host import ROUTED, RemoteSession, started
 from annc_opt.errors import ModelError
-from annc_opt.findings import Finding, Fusion, Product, Tagged
+from annc_opt.findings import Product, Tagged
 from annc_opt.formats import ModelFile
-from annc_opt.measure import columns, gains, roofline
+from annc_opt.measure import columns, roofline, shares, trials
 from annc_opt.measure.roofline import Device, Roof, Workload
-from annc_opt.measure.sample import Sample, SampleOptions, sample
+from annc_opt.measure.sample import Sample, SampleOptions, samples
+from annc_opt.options import Options
 from annc_opt.progress import Observer
 from annc_opt.report import Report
 from annc_opt.sessions import NodeProfile
-from kpgemm.shared.format import Format
+from kpgemm.shared.format import PRECISIONS, Format
 from kpgemm.shared.ops.conv import Conv
 
-# A smaller gain, even at best, does not repay a second model file and a runtime.
+# A smaller gain does not repay a second model file and a runtime.
 WORTHWHILE_GAIN = 1.1
-_TIMING_SECONDS = 0.3
+_MEASURED_KEYS = (
+    *("flops", "flop_share", "attention_flops", "seconds", "time_share"),
+    *("product_gain", "best_gain", "worth_it", "gains"),
+)
 
 
 @dataclass(frozen=True)
@@ -34,20 +37,27 @@ class InspectOptions:
     device: Device | None = None
     remeasure: bool = False
     buffer: int | None = None  # the bytes that convolutions are tiled for, if not those of L2
+    precisions: Sequence[str] = PRECISIONS
 
 
-@dataclass(frozen=True)
-class _Profiled:
+@dataclass
+class _Run:
+    """What was seen of a model that runs. Shapes, branches and loop counts depend on the data."""
+
     request: Sample
     steps: list[NodeProfile]
-    seconds: float
+    cases: list[Report]  # the seconds and gains of this request, then of a decoder's other steps
+    # These describe the model after `all`, in the first precision that could be tried.
+    skipped: dict[str, str] = field(default_factory=dict)  # each product left alone, and why
+    steps_after: list[NodeProfile] = field(default_factory=list)
+    time_by_op: list[Report] = field(default_factory=list)
 
 
 def inspect(source: ModelFile, options: InspectOptions, observer: Observer) -> Report:
     observer.step("Reading the model")
-    findings, attention = _findings(source)
+    findings = passes.match(source.load(), passes.PACKING).findings
     packable = [finding for finding in findings if isinstance(finding, Product)]
-    exact = plan.decide(packable, 4, "f32")
+    exact = plan.decide(packable, Options((passes.ALL,)).panel_width, "f32")
     tagged = [found for found in findings if isinstance(found, Tagged) and found.weights]
     formats = exact.formats | {found.name: found.op.format for found in tagged}
     layers = {f.name: op for f in findings if isinstance(op := getattr(f, "op", None), Conv)}
@@ -55,9 +65,9 @@ def inspect(source: ModelFile, options: InspectOptions, observer: Observer) -> R
     machine = roofline.this_machine(options.remeasure)
 
     observer.step("Running the model")
-    warnings = []
+    warnings: list[str] = []
     try:
-        run = _observe(source, options, inputs.widths(formats.values()))
+        run = _observe(source, options, inputs.widths(formats.values()), observer, warnings)
         steps = list(columns.by_weight(columns.by_layer(run.steps, tagged), findings, formats))
         batch = run.request.batch
     except ModelError as error:
@@ -74,8 +84,7 @@ def inspect(source: ModelFile, options: InspectOptions, observer: Observer) -> R
         )
 
     by_name = {step.product: step for step in steps if step.product}
-    ours = {name: step for name, step in by_name.items() if name in formats}
-    weight_bytes = sum(formats[name].nbytes for name in ours)
+    weight_bytes = sum(formats[name].nbytes for name in by_name if name in formats)
     level = machine.level(weight_bytes)
     roof = machine.roof(level)
     products = report.product_rows(findings, exact)
@@ -83,21 +92,16 @@ def inspect(source: ModelFile, options: InspectOptions, observer: Observer) -> R
     for row in products:
         name, step = row["name"], by_name.get(row["name"])
         row["status"] = "packable" if row["status"] == "packed" else row["status"]
+        reason = run.skipped.get(name) if run and run.cases[0]["gains"] else row["reason"]
+        row.update(ours=not reason, reason=reason or row["reason"])
         row.update(columns.of_product(step, None if name in layers else formats.get(name), roof))
         if step and name in layers:
             is_first = source.kind == "onnx" and row["status"] != "already packed"
             row.update(columns.of_convolution(layers[name], step, is_first, buffer_bytes, roof))
-    our_rows = [row for row in products if row["name"] in ours]
-    others = [step for step in steps if step.product not in ours]
-    outlook, expected = _outlook(our_rows, ours, others, run), None
-    if run:
-        share = outlook["time_share"]
-        times = gains.in_products(packable, formats, layers, our_rows, machine)
-        for mode in times:
-            times[mode] += gains.left_outside_products(
-                run.seconds, share, steps, attention, machine.peak, mode
-            )
-        expected = {mode: max(run.seconds / seconds, 1.0) for mode, seconds in times.items()}
+    weighted = [row for row in products if row["name"] in formats and row["flops"]]
+    others = [step for step in steps if step.product not in formats]
+    flops = sum(row["flops"] for row in weighted) + sum(step.flops for step in others)
+    nbytes = sum(row["bytes"] for row in weighted) + sum(step.nbytes for step in others)
     return {
         "format": source.kind,
         "signature": run.request.signature if run else None,
@@ -106,100 +110,101 @@ def inspect(source: ModelFile, options: InspectOptions, observer: Observer) -> R
         "machine": {**asdict(machine), "level": level, "ridge": roof.ridge},
         "buffer_bytes": buffer_bytes,
         "products": products,
-        "other_work": _other_work(others),
+        "other_work": shares.other_work(run.steps_after if run else ()),
+        "time_by_op": run.time_by_op if run else [],
+        "cases": run.cases if run else [],
         "summary": {
             "packable": len(packable),
             "already_packed": len(formats) - len(packable),
             "skipped": len(products) - len(formats),
             "weight_bytes": weight_bytes,
-            "attention_flops": _attention_flops(steps, attention) if run else None,
-            **outlook,
-            "gains": expected,
+            **_outlook([row for row in weighted if row["ours"]], flops, run),
         },
-        "device": _offload(options.device, our_rows, others, weight_bytes, run, roof),
+        "device": _offload(options.device, flops, nbytes, weight_bytes, run, roof),
         "warnings": warnings,
     }
 
 
-def _findings(source: ModelFile) -> tuple[list[Finding], set[str]]:
-    """Find what could be packed, and name the products that are part of a spelled-out attention."""
-    model = source.load()
-    fusions = passes.match(model, ["fuse_transformer"]).findings
-    layers = (each for each in fusions if isinstance(each, Fusion) and each.kind == "attention")
-    attention = {name for each in layers for name in each.details["products"]}
-    return passes.match(model, passes.PACKING).findings, attention
+def _observe(
+    source: ModelFile,
+    options: InspectOptions,
+    widths: Sequence[int],
+    observer: Observer,
+    warnings: list[str],
+) -> _Run:
+    with started(source, ROUTED) as host, host.open(source, threads=1) as session:
+        found = samples(session, options.sampling, options.batch, widths)
+        requests = list({each.cached_tokens: each for each in found}.values())
+        cases: list[Report] = [
+            {
+                "cached_tokens": each.cached_tokens,
+                "seconds": min(trials.race([session], each))[0],
+                "gains": {},
+            }
+            for each in requests
+        ]
+        first = requests[0]
+        run = _Run(first, host.profile(source, first.signature, first.inputs), cases)
+        for precision in options.precisions:
+            observer.step(f"Trying `all` in {precision}")
+            try:
+                _try(precision, session, requests, run)
+            except ModelError as error:
+                warnings.append(f"the gain in {precision} is unknown: {error}")
+    return run
 
 
-def _attention_flops(steps: Iterable[NodeProfile], products: Collection[str]) -> int:
-    return sum(
-        step.flops if step.product in products else 2 * step.outputs * step.attention_depth
-        for step in steps
-    )
-
-
-def _observe(source: ModelFile, options: InspectOptions, widths: Sequence[int]) -> _Profiled:
-    """Shapes, branches and loop counts depend on the data, so we watch a real run."""
-    with started(source, ROUTED) as host:
-        session = host.open(source, threads=1)
-        request = sample(session, options.sampling, options.batch, widths)
-        seconds = session.typical_time(request.signature, request.inputs, _TIMING_SECONDS)
-        session.close()
-        steps = host.profile(source, request.signature, request.inputs)
-    return _Profiled(request, steps, seconds)
+def _try(precision: str, original: RemoteSession, requests: Sequence[Sample], run: _Run) -> None:
+    """Add this precision's gains to the run. The first one also shows what is left to the host."""
+    with trials.optimized(original.source, precision) as (copy, made):
+        gains = trials.gains(original, copy, requests)
+        if not run.cases[0]["gains"]:
+            call = copy, run.request.signature, run.request.inputs
+            timed = original.host.profile(*call, is_timed=True)
+            run.steps_after = run.steps if copy == original.source else original.host.profile(*call)
+            run.time_by_op = shares.time_by_op(timed, run.cases[0]["seconds"] / gains[0])
+            run.skipped = {row["name"]: row["reason"] for row in made["products"] if row["reason"]}
+    for case, gain in zip(run.cases, gains, strict=True):
+        case["gains"][precision] = gain
 
 
 def _assumed_step(name: str, stored: Format, batch: int) -> NodeProfile:
     return NodeProfile("", name, calls=1, outputs=batch * math.prod(stored.stack) * stored.n)
 
 
-def _other_work(steps: Sequence[NodeProfile]) -> list[Report]:
-    flops: Counter[str] = Counter()
-    for step in steps:
-        flops[step.op] += step.flops
-    return [{"op": op, "flops": count} for op, count in flops.most_common() if count]
-
-
-def _outlook(
-    rows: Sequence[Report],
-    ours: Mapping[str, NodeProfile],
-    others: Sequence[NodeProfile],
-    run: _Profiled | None,
-) -> Report:
-    """Amdahl's law, with the products' measured time falling to their roofline."""
-    our_flops = sum(row["flops"] or 0 for row in rows)
-    keys = ("flops", "flop_share", "seconds", "time_share", "product_gain", "best_gain", "worth_it")
-    if run is None:
-        return {"our_flops": our_flops, **dict.fromkeys(keys)}
-    flops = our_flops + sum(step.flops for step in others)
-    ideal = sum(row["roofline_seconds"] or 0 for row in rows)
-    share = min(max(_time_share(ours.values(), run), ideal / run.seconds), 1.0)
-    gain = max(share * run.seconds / ideal, 1.0) if ideal else 1.0
-    best = roofline.amdahl(share, gain)
-    flop_share = our_flops / flops if flops else 0.0
-    values = (flops, flop_share, run.seconds, share, gain, best, best >= WORTHWHILE_GAIN)
-    return {"our_flops": our_flops, **dict(zip(keys, values, strict=True))}
-
-
-def _time_share(ours: Iterable[NodeProfile], run: _Profiled) -> float:
-    if any(step.is_stand_in for step in run.steps):
-        return sum(step.seconds for step in ours) / sum(step.seconds for step in run.steps)
-    # What the host and its profiler spend on the cheapest op, they spend on every op.
-    overhead = min((step.seconds / step.calls for step in run.steps), default=0.0)
-    return sum(step.seconds - overhead * step.calls for step in ours) / run.seconds
+def _outlook(taken: Sequence[Report], flops: int, run: _Run | None) -> Report:
+    """Whatever the host no longer does after `all` is ours, the ops fused into ours included."""
+    our_flops = sum(row["flops"] for row in taken)
+    if not (run and (gains := run.cases[0]["gains"])):
+        return {"our_flops": our_flops, **dict.fromkeys(_MEASURED_KEYS)}
+    left = sum(work["flops"] for work in shares.other_work(run.steps_after))
+    our_flops = max(flops - left, our_flops)
+    seconds, first_gain = run.cases[0]["seconds"], next(iter(gains.values()))
+    share_after = sum(row["time_share"] for row in run.time_by_op if row["ours"])
+    share = max(1 - (1 - share_after) / first_gain, 0.0) if share_after else 0.0
+    ideal = sum(row["roofline_seconds"] for row in taken)
+    product_gain = max(share * seconds / ideal, 1.0) if ideal else 1.0
+    # Winograd's forms and fused ops can beat the products' roofline.
+    best_gain = max(roofline.amdahl(share, product_gain), gains.get("f32", 1.0))
+    return {
+        "our_flops": our_flops,
+        "flops": flops,
+        "flop_share": our_flops / flops if flops else 0.0,
+        "attention_flops": sum(2 * step.outputs * step.attention_depth for step in run.steps_after),
+        "seconds": seconds,
+        "time_share": share,
+        "product_gain": product_gain,
+        "best_gain": best_gain,
+        "worth_it": best_gain >= WORTHWHILE_GAIN,
+        "gains": gains,
+    }
 
 
 def _offload(
-    device: Device | None,
-    rows: Sequence[Report],
-    others: Sequence[NodeProfile],
-    weight_bytes: int,
-    run: _Profiled | None,
-    cpu: Roof,
+    device: Device | None, flops: int, nbytes: int, weight_bytes: int, run: _Run | None, cpu: Roof
 ) -> Report | None:
     if device is None or run is None:
         return None
-    flops = sum(row["flops"] or 0 for row in rows) + sum(step.flops for step in others)
-    nbytes = sum(row["bytes"] or 0 for row in rows) + sum(step.nbytes for step in others)
     batch = run.request.batch
     work = Workload(
         flops / batch,

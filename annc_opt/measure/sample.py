@@ -37,17 +37,13 @@ class Sample:
         return {name: list(array.shape) for name, array in self.inputs.items()}
 
 
-def sample(
-    session: RemoteSession, options: SampleOptions, batch: int | None, widths: Sequence[int]
-) -> Sample:
-    """Find one request. Without a batch size, the user's inputs stay as they are."""
-    return next(samples(session, options, batch, widths))
-
-
 def samples(
     session: RemoteSession, options: SampleOptions, batch: int | None, widths: Sequence[int]
 ) -> Iterator[Sample]:
-    """Yield one request or, for a decoder with a cache, its first step and a later one."""
+    """Yield one request or, for a decoder with a cache, its first step and a later one.
+
+    Without a batch size, the user's inputs stay as they are.
+    """
     signatures = session.signatures
     if options.signature is not None:
         if options.signature not in signatures:

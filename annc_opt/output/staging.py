@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import fcntl
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,9 @@ from annc_opt.output.switching import flush, with_parent
 from annc_opt.output.versions import DraftFiles
 from annc_opt.report import Report, json_text
 
+# Changes a draft, and gives warnings.
+Finish = Callable[[DraftFiles], Iterable[str]]
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -30,12 +33,16 @@ class Draft:
     folder: Path  # made by whoever saves into it
 
     def publish(
-        self, report: Report, known: Mapping[Path, FileEntry], data_file: str | None = None
+        self,
+        report: Report,
+        known: Mapping[Path, FileEntry],
+        data_file: str | None = None,
+        finish: Finish | None = None,
     ) -> None:
         """Add the list of files to the report, and put the draft in its place.
 
         The files `known` were hashed as they were written. `data_file` is a name that the user
-        asked for.
+        asked for. `finish` may change the draft once its data files have their last names.
         """
         destination, target = self.destination, self.destination.folder
         # Of a SavedModel that has its graph in both forms, a rewrite keeps the binary one.
@@ -44,6 +51,7 @@ class Draft:
         report["model"] = models[0]
         drafted = DraftFiles(self.folder, target, known)
         if not target.exists():
+            _warn(report, finish(drafted) if finish else ())
             self._write_report(report, drafted.listing())
             try:
                 self.folder.rename(with_parent(target))
@@ -59,12 +67,13 @@ class Draft:
             drafted.is_replacement = occupants.has_earlier_version
             for name in models:
                 ModelFile.of(self.folder / name).tie_to_its_data(drafted)
-            for file, moved in drafted.moved.items():
-                if file.name == data_file:
-                    report.setdefault("warnings", []).append(
-                        f"the data is in {moved.name}: a model that is still loading could read "
-                        f"{data_file} as its own. To have that name, write to a new folder"
-                    )
+            renamed = (
+                f"the data is in {moved.name}: a model that is still loading could read "
+                f"{data_file} as its own. To have that name, write to a new folder"
+                for file, moved in drafted.moved.items()
+                if file.name == data_file
+            )
+            _warn(report, (*renamed, *(finish(drafted) if finish else ())))
             self._publish_among(occupants, report, models, drafted)
 
     def _publish_among(
@@ -132,6 +141,11 @@ class Draft:
             if name != pending.name:
                 (target / name).unlink()
         pending.replace(target / report.name)
+
+
+def _warn(report: Report, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        report.setdefault("warnings", []).append(warning)
 
 
 @contextmanager

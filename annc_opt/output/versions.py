@@ -24,7 +24,7 @@ class DraftFiles:
     """The files of a draft, beside those of the same names in the folder where it will go."""
 
     def __init__(self, folder: Path, target: Path, known: Mapping[Path, FileEntry]) -> None:
-        self._folder = folder
+        self.folder = folder
         self._target = target
         self._entries = dict(known)
         self._published: dict[Path, bool] = {}
@@ -38,13 +38,13 @@ class DraftFiles:
 
     def listing(self) -> dict[str, FileEntry]:
         """Every file's size and checksum, by its name within the draft."""
-        files = sorted(filter(Path.is_file, self._folder.rglob("*")))
-        names = (file.relative_to(self._folder).as_posix() for file in files)
+        files = sorted(filter(Path.is_file, self.folder.rglob("*")))
+        names = (file.relative_to(self.folder).as_posix() for file in files)
         with ThreadPoolExecutor(_HASHING_THREADS) as pool:
             return dict(zip(names, pool.map(self.describe, files), strict=True))
 
     def place_of(self, file: Path) -> Path:
-        return self._target / file.relative_to(self._folder)
+        return self._target / file.relative_to(self.folder)
 
     def is_published(self, file: Path) -> bool:
         """Whether its place already holds the same bytes."""

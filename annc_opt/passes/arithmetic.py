@@ -58,10 +58,16 @@ def _work(node: Node, sizes: Guesses) -> int:
     if (call := node.means(ops.TaggedCall)) and isinstance(call.op, Op):
         stored = call.op.format
         return int(max(math.prod(shape), stored.k) * stored.n)
+    if product := node.means(ops.QuantizedMatMul):
+        return rows * product.k * product.n
     if layer := node.means(ops.Recurrence):
         return rows * sum(math.prod(sizes.shape(weight)) for weight in layer.operands[1:3])
-    if node.is_a(ops.HostAttention, ops.CachingAttention):
-        return rows * size + 2 * math.prod(shape) * math.prod(shape[-2:-1])
+    attending = 2 * math.prod(shape) * math.prod(shape[-2:-1])
+    if cached := node.means(ops.CachingAttention):  # its constants are tables, not weights
+        all_heads = cached.heads + 2 * cached.kv_heads * (len(cached.parts) == 1)
+        return attending * cached.heads // max(all_heads, 1)
+    if node.is_a(ops.HostAttention):
+        return rows * size + attending
     try:
         return _contracted(node, known)
     except Unknowable:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from annc_opt.findings import Finding, Fusion, Product, Skip, Tagged
+from annc_opt.findings import Finding, Fusion, Product, Skip, Table, Tagged
 from annc_opt.ir import Node, Replacement, View, ops
 from annc_opt.ir.change import Change, Plan
 from annc_opt.passes import hidden
@@ -51,7 +51,7 @@ class Matches:
                 replacements.append(item)
         findings = [
             Skip(each.name, dropped[each.name], each.kind)
-            if each.name in dropped and isinstance(each, Product | Fusion)
+            if each.name in dropped and isinstance(each, Product | Fusion | Table)
             else each
             for each in findings
         ]

@@ -38,7 +38,8 @@ def test_override_that_would_be_ignored_fails_with_its_name(optimized, monkeypat
 
 def test_override_of_a_weight_that_also_has_a_packed_copy_fails(original, tmp_path):
     model = onnx.load(original)
-    model.graph.output.append(onnx.helper.make_tensor_value_info("first", 1, None))
+    model.graph.node.append(onnx.helper.make_node("Identity", ["first"], ["copy"]))
+    model.graph.output.append(onnx.helper.make_tensor_value_info("copy", 1, None))
     onnx.save(model, tied := tmp_path / "tied.onnx")
     annc_opt.optimize(tied, tmp_path / "out.onnx")
     options, _values = options_with(first=WEIGHTS["first"])

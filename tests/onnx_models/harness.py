@@ -1,6 +1,7 @@
 """Builds small models, and compares them with their optimized forms in ONNX Runtime."""
 
 import contextlib
+import importlib
 import itertools
 import os
 import pickle
@@ -247,3 +248,12 @@ class Bench:
         again = self.optimize(result.path, **options)
         assert again.path.read_bytes() == result.path.read_bytes()
         return result
+
+
+def node_cases(*ops):
+    """ONNX's own tests of these ops. Importing an op's module collects them, and no other op's."""
+    for op in ops:
+        importlib.import_module(f"onnx.backend.test.case.node.{op}")
+    cases = importlib.import_module("onnx.backend.test.case.node")._NodeTestCases
+    single = (case for case in cases if len(case.model.graph.node) == 1)
+    return [case for case in single if case.model.graph.node[0].op_type.lower() in ops]

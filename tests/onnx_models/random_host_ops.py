@@ -131,6 +131,9 @@ class RandomHostOps(Graph):
         inputs += self.cache(kv_heads, 4) if form == "cache" else ()
         cap = self.pick(1.5, 1.5, 1.5, -1.5)
         attributes = self.some(is_causal=self.pick(1, 1, 1, 2), scale=0.3, softcap=cap)
+        if self.opset >= 25:
+            left, right = self.pick(0, 1, 3), self.pick(0, 2)
+            attributes |= self.some(left_window_size=left, right_window_size=right)
         outputs = 3 if form == "cache" else 1
         return self.attend(
             "Attention", inputs, outputs, q_num_heads=2, kv_num_heads=kv_heads, **attributes

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models.fusing import BOTH, check, details, fusions, refusals, traced, transformer_feed
-from onnx_models.harness import assert_close, run_stock, unguarded
+from onnx_models.harness import assert_close, build, run_stock, unguarded
 from onnx_models.random_attention import FLAWS, Graph, RandomAttention
 from support import minilm
 
@@ -101,14 +101,69 @@ def triangle(graph, scores):
     return graph.op("Add", scores, graph.op("Where", unseen, -np.inf, 0.0))
 
 
+def positions(graph, scores):
+    """Of the queries, as a column, and of the keys."""
+    rows, columns = (
+        graph.op("Range", 0, graph.op("Squeeze", graph.size(scores, axis)), 1) for axis in (2, 3)
+    )
+    return graph.op("Unsqueeze", rows, [1]), columns
+
+
+def last_two_keys(graph, scores):
+    query, key = positions(graph, scores)
+    recent = graph.op("Greater", key, graph.op("Sub", query, 2))
+    seen = graph.op("And", graph.op("LessOrEqual", key, query), recent)
+    return graph.op("Add", scores, graph.op("Where", seen, 0.0, -3e38))
+
+
+def neighbours(graph, scores):
+    distance = graph.op("Abs", graph.op("Sub", *positions(graph, scores)))
+    return graph.op("Where", graph.op("LessOrEqual", distance, 1), scores, -1e4)
+
+
+def strangers(graph, scores):
+    """The keys outside a window are not a window."""
+    distance = graph.op("Abs", graph.op("Sub", *positions(graph, scores)))
+    return graph.op("Where", graph.op("LessOrEqual", distance, 1), -1e4, scores)
+
+
 @pytest.mark.parametrize(
-    ("change", "steps"), [(expanded_padding, ["bias"]), (triangle, ["causal-end"])]
+    ("change", "steps"),
+    [
+        (expanded_padding, ["bias"]),
+        (triangle, ["causal-end"]),
+        (last_two_keys, ["causal-end", "window", "floor"]),
+        (neighbours, ["window", "window"]),
+        (strangers, ["drop"]),
+    ],
 )
 def test_no_mask_is_as_large_as_the_scores(bench, change, steps):
     graph, model = encoder(change)
     result = check(bench, model, feeds(graph))
     assert details(result, "attention")[0]["steps"] == steps
     assert not {"Expand", "MatMul"} & set(stock_ops(result))
+
+
+def test_clipped_scores_are_fused(bench):
+    """A statically quantized model has such a Clip after each product."""
+    graph, model = encoder(lambda graph, scores: graph.op("Clip", scores, -0.01, 0.02))
+    result = check(bench, model, feeds(graph))
+    assert details(result, "attention")[0]["steps"] == ["floor", "ceiling"]
+
+
+def test_a_window_that_another_input_sizes_fails_if_that_is_too_short(bench):
+    def window(graph, scores):
+        query, _ = positions(graph, scores)
+        length = graph.op("Squeeze", graph.size(graph.input("mask", "float", "K"), 0))
+        distance = graph.op("Abs", graph.op("Sub", query, graph.op("Range", 0, length, 1)))
+        return graph.op("Where", graph.op("Less", distance, 2), scores, -1e4)
+
+    graph, model = encoder(window)
+    result = check(bench, model, [graph.feed(B=2, L=length, K=length) for length in (1, 5)])
+    assert details(result, "attention")[0]["steps"] == ["window", "window", "keep"]
+    for length in (2, 5):
+        with pytest.raises(Exception, match=r"broadcast|Expand"):
+            run_stock(result.path, [graph.feed(B=2, L=length, K=1)])
 
 
 def test_names_of_axes_are_not_trusted(bench):
@@ -184,3 +239,13 @@ def test_the_shape_of_the_scores_does_not_keep_them(bench):
     graph, model = encoder(measured)
     given = [graph.feed(B=batch, N=biases, L=4) for batch, biases in [(2, 2), (1, 3), (3, 1)]]
     assert "MatMul" not in check(bench, model, given).ops
+
+
+@pytest.mark.parametrize(("axis", "is_fused"), [(3, True), (2, False)])
+def test_a_softmax_that_the_version_converter_has_wrapped(bench, axis, is_fused):
+    """Quantizers convert a model to opset 13 for a scale per channel."""
+    body = f"""s = MatMul(q, k) n = Shape(s) f = Flatten<axis={axis}>(s) p = Softmax(f)
+        r = Reshape(p, n) y = MatMul(r, v)"""
+    model = build(body, "float[N,2,5,8] q, float[N,2,8,6] k, float[N,2,6,8] v", opset=13)
+    result = bench.check(model, int(is_fused), names=["fuse_transformer"])
+    assert ("Softmax" in result.ops) != is_fused

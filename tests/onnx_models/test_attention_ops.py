@@ -1,15 +1,14 @@
 """ONNX's Attention, and the ops that ONNX Runtime's optimizer writes."""
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx_models.fusing import check, fusions, refusals
+from onnx_models.fusing import BOTH, check, fusions, refusals
+from onnx_models.harness import HOST_RELEASE, assert_close, node_cases, run_stock
 from onnx_models.random_attention import LOWEST, Graph
 
 SIZES = [{"B": 2, "L": 5, "S": 4, "P": 3}, {"B": 1, "L": 1, "S": 6, "P": 2}]
-has_opset_23 = pytest.mark.skipif(
-    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 23), reason="needs opset 23"
-)
+has_opset_23 = pytest.mark.skipif(HOST_RELEASE < (1, 23), reason="needs opset 23")
+has_opset_25 = pytest.mark.skipif(HOST_RELEASE < (1, 32), reason="needs opset 25's masks")
 
 
 def feeds(graph, **replaced):
@@ -64,6 +63,46 @@ def test_standard_op_on_separate_heads(bench, is_causal):
     k, v = (graph.input(name, "float", "B", 2, "S", 3) for name in "kv")
     y = graph.transpose(graph.op("Attention", q, k, v, is_causal=is_causal), 0, 2, 1, 3)
     assert "Transpose" not in fused_once(bench, graph, [y], feeds(graph)).ops
+
+
+@has_opset_25
+@pytest.mark.parametrize("has_past", [False, True])
+@pytest.mark.parametrize(
+    ("left", "right", "is_causal"), [(2, -1, 1), (0, 0, 0), (1, 2, 0), (-1, 1, 0), (0, -1, 0)]
+)
+def test_standard_op_with_a_window(bench, left, right, is_causal, has_past):
+    """Without a cache there are more queries than keys, so that the last may see none."""
+    graph = Graph(25)
+    inputs = [graph.input("q", "float", "B", 2, "L", 3)]
+    if has_past:
+        inputs += [*inputs * 2, "", *(graph.input(name, "float", "B", 2, "P", 3) for name in "kv")]
+    else:
+        inputs += [graph.input(name, "float", "B", 2, "S", 3) for name in "kv"]
+    window = {"left_window_size": left, "right_window_size": right, "is_causal": is_causal}
+    outputs = graph.op("Attention", *inputs, count=1 + 2 * has_past, **window)
+    assert "Range" not in fused_once(bench, graph, outputs, feeds(graph)).ops
+
+
+@has_opset_25
+@pytest.mark.parametrize(("op", "least"), [("attention", 30), ("rotaryembedding", 6)])
+def test_onnx_node_tests(bench, op, least):
+    """Each is either fused, and gives the answers that ONNX lists, or has a reason to stay."""
+    fused = 0
+    for case in node_cases(op):
+        ((inputs, outputs),) = case.data_sets
+        if inputs[0].dtype != np.float32:
+            continue
+        feed = {
+            each.name: array for each, array in zip(case.model.graph.input, inputs, strict=True)
+        }
+        result = bench.optimize(case.model, names=BOTH)
+        if not fusions(result):
+            assert refusals(result), case.name
+            continue
+        answers, (_,) = bench.routed.run(result.path, [feed])
+        assert_close(answers + run_stock(result.path, [feed]), [outputs] * 2)
+        fused += 1
+    assert fused >= least
 
 
 @has_opset_23

@@ -1,4 +1,4 @@
-"""Under `all`, small layers in a row become one call, and a model of tiny ones stays as it is."""
+"""Under `all`, small layers in a row become one call."""
 
 import itertools
 import json
@@ -56,6 +56,16 @@ def test_where_a_chain_ends(bench, model, options, inputs):
     assert calls(bench.check(model, None, **{"names": ALL, **options})) == inputs
 
 
+@pytest.mark.parametrize(
+    ("passes", "panel", "width"),
+    [(ALL, None, 16), (ALL, 4, 4), (["layout_matmul"], None, 4), (["layout_matmul"], 16, 16)],
+)
+def test_only_layout_matmul_alone_defaults_to_narrow_panels(bench, passes, panel, width):
+    report = annc_opt.optimize(bench.save(mlp(48, 80, 9)), dry_run=True, passes=passes, panel=panel)
+    assert [row["layout"] for row in report["products"]] == [f"kn{width}"] * 2
+    assert report["options"]["panel"] == width
+
+
 def test_each_layer_has_its_row_and_its_proof(bench):
     output = bench.new_path()
     report = annc_opt.optimize(bench.save(mlp(9, 9, 9, 9)), output, passes=ALL, check=True)
@@ -72,10 +82,3 @@ def test_inspect_shows_each_layer(bench):
     result = python("-m", "annc_opt", "inspect", path, "--batch", "3", "--json")
     rows = json.loads(result.stdout)["products"]
     assert [(row["m"], row["k"], row["n"]) for row in rows] == [(3, 9, 20), (3, 20, 5)]
-
-
-def test_all_leaves_a_model_of_one_tiny_product_with_the_host(bench):
-    (reason,) = bench.check(mlp(32, 16), 0, names=ALL).reasons
-    assert "a call costs more than it saves" in reason
-    bench.check(mlp(32, 16), 1)
-    bench.check(mlp(32, 64), 1, names=ALL)

@@ -52,7 +52,9 @@ def test_weight_behind_views_leaves_nothing_behind(bench, view):
     result = bench.check(build(f"{body} y = MatMul(x, v)", **weights))
     assert result.ops == ["Call"]
     assert len(weights_of(result.path)) == 1
-    assert bool(result.stored[0].copy_reason) == (view == "float16")
+    (stored,) = result.stored
+    assert not stored.copy_reason
+    assert (stored.format.precision == "f16-weights") == (view in ("float16", "rounded"))
 
 
 def test_bfloat16_behind_a_cast(bench):

@@ -43,7 +43,7 @@ def host_ops(seed):
 
 # Each family, and how the trace names the kernels that it must reach.
 FAMILIES = {
-    products: ("kn4", "k4m4"),
+    products: ("kn16", "k4m4"),
     convolutions: (
         "conv-direct",
         "conv-winograd",

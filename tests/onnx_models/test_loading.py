@@ -3,7 +3,7 @@
 import onnx
 import onnxruntime
 import pytest
-from onnx_models.harness import NEWEST_OPSET, build, normal, unguarded
+from onnx_models.harness import HOST_RELEASE, NEWEST_OPSET, build, normal, unguarded
 from support import python
 
 pytestmark = pytest.mark.routing
@@ -86,4 +86,6 @@ def test_loading_takes_at_most_three_times_the_original_s_memory(bench, precisio
     settings = {"ANNC_FLAGS": "--layout-matmul=false"}
     result = python("-c", PEAK_OF_LOADING, source, path, env=settings)
     original, optimized = map(int, result.stdout.split())
-    assert optimized < 3 * original
+    # Old hosts keep one more copy of a weight, which shows if the model has no other.
+    most = 4 if HOST_RELEASE <= (1, 22) and sizes[0] == 1 else 3
+    assert optimized < most * original

@@ -4,7 +4,15 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx_models.harness import build, feeds_for, normal, run_stock, weights_of
+from onnx_models.harness import (
+    HOST_RELEASE,
+    assert_close,
+    build,
+    feeds_for,
+    normal,
+    run_stock,
+    weights_of,
+)
 
 import kpgemm.onnxruntime
 from annc_opt import passes
@@ -39,6 +47,10 @@ MODELS = {
     "a weight with another reader": (
         build("y = MatMul(x, w) z = ReduceSum(x) t = Mul(z, w)", outputs="y t", w=(7, 5)),
         set(),
+    ),
+    "a weight that is an output": (
+        build("p = MatMul(x, w) y = MatMul(p, v)", outputs="y w", w=(7, 5), v=(5, 5)),
+        {"w"},
     ),
     "a convolution and its norm": (
         build(
@@ -90,7 +102,7 @@ def test_an_override_works_or_fails(bench, case, is_routed):
             tensor.raw_data = new.tobytes()
             (expected,) = run_stock(bench.save(edited), [feed])
             got = run_without_hooks(*given, "add_initializer", is_routed)
-            np.testing.assert_allclose(got, expected, atol=1e-5)
+            assert_close([got], [expected])
             continue
         with pytest.raises(Exception, match="optimize with --exclude"):
             run_without_hooks(*given, "add_initializer", is_routed)
@@ -100,7 +112,7 @@ def test_an_override_works_or_fails(bench, case, is_routed):
 
 @pytest.mark.parametrize("opset", [7, 9, 10, 12, 13, 21, 22, 23])
 def test_the_guard_works_in_every_opset(bench, opset):
-    if opset > 21 and int(onnxruntime.__version__.split(".")[1]) < 23:
+    if opset > 21 and HOST_RELEASE < (1, 23):
         pytest.skip("this host lacks the opset")
     model = build("y = MatMul(x, w)", opset=opset, w=(7, 5))
     result, (feed,) = bench.check(model), feeds_for(model, (2,))

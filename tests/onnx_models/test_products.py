@@ -1,6 +1,5 @@
 """Every kind of MatMul and Gemm, in every layout, precision and opset."""
 
-import importlib
 import itertools
 
 import numpy as np
@@ -14,6 +13,7 @@ from onnx_models.harness import (
     dense,
     feeds_for,
     list_as_inputs,
+    node_cases,
     normal,
     run_stock,
     unguarded,
@@ -197,14 +197,6 @@ def test_overridable_bias_stays_overridable(bench):
     assert not bench.check(model, feeds=feeds).product.bias
 
 
-def backend_cases():
-    """Importing a module of ONNX's cases collects them; the public way imports every op's."""
-    for op in ("gemm", "matmul"):
-        importlib.import_module(f"onnx.backend.test.case.node.{op}")
-    cases = importlib.import_module("onnx.backend.test.case.node")._NodeTestCases
-    return [c for c in cases if [n.op_type for n in c.model.graph.node] in (["Gemm"], ["MatMul"])]
-
-
 def with_constants(case, positions):
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     feed = {}
@@ -218,7 +210,7 @@ def with_constants(case, positions):
     return model, feed
 
 
-@pytest.mark.parametrize("case", backend_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", node_cases("gemm", "matmul"), ids=lambda case: case.name)
 @pytest.mark.parametrize("positions", [(0,), (1,), (0, 2), (1, 2)], ids=str)
 def test_backend_case(bench, case, positions):
     model, feed = with_constants(case, positions)

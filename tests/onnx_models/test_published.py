@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from onnx_models.fusing import BOTH, check, fusions, refusals, traced, transformer_feed
+from onnx_models.fusing import BOTH, check, details, fusions, refusals, traced, transformer_feed
 from onnx_models.harness import assert_close, run_stock
 
 import kpgemm.onnxruntime
@@ -37,6 +37,8 @@ def test_every_layer_of_a_small_model_is_fused(bench, spelling):
     result = check(bench, path, feeds, tolerance=1e-4)
     has_two_stacks = exports.TINY[spelling.partition("-")[0]][0] in ("speech", "translation")
     assert (fusions(result)["attention"], refusals(result)) == (6 if has_two_stacks else 2, [])
+    if spelling.startswith(("mistral", "modernbert")):
+        assert "window" in details(result, "attention")[1]["steps"]
 
 
 @pytest.mark.parametrize(

@@ -16,33 +16,25 @@ LIMITS = {"f32": 1e-4, "bf16": 2e-2, "int16": 3e-3, "int8": 6e-2}
 LAYERS = {"whisper-base-encoder": 6, "vit-base": 12, "minilm": 6, "smollm2-grouped": 30}
 
 
-def model_and_request(name, folder):
-    from benchmarks import cache, models, samples, sequence_models, transformer_models
+def model_and_request(name):
+    from benchmarks import decoder, models, samples
 
-    if name == "whisper-base-encoder":
-        return models.exported(name), samples.whisper_requests()[0]
-    if name == "vit-base":
-        photo = 2 * samples.photos(224)[0].transpose(2, 0, 1)[None] - 1
-        return models.exported(name), {"pixel_values": np.ascontiguousarray(photo)}
-    if name == "minilm":
-        ids = transformer_models.text(models.MINILM_REPOSITORY, 1, 128)
-        request = models.encoder_feeds(ids)
-        return models.save_onnx(models.MINILM, folder / "minilm.onnx"), request
-    ids = transformer_models.text(sequence_models.DECODER_REPOSITORY, 1, 128)
-    no_cache = {
-        f"past_key_values.{layer}.{part}": np.zeros((1, 3, 0, 64), np.float32)
-        for layer in range(LAYERS[name])
-        for part in ("key", "value")
+    if name == "smollm2-grouped":
+        (ids,) = samples.passages(decoder.REPOSITORY, 1, 128)
+        return decoder.model(), decoder.request(ids, total=128, room=0)
+    requests = {
+        "whisper-base-encoder": samples.whisper_requests,
+        "vit-base": samples.vit_requests,
+        "minilm": lambda: samples.encoder_requests(128),
     }
-    model = cache.kept(f"{name}.onnx", sequence_models.save_grouped_decoder)
-    return model, {"input_ids": ids, "attention_mask": np.ones_like(ids), **no_cache}
+    return models.exported(name), requests[name]()[0]
 
 
 @pytest.fixture(scope="module", params=LAYERS)
-def published(request, tmp_path_factory):
+def published(request):
     for package in ("skimage", "safetensors"):
         pytest.importorskip(package)
-    model, feed = model_and_request(request.param, tmp_path_factory.mktemp("published"))
+    model, feed = model_and_request(request.param)
     return model, feed, run_stock(model, [feed])[0][0], LAYERS[request.param]
 
 

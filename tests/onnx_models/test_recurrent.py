@@ -6,8 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx.backend.test.case.node import _NodeTestCases as node_cases
-from onnx_models.harness import HostError, assert_close, build, normal, run_stock
+from onnx_models.harness import HostError, assert_close, build, node_cases, normal, run_stock
 
 from annc_opt.findings import Tagged
 from kpgemm.shared.format import PRECISIONS
@@ -227,11 +226,8 @@ def test_other_reasons(bench):
 
 
 def test_onnx_node_tests(bench):
-    """Their weights are inputs, which we make constant. Importing a module collects its cases."""
-    import onnx.backend.test.case.node.gru
-    import onnx.backend.test.case.node.lstm
-
-    cases = [each for each in node_cases if each.name.startswith(("test_lstm", "test_gru"))]
+    """Their weights are inputs, which we make constant."""
+    cases = node_cases("gru", "lstm")
     left = []
     for case in cases:
         ((inputs, outputs),) = case.data_sets

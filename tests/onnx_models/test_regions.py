@@ -207,6 +207,7 @@ def test_other_reshapes_around_a_norm_are_no_group_norm(bench, steps, options):
             "y",
             ["mul add relu6 add"],
         ),
+        ("a = Sub(x, p) q = Clip(a, two, three)", "y", ["sub clip"]),
         ("a = PRelu(p, k) q = HardSwish(a)", "y", ["prelu hard-swish"]),
         ("r = Relu(p) q = Max(r, p)", "y", []),
         # The gate is computed once for each image, and not for each pixel.

@@ -1,7 +1,7 @@
 """Records what the installed release writes and prints, for later ones to be tested against.
 
 Usage, at a release: python tests/releases/record.py tests/releases/VERSION
-First add its new flags and precisions below. Never record a version again.
+First add its new flags and precisions below, with new lines last. Never record a version again.
 """
 
 import contextlib
@@ -43,6 +43,11 @@ LINES = [
     "unpack -I fast -O plain --json",
     "unpack --input fast --output plain --force",
     "doctor --json",
+    "-I model.onnx -O bundled all --precision int8 --bundle-runtime --data-file w.bin -v --verbose",
+    "-I model.onnx -O whole layout_conv fuse_transformer fuse_recurrent --single-file --json",
+    "inspect model.onnx --precision f32 --buffer 108K -v --verbose --json",
+    "unpack -I bundled -O plain --single-file",
+    "unpack -I bundled -O apart --data-file w.bin",
 ]
 
 

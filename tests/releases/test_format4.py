@@ -41,3 +41,23 @@ def test_the_ops_between_convolutions(tmp_path, name, kernels):
     assert annc_opt_main("unpack", "-I", str(model), "-O", str(plain))[0] == 0
     for y in (routed, answer(model, recorded["x"]), answer(plain, recorded["x"])):
         np.testing.assert_allclose(y, recorded[name], rtol=0, atol=1e-4)
+
+
+@pytest.mark.routing
+@pytest.mark.parametrize(
+    ("name", "kernels", "tolerance"),
+    [
+        ("window", ["attention"], 1e-5),
+        ("clip", ["conv", "formula", "conv"], 1e-5),
+        ("table", ["kn16"], 5e-2),
+    ],
+)
+def test_windows_clips_and_narrowed_tables(tmp_path, name, kernels, tolerance):
+    model, plain = MODEL.with_stem(name), tmp_path / "plain.onnx"
+    recorded = np.load(model.with_suffix(".npz"))
+    ((_, routed, calls),) = routed_answers([model], recorded["x"], tmp_path)
+    assert [call.layout.partition("-")[0] for call in calls] == kernels
+    assert annc_opt_main("unpack", "-I", str(model), "-O", str(plain))[0] == 0
+    assert b"int8" not in plain.read_bytes()
+    for y in (routed, answer(model, recorded["x"]), answer(plain, recorded["x"])):
+        np.testing.assert_allclose(y, recorded["original"], rtol=0, atol=tolerance)

@@ -11,6 +11,7 @@ import pytest
 from releases import programs
 
 import kpgemm
+from annc_opt.options import Options
 from kpgemm.shared import runtime
 
 pytestmark = pytest.mark.parametrize("release", programs.RECORDED, ids=lambda folder: folder.name)
@@ -25,6 +26,9 @@ def test_functions_take_the_same_arguments(release):
     for name, then in recorded(release, "functions").items():
         now = functions[name]
         assert now["positional"][: len(then["positional"])] == then["positional"], name
+        # Since 0.2.0 the passes choose the panel, and the default one still chooses 4.
+        if (release.name, name) == ("0.1.0", "annc_opt.optimize"):
+            assert then["defaults"].pop("panel") == str(Options().panel_width)
         assert now["defaults"].items() >= then["defaults"].items(), name
         added = now["defaults"].keys() - then["defaults"].keys()
         assert "required" not in [now["defaults"][parameter] for parameter in added], name
@@ -62,12 +66,20 @@ def test_help_lists_every_flag(release):
         assert set(flags) <= set(programs.flags(command)), command
 
 
-def test_commands_give_the_same_exit_codes_and_keys(release, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    # Without TensorFlow the doctor prints the same keys, in a fraction of the time.
-    monkeypatch.setitem(sys.modules, "tensorflow", None)
-    lines = recorded(release, "lines")
-    for line, now in programs.run_commands(lines).items():
-        lost = set(lines[line]["json"]) - set(now["json"])
-        assert (now["exit"], lost) == (lines[line]["exit"], set()), line
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    """Each release's lines begin with those of the one before it, so the newest has them all."""
+    folder = tmp_path_factory.mktemp("commands")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+        # Without TensorFlow the doctor prints the same keys, in a fraction of the time.
+        patch.setitem(sys.modules, "tensorflow", None)
+        return programs.run_commands(recorded(programs.RECORDED[-1], "lines"))
+
+
+def test_commands_give_the_same_exit_codes_and_keys(release, outcomes):
+    for line, then in recorded(release, "lines").items():
+        now = outcomes[line]
+        lost = set(then["json"]) - set(now["json"])
+        assert (now["exit"], lost) == (then["exit"], set()), line

@@ -49,12 +49,15 @@ def _stepped(step, scores, inputs):
         return scores * step.value, False
     if step.kind == "floor":
         return np.maximum(scores, step.value), False
+    if step.kind == "ceiling":
+        return np.minimum(scores, step.value), False
     if step.kind == "cap":
         return np.tanh(scores / step.value) * step.value, False
     if step.takes_input:
         hidden = next(inputs) == (step.kind == "drop")
     else:
-        hidden = ~np.tri(queries, keys, keys - queries if step.kind == "causal-end" else 0, bool)
+        cached = keys - queries if step.kind == "causal-end" else 0
+        hidden = np.tri(queries, keys, cached + step.shift, bool) == step.opposite
     return np.where(hidden, scores + step.value if step.adds else step.value, scores), hidden
 
 
@@ -143,6 +146,10 @@ CASES = {
     ),
     "lowest added": _masked(Step("bias")),
     "causal, then lowest added": _masked(Step("causal", LOWEST), Step("bias")),
+    "window": _masked(
+        Step("causal", -np.inf, shift=2), Step("causal", -np.inf, opposite=True, shift=-4)
+    ),
+    "clipped": _masked(Step("floor", -1), Step("ceiling", 0.5), Step("bias")),
     "infinite fill": _masked(Step("keep", -np.inf)),
     "NaN to zero": _masked(Step("keep", -np.inf, adds=True), softmax="nan-to-zero"),
     "empty to zero": _masked(Step("drop", -np.inf), softmax="empty-to-zero"),

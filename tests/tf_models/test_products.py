@@ -129,7 +129,7 @@ def test_views_of_a_variable_are_restored_exactly(check):
         return {"a": x @ first, "b": x @ second, "c": x @ tf.transpose(tf.cast(half, tf.float32))}
 
     result = check(save_module(check.path(), model, [spec(None, 6)], [cube, flat, half]), calls=3)
-    assert result.copies == ["it was stored as float16, and the product takes float32"]
+    assert (result.copies, result.products[2].exact) == ([], "f16-weights")
     assert not any(product.folded for product in result.products)
 
 

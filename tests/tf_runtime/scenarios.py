@@ -27,7 +27,7 @@ def _graph(op, tamper):
     names = [f"input{i}" for i in range(len(op.inputs))]
     graph = tf.compat.v1.GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
     graph.node.extend(call.call_nodes("y", op, names))
-    function = body.reference_function(op)
+    function, *called = body.functions(op).values()
     if tamper:
         function.signature.name += f"_tampered{uuid4().hex}"
         graph.node[-1].attr["f"].func.name = function.signature.name
@@ -37,7 +37,7 @@ def _graph(op, tamper):
                 del node.attr[name]
             elif node.op == "PartitionedCall" or name.startswith("_"):
                 node.attr[name].s = value
-    graph.library.function.append(function)
+    graph.library.function.extend([function, *called])
     return graph
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gemm.test_recurrent import as_keras_does, keras_inputs, keras_layer
 from numpy.testing import assert_array_equal
 from support import ROUTED, python, transformer_ops
 from tf_runtime.cases import COMPACT, DENSE, EVERY_KIND, LARGE, SQUARE, Case, assert_close, values
@@ -207,6 +208,16 @@ def test_declared_prototypes_match_the_installed_headers():
     command = ["c++", "-std=c++17", "-fsyntax-only", f"-I{headers}", f"-I{SOURCES}", "-xc++", "-"]
     result = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_recurrent_layer_without_steps_keeps_its_states(routed, stock, last):
+    op = keras_layer("lstm", 5, 4, last=last, mask="zeros")
+    inputs = keras_inputs(op, 0, 3)
+    for host, calls in ((routed, ["tensorflow"]), (stock, [])):
+        outcome = host.run_op(op, inputs)
+        np.testing.assert_array_equal(outcome.value, as_keras_does(op, *inputs))
+        assert (outcome.hosts, outcome.warnings) == (calls, [])
 
 
 @pytest.mark.parametrize("case", transformer_ops.CASES.values(), ids=transformer_ops.CASES)

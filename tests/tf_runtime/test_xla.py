@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gemm.convolutions import convolve, square
+from gemm.test_recurrent import as_keras_does, keras_inputs, keras_layer
 from support import ROUTED, annc_opt_command, python, sample_op, transformer_ops
 from tf_runtime.cases import (
     COMPACT,
@@ -246,7 +247,7 @@ def test_convolution_and_its_stock_body_give_the_answer(routed, stock, op):
         Pool("max", square(3, 2, padding="same-upper"), whole_windows=True),
         Pool("average", square(2, 2, padding=(0, 0, 0, 0)), whole_windows=True),
         Pool("average", None),
-        Resize("linear", (2, 3)),
+        Resize("linear", (2, 4)),  # in TensorFlow 2.20, the stock op under XLA is wrong at 3
         Resize("nearest", (3, 2)),
         Moments(16, 4),
         Formula(2, (Step("prelu", (0, 1)), Step("sin", (2,)), Step("div", (3, 1)))),
@@ -258,6 +259,19 @@ def test_op_between_convolutions_agrees_with_its_stock_body(routed, stock, op):
     ours, body = (host.run_op(op, inputs, jit=True) for host in (routed, stock))
     np.testing.assert_allclose(ours.value, body.value, atol=1e-5 * abs(body.value).max())
     assert (ours.hosts, body.hosts) == (["xla"], [])
+
+
+@pytest.mark.parametrize(
+    "op",
+    [keras_layer("lstm", 5, 4, mask="previous"), keras_layer("gru", 5, 4, last=True)],
+    ids=lambda op: op.cell,
+)
+def test_recurrent_layer_and_its_stock_body_give_the_answer(routed, stock, op):
+    inputs = keras_inputs(op, 6, 3)
+    for host, calls in ((routed, ["xla"]), (stock, [])):
+        outcome = host.run_op(op, inputs, jit=True)
+        np.testing.assert_allclose(outcome.value, as_keras_does(op, *inputs), atol=1e-5)
+        assert (outcome.hosts, outcome.warnings) == (calls, [])
 
 
 def test_op_may_have_several_outputs_and_integer_inputs(built, tmp_path):

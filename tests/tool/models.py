@@ -11,6 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 from annc_opt.cli import main
 
 node = helper.make_node
+# Each precision takes a trial of its own, and most tests need only one.
+INSPECT = "inspect", "--precision", "f32"
 
 
 def weight(*shape, seed=0):

@@ -45,9 +45,9 @@ def test_options_and_passes_come_in_any_order(cli, model, tmp_path):
     [
         (
             ["lookup_embedding_hash"],
-            "are: fuse_transformer, fuse_recurrent, layout_conv, layout_matmul, all",
+            "are: fuse_recurrent, fuse_transformer, layout_conv, layout_matmul, all",
         ),
-        ([], "are: fuse_transformer, fuse_recurrent, layout_conv, layout_matmul, all"),
+        ([], "are: fuse_recurrent, fuse_transformer, layout_conv, layout_matmul, all"),
         (["layout_matmul", "--panel", "8"], "--panel"),
         (["layout_matmul", "--rtol", "nan"], "--rtol must be"),
         (["layout_matmul", "--tolerance", "1"], "is for --precision auto"),
@@ -148,8 +148,8 @@ def test_an_exclude_that_matches_nothing_warns(cli, model, out):
 
 
 def test_growth_is_shown_and_exclude_avoids_it(cli, tmp_path, out):
-    nodes = [node("MatMul", ["x", "w"], ["y"])]
-    outputs = [value("y", None), value("w", [10, 25])]
+    nodes = [node("MatMul", ["x", "w"], ["y"]), node("Neg", ["w"], ["z"])]
+    outputs = [value("y", None), value("z", [10, 25])]
     path = save_graph(
         tmp_path / "m.onnx", nodes, [value("x", [1, 10])], outputs, {"w": weight(10, 25)}
     )

@@ -15,10 +15,15 @@ from kpgemm.shared.format import PRECISIONS
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT))
-from benchmarks.conv_names import MODELS  # noqa: E402
 
 pytestmark = pytest.mark.large
 
+# Each model, and the suite of benchmarks that has it.
+MODELS = {
+    **dict.fromkeys(("resnet18", "resnet50", "wav2vec2", "piper"), "published"),
+    **dict.fromkeys(("unet", "detector", "mobilenet"), "convolutions"),
+    "keras_cnn": "tensorflow",
+}
 FLAG_OFF = {"KPGEMM_VERBOSE": "1"}
 RUN = """
 import sys
@@ -61,12 +66,13 @@ def published(run):
     for package in ("torch", "skimage", "tf2onnx"):
         if not importlib.util.find_spec(package):
             pytest.skip(f"{package} is not installed")
-    from benchmarks import conv_subjects
+    from benchmarks import suites
 
     @cache
     def published(name):
-        subject = conv_subjects.load(name)
-        return subject, run(subject.model, subject.request)[0]
+        subject = suites.subjects(MODELS[name])[name]()
+        (request,) = subject.requests.values()
+        return subject, request, run(subject.model, request)[0]
 
     return published
 
@@ -122,11 +128,11 @@ def test_a_network_keeps_its_answers(run, tmp_path, name, options, shape, convol
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_is_right_in_every_mode(published, run, tmp_path, name, precision):
-    subject, expected = published(name)
+    subject, request, expected = published(name)
     fast = tmp_path / "fast" / subject.model.name
     optimize(subject.model, fast, passes=["all"], precision=precision)
-    stock, unrouted = run(fast, subject.request, FLAG_OFF)
-    got, calls = run(fast, subject.request, ROUTED)
+    stock, unrouted = run(fast, request, FLAG_OFF)
+    got, calls = run(fast, request, ROUTED)
     shutil.rmtree(fast.parent)
     assert calls and not unrouted
     limit = 0.1 if (name, precision) == ("piper", "int8") else LIMITS[precision]
@@ -143,6 +149,6 @@ def test_a_model_is_right_in_every_mode(published, run, tmp_path, name, precisio
     assert multiplications(integer) > least_share * multiplications(calls)
     assert name == "mobilenet" or any(call.layout != "conv-product" for call in integer)
     if precision == "int8":
-        peer, _ = run(subject.peers.ort_static(), subject.request)
+        peer, _ = run(subject.peers.entry("ort-QDQ").file, request)
         ours, theirs = error(name, got, expected), error(name, peer, expected)
         assert ours <= theirs

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from tool.models import node, save_graph, value, weight
+from tool.models import INSPECT, node, save_graph, value, weight
 
 from annc_opt import optimize
 from kpgemm.shared import runtime
 from kpgemm.shared.format import Format
 
-pytestmark = pytest.mark.usefixtures("own_cache")
+pytestmark = pytest.mark.usefixtures("own_cache", "inspect_shares_a_host")
 
 NAME = "<b>wide"
 
@@ -50,7 +50,7 @@ def test_the_report_lists_each_convolution(cli, model, out):
 
 def test_inspect_gives_the_same_tiling_before_and_after(cli, model, out):
     optimize(model, out, passes=["layout_conv"])
-    before, after = (cli("inspect", path, "--batch", 2, "--json").json for path in (model, out))
+    before, after = (cli(*INSPECT, path, "--batch", 2, "--json").json for path in (model, out))
     for result in (before, after):
         wide, narrow, back = result["products"]
         assert (wide["image"], narrow["image"], back["image"]) == (
@@ -73,7 +73,7 @@ def test_inspect_gives_the_same_tiling_before_and_after(cli, model, out):
 
 
 def test_a_smaller_buffer_moves_more_bytes(cli, model):
-    small, large = (cli("inspect", model, "--buffer", n, "--json").json for n in ("128K", "16MiB"))
+    small, large = (cli(*INSPECT, model, "--buffer", n, "--json").json for n in ("128K", "16MiB"))
     assert (small["buffer_bytes"], large["buffer_bytes"]) == (128 << 10, 16 << 20)
     small, large = small["products"][0], large["products"][0]
     assert small["tiling"]["buffer_bytes"] <= 128 << 10 < large["tiling"]["buffer_bytes"]
@@ -82,7 +82,7 @@ def test_a_smaller_buffer_moves_more_bytes(cli, model):
 
 
 def test_the_table_and_the_page(cli, model, tmp_path):
-    printed = cli("inspect", model, "--html", tmp_path / "page.html").stdout
+    printed = cli(*INSPECT, model, "-v", "--html", tmp_path / "page.html").stdout
     page = (tmp_path / "page.html").read_text()
     assert all("3×3 48→64" in text and "winograd" in text for text in (printed, page))
     assert NAME not in page

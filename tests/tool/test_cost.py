@@ -1,4 +1,4 @@
-"""The cost model that `all`, `auto` and `inspect` share."""
+"""The cost model that `all` and `auto` share."""
 
 import math
 import os

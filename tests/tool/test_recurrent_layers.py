@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx_models.test_recurrent import feeds_of, layer
+from tool.models import INSPECT
 
 from annc_opt import formats, optimize
 from annc_opt.check import weights
@@ -47,7 +48,7 @@ def test_the_comparison_of_weights_names_a_changed_one(model, tmp_path, position
 def test_inspect_counts_the_same_work_before_and_after(cli, model, out):
     optimize(model, out, passes=["fuse_recurrent"])
     for path, status in ((model, "packable"), (out, "already packed")):
-        result = cli("inspect", path, "--inputs", model.with_suffix(".npz"), "--json").json
+        result = cli(*INSPECT, path, "--inputs", model.with_suffix(".npz"), "--json").json
         keys = "status", "calls", "m", "k", "n", "flops"
         assert [[row[key] for key in keys] for row in result["products"]] == [
             [status, 1, 9 * 4, 64, 192, 2 * 2 * 9 * 4 * 64 * 192],

@@ -28,7 +28,7 @@ def test_the_summary_fits_one_screen(cli, deep, terminal):
     lines = text.splitlines()
     assert len(lines) < 24
     assert max(map(len, lines)) <= 80
-    assert "50 products packed 8×8 kn4" in " ".join(text.split())
+    assert "50 products packed 8×8 kn16" in " ".join(text.split())
     assert "Left alone: 10 products: excluded by --exclude *.1?/*." in lines
     assert "The models agree." in lines
     assert lines[-1] == "Next: annc-opt bench in/deep.onnx 'my out'"

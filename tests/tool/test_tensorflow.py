@@ -1,31 +1,15 @@
 """verify, inspect and bench on each kind of TensorFlow model."""
 
-from contextlib import ExitStack, nullcontext
-
 import numpy as np
 import pytest
-from tool.models import weight
+from tool.models import INSPECT, weight
 
 from annc_opt import optimize
-from annc_opt.check import auto, host, verify
+from annc_opt.check import auto, verify
 from annc_opt.measure import inspection
 
 tf = pytest.importorskip("tensorflow")
 v1 = tf.compat.v1
-
-
-@pytest.fixture(scope="module")
-def shared_host():
-    """One host of each kind for the whole file, since each takes seconds to import TensorFlow."""
-    hosts = {}
-
-    def started(source, variables):
-        if tuple(variables.items()) not in hosts:
-            hosts[tuple(variables.items())] = stack.enter_context(host.started(source, variables))
-        return nullcontext(hosts[tuple(variables.items())])
-
-    with ExitStack() as stack:
-        yield started
 
 
 @pytest.fixture(autouse=True)
@@ -85,7 +69,7 @@ def test_a_keras_ranker_passes_on_generated_strings_and_ids(ranker, out):
 def test_inspect_sees_through_calls_and_loops_before_and_after(cli, ranker, out):
     optimize(ranker, out)
     for path in (ranker, out):
-        result = cli("inspect", path, "--batch", 2, "--length", 8, "--json").json
+        result = cli(*INSPECT, path, "--batch", 2, "--length", 8, "--json").json
         shapes = sorted(
             tuple(p[key] for key in ("k", "n", "m", "calls"))
             for p in result["products"]
@@ -150,20 +134,20 @@ def test_a_frozen_graph_is_fed_through_its_placeholders(cli, frozen, tmp_path):
     check = optimize(frozen, tmp_path / "fast.pb", check=True)["check"]
     assert [output["name"] for output in check["outputs"]] == ["y"]
     assert [run["shapes"]["x"] for run in check["runs"]] == [[1, 6], [3, 6], [19, 6]]
-    result = cli("inspect", frozen, "--batch", 5, "--json").json
+    result = cli(*INSPECT, frozen, "--batch", 5, "--json").json
     assert result["shapes"] == {"key": [], "x": [5, 6]}
     assert result["products"][0]["flops"] == 2 * 5 * 6 * 7
 
 
 @pytest.mark.usefixtures("own_cache")
-def test_inspect_gives_a_compiled_model_s_time_to_its_products(cli, tmp_path):
+def test_inspect_gives_a_compiled_model_s_work_to_its_products(cli, tmp_path):
     root = tf.Module()
     root.w = tf.Variable(weight(6, 7))
     signature = [tf.TensorSpec([None, 6])]
     root.f = tf.function(lambda x: x @ root.w, input_signature=signature, jit_compile=True)
     tf.saved_model.save(root, str(tmp_path / "a"))
-    summary = cli("inspect", tmp_path / "a", "--json").json["summary"]
-    assert (summary["flops"], summary["time_share"]) == (2 * 6 * 7, 1)
+    summary = cli(*INSPECT, tmp_path / "a", "--json").json["summary"]
+    assert summary["flops"] == summary["our_flops"] == 2 * 6 * 7
 
 
 def test_bench_runs_in_tensorflow(cli, ranker, out):

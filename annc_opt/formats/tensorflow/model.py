@@ -15,7 +15,7 @@ from annc_opt.errors import ModelError
 from annc_opt.findings import Saved, Stored
 from annc_opt.formats import SAVED_MODEL_FILES
 from annc_opt.formats.folders import walk
-from annc_opt.formats.tensorflow.analysis.graph import GraphError
+from annc_opt.formats.tensorflow.analysis.graph import Frame, GraphError
 from annc_opt.formats.tensorflow.analysis.meanings import meaning_of, rounds_activations
 from annc_opt.formats.tensorflow.analysis.program import Program, Variables
 from annc_opt.formats.tensorflow.analysis.view import Graph, Node
@@ -60,10 +60,17 @@ class _Graphs:
     def least_version(self) -> int:
         return 1 if self._edit else self._version_as_read
 
+    def widen(self, dequantizes: bool, is_final: bool = False) -> str | None:
+        """TensorFlow rounds the result of each float16 op, so float32 would be another model."""
+        return None
+
     @contextlib.contextmanager
     def viewed(self) -> Iterator[View]:
         with self._naming_file():
-            graphs = [Graph(frame, meaning_of) for frame in self._frames]
+            by_frame: dict[Frame, Graph] = {}
+            for frame in self._frames:
+                by_frame[frame] = Graph(frame, meaning_of, by_frame)
+            graphs = list(by_frame.values())
             nodes = [node for graph in graphs for node in graph.nodes]
             quantizer = next(filter(rounds_activations, nodes), None)
             yield View("tensorflow", graphs, nodes, quantizer=quantizer)

@@ -71,6 +71,10 @@ def shape_of(value: Value, known: Known, require: Require) -> Partial:
             return _call(op, known, require)
         case ops.Convolution(is_channels_first=True, operands=[x, weight, *_]):
             return _convolved(op, x, known.shape(weight), known)
+        case ops.QuantizedMatMul():
+            return *known.shape(op.operands[0])[:-1], op.n
+        case ops.QuantizedEmbedding():
+            return *known.shape(op.operands[1]), op.width
         case ops.Multiplying():
             found = contraction.contraction(node, known)
             if isinstance(op, ops.MatMul):  # an einsum may broadcast the axis that it sums

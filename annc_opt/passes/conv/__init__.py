@@ -13,6 +13,7 @@ from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.passes.context import Context, Refusal
 from annc_opt.passes.conv import (
     dilation,
+    formulas,
     neighbours,
     one_dimension,
     padding,
@@ -34,7 +35,7 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
     for node in view.nodes:
         if node.is_a(ops.Convolution) and not context.is_claimed(node):
             try:
-                plain.append(_layer(node, context, shapes))
+                plain.append(_layer(node, view, context, shapes))
             except Refusal as refusal:
                 yield Skip(node.name, str(refusal), KIND, node.site)
 
@@ -59,10 +60,10 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
         yield from _replace(graph, own, Images(view, taken.fork(), shapes), sizes)
 
 
-def _layer(node: Node, context: Context, shapes: Inference) -> Layer:
+def _layer(node: Node, view: View, context: Context, shapes: Inference) -> Layer:
     """The convolution, with the ops around it that are only its spelling."""
     is_transposed = node.is_a(ops.TransposedConvolution)
-    layer = transposed.recognize(node, shapes) if is_transposed else recognize(node)
+    layer = transposed.recognize(node, view, shapes) if is_transposed else recognize(node, view)
     if reason := context.excluded(layer.name, *layer.weights):
         raise Refusal(reason)
     if isinstance(layer, transposed.TransposedLayer):
@@ -76,16 +77,27 @@ def _extended(
 ) -> list[Layer]:
     layers = []
     for layer in plain:
-        fold_scales = layer.weight.main_source not in unscaled
+        is_shared = layer.weight.main_source in unscaled
+        fold_scales = not is_shared and layer.takes_scales(context.precision)
         fused = epilogue.extend(layer, view, context, fold_scales, is_image=True)
         if turned := transposes.after(fused, context):
             further = epilogue.extend(turned, view, context, fold_scales, is_image=True)
             fused = fused if further.result is turned.result else further
         if fused.activation == "leaky-relu":
             fused = replace(fused, slope=fused.nodes[-1].expect(ops.LeakyRelu).slope)
+        fused = fused if fused.activation else _with_clip(fused, context)
         context.claim(fused.nodes)
         layers.append(fused)
     return layers
+
+
+def _with_clip(layer: Layer, context: Context) -> Layer:
+    """A model that was quantized has one after nearly every layer."""
+    node = layer.result.sole_reader
+    if not (node and node.result and context.is_free(node) and (ends := formulas.bounds_of(node))):
+        return layer
+    nodes = (*layer.nodes, node)
+    return replace(layer, activation="clip", bounds=ends, nodes=nodes, result=node.result)
 
 
 def _with_sides(layer: Layer, sizes: Guesses) -> Layer:

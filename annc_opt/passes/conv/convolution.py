@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from annc_opt.ir import Constant, Node, Value, ops
+from annc_opt.ir import Constant, Node, Value, View, ops
 from annc_opt.ir.constant import type_name
 from annc_opt.passes.context import Refusal
 from annc_opt.passes.conv.layer import Layer
@@ -17,12 +17,12 @@ from kpgemm.shared.ops.tags import compiled
 from kpgemm.shared.ops.window import Window
 
 
-def recognize(node: Node) -> Layer:
+def recognize(node: Node, view: View) -> Layer:
     """The convolution with none of its neighbours. Raises Refusal, with the reason."""
     if node.meaning.obstacle or node.result is None:
         raise Refusal(node.meaning.obstacle or "it has no result")
     x, operand, *bias = node.operands
-    stored, op = filter_of(x, operand), node.expect(ops.Convolution)
+    stored, op = filter_of(x, operand, view), node.expect(ops.Convolution)
     is_channels_first = op.is_channels_first
     rank = len(stored.shape) - 2
     if is_channels_first:
@@ -57,7 +57,7 @@ def recognize(node: Node) -> Layer:
     return layer
 
 
-def filter_of(x: Value, operand: Value) -> Constant:
+def filter_of(x: Value, operand: Value, view: View) -> Constant:
     """Raises Refusal if it cannot be packed."""
     if (stored := operand.constant) is None:
         raise Refusal(operand.why_not_constant or "its filter is not constant")
@@ -69,7 +69,7 @@ def filter_of(x: Value, operand: Value) -> Constant:
         raise Refusal("only 1-D and 2-D convolutions are packed")
     if not (stored.size and stored.sources):
         raise Refusal("its filter is empty, or is not stored in the model")
-    if stored.main_source.dtype in (np.int8, np.uint8):
+    if stored.is_quantized and not view.takes_quantized:
         raise Refusal("it is quantized")
     return stored
 

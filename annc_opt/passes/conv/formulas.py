@@ -6,6 +6,7 @@ after:   y = formula(a, b, c, 3)
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,7 +33,7 @@ class Apply:
 
     function: str
     operands: Sequence[Expression]
-    slope: float = 0.0
+    numbers: tuple[float, ...] = ()  # as in a Step
 
 
 Expression = Term | Apply
@@ -44,10 +45,10 @@ class Pointwise(NamedTuple):
     nodes: Sequence[Node]  # the last gives the result
     function: str
     operands: Sequence[Value]
-    slope: float = 0.0
+    numbers: tuple[float, ...] = ()  # as in a Step
 
     def on(self, operand: Callable[[Value], Expression]) -> Apply:
-        return Apply(self.function, [operand(each) for each in self.operands], self.slope)
+        return Apply(self.function, [operand(each) for each in self.operands], self.numbers)
 
 
 def of_node(node: Node, view: View) -> Pointwise | None:
@@ -59,12 +60,20 @@ def of_node(node: Node, view: View) -> Pointwise | None:
         case ops.Pow(operands=[x, power]) if number_in(power) == 2:
             return Pointwise([node], "mul", [x, x])
         case ops.LeakyRelu(operands=operands, slope=slope):
-            return Pointwise([node], "leaky-relu", operands, slope)
+            return Pointwise([node], "leaky-relu", operands, (slope,))
     inputs = list(filter(None, node.inputs))
     if (node.op, len(inputs)) in (("Sin", 1), ("PRelu", 2)):
         return Pointwise([node], node.op.lower(), inputs)
     name = activations.name_of_node(node)
+    if not name and (bounds := bounds_of(node)):
+        return Pointwise([node], "clip", node.operands, bounds)
     return Pointwise([node], name, node.operands) if name and name not in view.lacks else None
+
+
+def bounds_of(node: Node) -> tuple[float, float] | None:
+    """Those of a Clip that has both, in order."""
+    op = node.means(ops.Clip)
+    return (op.low, op.high) if op and -math.inf < op.low <= op.high < math.inf else None
 
 
 def spelled_activation(x: Value, rank: int, view: View, context: Context) -> Pointwise | None:
@@ -92,5 +101,5 @@ def call(name: str, result: Apply) -> Call:
     inputs = [each for each in parts if not isinstance(each, Apply)]
     applied = [each for each in parts if isinstance(each, Apply)]
     numbers = {each: at for at, each in enumerate([*inputs, *applied])}
-    steps = (Step(e.function, tuple(numbers[x] for x in e.operands), e.slope) for e in applied)
+    steps = (Step(e.function, tuple(numbers[x] for x in e.operands), e.numbers) for e in applied)
     return Call(name, Formula(len(inputs), tuple(steps)), inputs)

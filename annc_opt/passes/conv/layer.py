@@ -26,6 +26,7 @@ class Layer(Fused):
     groups: int
     is_channels_first: bool  # as the graph has its images
     slope: float = 0.0  # of a leaky ReLU
+    bounds: tuple[float, float] = (0.0, 0.0)  # of a clip
     sides: Shape = ()  # a guess at those of its output, or of a transposed layer's input
     # How the filter is stored if a lossy precision is asked for, or why it stays float32.
     lossy: Mapping[str, Format | str] = field(default_factory=dict, compare=False)
@@ -59,6 +60,8 @@ class Layer(Fused):
             residual=self.residual is not None,
             activation=self.activation,
             slope=self.slope,
+            low=self.bounds[0],
+            high=self.bounds[1],
             parts=tuple(count for _, count in self.parts),
         )
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from annc_opt import cost
-from annc_opt.ir import Constant, Graph, Shape, Value
+from annc_opt.ir import Constant, Graph, Shape, Value, ops
 from annc_opt.passes.context import Context
 from annc_opt.passes.conv import exposure, payoff
 from annc_opt.passes.conv.layer import Layer
@@ -138,7 +138,11 @@ def _is_bottleneck(layer: Layer) -> bool:
     In MobileNet and EfficientNet, these few layers would cause most of int8's error: their inputs
     have a large mean, which the bias cancels but the rounding of the weights does not.
     """
-    is_bare = not (layer.activation or layer.residual) and layer.result.readers
+    # A clip on both sides of zero is what is left of a quantized model's rounding.
+    is_rounded = layer.activation == "clip" and layer.bounds[0] < 0
+    is_added = is_rounded and (add := layer.result.sole_reader) and add.is_a(ops.Add)
+    is_linear = is_rounded or not layer.activation
+    is_bare = is_linear and not (layer.residual or is_added) and layer.result.readers
     return bool(is_bare and layer.op.is_product and layer.op.filters < layer.channels)
 
 

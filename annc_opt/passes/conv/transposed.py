@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from annc_opt.findings import Product
-from annc_opt.ir import Constant, Node, Shape, Term, ops
+from annc_opt.ir import Constant, Node, Shape, Term, View, ops
 from annc_opt.ir.symbolic.inference import Inference
 from annc_opt.ir.symbolic.known import Known, Unknowable, fixed
 from annc_opt.passes.context import Context, Refusal
@@ -58,12 +58,12 @@ class TransposedLayer(Layer):
         return replace(self, weight=weight.reshape((depth, -1)))
 
 
-def recognize(node: Node, shapes: Inference) -> TransposedLayer:
+def recognize(node: Node, view: View, shapes: Inference) -> TransposedLayer:
     """The convolution with none of its neighbours. Raises Refusal, with the reason."""
     if node.result is None:
         raise Refusal("it has no result")
     op, (x, operand, *bias) = node.expect(ops.TransposedConvolution), node.operands
-    stored, groups = convolution.filter_of(x, operand), op.groups or 1
+    stored, groups = convolution.filter_of(x, operand, view), op.groups or 1
     rank = len(stored.shape) - 2
     if op.is_channels_first:
         channels, size, filters = stored.shape[0], stored.shape[2:], stored.shape[1] * groups

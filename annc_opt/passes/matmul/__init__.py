@@ -6,13 +6,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 from annc_opt.findings import Skip
 from annc_opt.ir import Constant, Replacement, View, ops
 from annc_opt.ir.constant import Source
 from annc_opt.passes.context import Context
-from annc_opt.passes.matmul import chain, epilogue, input_scale
+from annc_opt.passes.matmul import chain, epilogue, input_scale, payoff, tables
 from annc_opt.passes.matmul.linear import Linear
 from annc_opt.passes.matmul.products import recognize
 
@@ -30,27 +30,20 @@ def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
     yield from (each for each in found if isinstance(each, Skip))
     linears = [each for each in found if isinstance(each, Linear)]
     runs = list(chain.runs(linears)) if context.has_every_pass else [[each] for each in linears]
-    if _is_best_left_alone(runs, view, context):
-        yield from (Skip(each.name, chain.CANNOT_WIN, site=each.nodes[0].site) for each in linears)
-    else:
-        yield from map(chain.replacement, runs)
+    for run in runs:
+        if reason := payoff.against(run, view, context):
+            yield from (Skip(each.name, reason, site=each.nodes[0].site) for each in run)
+        else:
+            yield chain.replacement(run)
+    yield from tables.find(view, context)  # last, when it is known which products are packed
 
 
 def extend(linear: Linear, view: View, context: Context, fold_scales: bool = True) -> Linear:
     """The product with all that can be folded into its weight or done in its call."""
-    # A weight of a narrower type is stored as it is, and could not hold the scaled values.
-    fold_scales = fold_scales and linear.exact == "f32"
+    fold_scales = fold_scales and linear.takes_scales(context.precision)
     if fold_scales:
         linear = input_scale.fold(linear, view, context)
     return epilogue.extend(linear, view, context, fold_scales) if linear.is_open else linear
-
-
-def _is_best_left_alone(runs: Sequence[Sequence[Linear]], view: View, context: Context) -> bool:
-    """Beside anything that we gain on, what a tiny product loses does not show."""
-    if not (context.has_every_pass and context.precision == "f32"):
-        return False
-    is_ours = (node.is_a(ops.TaggedCall) or context.is_claimed(node) for node in view.nodes)
-    return all(chain.cannot_win(run, view) for run in runs) and not any(is_ours)
 
 
 def _match(

@@ -21,8 +21,8 @@ from annc_opt.passes.context import Context
 
 MAX_NODES = 24
 MAX_TERMS = 8
-# Constants must match to the six digits that people write, or as well as float16 holds them.
-_TOLERANCE, _HALF_TOLERANCE = 3e-6, 2e-3
+# Constants must match to the six digits that people write.
+_TOLERANCE = 3e-6
 
 # The number that a value holds, if it is a constant that can take part in an activation.
 Scalar = Callable[[Value], float | None]
@@ -82,15 +82,12 @@ class _Polynomial:
             raise _Unlike
         return self.terms[0].coefficient
 
-    def resembles(self, other: _Polynomial, tolerance: float) -> bool:
+    def resembles(self, other: _Polynomial) -> bool:
         return len(self.terms) == len(other.terms) and all(
             a.power == b.power
-            and math.isclose(a.coefficient, b.coefficient, rel_tol=tolerance)
+            and math.isclose(a.coefficient, b.coefficient, rel_tol=_TOLERANCE)
             and [call.function for call in a.calls] == [call.function for call in b.calls]
-            and all(
-                p.argument.resembles(q.argument, tolerance)
-                for p, q in zip(a.calls, b.calls, strict=True)
-            )
+            and all(p.argument.resembles(q.argument) for p, q in zip(a.calls, b.calls, strict=True))
             for a, b in zip(self.terms, other.terms, strict=True)
         )
 
@@ -190,7 +187,7 @@ def match(x: Value, context: Context, scalar: Scalar, is_image: bool) -> Activat
                     return None
                 nodes.append(node)
                 is_enclosed = all(_only_read_by(inner, nodes) for inner in formulas)
-                if is_enclosed and (name := _name_of(formula, nodes, is_image)):
+                if is_enclosed and (name := _name_of(formula, is_image)):
                     return Activation(name, nodes)
                 formulas[node.result] = formula
                 waiting.append(node.result)
@@ -204,16 +201,13 @@ def name_of_node(node: Node) -> str | None:
     if len(node.operands) == 1:
         with suppress(_Unlike):
             formula = _evaluate(node, {node.operands[0]: _X}, lambda value: None)
-            return _name_of(formula, [node], is_image=True) if formula else None
+            return _name_of(formula, is_image=True) if formula else None
     return None
 
 
-def _name_of(formula: _Polynomial, nodes: list[Node], is_image: bool) -> str | None:
-    constants = (each.constant for node in nodes for each in node.operands)
-    is_half = any(each and each.dtype == "float16" for each in constants)
-    tolerance = _HALF_TOLERANCE if is_half else _TOLERANCE
+def _name_of(formula: _Polynomial, is_image: bool) -> str | None:
     known = _KNOWN_IN_IMAGES if is_image else _KNOWN
-    return next((name for name in known if formula.resembles(known[name], tolerance)), None)
+    return next((name for name in known if formula.resembles(known[name])), None)
 
 
 def _only_read_by(value: Value, nodes: list[Node]) -> bool:

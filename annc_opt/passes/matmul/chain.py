@@ -11,15 +11,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from annc_opt import cost
 from annc_opt.findings import Product
-from annc_opt.ir import Call, Packed, Replacement, Term, Value, View
+from annc_opt.ir import Call, Packed, Replacement, Term, Value
 from annc_opt.passes.matmul.linear import Linear
 from kpgemm.shared.format import Format
 from kpgemm.shared.ops.chain import MOST_LAYERS, Chain
 from kpgemm.shared.ops.matmul import Op
-
-CANNOT_WIN = "the model's products are all so small that a call costs more than it saves"
 
 # Six such weights stay in L2, and a block of rows this wide stays near L1.
 _MOST_WEIGHTS, _MOST_WIDTH = 40_000, 512
@@ -52,18 +49,11 @@ def replacement(run: Sequence[Linear]) -> Replacement:
     return Replacement(nodes, {run[-1].result: call}, products)
 
 
-def cannot_win(run: Sequence[Linear], view: View) -> bool:
-    """Whether this is a lone product that the host runs as fast, with no call to pay for."""
-    linear, *others = run
-    is_lone = view.format == "onnx" and not others and _is_small(linear)
-    return is_lone and cost.onnxruntime_wins_product(linear.k, linear.n, linear.activation)
-
-
 def _is_small(linear: Linear) -> bool:
     """And plain: its call alone gives its result."""
     has_more = linear.residual or linear.reshapes or linear.split is not None or linear.y_order
     has_ending = linear.alpha != 1 or linear.addend or linear.last
-    is_plain = linear.takes_rows and linear.dtype == "float32" and not (has_more or has_ending)
+    is_plain = linear.takes_rows and not (has_more or has_ending)
     return (
         is_plain and linear.weight.size <= _MOST_WEIGHTS and max(linear.k, linear.n) <= _MOST_WIDTH
     )

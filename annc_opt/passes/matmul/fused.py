@@ -32,8 +32,7 @@ class Fused:
     features: Shape | None
     ranks: range  # that the result may have
     is_left: bool = False
-    dtype: str = "float32"  # of the nodes that it replaces
-    exact: str = "f32"  # the precision that holds the weight without further loss
+    packed_in: str | None = None  # the precision that an earlier run gave it
     bias: Value | Constant | None = None  # n values, in any shape
     residual: Value | None = None
     activation: str | None = None
@@ -48,6 +47,15 @@ class Fused:
     def k(self) -> int:
         return self.weight.shape[-1 if self.is_left else -2]
 
+    @property
+    def exact(self) -> str:
+        """The precision that holds the weight without further loss."""
+        return self.packed_in or exact_precision(self.weight)
+
+    def takes_scales(self, precision: str) -> bool:
+        """A narrow weight could not hold the scaled values, so it must be stored otherwise."""
+        return self.exact == "f32" or (not self.packed_in and precision in ("int8", "f32-fast"))
+
     def takes_reshape(self) -> bool:
         """Whether the op may reach past a reshape, and repeat that afterwards."""
         return False
@@ -61,15 +69,9 @@ class Fused:
         if not isinstance(bias, Value):
             return bias and bias.reshape((-1,)).cast(np.float32)
         if bias.constant is None:
-            return self.widened(bias)
-        if bias.constant.dtype != np.float32:
-            return bias.constant.reshape((-1,)).cast(np.float32)
+            return bias
         rank = len(bias.constant.shape)
         return bias if rank == 1 else reshape_end(bias, rank, (self.n,), rank)
-
-    def widened(self, term: Term) -> Term:
-        """Calls compute in float32, whatever the model's type is."""
-        return term if self.dtype == "float32" else Stock("cast", (term,), {"to": "float32"})
 
     def describe(self) -> Product:
         folded = dict.fromkeys(fold.what for fold in self.folded)
@@ -88,6 +90,11 @@ class Fused:
             folding_rounds=any(fold.rounds for fold in self.folded),
             exact=self.exact,
         )
+
+
+def exact_precision(weight: Constant) -> str:
+    """The smallest that holds these values as they are."""
+    return "f16-weights" if weight.fits_float16 else "f32"
 
 
 def reshape_end(term: Term, axes: int, sizes: Shape, rank: int | None) -> Term:

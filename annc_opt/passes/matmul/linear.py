@@ -71,8 +71,7 @@ class Linear(Fused):
             )
             ranks, reshapes = ANY_RANK, ()
 
-        residual = self.residual and self.widened(self.residual)
-        operands = (x, Packed(self.weight, product), self.flat_bias(), residual)
+        operands = (x, Packed(self.weight, product), self.flat_bias(), self.residual)
         op = partial(
             Op,
             transposed=self.transposed,
@@ -86,7 +85,7 @@ class Linear(Fused):
         return y
 
     def _operand(self) -> Term:
-        x = _transposed(self.widened(self.x), self.x_order)
+        x = _transposed(self.x, self.x_order)
         if self.merged_axes > 1:
             x = reshape_end(x, self.merged_axes, (self.k,), self._rank(self.merged_axes - 1))
         return x
@@ -99,10 +98,8 @@ class Linear(Fused):
             y = Stock("squeeze", (y,), {"axis": self.dropped_axis})
         y = _times(y, self.alpha)
         if self.addend:
-            y = Stock("add", (y, _times(self.widened(self.addend), self.beta)))
-        if self.last:
-            y = replace(self.last, operands=(y,))
-        return y if self.dtype == "float32" else Stock("cast", (y,), {"to": self.dtype})
+            y = Stock("add", (y, _times(self.addend, self.beta)))
+        return replace(self.last, operands=(y,)) if self.last else y
 
     def _rank(self, extra: int) -> int | None:
         """The rank of the call's x plus `extra`, if that is certain."""

@@ -29,6 +29,8 @@ def recognize(node: Node, view: View, context: Context) -> Linear | Skip:
         if node.meaning.obstacle:
             raise Refusal(node.meaning.obstacle)
         linear = _tagged(node) if node.is_a(ops.TaggedCall) else _stock(node, view)
+        if linear.is_left and linear.exact != "f32" and context.precision != "f32-fast":
+            raise Refusal("a left operand is packed as float32, which would double its size")
     except Refusal as refusal:
         return Skip(node.name, str(refusal), site=node.site)
     except ValueError:
@@ -42,18 +44,15 @@ def _stock(node: Node, view: View) -> Linear:
         raise Refusal("it is not a matrix product")
     side, weight = _constant_side(node.operands[0], node.operands[1])
     check_weight(weight, view)
-    is_half = weight.dtype == np.float16
     linear = Linear(
         name=node.name,
         weights=(weight.main_source.name,),
         nodes=(node,),
         result=node.result,
-        weight=weight.cast(np.float32),
+        weight=weight,
         features=None,
         ranks=range(0),
         is_left=side == 0,
-        dtype=weight.dtype.name,
-        exact="f16-weights" if is_half else "f32",
         folded=folds_behind(weight),
         x=node.operands[1 - side],
         x_ranks=range(0),
@@ -75,14 +74,12 @@ def _constant_side(a: Value, b: Value) -> tuple[int, Constant]:
 
 def check_weight(weight: Constant, view: View) -> None:
     """Raises a Refusal unless a constant of this type and size can be packed."""
-    if weight.dtype not in (np.float32, np.float16):
+    if weight.dtype != np.float32:
         raise Refusal(f"its weight is {type_name(weight.dtype)}, not float32")
     if not (weight.size and weight.shape and weight.sources):
         raise Refusal("its weight is empty or a scalar")
-    if weight.main_source.dtype in (np.int8, np.uint8):
+    if weight.is_quantized and not view.takes_quantized:
         raise Refusal("it is quantized")
-    if weight.dtype == np.float16 and "float16" in view.lacks:
-        raise Refusal("the model is float16, and has ops that cannot be moved to float32")
 
 
 def _matmul(linear: Linear, op: ops.MatMul, view: View) -> Linear:
@@ -158,7 +155,7 @@ def _tagged(node: Node) -> Linear:
         features=None,
         ranks=range(0),
         is_left=stored.is_left,
-        exact=stored.precision,
+        packed_in=stored.precision,
         bias=addends[0] if op.bias else None,
         residual=addends[-1] if op.residual else None,
         activation=op.activation,

@@ -26,7 +26,7 @@ from kpgemm.shared.ops.heads import Heads
 KIND = "attention"
 # ONNX's Where came in opset 9, and Range in 11.
 _FIRST_OPSET = {
-    **dict.fromkeys(("keep", "drop", "floor", "nan-to-zero", "empty-to-zero"), 9),
+    **dict.fromkeys(("keep", "drop", "floor", "ceiling", "nan-to-zero", "empty-to-zero"), 9),
     **dict.fromkeys(("causal", "causal-end"), 11),
 }
 
@@ -93,7 +93,7 @@ def checked_steps(
 
 def row(name: str, op: Attention | CachedAttention, products: Sequence[str] = ()) -> Fusion:
     if isinstance(op, Attention):
-        steps: list[str] = [step.kind for step in op.steps]
+        steps: list[str] = ["window" if step.is_window else step.kind for step in op.steps]
     else:
         has = {"rotary": op.rotary, "cap": op.cap, "causal-end": True, "window": op.window}
         steps = [step for step, is_used in has.items() if is_used]

@@ -72,7 +72,8 @@ def fuse(node: Node, scope: Scope) -> Iterator[Replacement]:
     past = scope.known.shape(host.past[0])[-2] if host.past else 0
     stage = Stage((q.batch, q.heads, q.length, past + k.length), (0, 1, 2, 3), q.length)
     changes = op_masks.changes_of(node, stage, past, scope)
-    softmax: Softmax = "empty-to-zero" if host.is_standard and host.mask else "plain"
+    may_hide_a_row = host.is_standard and (host.mask or host.has_window)
+    softmax: Softmax = "empty-to-zero" if may_hide_a_row else "plain"
     steps = attention.checked_steps(changes, softmax, scope)
     masks = [change.given.term for change in changes if change.given]
     whole = (q.batch, q.heads, q.length, v.size)

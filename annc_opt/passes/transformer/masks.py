@@ -18,6 +18,7 @@ from annc_opt.ir import Array, Copy, Node, Value, ops
 from annc_opt.ir.constant import literal
 from annc_opt.ir.symbolic import items, shapes
 from annc_opt.ir.symbolic.known import Known, Unknowable
+from annc_opt.ir.symbolic.sizes import Size
 from annc_opt.passes.transformer import ramps, walking
 from annc_opt.passes.transformer.ramps import Ramp
 from annc_opt.passes.transformer.terms import Tensor, Terms
@@ -96,6 +97,16 @@ class Masks:
             self._narrowed[value] = found or self._terms.of(value)
         return self._narrowed[value]
 
+    def failing_unless_equal(self, columns: Size, keys: Size, mask: Value) -> Tensor:
+        """A mask that hides nothing, and fits the scores only if `mask` has a column for each key.
+
+        Exporters size one window for all layers, and the graph would broadcast a single column.
+        """
+        if not mask.producer or mask.producer not in self._terms.position:
+            raise Unknowable
+        width = self._terms.sizes((2 * columns - keys,), mask.producer)
+        return Tensor(self._terms.stock("expand", literal(np.array([True])), width), (keys,))
+
     def _work_out(self, value: Value, depth: int) -> Choice | None:
         known, node = self._known, value.producer
         with suppress(Unknowable):
@@ -116,7 +127,7 @@ class Masks:
             return None
         inner = self.choice(node.operands[0], depth)
         if inner and (triangle := node.means(ops.Triangle)) and not inner.tests:
-            return _where_not_negative(ramps.of_triangle(triangle, known), inner.passed)
+            return _where_not_negative([ramps.of_triangle(triangle, known)], inner.passed)
         if not inner or node.is_a(ops.Expand) or not inner.tests:
             return inner
         moves = ramps.kept_axes(value, known)
@@ -182,7 +193,6 @@ def _distinct(found: list[T]) -> list[T]:
     return [each for position, each in enumerate(found) if each not in found[:position]]
 
 
-def _where_not_negative(ramp: Ramp, number: Array) -> Choice:
-    if ramp.is_never_negative:
-        return _everywhere(number)
-    return Choice((ramp,), number, np.zeros_like(number))
+def _where_not_negative(found: list[Ramp], number: Array) -> Choice:
+    tests = tuple(ramp for ramp in found if not ramp.is_never_negative)
+    return Choice(tests, number, np.zeros_like(number)) if tests else _everywhere(number)

@@ -71,7 +71,7 @@ def mergeable(node: Node, scope: Scope) -> Linear | None:
         return None
     linear = matmul.extend(found, scope.view, scope.context, fold_scales=False)
     is_plain = linear.takes_rows and replace(linear, activation=None).is_open
-    if not is_plain or linear.residual or linear.dtype != "float32" or not can_be_repacked(linear):
+    if not is_plain or linear.residual or not can_be_repacked(linear):
         return None
     if not (scope.known.has_shape(linear.x) and scope.known.has_shape(linear.result)):
         return None

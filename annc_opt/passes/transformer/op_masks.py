@@ -32,8 +32,13 @@ def _standard(node: Node, stage: Stage, past: Size, scope: Scope) -> list[ScoreC
         changes.append(ScoreChange(Step("cap", op.softcap), stage))
     if op.mask:
         changes += _standard_mask(node, op.mask, stage, scope)
-    if op.is_causal:
-        changes.append(ScoreChange(Step(_causal(stage, past, scope), -math.inf, adds=True), stage))
+    if op.is_causal or op.has_window:
+        edge = Step(_causal(stage, past, scope), -math.inf, adds=True)
+        if (after := 0 if op.is_causal else op.keys_after) >= 0:
+            changes.append(ScoreChange(replace(edge, shift=after), stage))
+        if op.keys_before >= 0:
+            older = replace(edge, opposite=True, shift=-op.keys_before - 1)
+            changes.append(ScoreChange(older, stage))
     return changes
 
 

@@ -1,4 +1,4 @@
-"""Tensors that only count positions, from which causal masks are made."""
+"""Tensors that only count positions, from which causal masks and sliding windows are made."""
 
 from __future__ import annotations
 
@@ -75,11 +75,14 @@ def kept_axes(value: Value, known: Known) -> dict[int, int]:
     return dict(zip(old, new, strict=True))
 
 
-def compared(node: Node, known: Known) -> Ramp:
-    """The ramp that is 0 or more where a comparison holds."""
+def compared(node: Node, known: Known) -> list[Ramp]:
+    """The ramps that are all 0 or more where a comparison holds. |x| <= y needs two."""
     sign, margin = COMPARISONS[type(node.meaning)]
-    a, b = (_ramp(each, known, _MAX_DEPTH) for each in node.operands)
-    return Ramp(-margin).plus(a.plus(b, -1), sign)
+    larger, smaller = node.operands[::sign]
+    absolute = walking.made_by(smaller, known, ops.Abs)
+    room = Ramp(-margin).plus(_ramp(larger, known, _MAX_DEPTH))
+    inner = _ramp(absolute.operands[0] if absolute else smaller, known, _MAX_DEPTH)
+    return [room.plus(inner, -1), *([room.plus(inner)] if absolute else [])]
 
 
 def of_triangle(op: ops.Triangle, known: Known) -> Ramp:

@@ -17,7 +17,7 @@ from annc_opt.passes.transformer.walking import describe
 from kpgemm.shared.ops.attention import Softmax, Step
 
 # The kinds of op that a search passes through. Not all of their uses can be fused.
-_BETWEEN = (ops.Elementwise, ops.Reshaping, ops.Transpose, ops.Dropout)
+_BETWEEN = (ops.Clip, ops.Elementwise, ops.Reshaping, ops.Transpose, ops.Dropout)
 _DROPOUT_DEPTH = 5
 _OTHER_AXIS = "its softmax is not over the keys alone"
 _DROPOUT = "its dropout is on, or can be switched on"
@@ -95,12 +95,12 @@ class Follower:
         self._scores = self._start()
 
     def follow(self) -> Scores:
-        is_normalized = False
+        is_normalized, wrapping = False, self._wrapping()
         for x, result, node in zip(self._path, self._path[1:], self._nodes[1:], strict=False):
             if node is self._softmax:
-                self._check_softmax()
+                self._check_softmax(is_flattened=bool(wrapping))
                 is_normalized = True
-            elif not self._only_moves(node, result):
+            elif node not in wrapping and not self._only_moves(node, result):
                 (self._after_softmax if is_normalized else self._before_softmax)(node, x)
         self._check_privacy()
         self._scores.nodes = self._nodes
@@ -136,9 +136,20 @@ class Follower:
         rank = len(self._known.shape(self._path[0]))
         return from_front(axis, rank) - rank
 
-    def _check_softmax(self) -> None:
+    def _wrapping(self) -> list[Node]:
+        """The reshapes to a matrix and back that ONNX's version converter puts around a softmax."""
+        at, known = self._nodes.index(self._softmax), self._known
+        before, after = self._nodes[at - 1], self._nodes[at + 1]
+        if not (before.is_a(ops.Reshaping) and after.is_a(ops.Reshaping)):
+            return []
+        given, flat, _, restored = map(known.shape, self._path[at - 2 : at + 2])
+        is_over_rows = len(flat) == 2 and self._softmax.expect(ops.Softmax).axis in (-1, 1)
+        is_undone = known.same(given[-1:], flat[-1:]) and known.same(given, restored)
+        return [before, after] if is_over_rows and is_undone else []
+
+    def _check_softmax(self, is_flattened: bool) -> None:
         stage, op = self._scores.stage, self._softmax.expect(ops.Softmax)
-        axis = from_front(op.axis, len(stage.shape))
+        axis = from_front(-1 if is_flattened else op.axis, len(stage.shape))
         later = stage.shape[axis + 1 :] if op.with_later_axes else ()
         if axis != stage.order[-1] or sizes.product(later) != 1:
             raise Refusal(_OTHER_AXIS)
@@ -173,6 +184,9 @@ class Follower:
             scores.changes.append(ScoreChange(Step("cap", 1.0), scores.stage))
         elif node.is_a(ops.Maximum) and number and math.isfinite(number[1]):
             scores.changes.append(ScoreChange(Step("floor", number[1]), scores.stage))
+        elif (clip := node.means(ops.Clip)) and -math.inf < clip.low <= clip.high < math.inf:
+            bounds = Step("floor", clip.low), Step("ceiling", clip.high)
+            scores.changes += [ScoreChange(step, scores.stage) for step in bounds]
         elif node.is_a(ops.Add):
             stage = self._meeting(others[0])
             changes = steps.adding(others[0], stage, self._masks, known, not scores.changes)

@@ -15,10 +15,10 @@ from annc_opt.ir.constant import literal
 from annc_opt.ir.symbolic import shapes, sizes
 from annc_opt.ir.symbolic.known import Known, Unknowable
 from annc_opt.ir.symbolic.sizes import Shape, Size
-from annc_opt.passes.transformer.masks import Choice, Masks, Test
+from annc_opt.passes.transformer.masks import Choice, Flags, Masks
 from annc_opt.passes.transformer.ramps import Ramp, Slope
 from annc_opt.passes.transformer.terms import Tensor
-from kpgemm.shared.ops.attention import Step, StepKind
+from kpgemm.shared.ops.attention import MAX_SHIFT, Step, StepKind
 
 # In float32, adding this or less to any score below 1e27 gives the same sum.
 _SWAMPING = -1e35
@@ -69,7 +69,7 @@ def adding(
         is_once = len(form.tests) <= 1 or fill == -math.inf
         if form.passed == 0 and (is_once or (is_first and fill <= _SWAMPING)):
             with suppress(Unknowable):
-                changes = _of_tests(form, Step("keep", fill, adds=True), stage, known)
+                changes = _of_tests(form, Step("keep", fill, adds=True), bias, stage, masks, known)
                 changes += [] if is_once else [ScoreChange(Step("floor", fill), stage)]
                 return _checked(changes, bias, stage, known)
     return _of_tensor(Step("bias"), bias, stage, masks, known)
@@ -90,7 +90,7 @@ def selecting(
     for form in choice.forms() if choice else ():
         if form.passed == keeps_true:
             with suppress(Unknowable):
-                changes = _of_tests(form, Step("keep", fill), stage, known)
+                changes = _of_tests(form, Step("keep", fill), condition, stage, masks, known)
                 return _checked(changes, condition, stage, known)
     return _of_tensor(Step("keep" if keeps_true else "drop", fill), condition, stage, masks, known)
 
@@ -103,31 +103,48 @@ def _of_tensor(
     return [ScoreChange(step, stage, Tensor(value, known.shape(value)))]
 
 
-def _of_tests(choice: Choice, step: Step, stage: Stage, known: Known) -> list[ScoreChange]:
-    return [_of_test(test, step, stage, known) for test in choice.tests]
+def _of_tests(
+    choice: Choice, step: Step, mask: Value, stage: Stage, masks: Masks, known: Known
+) -> list[ScoreChange]:
+    changes, unproved = [], []
+    for test in choice.tests:
+        if isinstance(test, Flags):
+            kind: StepKind = "keep" if test.wanted else "drop"
+            changes.append(ScoreChange(replace(step, kind=kind), stage, test.tensor))
+            continue
+        edge, columns = _of_ramp(test, step, stage, known)
+        changes.append(ScoreChange(edge, stage))
+        if not known.equations.same(columns, stage.keys) and columns not in unproved:
+            unproved.append(columns)
+    if unproved and not any(change.step.is_window for change in changes):
+        raise Unknowable
+    checks = (masks.failing_unless_equal(columns, stage.keys, mask) for columns in unproved)
+    return [*changes, *(ScoreChange(step, stage, check) for check in checks)]
 
 
-def _of_test(test: Test, step: Step, stage: Stage, known: Known) -> ScoreChange:
-    if isinstance(test, Ramp):
-        return ScoreChange(replace(step, kind=_causal_kind(test, stage, known)), stage)
-    return ScoreChange(replace(step, kind="keep" if test.wanted else "drop"), stage, test.tensor)
+def _of_ramp(ramp: Ramp, step: Step, stage: Stage, known: Known) -> tuple[Step, Size]:
+    """For a ramp that says: key j is seen if j <= query i + offset, or that says the opposite.
 
-
-def _causal_kind(ramp: Ramp, stage: Stage, known: Known) -> StepKind:
-    """For a ramp that says: key j is seen if j <= query i + offset."""
+    Also gives the number of keys that the step is right for.
+    """
     query_axis, key_axis = (axis - len(stage.shape) for axis in stage.order[-2:])
+    if key_axis in ramp.slopes and ramp.slopes[key_axis].step > 0:
+        ramp, step = ramp.opposite, replace(step, opposite=True)
     slopes = dict(ramp.slopes)
     rows, columns = slopes.pop(query_axis, Slope(1, 1)), slopes.pop(key_axis, Slope(-1, 1))
     same, offset = known.equations.same, known.equations.simplify(ramp.offset)
     if slopes or (rows.step, columns.step) != (1, -1) or not same(rows.length, stage.queries):
         raise Unknowable
-    has_every_key = same(columns.length, stage.keys)
+    cached = columns.length - rows.length
     # A single column is broadcast over the keys. If the offset is not negative there is then a
     # single row, which sees every key either way.
-    if same(offset, columns.length - rows.length) and (has_every_key or sizes.is_natural(offset)):
-        return "causal-end"
-    if offset == 0 and has_every_key:
-        return "causal"
+    if same(offset, cached) and sizes.is_natural(offset):
+        return replace(step, kind="causal-end"), stage.keys
+    starts: dict[StepKind, Size] = {"causal-end": cached, "causal": 0}
+    for kind, start in starts.items():
+        shift = 0 if same(offset, start) else known.equations.simplify(offset - start)
+        if isinstance(shift, int) and abs(shift) <= MAX_SHIFT and key_axis in ramp.slopes:
+            return replace(step, kind=kind, shift=shift), columns.length
     raise Unknowable
 
 

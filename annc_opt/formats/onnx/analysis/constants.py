@@ -19,6 +19,7 @@ QUANTIZED = "it is quantized"
 MAX_RANK = 32
 _RANDOM_OPS = ("Bernoulli", "Dropout", "Multinomial", "Random")
 _SIZED_VIEWS = ("Reshape", "Slice", "Split")
+_FLOAT_TYPES = {element for element, dtype in STORED_TYPES.items() if dtype.kind not in "iub"}
 _LITERALS = {
     AttributeProto.FLOAT: TensorProto.FLOAT,
     AttributeProto.FLOATS: TensorProto.FLOAT,
@@ -92,6 +93,9 @@ class _Tracer:
         return [Blocked(reason)] * len(node.outputs)
 
     def _of_tensor(self, tensor: TensorProto, value: Value) -> Origin:
+        if value.is_output and tensor.data_type in _FLOAT_TYPES:
+            # An output keeps its name, so nothing could refuse an override of it.
+            return Blocked("callers can override its weight, which is also a graph output")
         if stored_size(tensor) is None:
             return Blocked(f"its weight is {element_name(tensor.data_type)}, not float32")
         if len(tensor.dims) > MAX_RANK:

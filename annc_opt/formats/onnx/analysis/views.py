@@ -109,6 +109,23 @@ def _cast(node: Node, x: Constant, like: Constant | None = None) -> list[Constan
     return [x.cast(dtype)] if is_safe or dtype in (x.dtype, FLOAT32, FLOAT64) else []
 
 
+def _quantize(node: Node, x: Constant, scale: Constant, zero: Constant) -> list[Constant]:
+    """A model that was trained for quantization stores its weights before their rounding."""
+    if (x.dtype, scale.dtype) != (FLOAT32, FLOAT32) or zero.dtype not in (np.int8, np.uint8):
+        return []
+    if scale.size == 1:
+        scale, zero = scale.reshape(()), zero.reshape(())
+    else:
+        axis = range(len(x.shape))[node.attribute("axis", 1)]
+        shape = (x.shape[axis], *[1] * (len(x.shape) - axis - 1))
+        scale, zero = scale.reshape(shape), zero.reshape(shape)
+    steps = compute("div", x, scale).apply(np.rint, shape=x.shape, dtype=FLOAT32)
+    limits = np.iinfo(zero.dtype)
+    shifted = compute("add", steps, zero.cast(FLOAT32))
+    rounded = shifted.apply(np.clip, limits.min, limits.max, shape=x.shape, dtype=zero.dtype)
+    return [] if node.attribute("block_size", 0) else [rounded]
+
+
 def _arithmetic(kind: str, node: Node, *operands: Constant) -> list[Constant]:
     """The same float32 operation that the host would do."""
     count = 2 if kind in ("add", "sub", "mul", "div") else 1
@@ -129,6 +146,7 @@ VIEWS: dict[str, Callable[..., list[Constant]]] = {
     "Concat": _concat,
     "Cast": _cast,
     "CastLike": _cast,
+    "QuantizeLinear": _quantize,
     **{
         op: partial(_arithmetic, op.lower())
         for op in ("Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Reciprocal")

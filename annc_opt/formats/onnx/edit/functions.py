@@ -50,17 +50,18 @@ class _Summary:
     ops: frozenset[str]
 
 
-def inline(model: ModelProto) -> list[tuple[FunctionProto, str]]:
+def inline(model: ModelProto, every: bool = False) -> list[tuple[FunctionProto, str]]:
     """Inline each function that has an op that we may take, or nothing but constants and views.
 
-    Returns the functions that had to stay, each with the reason.
+    With `every`, inline the others too. Returns those that had to stay, each with the reason.
     """
     functions = {_key(function): function for function in model.functions}
     summaries = _summaries(model)
     chosen, kept = {}, []
     for key, function in functions.items():
         ops = summaries[key].ops
-        if function.domain != DOMAIN and (ops.intersection(WORTH_INLINING) or ops.issubset(_VIEWS)):
+        is_wanted = every or ops.intersection(WORTH_INLINING) or ops.issubset(_VIEWS)
+        if function.domain != DOMAIN and is_wanted:
             if reason := _obstacle(function, model):
                 kept.append((function, reason))
             else:

@@ -18,9 +18,9 @@ from annc_opt.formats.onnx.io.protos import assign, remove
 from annc_opt.formats.onnx.io.tensors import Store, element_named
 from annc_opt.formats.onnx.ops import form, origins
 from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
-from annc_opt.ir import Call, Constant, Copy, Packed, Part, Stock, Term
+from annc_opt.ir import Call, Constant, Copy, Packed, Part, Stock, Term, tables
 from annc_opt.ir.change import Change, Liveness, Weight
-from annc_opt.ir.constant import type_name
+from annc_opt.ir.constant import FLOAT32, type_name
 from annc_opt.ir.recipe import operands_of
 from annc_opt.ir.walks import ordered, reached
 from kpgemm.shared import packing
@@ -136,10 +136,13 @@ class _Writer:
                 return list(builder.nodes[-1].output)
 
     def _constant(self, constant: Constant, builder: OnnxAlgebra) -> str:
+        if constant.dtype == FLOAT32 and constant.sources and constant.fits_float16:
+            return builder.cast(self._constant(constant.cast("float16"), builder), "float32")
         element = element_named(type_name(constant.dtype))
         if constant.sources:
             if constant not in self._initializers:
-                name = self._editor.names.fresh(f"{constant.main_source.name}/folded")
+                hint = tables.stored_name(constant) or f"{constant.main_source.name}/folded"
+                name = self._editor.names.fresh(hint)
                 tensor = self._store.lazy(name, element, constant.shape, constant.evaluate)
                 self._initializers[constant] = self._editor.add_initializer(tensor)
             return self._initializers[constant]

@@ -1,19 +1,20 @@
-"""Turns tagged calls back into stock ops on plain weights."""
+"""Turns tagged calls back into stock ops on plain weights, and narrowed tables into float32."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
+from annc_opt import ir
 from annc_opt.formats.onnx.analysis.index import Index, Node, Value
 from annc_opt.formats.onnx.edit.editor import Editor
 from annc_opt.formats.onnx.io.protos import Damage, remove
 from annc_opt.formats.onnx.io.tensors import Store, element_named
 from annc_opt.formats.onnx.ops import form, origins
 from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
-from annc_opt.ir import Constant, Shape, ops
+from annc_opt.ir import Constant, Shape, ops, tables
 from annc_opt.ir.constant import FLOAT32
 from kpgemm.shared import packing
 from kpgemm.shared.format import Format
@@ -24,12 +25,13 @@ _MULTIPLYING = ("MatMul", "Conv", "ConvTranspose")
 
 
 def unpack(index: Index, store: Store) -> int:
-    """Returns the number of calls that there were."""
+    """Returns the number of calls and narrowed tables that there were."""
     calls = [node for node in index.nodes if node.proto.domain == form.DOMAIN]
-    if not calls:
+    narrowed = list(tables.narrowed(index.nodes))
+    if not (calls or narrowed):
         return 0
     editor = Editor(index)
-    tensors, packed = _Tensors(index, store, editor), list[Value]()
+    tensors, packed = _Tensors(index, store, editor), list[ir.Value]()
     for call in calls:
         body = _PlainCall(call, editor, tensors)
         call.expect(ops.TaggedCall).op.body(body, call.proto.input)
@@ -37,13 +39,20 @@ def unpack(index: Index, store: Store) -> int:
         next((e for e in added if e.op_type in _MULTIPLYING), added[-1]).name = call.name
         editor.insert(call, added)
         packed += body.packed
-    dead = set(calls)
+    dead: set[ir.Node] = set(calls)
+    replaced: set[ir.Value] = {value for call in calls for value in call.outputs if value}
+    for (nodes, table, ids, result), stored, _ in narrowed:
+        plain = tensors.holding(table, tables.original_name(table))
+        editor.insert(nodes[-1], [helper.make_node("Gather", [plain, ids.name], [result.name])])
+        dead.update(nodes)
+        replaced.add(result)
+        packed += stored
     unread = [e for e in packed if not e.is_output and dead.issuperset(e.readers)]
     dead.update(e.producer for e in unread if e.producer and e.producer.op == "Constant")
-    editor.apply(dead, unread, {value for call in calls for value in call.outputs if value})
+    editor.apply(dead, unread, replaced)
     form.define_functions(index.model)
     remove(index.model.metadata_props, lambda entry: entry.key == "kpgemm.floor")  # of release 0.1
-    return len(calls)
+    return len(calls) + len({each.lookup.table for each in narrowed})
 
 
 class _PlainCall(OnnxAlgebra):

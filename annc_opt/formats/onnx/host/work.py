@@ -33,7 +33,7 @@ _ATTENTION_WITH_WEIGHT = "com.microsoft.Attention"
 _WEIGHT_POSITION = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "FusedConv": 1}
 
 
-def profile(path: Path, signature: str, inputs: Arrays) -> list[NodeProfile]:
+def profile(path: Path, signature: str, inputs: Arrays, is_timed: bool) -> list[NodeProfile]:
     # The profiler knows nodes by name only, so it runs a copy in which they have their findings'.
     loaded = reading.read(path)
     functions.inline(loaded.proto)
@@ -44,13 +44,18 @@ def profile(path: Path, signature: str, inputs: Arrays) -> list[NodeProfile]:
         copy = Path(folder, "model.onnx")
         writing.write(loaded, copy, lambda done, total: None, Placement(is_required=True))
         options = session_options(threads=1)
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if not is_timed:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder, "profile"))
         session = onnxruntime.InferenceSession(copy, options, providers=["CPUExecutionProvider"])
-        for _ in range(profiles.PROFILED_RUNS):
-            session.run(None, inputs)
+        with profiles.CpuClock() as clock:
+            for _ in range(profiles.TIMED_RUNS if is_timed else 1):
+                session.run(None, inputs)
+        start_ns = session.get_profiling_start_time_ns()
         events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+    for event in events:
+        event["seconds"] = clock.seconds(start_ns + 1000 * event["ts"], 1000 * event["dur"])
     return profiles.fastest(_runs(events, nodes))
 
 
@@ -70,6 +75,8 @@ def _runs(
 def _step(event: Any, node: Node | None) -> NodeProfile:
     details = event["args"]
     op = details["op_name"]
+    if node and node.proto.op_type != op:  # the host has fused it with others
+        node = None
     operands, results = (
         [shape for typed in details.get(key, ()) for shape in typed.values()]
         for key in ("input_type_shape", "output_type_shape")
@@ -79,23 +86,19 @@ def _step(event: Any, node: Node | None) -> NodeProfile:
     depth = _depth(op, node, operands, result) if node and operands and outputs else 0
     attention = _attention_depth(node, operands, results) if node and operands and outputs else 0
     depth += attention
-    if node and node.proto.domain == form.DOMAIN:
+    is_ours = node is not None and node.proto.domain == form.DOMAIN
+    if node and is_ours:
         op = form.read_tags(node.proto).kind.capitalize()
     is_conv = op in _WEIGHT_POSITION or op == "ConvTranspose"
     columns = result[1 if is_conv else -1] if result else 1
     read = outputs
     if depth:  # a weight that ONNX Runtime has prepacked is missing from the operands
         read = sum(map(math.prod, operands)) + (depth * columns if len(operands) == 1 else 0)
-    is_product = node and (
-        is_conv or depth or node.op in PRODUCT_OPS or node.proto.domain == form.DOMAIN
-    )
+    is_product = node and (is_conv or depth or node.op in PRODUCT_OPS or is_ours)
     name = node.name if node and is_product else None
-    step = NodeProfile(
-        op, name, 1, event["dur"] * 1e-6, outputs, 4 * (read + outputs), depth, columns
-    )
-    return replace(
-        step, attention_depth=attention, shapes=(operands[0] if operands else (), result)
-    )
+    step = NodeProfile(op, name, 1, event["seconds"], outputs, 4 * (read + outputs), depth, columns)
+    shapes = operands[0] if operands else (), result
+    return replace(step, attention_depth=attention, is_ours=is_ours, shapes=shapes)
 
 
 def _depth(op: str, node: Node, operands: list[Shape], result: Shape) -> int:
@@ -112,7 +115,7 @@ def _depth(op: str, node: Node, operands: list[Shape], result: Shape) -> int:
         )
     if node.op == _ATTENTION_WITH_WEIGHT:
         return 3 * x[-1]
-    if node.op in PRODUCT_OPS:
+    if node.op in PRODUCT_OPS or "MatMul" in op or "Gemm" in op:  # in any width, as MatMulNBits
         return x[-2] if attribute(node.proto, "transA", 0) else x[-1]
     return 0
 

@@ -19,7 +19,6 @@ from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, helper
 
 from annc_opt.formats.onnx.io.protos import (
     all_graphs,
-    all_nodes,
     remove,
     value_names,
     versions,
@@ -31,13 +30,6 @@ _ADVICE = "annc-opt packed or folded an overridden weight: optimize with --exclu
 # In 1.22 and earlier, Concat ends the process if an empty input has fewer axes than the override.
 _EMPTY = (0,) * 5
 _KEPT = ":kept"
-
-
-def widened_names(model: ModelProto) -> set[str]:
-    """The float16 tensors that a Cast reads. The host folds it, and so would ignore an override."""
-    cast = {node.input[0] for node in all_nodes(model.graph.node) if node.op_type == "Cast"}
-    halves = (each for each in model.graph.initializer if each.data_type == TensorProto.FLOAT16)
-    return cast.intersection(each.name for each in halves)
 
 
 def add_guard(model: ModelProto, names: Collection[str]) -> None:

@@ -15,7 +15,13 @@ from annc_opt.errors import ModelError
 from annc_opt.formats import require_content
 from annc_opt.formats.onnx.io import overrides
 from annc_opt.formats.onnx.io.protos import Damage, all_nodes, copy_of, defined_names, nested_graphs
-from annc_opt.formats.onnx.io.tensors import FLOAT_TYPES, FileRange, Store, all_tensors, stored_size
+from annc_opt.formats.onnx.io.tensors import (
+    WEIGHT_TYPES,
+    FileRange,
+    Store,
+    all_tensors,
+    stored_size,
+)
 from annc_opt.output.manifest import stays_inside
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
@@ -38,7 +44,7 @@ def read(path: Path) -> Loaded:
     for tensor, is_movable in all_tensors(proto):
         if tensor.data_location == TensorProto.EXTERNAL:
             store.attach(tensor, files.range_of(tensor))
-        elif is_movable and tensor.data_type in FLOAT_TYPES:
+        elif is_movable and tensor.data_type in WEIGHT_TYPES:
             store.detach(tensor)
     # A message frees nothing while it lives, so only a copy is rid of the detached data.
     return Loaded(path, copy_of(proto), store, files.found, built_in)

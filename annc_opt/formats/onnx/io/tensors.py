@@ -36,14 +36,16 @@ STORED_TYPES: dict[int, np.dtype[Any]] = {
     TensorProto.INT32: np.dtype("<i4"),
     TensorProto.INT64: np.dtype("<i8"),
 }
-# Where each float type keeps data that is not raw, and as what.
+# The types of weights, with where each keeps data that is not raw, and as what.
 _TYPED_FIELDS: dict[int, tuple[str, str]] = {
     TensorProto.FLOAT: ("float_data", "<f4"),
     TensorProto.DOUBLE: ("double_data", "<f8"),
     TensorProto.FLOAT16: ("int32_data", "<u2"),
     TensorProto.BFLOAT16: ("int32_data", "<u2"),
+    TensorProto.INT8: ("int32_data", "i1"),
+    TensorProto.UINT8: ("int32_data", "u1"),
 }
-FLOAT_TYPES = frozenset(_TYPED_FIELDS)
+WEIGHT_TYPES = frozenset(_TYPED_FIELDS)
 _NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()} | {
     TensorProto.FLOAT: "float32",
     TensorProto.DOUBLE: "float64",
@@ -110,7 +112,7 @@ class Store:
         return self._blobs[int(tensor.external_data[0].value)]
 
     def detach(self, tensor: TensorProto) -> None:
-        """Take over the data of an inline float tensor."""
+        """Take over the data of an inline tensor of one of WEIGHT_TYPES."""
         field, stored = _TYPED_FIELDS[tensor.data_type]
         data: NDArray[Any]
         if tensor.HasField("raw_data"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from annc_opt.formats.onnx.io.protos import Damage, copy_of
 from annc_opt.formats.onnx.io.reading import MAX_FILE_BYTES, Loaded
 from annc_opt.formats.onnx.io.tensors import Blob, FileRange, all_tensors
 from annc_opt.output.manifest import FileEntry
-from annc_opt.output.placement import Placement, content_name
+from annc_opt.output.placement import Placement, content_name, numbered
 from annc_opt.progress import Progress
 
 ALIGNMENT = 64
@@ -45,26 +45,42 @@ def write(loaded: Loaded, path: Path, progress: Progress, placement: Placement) 
     detached = [(tensor, blob) for tensor, _ in all_tensors(model) if (blob := store.blob(tensor))]
     large = dict.fromkeys(blob for _, blob in detached if blob.size >= MIN_EXTERNAL_BYTES)
     is_wanted = placement.is_required or bool(loaded.data_files)
-    hashed, offsets = dict[Path, FileEntry](), dict[Blob, int]()
+    hashed, places = dict[Path, FileEntry](), dict[Blob, tuple[str, int]]()
     if placement.single_file:
         _require_fit(loaded.path, model.ByteSize() + sum(blob.size for _, blob in detached))
     elif large and (is_wanted or sum(blob.size for blob in large) >= MIN_DATA_FILE_BYTES):
         draft = path.with_name(_DRAFT_NAME)
-        entry, offsets = _write_data(large, draft, progress)
-        location = placement.data_file or content_name(path.name, entry["sha256"])
-        location = location.encode(errors="replace").decode()  # ONNX holds only UTF-8
-        (path.parent / location).parent.mkdir(parents=True, exist_ok=True)
-        hashed[draft.replace(path.parent / location)] = entry
+        for number, blobs in enumerate(_in_files(large, placement.most_data_bytes)):
+            entry, offsets = _write_data(blobs, draft, progress)
+            name = placement.data_file and numbered(placement.data_file, number)
+            location = name or content_name(path.name, entry["sha256"])
+            location = location.encode(errors="replace").decode()  # ONNX holds only UTF-8
+            (path.parent / location).parent.mkdir(parents=True, exist_ok=True)
+            hashed[draft.replace(path.parent / location)] = entry
+            places.update((blob, (location, offset)) for blob, offset in offsets.items())
 
     for tensor, blob in detached:
         del tensor.external_data[:]
-        if blob in offsets:
-            _point_at(tensor, location=location, offset=offsets[blob], length=blob.size)
+        if blob in places:
+            location, offset = places[blob]
+            _point_at(tensor, location=location, offset=offset, length=blob.size)
         else:
             tensor.ClearField("data_location")
             tensor.raw_data = blob.read().tobytes()
     path.write_bytes(model.SerializeToString(deterministic=True))
     return Saved(hashed=hashed)
+
+
+def _in_files(blobs: Iterable[Blob], most_bytes: int | None) -> list[list[Blob]]:
+    """The blobs of each data file. One that is too large for any file gets its own."""
+    files, size = list[list[Blob]](), 0
+    for blob in blobs:
+        size += -size % ALIGNMENT + blob.size
+        if not files or (most_bytes is not None and size > most_bytes):
+            files.append([])
+            size = blob.size
+        files[-1].append(blob)
+    return files
 
 
 def _require_fit(source: Path, size: int) -> None:

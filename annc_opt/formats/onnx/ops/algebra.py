@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from annc_opt.formats.onnx.io.protos import Damage
 from annc_opt.formats.onnx.io.tensors import element_named
 from annc_opt.formats.onnx.ops.builder import Builder
 from kpgemm.shared.ops.algebra import Algebra, Elementwise, Shape
@@ -38,10 +39,8 @@ class OnnxAlgebra(Builder, Algebra[str]):
         match function:
             case "square" | "cube":  # ONNX Runtime fuses norms and GELUs that are spelt with Pow.
                 return self.add("Pow", *operands, self.floats(2 if function == "square" else 3))
-            case "relu6" if self.opset < 11:
-                return self.add("Clip", *operands, min=0.0, max=6.0)
             case "relu6":
-                return self.add("Clip", *operands, self.floats(0), self.floats(6))
+                return self.clip(operands[0], 0.0, 6.0)
             case "hard_sigmoid":
                 return self.add("HardSigmoid", *operands, alpha=1 / 6, beta=0.5)
             case _:
@@ -65,6 +64,11 @@ class OnnxAlgebra(Builder, Algebra[str]):
 
     def leaky_relu(self, x: str, slope: float) -> str:
         return self.add("LeakyRelu", x, alpha=slope)
+
+    def clip(self, x: str, low: float, high: float) -> str:
+        if self.opset < 11:
+            return self.add("Clip", x, min=low, max=high)
+        return self.add("Clip", x, self.floats(low), self.floats(high))
 
     def prelu(self, x: str, slopes: str) -> str:
         return self.add("PRelu", x, slopes)
@@ -153,11 +157,15 @@ class OnnxAlgebra(Builder, Algebra[str]):
         x = self.transpose(x, (1, 0)) if op.transposed else x
         return self.matmul(weight, x) if op.format.is_left else self.matmul(x, weight)
 
-    def recur(self, op: Recurrent, inputs: Sequence[str | None]) -> str:
+    def recur(self, op: Recurrent, inputs: Mapping[str, str]) -> str:
+        if op.keras:
+            raise Damage("only a TensorFlow model can hold a recurrent layer in Keras's form")
+        order = "x", "weight0", "weight1", "bias", "lengths", "initial_h", "initial_c"
+        listed = _listed([inputs.get(name) for name in order])
         attributes = {"hidden_size": op.units, "direction": op.direction}
         attributes |= {"linear_before_reset": 1} if op.cell == "gru-linear" else {}
         op_type = "LSTM" if op.cell == "lstm" else "GRU"
-        return self.add_node(op_type, _listed(inputs), len(op.outputs), **attributes).output[0]
+        return self.add_node(op_type, listed, len(op.outputs), **attributes).output[0]
 
     def attend_with_cache(self, op: CachedAttention, inputs: Sequence[str | None]) -> str:
         return self.add_node(

@@ -76,9 +76,13 @@ class Program:
         }
         for frame in self.entries.values():
             frame.is_entry = True
-        self.frames = reachable([self.main, *self.entries.values()])
+        self.find_frames()
         for source, reason in self._obstacles(fed):
             source.obstacle = source.obstacle or reason
+
+    def find_frames(self) -> None:
+        """List the frames that can run. An edit that removes a loop leaves fewer of them."""
+        self.frames = reachable([self.main, *self.entries.values()])
 
     def nodes(self, names: Iterable[str]) -> list[Linked]:
         """The main graph's nodes for these names of nodes or tensors, where they exist."""

@@ -14,7 +14,7 @@ from tensorflow.python.framework import op_def_registry
 from annc_opt import ir
 from annc_opt.formats.tensorflow.analysis.constants import Blocked, sources_of
 from annc_opt.formats.tensorflow.analysis.dataflow import tagged_op
-from annc_opt.formats.tensorflow.analysis.graph import Frame, Linked, Output, Role
+from annc_opt.formats.tensorflow.analysis.graph import LOOP, Frame, Linked, Output, Role
 from annc_opt.formats.tensorflow.analysis.shapes import infer
 from annc_opt.formats.tensorflow.ops.call import is_barrier
 from annc_opt.ir import Constant, Meaning, Sizes
@@ -101,9 +101,12 @@ class Node(ir.Node):
 
 
 class Graph(ir.Graph):
-    def __init__(self, frame: Frame, meaning_of: Callable[[Node], Meaning]) -> None:
+    def __init__(
+        self, frame: Frame, meaning_of: Callable[[Node], Meaning], siblings: Mapping[Frame, Graph]
+    ) -> None:
         self.frame = frame
         self.meaning_of = meaning_of
+        self.siblings = siblings  # all of the model's graphs, once they are made
         self.values: dict[Output, Value] = {}
         consumers = frame.consumers()
         present = [node for node in frame.nodes if node.role is not Role.IDLE]
@@ -118,11 +121,14 @@ class Graph(ir.Graph):
         for node in self._nodes.values():
             self._link(node, consumers)
         for output in frame.exit.inputs:
-            self._value(output).is_output = True
+            self.value_of(output).is_output = True
         for node in self._nodes.values():
             if not (node.outputs and node.outputs[0]):
-                self._value(Output(node.linked))
+                self.value_of(Output(node.linked))
         for awaited in (each for node in (*present, frame.exit) for each in node.controls):
+            # A loop is only removed if it has no effects, and then nothing needs to wait for it.
+            if awaited.kind is LOOP and not frame.has_flow_ops:
+                continue
             for value in filter(
                 None, self._nodes[awaited].outputs if awaited in self._nodes else ()
             ):
@@ -136,13 +142,13 @@ class Graph(ir.Graph):
         given = node.linked.inputs
         given = given[: gradient_only_inputs(node.linked, consumers).start]
         outputs = (each.node.inputs[0] if each.node in node.barriers else each for each in given)
-        node.inputs = tuple(map(self._value, outputs))
+        node.inputs = tuple(map(self.value_of, outputs))
         for value in node.inputs:
             value.readers.append(node)
             is_moved = value.output.node.proto.device != node.linked.proto.device
             value.is_output |= is_moved and not (value.constant or node.barriers or _is_call(value))
 
-    def _value(self, output: Output) -> Value:
+    def value_of(self, output: Output) -> Value:
         if output not in self.values:
             producer = self._nodes.get(output.node)
             self.values[output] = value = Value(output, self, producer)

@@ -13,7 +13,7 @@ from tensorflow.python.framework import op_def_registry
 
 from annc_opt.formats.tensorflow.analysis.graph import Frame, Linked, Output
 from annc_opt.formats.tensorflow.analysis.view import dtype_of
-from annc_opt.ir.constant import Shape
+from annc_opt.ir import Sizes
 
 RESOURCE: int = tf.resource.as_datatype_enum
 
@@ -32,7 +32,7 @@ def type_attr(dtype: Any) -> AttrValue:
     return AttrValue(type=type_code(dtype))
 
 
-def shape_proto(shape: Shape) -> Any:
+def shape_proto(shape: Sizes) -> Any:
     return tf.TensorShape(shape).as_proto()
 
 

@@ -42,7 +42,6 @@ class Edit:
     def __init__(self, programs: Sequence[Program], variables: Variables) -> None:
         self._programs = programs
         self._variables = variables
-        self._frames = [frame for program in programs for frame in program.frames]
         self._once_read = {
             each.node for frame in self._frames for node in frame.nodes for each in node.inputs
         }
@@ -54,7 +53,12 @@ class Edit:
         self._dropped: set[Source] = set()
         self._tensors: list[NewTensor] = []
         self.functions: dict[str, FunctionDef] = {}  # for the new nodes to call
+        self.function_names = Names(name for program in programs for name in program.library)
         self.kept: dict[Source, Use] = {}  # sources of new tensors, with what still needs each
+
+    @property
+    def _frames(self) -> list[Frame]:
+        return [frame for program in self._programs for frame in program.frames]
 
     def request(self, frame: Frame, via: Output, tensor: NewTensor) -> Output:
         """Ask for a new tensor at the place in a frame where its anchor arrives, which is `via`."""
@@ -76,6 +80,8 @@ class Edit:
         for frame, removed in self._removed.items():
             _drop_gradient_inputs(frame, removed)
             frame.nodes = [node for node in frame.nodes if node not in removed]
+        for program in self._programs:
+            program.find_frames()
         for frame, results in self._results.items():
             frame.substitute(results)
         requested = (each.tensor for requests in self._requests.values() for each in requests)

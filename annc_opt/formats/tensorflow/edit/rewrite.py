@@ -16,8 +16,8 @@ from annc_opt.formats.tensorflow.edit.builder import Builder, numpy_dtype
 from annc_opt.formats.tensorflow.edit.editor import Edit
 from annc_opt.formats.tensorflow.edit.origin import Origin
 from annc_opt.formats.tensorflow.edit.supply import NewTensor
+from annc_opt.formats.tensorflow.ops import body
 from annc_opt.formats.tensorflow.ops.algebra import TensorFlowAlgebra
-from annc_opt.formats.tensorflow.ops.body import reference_function
 from annc_opt.formats.tensorflow.ops.call import STEM, call_nodes, function_name
 from annc_opt.ir import Call, Constant, Copy, Packed, Part, Replacement, Stock, Term, ops
 from annc_opt.ir.change import Change, Liveness, Weight
@@ -30,9 +30,7 @@ PACKED_SUFFIX = "/packed"
 
 
 def rewrite(edit: Edit, change: Change) -> list[Stored]:
-    live = change.liveness(
-        lambda node: _is_pure(cast(Node, node).linked, not node.is_a(ops.Unknown))
-    )
+    live = change.liveness(lambda node: _is_pure(cast(Node, node)))
     writer = _Writer(edit, change, live)
     for replacement in change.replacements:
         for value in filter(live.results.__contains__, replacement.results):
@@ -124,8 +122,8 @@ class _Writer:
             return _copy(term, builder, operands)
         assert isinstance(term, Call)
         op = self._change.op_of(term)
-        if (name := function_name(op)) not in self._edit.functions:
-            self._edit.functions[name] = reference_function(op)
+        if function_name(op) not in self._edit.functions:
+            self._edit.functions.update(body.functions(op))
         inputs = dict(zip(op.inputs, operands, strict=True))
         protos = call_nodes(STEM, op, list(inputs), device=builder.device)
         result = builder.adopt(protos, inputs, term.name)
@@ -145,8 +143,11 @@ class _Writer:
                 yield from (control for control in each.controls if control not in node.barriers)
 
 
-def _is_pure(node: Linked, is_known: bool) -> bool:
+def _is_pure(viewed: Node) -> bool:
     """Whether the node can go once nothing reads it. Constants are left to the sweep."""
+    if loop := viewed.means(ops.Scan):
+        return not loop.obstacle
+    node, is_known = viewed.linked, not viewed.is_a(ops.Unknown)
     is_fixed = any(isinstance(value, Constant | Handle) for value in node.values.values())
     if is_fixed and not (is_known and node.op == "IdentityN"):  # which passes some to its gradient
         return False

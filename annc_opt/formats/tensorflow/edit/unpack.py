@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from annc_opt.formats.tensorflow.edit.editor import Edit
 from annc_opt.formats.tensorflow.edit.origin import Origin, view_steps
 from annc_opt.formats.tensorflow.edit.rewrite import PACKED_SUFFIX
 from annc_opt.formats.tensorflow.edit.supply import NewTensor, holders
+from annc_opt.formats.tensorflow.ops import loop
 from annc_opt.formats.tensorflow.ops.algebra import TensorFlowAlgebra
 from annc_opt.formats.tensorflow.ops.call import STEM
 from annc_opt.ir import ops
@@ -26,6 +29,7 @@ from kpgemm.shared import packing
 from kpgemm.shared.format import Format
 from kpgemm.shared.ops.chain import layers_of
 from kpgemm.shared.ops.matmul import Op
+from kpgemm.shared.ops.recurrent import GateProduct, Recurrent
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +49,12 @@ class _PackedOp:
             raise GraphError(f"the packed weight of {node.name!r} is no longer a constant")
         if packed.shape != (op.format.size,) or packed.dtype.name != op.format.element:
             raise GraphError(f"the packed weight of {node.name!r} does not match its tag")
-        return cls(node, op, Origin.read(node.linked, op, layer), packed, inputs)
+        origin = Origin.read(node.linked, op, layer)
+        if isinstance(op, GateProduct):  # a loop takes one matrix, with the gates side by side
+            parts, k, n = math.prod(op.format.stack), op.format.k, op.format.n
+            views = (("Reshape", [k, parts, n]), ("Transpose", [1, 0, 2])) if parts > 1 else ()
+            origin = replace(origin, shape=[k, parts * n], dtype="float32", views=views)
+        return cls(node, op, origin, packed, inputs)
 
     @property
     def frame(self) -> Frame:
@@ -68,15 +77,29 @@ def unpack(edit: Edit, frames: Sequence[Frame], nodes: Sequence[Node]) -> None:
     tensors = _plain_tensors([call for calls in by_node.values() for call in calls])
     nested = _under_control_flow(frames)
     for node, calls in by_node.items():
+        op = node.expect(ops.TaggedCall).op
         y, *others = (each.output for each in node.inputs)
-        for call in calls:
-            via, *addends = call.inputs
-            weight = edit.request(call.frame, via, tensors[call])
-            y = call.op.body(_PlainLayer(call, call.frame in nested), [y, weight, *addends])
-        if not calls:
-            y = node.expect(ops.TaggedCall).op.body(_InPlace(node), [y, *others])
+        weights = [edit.request(call.frame, call.inputs[0], tensors[call]) for call in calls]
+        if isinstance(op, Recurrent):
+            y = _plain_loop(edit, node, op, [y, *weights, *others[len(weights) :]])
+        elif calls:
+            for call, weight in zip(calls, weights, strict=True):
+                layer = _PlainLayer(call, call.frame in nested)
+                y = call.op.body(layer, [y, weight, *call.inputs[1:]])
+        else:
+            y = op.body(_InPlace(node), [y, *others])
         _replace(edit, node, y)
     edit.finish()
+
+
+def _plain_loop(edit: Edit, node: Node, op: Recurrent, inputs: Sequence[Output]) -> Output:
+    """Each loop gets functions of its own, since a later run may rewrite one loop alone."""
+    if not op.keras:
+        raise GraphError(f"{node.name!r}: only an ONNX model can hold this recurrent layer")
+    hint = re.sub(r"\W", "_", f"loop_{node.name.removesuffix(f'/{STEM}')}", flags=re.ASCII)
+    names = [edit.function_names.fresh(each) for each in loop.function_names(hint)]
+    edit.functions.update(loop.functions(op, names))
+    return loop.write(_InPlace(node), op, dict(zip(op.inputs, inputs, strict=True)), names)
 
 
 def _plain_tensors(calls: Sequence[_PackedOp]) -> dict[_PackedOp, NewTensor]:

@@ -35,22 +35,20 @@ _FREE = {
 }
 
 
-def profile(path: Path, signature: str, inputs: Arrays) -> list[NodeProfile]:
-    sites = _product_sites(path)
-    session, signature_def, is_compiled = _open(path, signature, list(sites))
+def profile(path: Path, signature: str, inputs: Arrays, is_timed: bool) -> list[NodeProfile]:
+    sites = {} if is_timed else _product_sites(path)
+    session, signature_def = _open(path, signature, list(sites), is_timed)
     feeds = {name: inputs[key] for key, name in run.tensor_names(signature_def.inputs).items()}
     fetches = run.tensor_names(signature_def.outputs)
     options = tf.compat.v1.RunOptions(trace_level="SOFTWARE_TRACE", output_partition_graphs=True)
+    options.inter_op_thread_pool = -1  # runs the ops on this thread, whose CPU time is noted
     findings, numbers = list(sites.values()), _numbers_by_name(session.graph)
-
-    def traced_run() -> Iterator[tuple[str, NodeProfile]]:
-        metadata = tf.compat.v1.RunMetadata()
-        session.run(fetches, feeds, options=options, run_metadata=metadata)
-        _mark_again(metadata, numbers)
-        return _steps(metadata, findings)
-
-    fastest = profiles.fastest(traced_run() for _ in range(profiles.PROFILED_RUNS))
-    return [replace(step, is_stand_in=is_compiled) for step in fastest]
+    runs = [tf.compat.v1.RunMetadata() for _ in range(profiles.TIMED_RUNS if is_timed else 1)]
+    with session, profiles.CpuClock() as clock:
+        for metadata in runs:
+            session.run(fetches, feeds, options=options, run_metadata=metadata)
+            _mark_again(metadata, numbers)
+    return profiles.fastest(_steps(metadata, findings, clock) for metadata in runs)
 
 
 def _product_sites(path: Path) -> dict[Any, list[Finding]]:
@@ -61,29 +59,28 @@ def _product_sites(path: Path) -> dict[Any, list[Finding]]:
     return sites
 
 
-def _open(path: Path, signature: str, sites: Sequence[tuple[str, str]]) -> tuple[Any, Any, bool]:
-    """Load the model so that each of its nodes runs, and is timed, on its own.
-
-    Returns the session, the signature, and whether the model asks to be compiled by XLA.
-    """
+def _open(
+    path: Path, signature: str, sites: Sequence[tuple[str, str]], may_fuse: bool
+) -> tuple[Any, Any]:
+    """Load the model so that each of its nodes shows, and return the session and the signature."""
     config = run.session_config(threads=1)
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.rewrite_options.disable_meta_optimizer = not may_fuse
     optimizer = config.graph_options.optimizer_options
     optimizer.opt_level, optimizer.do_function_inlining = optimizer.L0, True
     session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
     if path.is_file():
         graph = model_files.read_graph_def(path)
-        is_compiled = _prepare(graph, sites)
-        return session, run.import_frozen(session, graph), is_compiled
+        _prepare(graph, sites)
+        return session, run.import_frozen(session, graph)
     loader = SavedModelLoader(str(path))
     meta_graph, signature_def = run.signature_defs(loader.saved_model.meta_graphs)[signature]
-    is_compiled = _prepare(meta_graph.graph_def, sites)
+    _prepare(meta_graph.graph_def, sites)
     loader.load(session, meta_graph.meta_info_def.tags, clear_devices=True)
-    return session, signature_def, is_compiled
+    return session, signature_def
 
 
-def _prepare(graph: Any, sites: Sequence[tuple[str, str]]) -> bool:
-    """Mark the products and let every function be inlined. Says whether any was to be compiled."""
+def _prepare(graph: Any, sites: Sequence[tuple[str, str]]) -> None:
+    """Mark the products and let every function be inlined. XLA would show no nodes."""
     compact.expand(graph)
     numbers = {site: number for number, site in enumerate(sites)}
     functions = graph.library.function
@@ -91,7 +88,6 @@ def _prepare(graph: Any, sites: Sequence[tuple[str, str]]) -> bool:
         function.signature.name: function.node_def for function in functions
     }
     owners = [*functions, *(node for nodes in bodies.values() for node in nodes)]
-    is_compiled = any(attr(owner, "_XlaMustCompile").b for owner in owners)
     for owner in owners:
         for key in ("_XlaMustCompile", "_noinline"):
             owner.attr.pop(key, None)
@@ -101,7 +97,6 @@ def _prepare(graph: Any, sites: Sequence[tuple[str, str]]) -> bool:
                 node.attr["_lower_using_switch_merge"].b = True
             if (function, node.name) in numbers:
                 node.attr[_SITE].i = numbers[function, node.name]
-    return is_compiled
 
 
 def _numbers_by_name(graph: Any) -> dict[str, int]:
@@ -125,7 +120,7 @@ def _mark_again(metadata: Any, numbers: Mapping[str, int]) -> None:
 
 
 def _steps(
-    metadata: Any, findings: Sequence[Sequence[Finding]]
+    metadata: Any, findings: Sequence[Sequence[Finding]], clock: profiles.CpuClock
 ) -> Iterator[tuple[str, NodeProfile]]:
     nodes = {node.name: node for graph in metadata.partition_graphs for node in graph.node}
     shapes: dict[tuple[str, int], Shape] = {}
@@ -136,7 +131,9 @@ def _steps(
                 shapes[stats.node_name, output.slot] = [dim.size for dim in dims]
             node = nodes.get(stats.node_name)
             if node and (step := _step(node, stats, shapes, findings)):
-                yield node.name, step
+                start, end = stats.op_start_rel_nanos, stats.op_end_rel_nanos
+                seconds = clock.seconds(stats.all_start_nanos + start, end - start)
+                yield node.name, replace(step, seconds=seconds)
 
 
 def _step(
@@ -155,18 +152,16 @@ def _step(
     tagged = read_call(node)
     attention = profiles.attention_depth(tagged, operands) if outputs and all(operands[:1]) else 0
     depth += attention
-    op = tagged.kind.capitalize() if tagged and not hasattr(tagged, "format") else op
+    op = tagged.kind.capitalize() if tagged else op
     if "BackpropInput" in op:  # a transposed convolution takes its image last
         operands.reverse()
     read = sum(map(math.prod, operands[:2])) if depth else outputs
     name = None
     if _SITE in node.attr:
         name = _finding(findings[node.attr[_SITE].i], depth, operands).name
-    seconds = (stats.op_end_rel_nanos - stats.op_start_rel_nanos) * 1e-9
-    step = NodeProfile(op, name, 1, seconds, outputs, 4 * (read + outputs), depth, columns)
-    return replace(
-        step, attention_depth=attention, shapes=(operands[0] if operands else (), result)
-    )
+    step = NodeProfile(op, name, 1, 0.0, outputs, 4 * (read + outputs), depth, columns)
+    ends = operands[0] if operands else (), result
+    return replace(step, attention_depth=attention, is_ours=bool(tagged), shapes=ends)
 
 
 def _finding(candidates: Sequence[Finding], depth: int, operands: Sequence[Shape]) -> Finding:

@@ -55,6 +55,9 @@ class TensorFlowAlgebra(Builder, Algebra[Output]):
     def leaky_relu(self, x: Output, slope: float) -> Output:
         return self.add("LeakyRelu", x, alpha=slope)
 
+    def clip(self, x: Output, low: float, high: float) -> Output:
+        return self.add("Minimum", self.add("Maximum", x, self.floats(low)), self.floats(high))
+
     def shape(self, x: Output) -> Output:
         return self.add("Shape", x, out_type=type_attr(np.int32))
 

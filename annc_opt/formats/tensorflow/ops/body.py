@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
-from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from annc_opt.formats.tensorflow.analysis.graph import Frame, Linked, Output
+from annc_opt.formats.tensorflow.analysis.graph import Output
 from annc_opt.formats.tensorflow.edit.builder import type_code
-from annc_opt.formats.tensorflow.ops.algebra import TensorFlowAlgebra
+from annc_opt.formats.tensorflow.ops import loop
 from annc_opt.formats.tensorflow.ops.call import function_name, input_types, tags
+from annc_opt.formats.tensorflow.ops.function import FunctionWriter
 from kpgemm.shared.ops import TaggedOp
+from kpgemm.shared.ops.recurrent import Recurrent
 
 _FLOAT = type_code(np.float32)
+
+
+class _BodyWriter(FunctionWriter):
+    def recur(self, op: Recurrent, inputs: Mapping[str, Output]) -> Output:
+        return loop.write(self, op, inputs, loop.function_names(self.name))
+
+
+def functions(op: TaggedOp) -> dict[str, FunctionDef]:
+    """The op's function, and those that it calls."""
+    name = function_name(op)
+    called = loop.functions(op, loop.function_names(name)) if isinstance(op, Recurrent) else {}
+    return {name: reference_function(op), **called}
 
 
 def reference_function(op: TaggedOp) -> FunctionDef:
     """Equal ops give equal functions, under the same name."""
     name, types = function_name(op), input_types(op)
-    frame = Frame(None, [], Linked(NodeDef()))
-    ops = TensorFlowAlgebra(frame, name)
-    inputs = [
-        Output(Linked(NodeDef(name=key, op="_Arg", attr={"T": AttrValue(type=code)})))
-        for key, code in types.items()
-    ]
+    ops = _BodyWriter(name, types)
+    inputs = list(ops.parameters.values())
     y = op.body(ops, inputs)
     # Taking a gradient gives the call more outputs, and Grappler then drops the unused ones, maybe
     # y itself. Every gradient needs this condition, and a bool output rules out our kernel.
@@ -39,23 +50,8 @@ def reference_function(op: TaggedOp) -> FunctionDef:
         _grappler_do_not_remove=True,
         **tags(op),
     )
-    for position, node in enumerate(frame.nodes):
-        node.name = node.proto.name = f"{node.op}_{position}"
-        node.proto.input.extend(map(_edge, node.inputs))
-    return FunctionDef(
-        signature={
-            "name": name,
-            "input_arg": [{"name": key, "type": code} for key, code in types.items()],
-            "output_arg": [{"name": "y", "type": _FLOAT}],
-        },
-        node_def=[node.proto for node in frame.nodes],
-        ret={"y": _edge(marker)},
-        # This keeps the executor from inlining the call, but not XLA. With _noinline, XLA would
-        # take a data-dependent row count in a loop or a branch for its upper bound.
-        attr={"api_implements": AttrValue(s=name.encode())},
-    )
-
-
-def _edge(output: Output) -> str:
-    node, position, port = output
-    return f"{node.name}:{port}:{position}" if port else node.name
+    function = ops.finish({"y": marker})
+    # This keeps the executor from inlining the call, but not XLA. With _noinline, XLA would take a
+    # data-dependent row count in a loop or a branch for its upper bound.
+    function.attr["api_implements"].s = name.encode()
+    return function

@@ -7,6 +7,7 @@ from dataclasses import replace
 from annc_opt.formats.onnx.analysis.index import Node
 from annc_opt.formats.onnx.analysis.meanings import (
     basic,
+    blocks,
     checked,
     images,
     opaque,
@@ -23,6 +24,7 @@ from annc_opt.ir import Meaning
 _NEWEST_OPSET = 29  # that we have read the definitions of
 _ROWS = {
     **basic.ROWS,
+    **blocks.ROWS,
     **products.ROWS,
     **recurrent.ROWS,
     **sizes.ROWS,

@@ -9,7 +9,7 @@ from annc_opt.ir.ops import UNKNOWN
 
 _COMPILED = "com.microsoft.EPContext"
 # Their tables are looked up and never multiplied, so there is nothing in them to pack.
-_LOOKUPS = ("EmbedLayerNormalization", "GatherBlockQuantized", "GatherND", "RotaryEmbedding")
+_LOOKUPS = ("EmbedLayerNormalization", "GatherND", "RotaryEmbedding")
 
 
 def other(node: Node) -> Meaning:

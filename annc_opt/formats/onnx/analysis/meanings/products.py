@@ -16,7 +16,13 @@ _GEMM_ANY_RANK_OPSET = 29
 _MATRIX = range(2, 3)
 _RECURRENT = "the products inside a plain RNN belong to the host's own kernel"
 _HOST_FUSED = "ONNX Runtime's optimizer has fused it with other work"
-_QUANTIZED = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits", "QGemm")
+_QUANTIZED = (
+    "DynamicQuantizeMatMul",
+    "MatMulIntegerToFloat",
+    "QGemm",
+    "QAttention",
+    "DynamicQuantizeLSTM",
+)
 # The activations that FusedGemm can hold and that ONNX has too.
 _GEMM_ACTIVATIONS = (
     *("Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu"),

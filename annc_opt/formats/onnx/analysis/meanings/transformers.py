@@ -109,11 +109,13 @@ def _standard_attention(node: Node) -> Meaning:
         is_standard=True,
         follows_schema=node.opset >= _SPELLED_ATTENTION_OPSET,
         softcap=node.attribute("softcap", 0.0),
+        keys_before=node.attribute("left_window_size", -1),
+        keys_after=node.attribute("right_window_size", -1),
     )
     obstacle = _unsupported(node, 6, 3)
     if node.attribute("scale", 1.0) <= 0 or op.softcap < 0:
         obstacle = "its scale or its soft cap is not positive"
-    if op.mask or op.is_causal:
+    if op.mask or op.is_causal or op.has_window:
         obstacle = obstacle or older_host((1, 32 if op.follows_schema else 28), "hidden keys")
     return _checked(node, op, obstacle, node.input(4), node.input(5))
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from annc_opt.formats.tensorflow.analysis.dataflow import accelerator
-from annc_opt.formats.tensorflow.analysis.graph import Role
-from annc_opt.formats.tensorflow.analysis.meanings import basic, images, products, sizes
+from annc_opt.formats.tensorflow.analysis.graph import LOOP, Role
+from annc_opt.formats.tensorflow.analysis.meanings import basic, images, loops, products, sizes
 from annc_opt.formats.tensorflow.analysis.view import Node
 from annc_opt.ir import Meaning, ops
 
@@ -20,7 +20,7 @@ _ROWS = {
 
 def meaning_of(node: Node) -> Meaning:
     row = None if node.linked.callees else _ROWS.get(node.op)
-    meaning = (row or products.other)(node)
+    meaning = (loops.scan if node.linked.kind is LOOP else row or products.other)(node)
     if meaning.obstacle or isinstance(meaning, ops.TaggedCall):
         return meaning
     if node.linked.role is not Role.SERVING:

@@ -39,7 +39,8 @@ def _product(node: Node, op: ops.Multiplying) -> Meaning:
         raise GraphError(f"the product {node.name!r} does not have two inputs")
     types = map(node.attribute, ("Ta", "Tb", "Tout") if node.op == "BatchMatMulV3" else ("T",))
     wrong = next((each or "another type" for each in types if each != "float32"), None)
-    obstacle = wrong and f"it multiplies {wrong}, not float32"
+    advice = "; export it with the float32 policy" if wrong in ("float16", "bfloat16") else ""
+    obstacle = wrong and f"it multiplies {wrong}, not float32{advice}"
     return replace(op, operands=node.inputs, obstacle=obstacle)
 
 

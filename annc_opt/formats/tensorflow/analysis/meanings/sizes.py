@@ -39,6 +39,8 @@ def _with_inputs_as_attributes(node: Node) -> Meaning:
         case "Cumsum", [x, axis]:
             is_plain = not (node.attribute("exclusive") or node.attribute("reverse"))
             return ops.CumSum((x,), axis=axis) if is_plain else ops.SameShape((x,))
+        case "ReverseV2", [x, _]:
+            return ops.SameShape((x,))
         case "Mean", [x, axes]:
             return ops.Reduce((x,), to="mean", axes=axes, keeps_axes=keeps_axes)
         case "Prod", [x, axes]:
@@ -79,7 +81,7 @@ _BINARY = (
 )
 _TAKE_ATTRIBUTES_AS_INPUTS = (
     *("Fill", "ExpandDims", "BroadcastTo", "Tile", "Slice", "StridedSlice", "Split", "SplitV"),
-    *("GatherV2", "Cumsum", "Mean", "Prod", "Sum", "Max"),
+    *("GatherV2", "Cumsum", "ReverseV2", "Mean", "Prod", "Sum", "Max"),
 )
 ROWS: dict[str, Row] = {
     **{kind.__name__: row(2, kind()) for kind in _BINARY},

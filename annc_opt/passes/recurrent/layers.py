@@ -1,21 +1,17 @@
-"""fuse_recurrent: an LSTM or a GRU with constant weights becomes one tagged call.
+"""An LSTM or a GRU that is one node, and the call that any recurrent layer becomes.
 
 before:  y, h, c = lstm(x, w, r, bias, lengths, h0, c0)
 after:   y, h, c = call(x, packed w, packed r, bias, lengths, h0, c0)
-
-Each weight has a precision and a row in the report of its own, like a layer of a chain.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from annc_opt import cost
-from annc_opt.findings import Product, Skip
+from annc_opt.findings import Product
 from annc_opt.ir import (
     Call,
     Constant,
@@ -23,30 +19,22 @@ from annc_opt.ir import (
     Packed,
     Part,
     Replacement,
-    Stock,
     Term,
     Value,
     View,
     ops,
 )
 from annc_opt.passes.context import Context, Refusal
+from annc_opt.passes.matmul.fused import exact_precision
 from annc_opt.passes.matmul.products import check_weight, folds_behind
 from kpgemm.shared.format import Format
 from kpgemm.shared.ops.recurrent import Recurrent
 
 _MOST_SIZE = 2**24  # of the features and of the units, in a tag
+TOO_MANY_STEPS = "its weight is computed in too many steps"
 
 
-def find(view: View, context: Context) -> Iterator[Replacement | Skip]:
-    for node in view.nodes:
-        if (layer := node.means(ops.Recurrence)) and not context.is_claimed(node):
-            try:
-                yield _replacement(node, layer, view, context)
-            except Refusal as refusal:
-                yield Skip(node.name, str(refusal), Recurrent.kind, node.site)
-
-
-def _replacement(node: Node, layer: ops.Recurrence, view: View, context: Context) -> Replacement:
+def replacement(node: Node, layer: ops.Recurrence, view: View, context: Context) -> Replacement:
     if layer.obstacle:
         raise Refusal(layer.obstacle)
     x, *weights = layer.operands[:3]
@@ -60,22 +48,25 @@ def _replacement(node: Node, layer: ops.Recurrence, view: View, context: Context
     op = _op(layer, w, r)
     if _would_lose(op, x, view, context):
         raise Refusal("it is so small that the host runs it faster in float32")
+    operands = [*filter(None, (x, layer.bias, layer.lengths, layer.initial_h, layer.initial_c))]
+    tagged, rows = call(node, op, (w, r), operands, view)
+    results: dict[Value, Term] = {value: Part(tagged, at) for at, value in outputs.items()}
+    return Replacement([node], results, rows)
+
+
+def call(
+    node: Node, op: Recurrent, weights: Sequence[Constant], operands: Sequence[Term], view: View
+) -> tuple[Call, list[Product]]:
+    """The call and its rows in the report. `operands` are the op's inputs other than `weights`."""
+    for weight in weights:
+        check_weight(weight, view)
+    if max(op.features, op.units) > _MOST_SIZE:
+        raise Refusal(f"it has over {_MOST_SIZE:,} features or units")
     names = node.name, f"{node.name}[1]"
     formats = (each.format for each in op.layers)
-    packed = [_packed(node, *each) for each in zip(names, (w, r), formats, strict=True)]
-    # Calls compute in float32, whatever the model's type is.
-    is_half = w.dtype == np.float16
-    first, *others = (
-        _cast(each, "float32") if is_half and each is not layer.lengths else each
-        for each in (x, layer.bias, layer.lengths, layer.initial_h, layer.initial_c)
-        if each
-    )
-    call = Call(node.name, partial(_stored_as, op), (first, *packed, *others))
-    results: dict[Value, Term] = {
-        value: _cast(Part(call, at), "float16") if is_half else Part(call, at)
-        for at, value in outputs.items()
-    }
-    return Replacement([node], results, [each.product for each in packed])
+    packed = [_packed(node, *each) for each in zip(names, weights, formats, strict=True)]
+    tagged = Call(node.name, partial(_stored_as, op), (operands[0], *packed, *operands[1:]))
+    return tagged, [each.product for each in packed]
 
 
 def _constant(weight: Value, view: View) -> Constant:
@@ -97,10 +88,8 @@ def _op(layer: ops.Recurrence, w: Constant, r: Constant) -> Recurrent:
         initial_c=bool(layer.initial_c),
     )
     shapes = [(op.directions, op.width, depth) for depth in (op.features, op.units)]
-    if [w.shape, r.shape] != shapes or w.dtype != r.dtype:
+    if [w.shape, r.shape] != shapes:
         raise Refusal("its weights do not match each other, its size or its direction")
-    if max(op.features, op.units) > _MOST_SIZE:
-        raise Refusal(f"it has over {_MOST_SIZE:,} features or units")
     return op
 
 
@@ -115,10 +104,10 @@ def _would_lose(op: Recurrent, x: Value, view: View, context: Context) -> bool:
 def _packed(node: Node, name: str, weight: Constant, stored: Format) -> Packed:
     """`weight` has a row for each unit of each gate, and `stored` a column."""
     try:
-        rows = weight.cast(np.float32).reshape((*stored.stack, stored.n, stored.k))
+        rows = weight.reshape((*stored.stack, stored.n, stored.k))
         operand = rows.swap_last_axes()
     except ValueError:
-        raise Refusal("its weight is computed in too many steps") from None
+        raise Refusal(TOO_MANY_STEPS) from None
     folds = folds_behind(weight)
     product = Product(
         name,
@@ -130,7 +119,7 @@ def _packed(node: Node, name: str, weight: Constant, stored: Format) -> Packed:
         folding_rounds=any(fold.rounds for fold in folds),
         kind=Recurrent.kind,
         panel=stored.panel_width,
-        exact="f16-weights" if weight.dtype == np.float16 else "f32",
+        exact=exact_precision(weight),
         within=node.name,
     )
     return Packed(operand, product)
@@ -138,7 +127,3 @@ def _packed(node: Node, name: str, weight: Constant, stored: Format) -> Packed:
 
 def _stored_as(op: Recurrent, w: Format, r: Format) -> Recurrent:
     return replace(op, input_precision=w.precision, recurrent_precision=r.precision)
-
-
-def _cast(term: Term, to: str) -> Term:
-    return Stock("cast", (term,), {"to": to})
