@@ -159,6 +159,84 @@ def test_the_clip_stays_and_joins_the_convolution(bench, low, high, dtype):
     assert (y.min(), y.max()) == pytest.approx((low, high))
 
 
+PRODUCTS_ONLY = ["MatMul", "Gemm"]
+
+
+def block():
+    """A transformer's layer, on whose tensors calibration sees much less than later requests."""
+    body = """a = MatMul(x, wq) q = Add(a, b) c = MatMul(x, wk) k = Add(c, b)
+        q4 = Reshape(q, heads) k4 = Reshape(k, heads)
+        qt = Transpose<perm=[0,2,1,3]>(q4) kt = Transpose<perm=[0,2,3,1]>(k4)
+        s = MatMul(qt, kt) t = Mul(s, eighth) p = Softmax(t) o = MatMul(p, qt)
+        ot = Transpose<perm=[0,2,1,3]>(o) h = Reshape(ot, flat) r = Add(h, x)
+        n = LayerNormalization(r, b) u = MatMul(n, wo) v = Add(u, b) g = Relu(v)
+        z = MatMul(g, wd) y = Add(z, b)"""
+    names = ("wq", "wk", "wo", "wd")
+    weights = {name: weight(64, 64, axis=1, seed=at) for at, name in enumerate(names)}
+    shapes = {"heads": integers(0, 0, 2, 32), "flat": integers(0, 0, 64)}
+    model = build(body, "float[N,L,64] x", b=(64,), eighth=np.float32(1 / 8), **weights, **shapes)
+    return model, [{"x": normal(1, 24, 64, seed=seed)} for seed in range(2)]
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_ranges_that_calibration_alone_set_keep_nothing_from_being_fused(bench, form):
+    model, feeds = block()
+    original, options = bench.save(model), {"op_types_to_quantize": PRODUCTS_ONLY}
+    source = narrowing.static(original, bench.new_path(), feeds, form, per_channel=True, **options)
+    options = {"names": PASSES, "precision": "int8", "oracle": original}
+    result = bench.check(source, None, feeds, tolerance=0.05, **options)
+    assert all(product.bias for product in result.products)
+    assert [product.activation for product in result.products] == [None, "relu", None]
+    # The input and the attention's result keep theirs.
+    assert result.ops.count("Clip") == 2
+    assert not {"Softmax", "Transpose"} & set(result.ops)
+
+
+def test_the_ranges_of_another_tool_all_stay(bench):
+    """Such a model may have been trained with them."""
+    model, feeds = block()
+    options = {"op_types_to_quantize": PRODUCTS_ONLY, "per_channel": True}
+    trained = onnx.load(narrowing.static(bench.save(model), bench.new_path(), feeds, **options))
+    trained.producer_name = "pytorch"
+    source, larger = bench.save(trained), [{"x": feeds[0]["x"] * 3}]
+    expected = run_stock(source, larger, optimize=False)
+    assert_close(run_stock(widened(bench, source), larger), expected, 0.1)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize("ops", [None, [*PRODUCTS_ONLY, "Relu", "Clip"]])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "a = MatMul(x, w) c = Relu(a) h = Add(c, b)",
+        "a = MatMul(x, w) c = Add(a, b) h = Relu(c)",
+        "a = MatMul(x, w) h = Clip(a, low, high)",
+        "a = MatMul(x, w) c = Add(a, b) h = Clip(c, low, high)",
+        "a = MatMul(x, w) c = Clip(a, low, high) h = Add(c, x)",
+        "a = Gemm(x, w, b) c = Clip(a, low, high) h = Add(c, b)",
+    ],
+)
+def test_an_activation_that_the_quantizer_may_remove_is_never_lost(bench, layer, ops, form):
+    numbers = {"low": np.float32(-0.5), "high": np.float32(0.7), "b": normal(64) / 4}
+    weights = {"w": weight(64, 64, axis=1), "v": weight(64, 64, axis=1, seed=1)}
+    original = bench.save(build(f"{layer} y = MatMul(h, v)", "float[N,64] x", **weights, **numbers))
+    feeds, options = [{"x": normal(16, 64)}], {"op_types_to_quantize": ops, "per_channel": True}
+    source = narrowing.static(original, bench.new_path(), feeds, form, **options)
+    assert_close(run_stock(widened(bench, source), feeds), run_stock(original, feeds), 0.05)
+
+
+def test_a_mask_value_that_rounds_to_infinity_stays_finite(bench):
+    body = """m = DequantizeLinear(lowest, big, middle) h = Mul(hidden, m) a = MatMul(x, w)
+        t = Add(a, h) q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z)"""
+    mask = {"lowest": np.uint8(0), "big": np.float32(2.68e36), "middle": np.uint8(127)}
+    inputs = "float[N,7] x, float[5] hidden"
+    model = build(body, inputs, w=weight(7, 5, axis=1), **mask, **pair(-8, 8))
+    feed = {"x": normal(3, 7), "hidden": np.float32([0, 0, 0, 0, 1])}
+    [[y]] = run_stock(widened(bench, bench.save(model)), [feed])
+    expected = np.where(feed["hidden"], -128 * 16 / 255, feed["x"] @ weight(7, 5, axis=1))
+    np.testing.assert_allclose(y, expected, rtol=1e-5)
+
+
 def test_integers_stay_for_whatever_needs_them(bench):
     """Here an op that we have no rule for, an output, and a reader with another scale."""
     body = """a = MatMul(x, w) q = QuantizeLinear(a, s, z) m = Max(q, z)

@@ -70,10 +70,23 @@ def simplify(index: Index, steps: Mapping[str, float]) -> None:
         builder = OnnxAlgebra(index.opset, lambda hint: names.fresh(f"clip/{hint}"))
         if found[0] - step <= least and most <= found[1] + step:
             builder.apply("identity", x.name)
+        elif (merging := _merging_heads(x, node.result)) and merging.result:
+            moved = builder.add_node("Transpose", [x.name], 1)
+            moved.attribute.extend(merging.proto.attribute)
+            builder.clip(moved.output[0], *found)
+            new[merging] = builder.finish(merging.result.name)
+            continue
         else:
             builder.clip(x.name, *found)
         new[node] = builder.finish(node.result.name)
     splice(index, new)
+
+
+def _merging_heads(x: Value, clipped: Value) -> Node | None:
+    """The Transpose after an attention's last product. The fused op does it, if the Clip waits."""
+    reader = clipped.sole_reader
+    is_product = x.producer and x.producer.is_a(ops.MatMul)
+    return reader if is_product and reader and reader.is_a(ops.Transpose) else None
 
 
 def _is_clamp(node: Node) -> bool:

@@ -3,8 +3,8 @@
 before:  y = Dequantize(QLinearConv(Quantize(x), w))
 after:   y = Clip(Conv(Clip(x), (w - zero) * scale))
 
-Quantizing an activation rounds it and clips it. Only the rounding goes, since a quantizer removes a
-ReLU or a Clip that the range makes redundant.
+Quantizing an activation rounds it and clips it. The rounding goes, but the clip stays wherever it may
+do the work of a ReLU or a Clip that the quantizer removed: see calibration.py.
 
 Each integer activation gets a float32 twin, which later rules read. The integers can still be had,
 so an op that we do not know goes on working, and those that nothing reads are removed afterwards.
@@ -22,6 +22,7 @@ from annc_opt.formats.onnx.analysis.index import Graph, Index, Node, Value
 from annc_opt.formats.onnx.io.protos import value_names
 from annc_opt.formats.onnx.io.tensors import element_name
 from annc_opt.formats.onnx.widen import dynamic
+from annc_opt.formats.onnx.widen.calibration import DEQUANTIZERS, QUANTIZERS
 from annc_opt.formats.onnx.widen.clips import only_moves
 from annc_opt.formats.onnx.widen.reals import Grid, Reals, Twin, Unsupported
 from annc_opt.formats.onnx.widen.splicing import splice
@@ -75,7 +76,7 @@ def _gives_float32(dequantizer: Node) -> bool:
 def _look_up(reals: Reals) -> None:
     """Dequantize the rows after the lookup, so that the host keeps the table small too."""
     maker = reals.operand(0).producer
-    is_dequantized = maker and maker.op in _DEQUANTIZERS and _gives_float32(maker)
+    is_dequantized = maker and maker.op in DEQUANTIZERS and _gives_float32(maker)
     if not (maker and is_dequantized and (table := maker.input(0)) and table.constant):
         raise Unsupported
     rows = reals.float_op("Gather", table.name, *reals.names(1)).output[0]
@@ -170,11 +171,10 @@ def _where(reals: Reals) -> None:
     reals.requantize(y.output[0], reals.grid(7))
 
 
-_DEQUANTIZERS = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
 _UNARY = ("Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool")
 _QUANTIZED: dict[str, Callable[[Reals], None]] = {
-    **dict.fromkeys(("QuantizeLinear", "com.microsoft.QuantizeLinear"), _quantize),
-    **dict.fromkeys(_DEQUANTIZERS, _dequantize),
+    **dict.fromkeys(QUANTIZERS, _quantize),
+    **dict.fromkeys(DEQUANTIZERS, _dequantize),
     **dict.fromkeys(("QLinearConv", "com.microsoft.QLinearConv"), _conv),
     "QLinearMatMul": partial(_binary, "MatMul"),
     "com.microsoft.QGemm": _gemm,

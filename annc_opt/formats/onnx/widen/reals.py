@@ -11,10 +11,12 @@ from onnx import NodeProto
 
 from annc_opt.formats.onnx.analysis.index import Node, Value
 from annc_opt.formats.onnx.ops.algebra import OnnxAlgebra
+from annc_opt.formats.onnx.widen import calibration
 from annc_opt.ir import Constant, Shape
 from annc_opt.names import Names
 
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32")
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Unsupported(Exception):
@@ -84,7 +86,11 @@ class Reals(OnnxAlgebra):
         y = self.cast(name, "float32")
         if zero and _constant(zero).evaluate().any():
             y = self.apply("sub", y, self.cast(self._spread(zero, like, axes), "float32"))
-        return self.apply("mul", y, self._spread(scale, like, axes))
+        y = self.apply("mul", y, self._spread(scale, like, axes))
+        # A mask's -3.4e38 can round to -inf. Integer ops never see that, but 0 * -inf is NaN.
+        limits = np.iinfo((zero or like).dtype)
+        reach = float(_constant(scale).evaluate().max(initial=0)) * (limits.max - limits.min)
+        return self.clip(y, -_LARGEST, _LARGEST) if reach >= _LARGEST else y
 
     def float_op(self, op_type: str, *inputs: str, outputs: int = 1, **changes: Any) -> NodeProto:
         """With the name and the attributes of the node, less those that are changed to None."""
@@ -96,7 +102,7 @@ class Reals(OnnxAlgebra):
         return node
 
     def clip_to(self, x: str, grid: Grid, dtype: str | None) -> None:
-        """Give the node's result, which is x rounded to the grid, a twin that is only clipped."""
+        """Give the node's result, which is x rounded to the grid, a twin that is at most clipped."""
         if len(self.node.outputs) != 1 or not (result := self.node.outputs[0]):
             raise Unsupported
         step, zero = _number(grid.scale), _number(grid.zero)
@@ -107,13 +113,14 @@ class Reals(OnnxAlgebra):
             or not (is_float32 and step and 0 < step < math.inf)
         ):
             raise Unsupported
-        limits, largest = np.iinfo(dtype), float(np.finfo(np.float32).max)
+        limits = np.iinfo(dtype)
         low, high = (
-            np.clip((end - zero) * step, -largest, largest) for end in (limits.min, limits.max)
+            np.clip((end - zero) * step, -_LARGEST, _LARGEST) for end in (limits.min, limits.max)
         )
-        clipped = self.clip(x, float(low), float(high))
-        self._steps[clipped] = step
-        self.twins[result] = Twin(clipped, grid)
+        if not calibration.is_only_measured(self.node, low):
+            x = self.clip(x, float(low), float(high))
+            self._steps[x] = step
+        self.twins[result] = Twin(x, grid)
 
     def requantize(self, y: str, grid: Grid) -> None:
         """End an op that gives integers. Those are only computed if something still reads them."""
