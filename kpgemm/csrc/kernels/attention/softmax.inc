@@ -31,7 +31,7 @@ KP_INLINE vec stepped(kp_step_kind kind, bool adds, vec value, const float *oper
     case KP_STEP_FLOOR:
       return vec_at_least(scores, value);
     case KP_STEP_CEILING:
-      return vec_select(scores > value, value, scores);
+      return vec_at_most(scores, value);
     case KP_STEP_CAP:
       return hyperbolic_tangent(scores / value) * value;
     default:
@@ -39,11 +39,21 @@ KP_INLINE vec stepped(kp_step_kind kind, bool adds, vec value, const float *oper
   }
 }
 
-static void apply(const kp_score_step *given, const float *operand, float *scores, size_t count) {
-  const kp_score_step step = *given;
+KP_INLINE void apply_kind(kp_step_kind kind, kp_score_step step, const float *operand,
+                          float *scores, size_t count) {
+  const vec value = vec_all(step.value);
   for (size_t i = 0; i < count; i += KP_LANES) {
-    vec_store(scores + i, stepped(step.kind, step.adds, vec_all(step.value), operand + i,
-                                  vec_load(scores + i)));
+    vec_store(scores + i, stepped(kind, step.adds, value, operand + i, vec_load(scores + i)));
+  }
+}
+
+/* Unrolling gives each kind a loop of its own. Those that hide scores are all alike here. */
+static void apply(const kp_score_step *step, const float *operand, float *scores, size_t count) {
+  const bool hides = step->kind >= KP_STEP_KEEP && step->kind <= KP_STEP_CAUSAL_END;
+  if (hides) apply_kind(KP_STEP_KEEP, *step, operand, scores, count);
+  if (step->kind == KP_STEP_BIAS) apply_kind(KP_STEP_BIAS, *step, operand, scores, count);
+  KP_UNROLL for (unsigned kind = KP_STEP_TIMES; kind < KP_STEP_KINDS; kind++) {
+    if (step->kind == kind) apply_kind((kp_step_kind)kind, *step, operand, scores, count);
   }
 }
 
