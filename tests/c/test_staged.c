@@ -110,8 +110,8 @@ static bool same_bits(const float *a, const float *b, size_t count) {
 static void check(const kp_method *method, kp_precision precision, size_t m, size_t k, size_t n) {
   /* AMX reads a short last block whole, so it is not chosen for the very smallest weights. */
   const kp_problem tall = {.format = {KP_KN16, precision, k, n}, .m = 1 << 20};
-  if (precision == KP_INT8 && method->suits && !method->suits(method, kp_this_machine(), &tall))
-    n += 128;
+  const bool is_picky = precision == KP_INT8 && (method->needs & KP_AMX) && method->suits;
+  if (is_picky && !method->suits(method, kp_this_machine(), &tall)) n += 128;
   trial t = new_trial(precision, m, k, n);
   const float scales[] = {0, 1e-30F, 1e30F};
   const float scale = scales[random_below(3)];
@@ -135,12 +135,21 @@ static void check(const kp_method *method, kp_precision precision, size_t m, siz
   free_trial(&t);
 }
 
-/* Stages rows of small integers exactly: a rotating scheme gets what its rotation turns into them.
+/* At the limits of a byte, two products overflow 16 bits. */
+static int random_integer(bool is_at_limits) {
+  const int limits[] = {127, -127, 64, 65, -64, -65, 1, 2, -1, -2};
+  return is_at_limits ? limits[random_below(random_below(2) ? 2 : 10)] : (int)random_below(9) - 4;
+}
+
+/* Stages rows of integers exactly: a rotating scheme gets what its rotation turns into them.
  * Each row's first value is the largest that the scheme has, which makes its scale about 1. */
 static void fill_rows(const kp_quantization *scheme, size_t count, size_t depth, int *values,
                       float *x) {
   for (size_t i = 0; i < count * depth; i++) {
-    values[i] = i % depth ? (int)random_below(9) - 4 : (int)lroundf(scheme->peak);
+    const size_t row = i / depth;
+    values[i] =
+        i % depth ? random_integer(scheme->bytes == 1 && row % 2) : (int)lroundf(scheme->peak);
+    if (scheme->bytes == 1 && row == 1) values[i] = 127;
   }
   for (size_t i = 0; i < count * depth; i++) {
     const size_t place = i % KP_ROTATED;
@@ -190,7 +199,7 @@ static void check_taps(const kp_method *method, kp_precision precision) {
       scales[j] = random_below(2) ? 1 : 0.5F;
       sums[j] = 0;
       for (size_t k = 0, feature = tap * DEPTH; k < DEPTH; k++, feature++) {
-        const int weight = (int)random_below(9) - 4;
+        const int weight = random_integer(scheme->bytes == 1 && j % 2);
         const size_t at = (j / 16 * 16 * TAPS * DEPTH) + (feature / group * group * 16) +
                           (j % 16 * group) + (feature % group);
         memcpy((char *)all[2].data + (at * scheme->bytes), &weight, scheme->bytes);

@@ -70,7 +70,7 @@ def test_under_sanitizers(tmp_path):
 def test_avx512_with_emulated_intrinsics(tmp_path):
     build(tmp_path, "-DCMAKE_BUILD_TYPE=MinSizeRel", "-DEMULATED_AVX512=ON")
     report = check(tmp_path, "avx512", effort=4, step=20_011, forced=False)
-    for kernel in ("bf16 dot", "VNNI+int8", "VNNI+int16"):
+    for kernel in ("bf16 dot", "VNNI+int8", "VNNI+int16", "AVX-512 pairs+int8"):
         assert kernel in report
     for precision in ("int8", "bf16", "f32-fast"):
         assert f"AMX+amx+{precision}" in report

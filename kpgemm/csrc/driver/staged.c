@@ -218,6 +218,15 @@ static bool amx_suits_split(const kp_method *self, const kp_machine *machine,
          kp_has_fair_norm(format, problem->w) && amx_suits(self, machine, problem);
 }
 
+/* On less, writing and reading the rows' notes costs more than the faster arithmetic saves. */
+static bool pairs_suit(const kp_method *self, const kp_machine *machine,
+                       const kp_problem *problem) {
+  (void)self, (void)machine;
+  kp_segments shape;
+  kp_find_segments(&problem->format, &shape);
+  return shape.depth > 64 && shape.depth * shape.columns >= 0x4000;
+}
+
 const kp_method kp_by_split_amx = {
     "AMX",           "+amx+f32-fast", 1.2F, KP_AVX512 | KP_AMX | KP_AVX512_BF16,
     amx_suits_split, ON(kp_split_amx)};
@@ -227,9 +236,13 @@ const kp_method kp_by_int8_amx = {"AMX",          "+amx+int8",    5.5F, KP_AVX51
                                   amx_suits_int8, ON(kp_int8_amx)};
 const kp_method kp_by_int8_avx512_vnni = {"AVX-512 VNNI", "+int8", 3.4F, KP_AVX512 | KP_AVX512_VNNI,
                                           ON(kp_int8_avx512_vnni)};
+const kp_method kp_by_int8_pairs_avx512 = {"AVX-512 pairs", "+int8",    1.2F,
+                                           KP_AVX512,       pairs_suit, ON(kp_int8_pairs_avx512)};
 const kp_method kp_by_int8_avx512 = {"AVX-512", "+int8", 0.95F, KP_AVX512, ON(kp_int8_avx512)};
 const kp_method kp_by_int8_avx_vnni = {"AVX-VNNI", "+int8", 3.4F, KP_AVX2 | KP_AVX_VNNI,
                                        ON(kp_int8_avx_vnni)};
+const kp_method kp_by_int8_pairs_avx2 = {"AVX2 pairs", "+int8",    1.6F,
+                                         KP_AVX2,      pairs_suit, ON(kp_int8_pairs_avx2)};
 const kp_method kp_by_int8_avx2 = {"AVX2", "+int8", 1.3F, KP_AVX2, ON(kp_int8_avx2)};
 const kp_method kp_by_int16_avx512_vnni = {"AVX-512 VNNI", "+int16", 1.8F,
                                            KP_AVX512 | KP_AVX512_VNNI, ON(kp_int16_avx512_vnni)};

@@ -6,6 +6,8 @@
 #ifndef KPGEMM_KERNELS_STAGED_H
 #define KPGEMM_KERNELS_STAGED_H
 
+#include <string.h>
+
 #include "formats/integer.h"
 #include "kernels/family.h"
 #include "kernels/forms.h"
@@ -76,6 +78,7 @@ static inline size_t kp_tile_line_stride(size_t depth) {
 typedef struct {
   size_t tile_rows, strip;
   size_t x_bytes, scratch_bytes; /* for each feature */
+  size_t header_bytes;           /* further ones in each row, after a byte for each feature */
   size_t interleaved; /* so many staged rows take turns, a cache line at a time: a power of two */
   bool prefetches;    /* whether `accumulate` works through the list `soon` */
   /* Turns stored scales into floats, in whole steps of 16. NULL where weights have none. */
@@ -88,8 +91,8 @@ typedef struct {
 
 /* The room that one staged row of `depth` features takes. */
 static inline size_t kp_staged_stride(const kp_staged_kernels *kernels, size_t depth) {
-  return kp_padded_stride(kp_round_up(depth, 32) * kernels->x_bytes / sizeof(float)) *
-         sizeof(float);
+  const size_t bytes = (kp_round_up(depth, 32) * kernels->x_bytes) + kernels->header_bytes;
+  return kp_padded_stride(bytes / sizeof(float)) * sizeof(float);
 }
 
 /* `memory` starts on a cache line. It has room for `tile_rows` more, since AMX loads whole tiles.
@@ -100,6 +103,10 @@ static inline void kp_place_rows(const kp_staged_kernels *kernels, size_t count,
   for (size_t row = 0; row < count; row++) {
     const size_t turn = row & (kernels->interleaved - 1);
     at[row] = memory + ((row - turn) * stride) + (turn * KP_CACHE_LINE);
+  }
+  /* A row with the scale 0 need not be staged, but its header is still read. */
+  for (size_t row = 0; kernels->header_bytes && row < count; row++) {
+    memset(at[row] + depth, 0, kernels->header_bytes);
   }
 }
 

@@ -5,11 +5,9 @@
 typedef enum { WHOLE_SHORTS, WHOLE_BYTES, EVEN_BYTES, ODD_BYTES } weight_part;
 
 KP_INLINE vec_bits load_part(weight_part part, const char *from) {
-  typedef int16_t shorts __attribute__((vector_size(sizeof(vec))));
-  typedef uint16_t unsigned_shorts __attribute__((vector_size(sizeof(vec))));
-  const shorts w = (shorts)vec_load(from);
-  if (part == EVEN_BYTES) return (vec_bits)((shorts)((unsigned_shorts)w << 8) >> 8);
-  return (vec_bits)(part == ODD_BYTES ? w >> 8 : w);
+  const vec w = vec_load(from);
+  if (part == EVEN_BYTES) return vec_even_bytes(w);
+  return part == ODD_BYTES ? vec_odd_bytes(w) : (vec_bits)w;
 }
 
 KP_INLINE void multiply_step(weight_part part, int rows, int vectors, integer_sums sums,

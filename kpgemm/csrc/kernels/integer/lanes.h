@@ -5,6 +5,13 @@
 typedef int8_t lane_bytes __attribute__((vector_size(KP_LANES), aligned(1), may_alias));
 typedef int16_t lane_shorts __attribute__((vector_size(2 * KP_LANES), aligned(1), may_alias));
 
+typedef int16_t vec_shorts __attribute__((vector_size(sizeof(vec))));
+
+/* Every other signed byte, widened to 16 bits. */
+KP_INLINE vec_bits vec_odd_bytes(vec bytes) { return (vec_bits)((vec_shorts)bytes >> 8); }
+
+KP_INLINE vec_bits vec_even_bytes(vec bytes) { return vec_odd_bytes((vec)((vec_bits)bytes << 8)); }
+
 #if defined(__AVX__) /* where GCC would convert one lane at a time */
 
 KP_INLINE vec_mask vec_load_integers(const char *from, size_t element) {
@@ -69,6 +76,20 @@ KP_INLINE void vec_store_narrowed(char *to, const vec_mask *lanes, size_t elemen
                              ? (vec_mask){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}
                              : (vec_mask){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
   _mm512_storeu_si512(to, _mm512_permutexvar_epi32((__m512i)order, joined));
+#elif defined(__AVX2__)
+  const __m256i low = _mm256_set1_epi64x(element == 1 ? 0x0c0804000c080400 : 0x0d0c090805040100);
+  __m256i parts[4];
+  KP_UNROLL for (size_t i = 0; i < 4 / element; i++) {
+    parts[i] = _mm256_shuffle_epi8((__m256i)lanes[i], low);
+  }
+  if (element == 1) {
+    parts[0] = _mm256_blend_epi32(parts[0], parts[1], 0xaa);
+    parts[1] = _mm256_blend_epi32(parts[2], parts[3], 0xaa);
+  }
+  const vec_mask order =
+      element == 1 ? (vec_mask){0, 4, 1, 5, 2, 6, 3, 7} : (vec_mask){0, 1, 4, 5, 2, 3, 6, 7};
+  const __m256i joined = _mm256_blend_epi32(parts[0], parts[1], 0xcc);
+  _mm256_storeu_si256((void *)to, _mm256_permutevar8x32_epi32(joined, (__m256i)order));
 #else
   KP_UNROLL for (size_t i = 0; i < 4 / element; i++) {
     vec_store_integers(to + (i * KP_LANES * element), lanes[i], element);

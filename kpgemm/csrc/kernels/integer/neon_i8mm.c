@@ -32,7 +32,8 @@ KP_INLINE void matrix_round(int rows, int vectors, integer_sums sums, position a
   }
 }
 
-KP_INLINE void into_rows(int rows, int vectors, integer_sums sums) {
+KP_INLINE void into_rows(int rows, int vectors, integer_sums sums, position at) {
+  (void)at;
   KP_UNROLL for (int i = 0; i + 1 < rows; i += 2) {
     KP_UNROLL for (int j = 0; j < vectors; j++) {
       const uint64x2_t left = (uint64x2_t)sums[i][j], right = (uint64x2_t)sums[i + 1][j];
@@ -45,5 +46,5 @@ KP_INLINE void into_rows(int rows, int vectors, integer_sums sums) {
 #define KP_TILE kp_int8_neon_i8mm
 #define KP_X_FORM BYTES
 #define KP_ROUND matrix_round
-#define KP_UNPAIR into_rows
+#define KP_AFTER_ROUNDS into_rows
 #include "kernels/integer/tile.inc"

@@ -17,4 +17,20 @@ KP_INLINE vec_bits vec_dot_bytes(vec_bits sum, vec_bits x, vec_bits w) {
   return sum;
 }
 
+/* The same with w unsigned, and each pair of products saturated to 16 bits. */
+KP_INLINE vec_bits vec_dot_pairs(vec_bits sum, vec_bits w, vec_bits x) {
+  for (int low = 0; low < 32; low += 16) {
+    const vec_mask pair = (vec_mask)vec_dot_bytes((vec_bits){0}, w & (0xffffU << low), x);
+    const vec_mask beyond = (pair > INT16_MAX) | (pair < INT16_MIN);
+    sum += (vec_bits)((pair & ~beyond) | (((pair >> 31) ^ INT16_MAX) & beyond));
+  }
+  return sum;
+}
+
+KP_INLINE unsigned vec_nonzero_lanes(vec_bits lanes) {
+  unsigned bits = 0;
+  for (int i = 0; i < KP_LANES; i++) bits |= (unsigned)(lanes[i] != 0) << i;
+  return bits;
+}
+
 #endif

@@ -2,10 +2,14 @@
  * on each value, in an order that does not depend on the vectors' width. */
 
 #include "kernels/integer/lanes.h"
+#ifdef KP_PAIRED_ROWS
+#include "kernels/integer/notes.inc"
+#endif
 
 /* How a tile wants x. */
 typedef enum {
   BYTES,
+  BYTES_WITH_NOTES, /* see notes.inc */
   BYTES_PLUS_128,
   BYTES_AS_SHORTS,     /* int8 values in 16 bits */
   EVEN_THEN_ODD_BYTES, /* the same, with every four in the order 0, 2, 1, 3 */
@@ -179,8 +183,8 @@ KP_INLINE void round_values(x_form form, const float *from, size_t count, float 
 }
 
 /* `interleaved` rows take turns, 64 features at a time, and are then padded to that many. */
-KP_INLINE void round_row(x_form form, const float *from, size_t depth, float inverse, char *to,
-                         size_t interleaved) {
+KP_INLINE void round_blocks(x_form form, const float *from, size_t depth, float inverse, char *to,
+                            size_t interleaved) {
   for (; depth >= KP_ROTATED; depth -= KP_ROTATED, from += KP_ROTATED) {
     round_values(form, from, KP_ROTATED, inverse, to);
     to += interleaved * KP_ROTATED * bytes_of(form);
@@ -190,6 +194,14 @@ KP_INLINE void round_row(x_form form, const float *from, size_t depth, float inv
   if (half) round_values(form, from, KP_ROTATED / 2, inverse, to);
   if (depth > half)
     round_values(form, from + half, KP_INTEGER_PANEL, inverse, to + (half * bytes_of(form)));
+}
+
+KP_INLINE void round_row(x_form form, const float *from, size_t depth, float inverse, char *to,
+                         size_t interleaved) {
+  round_blocks(form, from, depth, inverse, to, interleaved);
+#ifdef KP_PAIRED_ROWS
+  if (form == BYTES_WITH_NOTES) write_notes(to, depth);
+#endif
 }
 
 /* Memory would idle while x is quantized, so each of the first rows fetches a few columns. */

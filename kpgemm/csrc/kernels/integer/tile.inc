@@ -4,7 +4,8 @@
  *   KP_TILE     the name of the descriptor
  *   KP_X_FORM   how x is staged
  *   KP_ROWS     the tile's height, and KP_VECTORS its width; one or two rows take four vectors
- *   KP_ROUND    the function that multiplies four rows of each panel: see `position` */
+ *   KP_ROUND    the function that multiplies four rows of each panel: see `position`
+ * and, if the sums are not yet complete after the last round, KP_AFTER_ROUNDS. */
 
 #define OWN(name) KP_JOIN(KP_TILE, _##name)
 
@@ -27,8 +28,8 @@ KP_INLINE void OWN(tile)(int rows, int vectors, tile_place *place, lookahead nex
     KP_ROUND(rows, vectors, sums, at);
     advance(&at, rows, vectors, round_bytes);
   }
-#ifdef KP_UNPAIR
-  KP_UNPAIR(rows, vectors, sums);
+#ifdef KP_AFTER_ROUNDS
+  KP_AFTER_ROUNDS(rows, vectors, sums, at);
 #endif
   FORGET(*place);
   write_integer_sums(rows, vectors, sums, &place->output);
@@ -92,17 +93,19 @@ static void OWN(scales)(const char *mantissas, const char *exponents, kp_range s
   read_scales(scheme_of(KP_X_FORM), mantissas, exponents, scales, to);
 }
 
-const kp_staged_kernels KP_TILE = {.tile_rows = KP_ROWS,
-                                   .strip = (size_t)KP_VECTORS * KP_LANES,
-                                   .x_bytes = KP_X_FORM <= BYTES_PLUS_128 ? 1 : 2,
-                                   .scratch_bytes = QUANTIZING_BYTES,
-                                   .interleaved = 1,
-                                   .prefetches = true,
-                                   .read_scales = OWN(scales),
-                                   .stage = OWN(stage),
-                                   .stage_tiles = OWN(stage_tiles),
-                                   .accumulate = OWN(accumulate),
-                                   .activate = activate_quickly};
+const kp_staged_kernels KP_TILE = {
+    .tile_rows = KP_ROWS,
+    .strip = (size_t)KP_VECTORS * KP_LANES,
+    .x_bytes = KP_X_FORM == BYTES || KP_X_FORM == BYTES_PLUS_128 ? 1 : 2,
+    .header_bytes = KP_X_FORM == BYTES_WITH_NOTES ? 2 * sizeof(uint32_t) : 0,
+    .scratch_bytes = QUANTIZING_BYTES,
+    .interleaved = 1,
+    .prefetches = true,
+    .read_scales = OWN(scales),
+    .stage = OWN(stage),
+    .stage_tiles = OWN(stage_tiles),
+    .accumulate = OWN(accumulate),
+    .activate = activate_quickly};
 
 #undef OWN
 #undef KP_TILE

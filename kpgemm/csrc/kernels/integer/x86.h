@@ -33,6 +33,23 @@ KP_INLINE vec_bits vec_dot_shorts(vec_bits sum, vec_bits x, vec_bits w) {
                    : "v"(x), "v"(w));
   return sum;
 }
+
+KP_INLINE vec_bits vec_dot_pairs(vec_bits sum, vec_bits w, vec_bits x) {
+  vec_bits pairs;
+  __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                   : "+v"(sum), "=&v"(pairs)
+                   : "v"(w), "v"(x), "v"((vec_bits){0} + 0x00010001U));
+  return sum;
+}
+
+/* A bit for each lane. */
+KP_INLINE unsigned vec_nonzero_lanes(vec_bits lanes) {
+#if KP_LANES == 16
+  return _mm512_test_epi32_mask((__m512i)lanes, (__m512i)lanes);
+#else
+  return (unsigned)_mm256_movemask_ps((vec)(lanes == 0)) ^ 0xffU;
+#endif
+}
 #endif
 
 #endif
