@@ -24,6 +24,7 @@ typedef struct {
   bool winograd_pays;  /* additions have pipes of their own, beside the FMAs' */
   bool bf16_dot_pays;  /* the bf16 dot product, where there is one, is faster than two FMAs */
   bool wide_pairs_pay; /* on 16-wide panels, the plain tile waits on L2 and on widening halves */
+  bool follows_pixels; /* it prefetches a 1 x 1 layer's images better than our lists do */
   /* How a tile that has the weights to itself prefetches them, if it is short and if it is tall. */
   struct kp_lone_prefetch {
     size_t least_rows;

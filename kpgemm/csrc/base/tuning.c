@@ -18,7 +18,10 @@ static const kp_tuning USUAL = {.bf16_dot_pays = true, USUAL_PREFETCH};
 
 #if defined(__x86_64__)
 
-static const kp_tuning ZEN3 = {.winograd_pays = true, .bf16_dot_pays = true, USUAL_PREFETCH};
+static const kp_tuning ZEN3 = {
+    .winograd_pays = true, .bf16_dot_pays = true, .follows_pixels = true, USUAL_PREFETCH};
+
+static const kp_tuning ZEN4 = {.winograd_pays = true, .bf16_dot_pays = true, USUAL_PREFETCH};
 
 /* Its L1 tracks enough misses for prefetches from far ahead. */
 static const kp_tuning ZEN5 = {.winograd_pays = true,
@@ -39,7 +42,8 @@ const kp_tuning *kp_cpu_tuning(void) {
   const unsigned family = ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff);
   if (__builtin_cpu_is("intel")) return &INTEL;
   if (!__builtin_cpu_is("amd") || family < 0x19) return &USUAL;
-  return family == 0x19 ? &ZEN3 : &ZEN5;
+  if (family > 0x19) return &ZEN5;
+  return __builtin_cpu_supports("avx512f") ? &ZEN4 : &ZEN3;
 }
 
 #else

@@ -85,6 +85,8 @@ static bool is_likely_cached(const kp_conv *conv) {
 kp_prefetch_list kp_list_prefetches(const kp_conv_step *step) {
   const kp_conv_block *block = step->block;
   kp_prefetch_list list = {block->scratch.prefetches, 0};
+  const bool lists_images =
+      kp_conv_taps(block->conv) > 1 || !kp_this_machine()->tuning.follows_pixels;
   const kp_conv_step next = kp_next_step(*step);
   if (next.block) {
     /* Winograd's steps are too short for so long a list, and find float32 weights themselves. */
@@ -92,13 +94,13 @@ kp_prefetch_list kp_list_prefetches(const kp_conv_step *step) {
         !next.block->has_weights_at_hand) {
       add_weights(&list, &next);
     }
-    add_outputs(&list, &next);
+    if (lists_images) add_outputs(&list, &next);
   }
   /* The steps over these channels share out the inputs of the next ones. */
   kp_conv_step last = *step;
   last.filters.end = block->filters.end;
   const kp_conv_step after = kp_next_step(last);
-  if (after.block && !is_likely_cached(block->conv)) {
+  if (lists_images && after.block && !is_likely_cached(block->conv)) {
     const size_t strip = kp_step_strip(block);
     add_inputs(&list, kp_block_inputs(after.block, after.channels),
                kp_div(step->filters.begin - block->filters.begin, strip),
