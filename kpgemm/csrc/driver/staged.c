@@ -224,7 +224,7 @@ static bool pairs_suit(const kp_method *self, const kp_machine *machine,
   (void)self, (void)machine;
   kp_segments shape;
   kp_find_segments(&problem->format, &shape);
-  return shape.depth > 64 && shape.depth * shape.columns >= 0x4000;
+  return shape.depth > 128 && shape.depth * shape.columns >= 0x4000;
 }
 
 const kp_method kp_by_split_amx = {
