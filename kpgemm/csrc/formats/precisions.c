@@ -35,8 +35,9 @@ const kp_precision_row kp_precisions[] = {
                  METHODS(ON_X86(&kp_by_bf16_amx) &kp_by_bf16_dot, &kp_by_pairs_bf16,
                          &kp_by_widening_bf16, &kp_by_plain_bf16)},
     [KP_INT8] = {"int8", 3, false, &kp_int8_panels, AS_PRODUCT,
-                 METHODS(ON_X86(&kp_by_int8_amx, &kp_by_int8_avx512_vnni, &kp_by_int8_pairs_avx512, &kp_by_int8_avx512,
-                                &kp_by_int8_avx_vnni, &kp_by_int8_pairs_avx2, &kp_by_int8_avx2)
+                 METHODS(ON_X86(&kp_by_int8_amx, &kp_by_int8_avx512_vnni, &kp_by_int8_pairs_avx512,
+                                &kp_by_int8_avx512, &kp_by_int8_avx_vnni, &kp_by_int8_pairs_avx2,
+                                &kp_by_int8_avx2)
                          ON_ARM(&kp_by_int8_neon_i8mm, &kp_by_int8_neon_dot, &kp_by_int8_neon)
                          &kp_by_int8_portable)},
     [KP_INT16] = {"int16", 3, false, &kp_int16_panels, AS_PRODUCT,
