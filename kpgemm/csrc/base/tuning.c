@@ -18,8 +18,12 @@ static const kp_tuning USUAL = {.bf16_dot_pays = true, USUAL_PREFETCH};
 
 #if defined(__x86_64__)
 
-static const kp_tuning ZEN3 = {
-    .winograd_pays = true, .bf16_dot_pays = true, .follows_pixels = true, USUAL_PREFETCH};
+/* Its own prefetcher keeps up with anything in L3. */
+static const kp_tuning ZEN3 = {.winograd_pays = true,
+                               .bf16_dot_pays = true,
+                               .follows_pixels = true,
+                               .short_tile = {3, 0, MIDDLE, MIDDLE, true, true},
+                               .tall_tile = {0, 0, FAR, FAR, false, true}};
 
 static const kp_tuning ZEN4 = {.winograd_pays = true, .bf16_dot_pays = true, USUAL_PREFETCH};
 

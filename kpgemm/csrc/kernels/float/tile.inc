@@ -15,7 +15,9 @@ KP_INLINE void OWN(accumulate)(variant v, const kp_tile *tile, size_t panel, siz
                                accumulators sums) {
   /* Two pipes keep eight FMAs in flight, so a small tile deals its steps to several sets. */
   const bool is_in_order = v.width == 16 && v.rows >= KP_IN_ORDER_ROWS;
-  const int used = v.rows * v.vectors, sets = used <= 2 ? 4 : (used <= 5 && !is_in_order ? 2 : 1);
+  /* A step of one value of k takes few registers of its own, which leaves room for twelve sums. */
+  const int used = v.rows * v.vectors, most_doubled = OWN(step_depth)(v) == 1 ? 6 : 5;
+  const int sets = used <= 2 ? 4 : (used <= most_doubled && !is_in_order ? 2 : 1);
   accumulators set[UNROLL];
   KP_UNROLL for (int s = 0; s < sets; s++) {
     KP_UNROLL for (int i = 0; i < v.rows; i++) {
