@@ -3,8 +3,8 @@
 before:  y = Dequantize(QLinearConv(Quantize(x), w))
 after:   y = Clip(Conv(Clip(x), (w - zero) * scale))
 
-Quantizing an activation rounds it and clips it. The rounding goes, but the clip stays wherever it may
-do the work of a ReLU or a Clip that the quantizer removed: see calibration.py.
+Quantizing an activation rounds it and clips it. The rounding goes, but the clip stays wherever it
+may do the work of a ReLU or a Clip that the quantizer removed: see calibration.py.
 
 Each integer activation gets a float32 twin, which later rules read. The integers can still be had,
 so an op that we do not know goes on working, and those that nothing reads are removed afterwards.

@@ -102,7 +102,7 @@ class Reals(OnnxAlgebra):
         return node
 
     def clip_to(self, x: str, grid: Grid, dtype: str | None) -> None:
-        """Give the node's result, which is x rounded to the grid, a twin that is at most clipped."""
+        """Give the node's result, x rounded to the grid, a twin that is at most clipped."""
         if len(self.node.outputs) != 1 or not (result := self.node.outputs[0]):
             raise Unsupported
         step, zero = _number(grid.scale), _number(grid.zero)
