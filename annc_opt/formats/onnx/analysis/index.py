@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
@@ -49,6 +49,11 @@ class Value(ir.Value):
     readers: list[Node] = field(default_factory=list)
     origin: Origin = None  # set by `constants.trace`
 
+    if TYPE_CHECKING:  # it gives this format's own nodes
+
+        @property
+        def sole_reader(self) -> Node | None: ...
+
     @property
     def constant(self) -> Constant | None:
         return self.origin if isinstance(self.origin, Constant) else None
@@ -83,6 +88,11 @@ class Node(ir.Node):
     outputs: tuple[Value | None, ...] = ()
     inner: tuple[Graph, ...] = ()
     _meaning: Meaning | None = None
+
+    if TYPE_CHECKING:  # it gives this format's own values
+
+        @property
+        def result(self) -> Value | None: ...
 
     @property
     def meaning(self) -> Meaning:
