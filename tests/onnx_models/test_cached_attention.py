@@ -10,6 +10,8 @@ from onnx import numpy_helper
 from onnx_models.harness import HOST_RELEASE, assert_close, build, normal
 from support import ROUTED, parse_trace, python
 
+from kpgemm.shared import runtime
+
 pytestmark = pytest.mark.skipif(HOST_RELEASE < (1, 28), reason="older hosts keep their own op")
 NAMES = ("fuse_transformer",)
 HEADS, KV_HEADS, SIZE, WIDTH = 6, 2, 32, 24
@@ -68,7 +70,10 @@ def test_prompts_take_the_precision(bench, precision):
     result = bench.check(model, 1, feeds, tolerance, names=NAMES, precision=precision)
     prompt, token = bench.routed.run(result.path, feeds)[1]
     assert (prompt.layout, token.layout) == ("attention", "attention-single")
-    assert f"+{precision}" in prompt.isa
+    # Without a dot product of bytes, int8 takes int16's kernel, and some CPUs have neither.
+    gain = runtime.attention_gain(precision)
+    kernel = "int16" if gain == runtime.attention_gain("int16") else precision
+    assert prompt.isa.endswith(f"+{kernel}") == (gain > 1)
 
 
 @pytest.mark.parametrize(

@@ -37,13 +37,15 @@ def test_a_frozen_graph_without_noted_shapes(check, tmp_path):
         x = tf.nn.max_pool2d(placeholder(None, 12, 12, 8), 2, 2, "VALID")
         padded = tf.pad(x, [[0, 0], [2, 0], [1, 1], [0, 0]])
         grouped = tf.nn.conv2d(padded, random(3, 3, 4, 8), 1, "VALID")
+        # Without oneDNN, TensorFlow itself fails on a norm straight after a grouped layer.
+        y = tf.nn.conv2d(grouped, random(3, 3, 8, 8), 1, "SAME")
         statistics = (*(random(8) for _ in range(3)), np.abs(random(8)) + 0.5)
-        y, _, _ = tf.compat.v1.nn.fused_batch_norm(grouped, *statistics, is_training=False)
+        y, _, _ = tf.compat.v1.nn.fused_batch_norm(y, *statistics, is_training=False)
         return tf.nn.relu(y + x)
 
-    result = check(freeze(tmp_path / "m.pb", block), calls=1, restores=False, **OPTIONS)
-    assert result.fused == ["bias+residual+relu"]
-    assert result.products[0].folded == ("batch normalization",)
+    result = check(freeze(tmp_path / "m.pb", block), calls=2, restores=False, **OPTIONS)
+    assert result.fused == ["", "bias+residual+relu"]
+    assert result.products[1].folded == ("batch normalization",)
 
 
 def test_keras_layers(check, tmp_path):
