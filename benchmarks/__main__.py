@@ -21,6 +21,8 @@ def _measure(suite: str, threads: int, models: list[str]) -> Iterator[Case]:
     command = [sys.executable, "-m", "benchmarks.worker", suite, str(threads), *models]
     # TensorFlow reaches KPGEMM through the flag, and ONNX Runtime through each session's options.
     environment = os.environ | {"ANNC_FLAGS": f"--layout-matmul={suite == 'tensorflow':d}"}
+    # Exporting a model starts TensorFlow's pool too, before any session can give its size.
+    environment["TF_NUM_INTRAOP_THREADS"] = str(threads)
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as worker:
         for line in worker.stdout:
             yield from json.loads(line)
