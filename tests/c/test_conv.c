@@ -349,8 +349,6 @@ static void check_form(kp_conv_form form, size_t effort) {
     CHECK(scratch_for(form, side) < 2 << 20, "%s on %zu rows", kp_conv_methods[form].name, side);
   }
   check_sizes(form, 5, 14, 64, 80); /* enough work for AMX */
-  /* Deep enough for the tile of pairs, which also reads the notes of pixels in the padding. */
-  for (int i = 0; precision == KP_INT8 && i < 3; i++) check_sizes(form, 2, 3, 144, 120);
   for (size_t i = 0; i < effort; i++) {
     if (!kp_precisions[precision].storage->scheme) check_special_values(form);
     check_sizes(form, 1 + random_below(10), 1 + random_below(20), ONE_OF(1, 3, 16, 32, 40, 70, 130),
@@ -372,6 +370,11 @@ int main(int argc, char **argv) {
   precision = KP_F32;
   check_sizes(KP_DEPTHWISE, 2, 3, 1, 1100);
   check_pools_and_resizes();
+  /* Deep enough for the tile of pairs, which also reads the notes of pixels in the padding. */
+  precision = KP_INT8;
+  for (kp_conv_form form = 0; form < KP_CONV_FORMS; form++) {
+    for (int i = 0; form != KP_DEPTHWISE && i < 3; i++) check_sizes(form, 2, 3, 144, 120);
+  }
   printf("%s: convolutions agree\n", kp_isa());
   return 0;
 }
